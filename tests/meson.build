@@ -9,30 +9,10 @@ test_args = [
   '-DPARTON_FIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures'),
   '-DPARTON_TEST_PLUGINS="@0@"'.format(meson.current_build_dir() / 'plugins'),
 ]
-test_sources = files(
-  'autograd/gradients_test.cc',
-  'autograd/tape_test.cc',
-  'base/threads_test.cc',
-  'base/values_test.cc',
-  'formats/symbol_json_test.cc',
-  'formats/tensor_files_test.cc',
-  'gluon/block_test.cc',
-  'gluon/data_test.cc',
-  'gluon/export_test.cc',
-  'gluon/trainer_test.cc',
-  'gluon/steps_test.cc',
-  'gluon/tracing_test.cc',
-  'graph/symbol_test.cc',
-  'ops/mxnet_answers_test.cc',
-  'partition/carving_test.cc',
-  'partition/passes_test.cc',
-  'partition/plugins_test.cc',
-  'runtime/executor_test.cc',
-  'support/main.cc',
-  'support/scripted_backend.cc',
-  'support/support.cc',
-  'tensor/tensor_test.cc',
-)
+test_sources = files('support/main.cc', 'support/scripted_backend.cc', 'support/support.cc')
+foreach folder : ['autograd', 'base', 'formats', 'gluon', 'graph', 'ops', 'partition', 'runtime', 'tensor']
+  subdir(folder)
+endforeach
 foreach name, _ : backends
   test_args += '-DPARTON_HAS_' + name.to_upper()
   test_sources += files('backends' / name + '_test.cc')

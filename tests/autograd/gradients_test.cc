@@ -72,20 +72,11 @@ void check_gradients(const Function& function, Tensors inputs,
 
 // The table is that of MXNet's answers, with values that avoid every kink and pole.
 TEST_CASE("every operator's gradients agree with finite differences", "[autograd]") {
-  const std::set<std::string> apart{"BlockGrad",
-                                    "Cast",
-                                    "SoftmaxOutput",
-                                    "LinearRegressionOutput",
-                                    "LogisticRegressionOutput",
-                                    "MAERegressionOutput"};
-  const std::set<std::string> positive{
-      "log",    "sqrt",          "rsqrt",         "reciprocal",   "broadcast_power",
-      "_power", "_power_scalar", "broadcast_div", "elemwise_div", "_rdiv_scalar"};
   const autograd::ModeScope mode(GENERATE(false, true));
   int checked = 0;
   for (const MxnetAnswer& answer : mxnet_answers()) {
     if (answer.inputs.empty() || answer.inputs[0].dtype() != DType::float32 ||
-        apart.contains(answer.op)) {
+        answer.gradient_order == 0) {
       continue;
     }
     CAPTURE(answer.op, to_string(answer.attrs));
@@ -93,18 +84,15 @@ TEST_CASE("every operator's gradients agree with finite differences", "[autograd
     std::vector<std::size_t> wanted;
     random::seed(checked++);
     for (const Tensor& given : answer.inputs) {
-      const bool is_fixed =
-          (inputs.empty() && (answer.op == "where" || answer.op == "Embedding")) ||
-          (answer.op == "BatchNorm" && inputs.size() >= 3) ||
-          (answer.op == "pick" && !inputs.empty());
+      const bool is_fixed = std::ranges::count(answer.fixed, inputs.size()) > 0;
       if (!is_fixed) wanted.push_back(inputs.size());
-      inputs.push_back(cast(
-          is_fixed ? given
-                   : random::uniform(given.shape(), positive.contains(answer.op) ? 0.5 : -2, 2.5),
-          DType::float64));
+      inputs.push_back(
+          cast(is_fixed ? given
+                        : random::uniform(given.shape(), answer.domain.first, answer.domain.second),
+               DType::float64));
     }
     const Function eager = [&](const Tensors& at) { return invoke(answer.op, at, answer.attrs); };
-    check_gradients(eager, inputs, wanted, answer.op != "Pooling");
+    check_gradients(eager, inputs, wanted, answer.gradient_order == 2);
     Fn block(eager);
     block.hybridize({.inline_limit = 0});
     check_gradients([&](const Tensors& at) { return block(at); }, inputs, wanted, false);

@@ -1,19 +1,26 @@
 #!/usr/bin/env python3
-"""Writes MXNet 1.9.1's answers into tests/fixtures/mxnet. Run it with tools/python."""
+"""Writes MXNet 1.9.1's answers into tests/fixtures/mxnet. Run it with tools/python.
 
+Arguments name the modules of cases/ to answer. With none, it writes every fixture.
+"""
+
+import importlib
 import json
 import math
 import os
+import pkgutil
 import struct
+import sys
 from pathlib import Path
 from typing import Any
 
 os.environ["MXNET_MKLDNN_ENABLED"] = "0"  # MXNet's own kernels define an operator's meaning.
 
+import cases
 import mxnet as mx
 import numpy as np
+from cases import Case, Input
 from mxnet.gluon import nn
-from operator_cases import Case, Input, all_cases
 from training_fixtures import write_losses, write_runs
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "mxnet"
@@ -49,7 +56,14 @@ def answer(case: Case) -> dict[str, Any]:
             for spec, a in zip(case.inputs, inputs, strict=True)
         ],
         "outputs": [[str(a.dtype), a.shape, spell(a)] for a in outputs],
+        "gradient": [case.gradient_order, case.fixed, case.domain],
     }
+
+
+def write_answers(family: str) -> None:
+    calls = importlib.import_module(f"cases.{family}").cases()
+    lines = (json.dumps(answer(case), separators=(",", ":")) for case in calls)
+    (FOLDER / "operators" / f"{family}.jsonl").write_text("\n".join(lines) + "\n")
 
 
 def write_network() -> None:
@@ -96,9 +110,11 @@ def write_numpy_files() -> None:
 
 
 def main() -> None:
-    FOLDER.mkdir(exist_ok=True)
-    lines = (json.dumps(answer(case), separators=(",", ":")) for case in all_cases())
-    (FOLDER / "operators.jsonl").write_text("\n".join(lines) + "\n")
+    (FOLDER / "operators").mkdir(parents=True, exist_ok=True)
+    for family in sys.argv[1:] or [module.name for module in pkgutil.iter_modules(cases.__path__)]:
+        write_answers(family)
+    if sys.argv[1:]:
+        return
     write_network()
     write_losses(FOLDER)
     write_records()

@@ -1,6 +1,8 @@
 #include "support/mxnet_answers.h"
 
+#include <filesystem>
 #include <fstream>
+#include <set>
 #include <sstream>
 
 #include <nlohmann/json.hpp>
@@ -32,6 +34,21 @@ Tensors read_tensors(const nlohmann::json& entries) {
   Tensors tensors;
   for (const nlohmann::json& entry : entries) tensors.push_back(read_tensor(entry, tensors.size()));
   return tensors;
+}
+
+MxnetAnswer read_answer(const nlohmann::json& entry) {
+  Options attrs;
+  for (const auto& item : entry["attrs"].items()) {
+    attrs.set(item.key(), item.value().get<std::string>());
+  }
+  const nlohmann::json& gradient = entry["gradient"];
+  return {entry["op"].get<std::string>(),
+          attrs,
+          read_tensors(entry["inputs"]),
+          read_tensors(entry["outputs"]),
+          gradient[0].get<int>(),
+          gradient[1].get<std::vector<std::size_t>>(),
+          gradient[2].get<std::pair<double, double>>()};
 }
 
 }  // namespace
@@ -71,15 +88,12 @@ std::vector<MxnetRun> mxnet_runs() {
 
 std::vector<MxnetAnswer> mxnet_answers() {
   std::vector<MxnetAnswer> answers;
-  std::ifstream file(PARTON_FIXTURES "/mxnet/operators.jsonl");
-  for (std::string line; std::getline(file, line);) {
-    const nlohmann::json entry = nlohmann::json::parse(line);
-    Options attrs;
-    for (const auto& item : entry["attrs"].items()) {
-      attrs.set(item.key(), item.value().get<std::string>());
+  const std::filesystem::directory_iterator folder(PARTON_FIXTURES "/mxnet/operators");
+  for (const auto& family : std::set<std::filesystem::path>(begin(folder), end(folder))) {
+    std::ifstream file(family);
+    for (std::string line; std::getline(file, line);) {
+      answers.push_back(read_answer(nlohmann::json::parse(line)));
     }
-    answers.push_back({entry["op"].get<std::string>(), attrs, read_tensors(entry["inputs"]),
-                       read_tensors(entry["outputs"])});
   }
   return answers;
 }

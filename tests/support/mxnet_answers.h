@@ -1,4 +1,4 @@
-// Operator calls with the results that MXNet gave, from fixtures/mxnet/operators.jsonl.
+// Operator calls with the results that MXNet gave, from fixtures/mxnet/operators.
 #pragma once
 
 #include <string>
@@ -13,6 +13,9 @@ struct MxnetAnswer {
   Options attrs;
   Tensors inputs;
   Tensors outputs;
+  int gradient_order;                ///< To which finite differences check it.
+  std::vector<std::size_t> fixed;    ///< The inputs that they leave as they are.
+  std::pair<double, double> domain;  ///< Where they draw the others from.
 
   /// The call as a model. Its first input is "data", and the others are parameters.
   SymbolBlock as_block() const;

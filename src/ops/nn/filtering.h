@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/gradients.h"
-#include "ops/window.h"
+#include "ops/nn/window.h"
 
 namespace parton::ops {
 

@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "ops/gradients.h"
-#include "ops/window.h"
+#include "ops/nn/window.h"
 
 namespace parton::ops {
 namespace {

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "ops/gradients.h"
-#include "ops/lines.h"
+#include "ops/nn/lines.h"
 
 namespace parton::ops {
 namespace {

@@ -1,7 +1,7 @@
 // Between an image and the matrix of its windows.
 #pragma once
 
-#include "ops/window.h"
+#include "ops/nn/window.h"
 
 namespace parton::ops {
 

@@ -1,7 +1,7 @@
 // Convolution and its transpose, as matrix products with the unfolded input.
 #include "ops/blas.h"
-#include "ops/filtering.h"
-#include "ops/unfold.h"
+#include "ops/nn/filtering.h"
+#include "ops/nn/unfold.h"
 
 namespace parton::ops {
 namespace {

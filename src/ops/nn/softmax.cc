@@ -4,7 +4,7 @@
 #include <parton/symbol.h>
 
 #include "ops/gradients.h"
-#include "ops/lines.h"
+#include "ops/nn/lines.h"
 
 namespace parton::ops {
 namespace {

@@ -1,0 +1,13 @@
+library_sources += files(
+  'arena_planner.cc',
+  'dtype.cc',
+  'error.cc',
+  'options.cc',
+  'processors.cc',
+  'registry.cc',
+  'shape.cc',
+  'storage.cc',
+  'text.cc',
+  'threads.cc',
+  'version.cc',
+)

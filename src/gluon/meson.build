@@ -1,0 +1,21 @@
+library_sources += files(
+  'block.cc',
+  'block_impl.cc',
+  'block_parameters.cc',
+  'data/datasets.cc',
+  'data/loader.cc',
+  'data/transforms.cc',
+  'hybrid.cc',
+  'hybrid_block.cc',
+  'initializer.cc',
+  'loss.cc',
+  'metric.cc',
+  'optimizer.cc',
+  'parameter.cc',
+  'progress.cc',
+  'schedule.cc',
+  'summary.cc',
+  'symbol_block.cc',
+  'trainer.cc',
+)
+subdir('nn')

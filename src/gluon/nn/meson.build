@@ -1,0 +1,6 @@
+library_sources += files(
+  'attention.cc',
+  'basic.cc',
+  'normalization.cc',
+  'spatial.cc',
+)

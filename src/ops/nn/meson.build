@@ -1,0 +1,6 @@
+operator_sources += files(
+  'convolution.cc',
+  'normalization.cc',
+  'pooling.cc',
+  'softmax.cc',
+)

@@ -1,0 +1,4 @@
+test_sources += files(
+  'gradients_test.cc',
+  'tape_test.cc',
+)

@@ -1,0 +1,4 @@
+test_sources += files(
+  'threads_test.cc',
+  'values_test.cc',
+)

@@ -1,0 +1,4 @@
+test_sources += files(
+  'symbol_json_test.cc',
+  'tensor_files_test.cc',
+)

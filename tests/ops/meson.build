@@ -1,0 +1,3 @@
+test_sources += files(
+  'mxnet_answers_test.cc',
+)

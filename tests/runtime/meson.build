@@ -1,0 +1,3 @@
+test_sources += files(
+  'executor_test.cc',
+)

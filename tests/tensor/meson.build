@@ -1,0 +1,3 @@
+test_sources += files(
+  'tensor_test.cc',
+)
