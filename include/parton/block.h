@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include <parton/name_map.h>
 #include <parton/parameter.h>
 #include <parton/report.h>
 #include <parton/symbol.h>
@@ -48,7 +49,8 @@ struct OptimizeFlags {
 struct LoadOptions {
   bool allow_missing = false;  ///< Leave the parameters that the file lacks as they are.
   bool ignore_extra = false;   ///< Skip the arrays that the block has no place for.
-  bool cast_dtype = false;     ///< Convert arrays to their parameters' types.
+  bool cast_dtype = false;     ///< Convert arrays to their parameters' types, even with a loss.
+  NameMap names{};             ///< For a file whose names are not the block's paths.
 };
 
 class Block;
@@ -89,8 +91,8 @@ class PARTON_API Block {
   /// Converts every floating-point parameter.
   void cast(DType dtype);
 
-  /// MXNet's format, by path. A failure leaves an earlier file whole.
-  void save_parameters(const std::filesystem::path& file) const;
+  /// By path, in the format that save_tensors() chooses. A failure leaves an earlier file whole.
+  void save_parameters(const std::filesystem::path& file, const NameMap& names = {}) const;
   /// Also reads the parameters of an export. If it throws, no parameter has changed.
   void load_parameters(const std::filesystem::path& file, const LoadOptions& options = {});
 

@@ -10,7 +10,7 @@
 
 namespace parton {
 
-/// Tensors, arenas and scratch memory all start at a multiple of this.
+/// Arenas, scratch memory and all tensors but those of from_dlpack() start at a multiple of this.
 inline constexpr std::size_t memory_alignment = 64;
 
 /// The memory of tensors, arenas, scratch and prepared weights, for the whole process.

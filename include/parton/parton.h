@@ -6,6 +6,7 @@
 #include <parton/block.h>
 #include <parton/compare.h>
 #include <parton/data.h>
+#include <parton/dlpack.h>
 #include <parton/error.h>
 #include <parton/initializer.h>
 #include <parton/io.h>
@@ -33,3 +34,4 @@
 #include <parton/threads.h>
 #include <parton/trainer.h>
 #include <parton/version.h>
+#include <parton/zoo.h>

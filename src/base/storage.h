@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 namespace parton {
 
@@ -10,6 +11,9 @@ class Storage {
  public:
   /// Throws Error if the memory cannot be had.
   explicit Storage(std::size_t bytes);
+  /// Someone else's memory, which nobody may write, and which is neither counted nor aligned
+  /// beyond its elements. `release` is called in the end.
+  Storage(std::byte* foreign, std::size_t bytes, std::function<void()> release);
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage();
@@ -23,6 +27,7 @@ class Storage {
   std::byte* data_ = nullptr;
   std::size_t size_;
   std::uint64_t version_ = 0;
+  std::function<void()> release_;
 };
 
 }  // namespace parton

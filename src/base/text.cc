@@ -35,7 +35,7 @@ std::string_view trim(std::string_view text) {
 
 std::vector<std::string_view> split(std::string_view text, char separator) {
   std::vector<std::string_view> parts;
-  while (!trim(text).empty()) {
+  for (text = trim(text); !text.empty();) {
     const std::size_t end = std::min(text.find(separator), text.size());
     parts.push_back(trim(text.substr(0, end)));
     text.remove_prefix(std::min(end + 1, text.size()));

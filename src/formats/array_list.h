@@ -7,7 +7,7 @@
 
 namespace parton {
 
-bool starts_array_list(std::string_view start);
+/// Sparse arrays become dense.
 NamedTensors read_array_list(ByteReader& in);
 
 /// MXNet reads scalars and empty arrays only from its NumPy-mode records, and those only in NumPy

@@ -62,18 +62,8 @@ std::string ByteReader::read_text(std::uint64_t bytes, std::string_view what) {
   return text;
 }
 
-Tensor ByteReader::read_tensor(const TensorSpec& spec) {
-  const std::string what = "an array of " + to_string(spec);
-  expect(spec.num_bytes(), what);
-  return Tensor::create(spec, [&](void* elements) { read(elements, spec.num_bytes(), what); });
-}
-
-void refuse_placeholder(std::string_view start) {
-  require(!start.empty(), "it is empty");
-  require(!start.starts_with("version https://git-lfs"),
-          "it is a Git LFS pointer, not the file itself; run 'git lfs pull'");
-  require(!start.starts_with("<!DOCTYPE") && !start.starts_with("<html"),
-          "it is a web page, not the file itself; download the raw file");
+void put_elements(ByteSink out, const Tensor& tensor) {
+  out({static_cast<const char*>(tensor.data()), tensor.spec().num_bytes()});
 }
 
 FileTransaction::~FileTransaction() {

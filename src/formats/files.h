@@ -29,7 +29,6 @@ class ByteReader {
 
   void read(void* destination, std::size_t bytes, std::string_view what);
   std::string read_text(std::uint64_t bytes, std::string_view what);
-  Tensor read_tensor(const TensorSpec& spec);
   template <class T>
   T read(std::string_view what) {
     T value;
@@ -49,7 +48,30 @@ inline constexpr std::uint64_t best_deflate_ratio = 1032;
 /// Throws with the likely mistake if `start` begins a file that people often pass by accident.
 void refuse_placeholder(std::string_view start);
 
+enum class FileKind { array_list, npy, npz, safetensors, json, gzip, other };
+
+/// Goes by the first bytes. It refuses placeholders.
+FileKind kind_of_file(const std::filesystem::path& file);
+
+/// Throws the exception that is being handled again, as one short line that names the file.
+[[noreturn]] void throw_about_file(const std::filesystem::path& file);
+
+template <class Work>
+decltype(auto) reading(const std::filesystem::path& file, const Work& work) {
+  try {
+    return work();
+  } catch (...) {
+    throw_about_file(file);
+  }
+}
+
 using ByteSink = FunctionRef<void(std::string_view bytes)>;
+
+template <class T>
+void put(ByteSink out, T value) {
+  out({reinterpret_cast<const char*>(&value), sizeof value});
+}
+void put_elements(ByteSink out, const Tensor& tensor);
 
 /// Files that appear together. Each is written beside its target first; only commit() touches the
 /// targets, and it puts the earlier files back if it cannot replace them all.

@@ -6,42 +6,38 @@
 #include <zlib.h>
 
 #include "base/error.h"
-#include "formats/files.h"
+#include "formats/elements.h"
 
 namespace parton {
 
 Tensor read_idx(const std::filesystem::path& file) {
-  return with_context(
-      [&] { return file.string(); },
-      [&] {
-        const std::uint64_t file_size = ByteReader::open(file).remaining();
-        const std::unique_ptr<gzFile_s, int (*)(gzFile)> stream(gzopen(file.c_str(), "rb"),
-                                                                gzclose);
-        require(stream != nullptr, "cannot open it");
-        // zlib reads a plain file as it is. Of a compressed one, only a bound on the size is known.
-        const std::uint64_t size =
-            gzdirect(stream.get()) != 0 ? file_size : file_size * best_deflate_ratio;
-        ByteReader in(
-            [&](void* destination, std::size_t bytes) {
-              return gzfread(destination, 1, bytes, stream.get());
-            },
-            size);
+  return reading(file, [&] {
+    kind_of_file(file);  // It refuses placeholders.
+    const std::uint64_t file_size = ByteReader::open(file).remaining();
+    const std::unique_ptr<gzFile_s, int (*)(gzFile)> stream(gzopen(file.c_str(), "rb"), gzclose);
+    require(stream != nullptr, "cannot open it");
+    // zlib reads a plain file as it is. Of a compressed one, only a bound on the size is known.
+    const std::uint64_t size =
+        gzdirect(stream.get()) != 0 ? file_size : file_size * best_deflate_ratio;
+    ByteReader in([&](void* destination,
+                      std::size_t bytes) { return gzfread(destination, 1, bytes, stream.get()); },
+                  size);
 
-        const auto header = in.read<std::array<std::uint8_t, 4>>("the header");
-        require(header[0] == 0 && header[1] == 0 && header[3] > 0, "it is not an IDX file");
-        require(header[2] == 0x08,
-                "its element type is {:#04x}, but only unsigned bytes (0x08) are read", header[2]);
-        Shape shape;
-        while (shape.rank() < header[3]) {
-          shape.push_back(__builtin_bswap32(in.read<std::uint32_t>("an extent")));
-        }
-        Tensor array = in.read_tensor({shape, DType::uint8});
-        int status = Z_OK;
-        require(gzgetc(stream.get()) < 0, "it holds more than its shape {}", shape);
-        gzerror(stream.get(), &status);  // Reading up to the end is what checks the CRC.
-        require(status == Z_OK, "it is damaged or cut short");
-        return array;
-      });
+    const auto header = in.read<std::array<std::uint8_t, 4>>("the header");
+    require(header[0] == 0 && header[1] == 0 && header[3] > 0, "it is not an IDX file");
+    require(header[2] == 0x08,
+            "its element type is {:#04x}, but only unsigned bytes (0x08) are read", header[2]);
+    Shape shape;
+    while (shape.rank() < header[3]) {
+      shape.push_back(__builtin_bswap32(in.read<std::uint32_t>("an extent")));
+    }
+    Tensor array = read_elements(in, shape, stored_type_of(DType::uint8));
+    int status = Z_OK;
+    require(gzgetc(stream.get()) < 0, "it holds more than its shape {}", shape);
+    gzerror(stream.get(), &status);  // Reading up to the end is what checks the CRC.
+    require(status == Z_OK, "it is damaged or cut short");
+    return array;
+  });
 }
 
 }  // namespace parton

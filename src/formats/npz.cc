@@ -1,9 +1,11 @@
 #include <deque>
+#include <map>
 #include <memory>
 
 #include <zip.h>
 
 #include "base/error.h"
+#include "formats/elements.h"
 #include "formats/npy.h"
 
 namespace parton {
@@ -32,9 +34,13 @@ Archive open_archive(const std::filesystem::path& file) {
   fail("it starts as an npz archive, but is damaged or cut short ({})", reason);
 }
 
-Tensor read_member(zip_t* archive, const zip_stat_t& stat, std::uint64_t file_size) {
-  require(stat.comp_size <= file_size && stat.size / best_deflate_ratio <= stat.comp_size,
+// `unclaimed` is the part of the file that no member has yet claimed. Members that overlap could
+// otherwise expand the same bytes any number of times.
+Tensor read_member(zip_t* archive, const zip_stat_t& stat, std::uint64_t& unclaimed) {
+  const std::uint64_t ratio = stat.comp_method == ZIP_CM_STORE ? 1 : best_deflate_ratio;
+  require(stat.comp_size <= unclaimed && stat.size / ratio <= stat.comp_size,
           "it claims {} bytes, more than the archive can hold", stat.size);
+  unclaimed -= stat.comp_size;
   const Member member(zip_fopen_index(archive, stat.index, 0));
   check(member != nullptr, archive);
   ByteReader in(
@@ -44,31 +50,68 @@ Tensor read_member(zip_t* archive, const zip_stat_t& stat, std::uint64_t file_si
       stat.size);
   Tensor tensor = read_npy(in);
   char beyond = 0;  // Reading up to the end is what checks the CRC.
-  require(zip_fread(member.get(), &beyond, 1) >= 0, "it is damaged: {}",
-          zip_file_strerror(member.get()));
+  const zip_int64_t extra = zip_fread(member.get(), &beyond, 1);
+  require(extra >= 0, "it is damaged: {}", zip_file_strerror(member.get()));
+  require(extra == 0, "it is damaged: it holds more than its shape {}", tensor.shape());
   return tensor;
+}
+
+// MXNet 2.0 stores a sparse array as a folder of its parts.
+NamedTensors with_folders_joined(const NamedTensors& members, std::uint64_t file_size) {
+  std::map<std::string, Tensor> unused;
+  for (const NamedTensor& member : members) unused.emplace(member.name, member.value);
+  const auto take = [&](const std::string& name) {
+    const auto entry = unused.extract(name);
+    require(!entry.empty(), "the sparse array's part '{}' is missing", name);
+    return entry.mapped();
+  };
+  SparseExpander expander(file_size);
+  NamedTensors tensors = members;
+  for (NamedTensor& entry : tensors) {
+    if (entry.value.defined()) continue;
+    const std::string key = entry.name.substr(0, entry.name.rfind('/'));
+    entry.value =
+        with_context([&] { return "array '" + key + "'"; },
+                     [&] {
+                       SparseArray array{Shape(take(key + "/shape").to_vector<std::int64_t>()),
+                                         take(key + "/data"), take(key + "/indices")};
+                       if (unused.contains(key + "/indptr"))
+                         array.row_starts = take(key + "/indptr");
+                       return expander.to_dense(array);
+                     });
+    entry.name = key;
+    unused.emplace(key, entry.value);
+  }
+  std::erase_if(tensors, [&](const NamedTensor& entry) { return !unused.contains(entry.name); });
+  return tensors;
 }
 
 }  // namespace
 
-bool starts_npz(std::string_view start) {
-  return start.starts_with("PK\x03\x04") || start.starts_with("PK\x05\x06");
-}
-
 NamedTensors read_npz(const std::filesystem::path& file) {
   const Archive archive = open_archive(file);
   const std::uint64_t file_size = std::filesystem::file_size(file);
-  NamedTensors tensors;
+  std::uint64_t unclaimed = file_size;
+  NamedTensors members;
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
     zip_stat_t stat;
     check(zip_stat_index(archive.get(), index, 0, &stat) == 0, archive.get());
     std::string name = stat.name;
-    Tensor value = with_context([&] { return "member '" + name + "'"; },
-                                [&] { return read_member(archive.get(), stat, file_size); });
+    if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;  // Left by archivers.
+    require(!name.ends_with("/data.pkl"),
+            "it is a PyTorch checkpoint, which is a Python program; save it as safetensors");
+    // A sparse array's format is text, which its other parts imply. It is left undefined.
+    const bool is_format =
+        name.ends_with("/format.npy") &&
+        zip_name_locate(archive.get(), (name.substr(0, name.rfind('/')) + "/indices.npy").c_str(),
+                        0) >= 0;
+    Tensor value = with_context(
+        [&] { return "member '" + name + "'"; },
+        [&] { return is_format ? Tensor() : read_member(archive.get(), stat, unclaimed); });
     if (name.ends_with(".npy")) name.resize(name.size() - 4);
-    tensors.push_back({std::move(name), std::move(value)});
+    members.push_back({std::move(name), std::move(value)});
   }
-  return tensors;
+  return with_folders_joined(members, file_size);
 }
 
 void write_npz(ByteSink out, const NamedTensors& tensors) {

@@ -29,6 +29,13 @@ struct FileDialect {
 /// variables.
 void upgrade_nodes(std::vector<RawNode>& nodes, FileDialect dialect);
 
+inline constexpr int max_outputs_of_node = 1 << 16;
+
+/// The graph of what `heads` depend on, in MXNet's order. The outermost one also keeps the
+/// variables that nothing reads. `outputs_in_file` is a running total, which has a limit.
+Symbol assemble_graph(std::vector<RawNode> nodes, std::vector<Value> heads, bool outermost,
+                      std::int64_t& outputs_in_file);
+
 /// The attribute that holds the shape which a node declares or creates, or null.
 const char* declared_shape_key(std::string_view op);
 

@@ -42,6 +42,19 @@ void add_state_variables(std::vector<RawNode>& nodes, std::size_t index) {
   }
 }
 
+// Before 0.9.4, BatchNorm did not say how its statistics start.
+void add_default_initializers(std::vector<RawNode>& nodes, const RawNode& node) {
+  const OpSchema* const schema = find_operator(node.op);
+  if (schema == nullptr || !schema->name.starts_with("BatchNorm") || node.inputs.size() != 5)
+    return;
+  for (const auto& [input, init] : {std::pair{3, R"(["zero", {}])"}, {4, R"(["one", {}])"}}) {
+    RawNode& source = nodes[node.inputs[input].node];
+    if (source.op == "null" && !source.attrs.contains("__init__")) {
+      source.attrs.set("__init__", init);
+    }
+  }
+}
+
 void mark_unknown_extents(RawNode& node) {
   const char* const key = declared_shape_key(node.op);
   if (key == nullptr || !node.attrs.contains(key)) return;
@@ -66,6 +79,7 @@ void upgrade_nodes(std::vector<RawNode>& nodes, FileDialect dialect) {
                    hide_training_keys(nodes, index);
                    if (dialect.mxnet_version < 900) add_state_variables(nodes, index);
                    RawNode& node = nodes[index];
+                   if (dialect.mxnet_version < 904) add_default_initializers(nodes, node);
                    const bool meant_no_axis =
                        dialect.mxnet_version < 905 && (node.op == "argmax" || node.op == "argmin");
                    if (meant_no_axis && node.attrs.get("axis", "") == "-1") {

@@ -1,6 +1,7 @@
 // What a block does to all its parameters.
 #include <cstring>
 #include <map>
+#include <set>
 
 #include <parton/io.h>
 
@@ -51,10 +52,13 @@ std::map<Cell*, Tensor> match_arrays(const ParameterDict& parameters, const Name
       continue;
     }
     const TensorSpec spec = found->second->spec();
-    const Tensor value = options.cast_dtype ? converted(array, spec.dtype) : array;
-    if (!is_compatible(spec.shape, value.shape()) || value.dtype() != spec.dtype) {
-      complain(
-          fmt::format("'{}' is {} in the file, but {} in the block", name, array.spec(), spec));
+    const bool is_exact = is_floating(array.dtype()) && is_floating(spec.dtype) &&
+                          size_of(array.dtype()) < size_of(spec.dtype);
+    const Tensor value = options.cast_dtype || is_exact ? converted(array, spec.dtype) : array;
+    const bool fits = is_compatible(spec.shape, value.shape());
+    if (!fits || value.dtype() != spec.dtype) {
+      complain(fmt::format("'{}' is {} in the file, but {} in the block{}", name, array.spec(),
+                           spec, fits ? " (cast_dtype converts it)" : ""));
     }
     const auto [earlier, is_first] = values.emplace(found->second, value);
     if (!is_first && !same_values(earlier->second, value)) {
@@ -109,18 +113,24 @@ void Block::cast(DType dtype) {
   }
 }
 
-void Block::save_parameters(const std::filesystem::path& file) const {
+void Block::save_parameters(const std::filesystem::path& file, const NameMap& names) const {
   NamedTensors arrays;
+  std::set<std::string> taken;
   for (const auto& entry : collect_params()) {
-    arrays.push_back(
-        {entry.first, with_context([&] { return "save_parameters: " + entry.first; },
-                                   [&] { return entry.second->impl().cell->load(); })});
+    const std::string name = names.to_file(entry.first);
+    if (name.empty()) continue;
+    with_context([&] { return "save_parameters: " + entry.first; },
+                 [&] {
+                   require(taken.insert(name).second, "another parameter is also saved as '{}'",
+                           name);
+                   arrays.push_back({name, entry.second->impl().cell->load()});
+                 });
   }
   save_tensors(file, arrays);
 }
 
 void Block::load_parameters(const std::filesystem::path& file, const LoadOptions& options) {
-  const NamedTensors arrays = load_parameter_file(file);
+  const NamedTensors arrays = load_parameter_file(file, options.names);
   const ParameterDict parameters = collect_params();
   const std::map<Cell*, Tensor> values = with_context(
       [&] { return file.string(); }, [&] { return match_arrays(parameters, arrays, options); });

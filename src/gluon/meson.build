@@ -17,5 +17,8 @@ library_sources += files(
   'summary.cc',
   'symbol_block.cc',
   'trainer.cc',
+  'zoo/bert.cc',
+  'zoo/resnet.cc',
+  'zoo/vision.cc',
 )
 subdir('nn')

@@ -75,7 +75,7 @@ TEST_CASE("a damaged file of arrays is refused before memory is taken", "[format
   CHECK_THAT(error_for(array_list(bytes_of(0xF993FAC9U, 0, 1, std::int64_t{1} << 40, 1, 0, 0))),
              says("array 1 of 1: it is cut short"));
   CHECK(memory_stats().allocations == allocations);
-  CHECK_THAT(error_for(array_list(bytes_of(0xF993FAC9U, 1))), says("sparse"));
+  CHECK_THAT(error_for(array_list(bytes_of(0xF993FAC9U, 7))), says("storage type 7"));
   CHECK_THAT(error_for(read_file(fixture("mxnet/net-symbol.json"))), says("swapped"));
 }
 

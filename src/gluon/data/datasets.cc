@@ -141,7 +141,7 @@ Dataset ImageRecordDataset(const fs::path& file, int channels) {
   const auto records = with_context(
       [&] { return file.string(); },
       [&] {
-        ByteReader::open(file);  // It says best why a file cannot be read.
+        check_record_sizes(file);
         return std::make_shared<const dmlc_bridge::RecordFile>(fs::absolute(file).string());
       });
   return {

@@ -1,0 +1,103 @@
+// Devlin and others: "BERT: Pre-training of Deep Bidirectional Transformers for Language
+// Understanding", 2018.
+#include <parton/error.h>
+#include <parton/nn/attention.h>
+#include <parton/zoo.h>
+
+namespace parton::zoo {
+namespace {
+
+nn::LayerNorm norm(const BertOptions& options) {
+  return nn::LayerNorm({.epsilon = options.epsilon});
+}
+
+// Takes and returns x and perhaps a mask, so that layers can follow each other in a sequence.
+class EncoderLayer : public HybridBlock {
+ public:
+  explicit EncoderLayer(const BertOptions& options)
+      : attention_(add("attention", nn::MultiHeadAttention(options.units, options.heads,
+                                                           {.dropout = options.dropout}))),
+        attention_norm_(add("attention_norm", norm(options))),
+        expand_(add("expand",
+                    nn::Dense(options.hidden_units, {.activation = "gelu", .flatten = false}))),
+        project_(add("project", nn::Dense(options.units, {.flatten = false}))),
+        output_norm_(add("output_norm", norm(options))),
+        dropout_(add("dropout", nn::Dropout(options.dropout))) {}
+
+ protected:
+  Tensors forward_many(const Tensors& inputs) override {
+    Tensors values = inputs;
+    Tensor& x = values[0];
+    const Tensor context = attention_(inputs.size() == 1 ? inputs : Tensors{x, x, inputs[1]})[0];
+    x = attention_norm_(x + dropout_(context));
+    x = output_norm_(x + dropout_(project_(expand_(x))));
+    return values;
+  }
+
+ private:
+  nn::MultiHeadAttention& attention_;
+  nn::LayerNorm& attention_norm_;
+  nn::Dense& expand_;
+  nn::Dense& project_;
+  nn::LayerNorm& output_norm_;
+  nn::Dropout& dropout_;
+};
+
+}  // namespace
+
+Bert::Bert(const BertOptions& options)
+    : words_(add("words", nn::Embedding(options.vocabulary, options.units))),
+      positions_(add("positions", nn::Embedding(options.max_length, options.units))),
+      token_types_(add("token_types", nn::Embedding(options.token_types, options.units))),
+      norm_(add("norm", norm(options))),
+      dropout_(add("dropout", nn::Dropout(options.dropout))),
+      layers_(add("layers", nn::HybridSequential())),
+      pooler_(add("pooler", nn::Dense(options.units, {.activation = "tanh"}))) {
+  if (options.layers < 1) {
+    throw Error("Bert: layers is " + std::to_string(options.layers) + ", but must be positive");
+  }
+  for (int layer = 0; layer < options.layers; ++layer) layers_.add(EncoderLayer(options));
+}
+
+Tensors Bert::forward_many(const Tensors& inputs) {
+  if (inputs.empty() || inputs.size() > 3) {
+    throw Error("got " + std::to_string(inputs.size()) +
+                " inputs, expected ids, then perhaps a mask and token types");
+  }
+  Tensor x = words_(inputs[0]);
+  x += inputs.size() == 3 ? token_types_(inputs[2])
+                          : slice_axis(token_types_.weight().data(), 0, 0, 1);
+  // Unlike reading the length, slice_like leaves the trace good for every length.
+  x += invoke("slice_like", {expand_dims(positions_.weight().data(), 0), x},
+              {{"axes", Shape{1}}})[0];
+  Tensors values{dropout_(norm_(x))};
+  if (inputs.size() > 1) {
+    const Tensor& mask = inputs[1];
+    values.push_back(
+        expand_dims(mask.dtype() == x.dtype() ? mask : parton::cast(mask, x.dtype()), 1));
+  }
+  const Tensor tokens = layers_(values)[0];
+  return {tokens, pooler_(slice_axis(tokens, 1, 0, 1))};
+}
+
+NameMap transformers_bert_names() {
+  NameMap names{{"embeddings.position_ids", ""},
+                {"embeddings.word_embeddings.weight", "words.weight"},
+                {"embeddings.position_embeddings.weight", "positions.weight"},
+                {"embeddings.token_type_embeddings.weight", "token_types.weight"},
+                {"encoder.layer.*.attention.output.dense.*", "layers.*.attention.output.*"},
+                {"encoder.layer.*.attention.self.*.*", "layers.*.attention.*.*"},
+                {"encoder.layer.*.intermediate.dense.*", "layers.*.expand.*"},
+                {"encoder.layer.*.output.dense.*", "layers.*.project.*"},
+                {"pooler.dense.*", "pooler.*"}};
+  for (const NameMap::Rule& owner :
+       {NameMap::Rule{"embeddings", "norm"},
+        {"encoder.layer.*.attention.output", "layers.*.attention_norm"},
+        {"encoder.layer.*.output", "layers.*.output_norm"}}) {
+    names.add(owner.in_file + ".LayerNorm.weight", owner.in_block + ".gamma");
+    names.add(owner.in_file + ".LayerNorm.bias", owner.in_block + ".beta");
+  }
+  return names;
+}
+
+}  // namespace parton::zoo
