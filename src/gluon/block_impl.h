@@ -47,6 +47,7 @@ struct ImportedGraph {
     std::optional<Shape> fixed_shape{};
   };
   std::vector<Source> sources{};
+  std::string param_file{};  ///< Where the parameters' shapes came from, for messages.
 };
 
 struct Block::Impl : std::enable_shared_from_this<Block::Impl> {

@@ -2,14 +2,17 @@
 #include <set>
 
 #include <parton/io.h>
+#include <parton/ops.h>
 #include <parton/rewrite.h>
 
 #include "base/error.h"
 #include "gluon/block_impl.h"
 #include "graph/analysis.h"
+#include "graph/open_extents.h"
 #include "graph/shape_rule.h"
 #include "graph/splice.h"
 #include "partition/plugins.h"
+#include "tensor/tensor_impl.h"
 
 namespace parton {
 namespace {
@@ -61,8 +64,12 @@ void warn_of_missing_backends(const Symbol& graph) {
   }
 }
 
-// MXNet's rule for symbolic models, which goes by the name.
-Initializer conventional_initializer(std::string_view name) {
+// MXNet's rule for symbolic models, which goes by the name unless the file asks for a constant.
+Initializer conventional_initializer(const Node& variable) {
+  const std::string& name = variable.name();
+  const std::string asked = variable.attrs().get("__init__", "");
+  if (asked == "ones" || asked.starts_with(R"(["one")")) return init::One();
+  if (asked == "zeros" || asked.starts_with(R"(["zero")")) return init::Zero();
   if (name.ends_with("gamma") || name.ends_with("_var")) return init::One();
   if (name.ends_with("bias") || name.ends_with("beta") || name.ends_with("_mean")) {
     return init::Zero();
@@ -90,9 +97,84 @@ void check_names(const Symbol& graph, const std::vector<std::string>& input_name
     fail("the graph has no input '{}'; its variables without a value are: {}", absent[0],
          join(without_value));
   }
-  require(!arrays || without_value.empty(),
-          "these variables are neither inputs nor among the parameters: {}", join(without_value));
+  if (arrays && !without_value.empty()) {
+    const auto is_path = [](const std::string& name) {
+      return name.find('.') != std::string::npos;
+    };
+    const bool saved_by_path = !arrays->empty() && is_path(arrays->begin()->first) &&
+                               std::ranges::none_of(variables, is_path);
+    fail("these variables are neither inputs nor among the parameters: {}{}", join(without_value),
+         saved_by_path ? "; the arrays are named by path, as save_parameters does for a block that "
+                         "is built in code, but a graph needs the parameters of its export"
+                       : "");
+  }
   if (!absent.empty()) warn("the graph does not use the inputs " + join(absent));
+}
+
+// A broadcast might accept a weight of the wrong shape, and give other results.
+void check_shapes(const Symbol& graph, const std::vector<std::string>& input_names,
+                  const TensorMap& arrays) {
+  for (const int input : graph.inputs()) {
+    const Node& variable = graph.node(input);
+    if (position_in(input_names, variable.name()) >= 0) continue;
+    const Shape declared = variable.declared_spec().shape;
+    const Shape stored = spec_of(arrays.at(variable.name())).shape;
+    require(is_compatible(declared, stored), "'{}' has shape {}, but the graph declares {}",
+            variable.name(), stored, declared);
+  }
+}
+
+std::vector<GraphInput> describe(const ImportedGraph& imported, const Tensors& values) {
+  std::vector<GraphInput> inputs;
+  for (const Tensor& value : values) {
+    inputs.push_back({spec_of(value), imported.sources[inputs.size()].parameter != nullptr});
+  }
+  return inputs;
+}
+
+bool accepts(const Symbol& graph, const std::vector<GraphInput>& inputs) {
+  try {
+    graph.infer(inputs);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// Weights are often stored in another precision than the model runs in. They become float32 only
+// if the graph cannot take them as they are, so no model that MXNet runs changes its types.
+void match_weights_to_inputs(const ImportedGraph& imported, Tensors& values) {
+  std::vector<std::size_t> others;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const DType dtype = values[i].dtype();
+    if (imported.sources[i].parameter != nullptr && is_floating(dtype) && dtype != DType::float32) {
+      others.push_back(i);
+    }
+  }
+  if (others.empty()) return;
+  std::vector<GraphInput> inputs = describe(imported, values);
+  if (accepts(imported.graph, inputs)) return;
+  for (const std::size_t i : others) inputs[i].spec.dtype = DType::float32;
+  if (!accepts(imported.graph, inputs)) return;
+  for (const std::size_t i : others) values[i] = cast(values[i], DType::float32);
+}
+
+// An operator cannot tell whether its input or its weight is wrong, so this names the suspects.
+std::string note_on_weights(const ImportedGraph& imported, const std::string& location) {
+  const Symbol& graph = imported.graph;
+  std::vector<std::string> weights;
+  const auto failed = std::ranges::find_if(graph.nodes(), [&](const Node& node) {
+    return !node.is_variable() && location_of(node) == location;
+  });
+  if (imported.param_file.empty() || failed == graph.nodes().end()) return "";
+  for (const Value input : failed->inputs()) {
+    const Node& source = graph.producer(input);
+    if (source.is_variable() && position_in(imported.input_names, source.name()) < 0) {
+      weights.push_back(source.name());
+    }
+  }
+  return weights.empty() ? ""
+                         : fmt::format(" ({} came from {})", join(weights), imported.param_file);
 }
 
 }  // namespace
@@ -100,9 +182,11 @@ void check_names(const Symbol& graph, const std::vector<std::string>& input_name
 SymbolBlock::SymbolBlock(const Symbol& graph, const std::vector<std::string>& input_names,
                          const std::optional<TensorMap>& arrays) {
   require_known_operators(graph);
+  require(!graph.outputs().empty(), "the graph has no outputs");
   auto imported = std::make_unique<ImportedGraph>(
       ImportedGraph{without_unfed_labels(graph, input_names), input_names});
   check_names(imported->graph, input_names, arrays);
+  if (arrays) check_shapes(imported->graph, input_names, *arrays);
   warn_of_missing_backends(imported->graph);
   const std::vector<bool> is_state = state_variables(imported->graph);
   for (const int input : imported->graph.inputs()) {
@@ -119,7 +203,7 @@ SymbolBlock::SymbolBlock(const Symbol& graph, const std::vector<std::string>& in
     Parameter& parameter =
         *impl().parameters.emplace_back(impl().make_parameter(name, std::move(cell)));
     impl().names.insert(name);
-    parameter.impl().init = conventional_initializer(name);
+    parameter.impl().init = conventional_initializer(variable);
     parameter.impl().set_differentiable(!is_state[input]);
     parameter.impl().attrs = variable.attrs();
     imported->sources.push_back({.parameter = &parameter});
@@ -143,7 +227,9 @@ SymbolBlock SymbolBlock::imports(const std::filesystem::path& symbol_file,
   const auto files = [&] {
     return symbol_file.string() + (arrays ? " with " + param_file.string() : "");
   };
-  return with_context(files, [&] { return SymbolBlock(graph, input_names, arrays); });
+  SymbolBlock block = with_context(files, [&] { return SymbolBlock(graph, input_names, arrays); });
+  block.impl().imported->param_file = param_file.string();
+  return block;
 }
 
 Tensors SymbolBlock::forward_many(const Tensors& inputs) {
@@ -161,7 +247,14 @@ Tensors SymbolBlock::forward_many(const Tensors& inputs) {
           imported.input_names[source.argument], values.back().shape(), *source.fixed_shape);
     }
   }
-  return invoke(imported.graph, values);
+  match_weights_to_inputs(imported, values);
+  try {
+    if (!has_open_extents(imported.graph)) return invoke(imported.graph, values);
+    for (const Tensor& input : inputs) input.shape();  // A trace now holds for these shapes only.
+    return invoke(settle_open_extents(imported.graph, describe(imported, values)), values);
+  } catch (const LocatedError& error) {
+    throw LocatedError(error.path(), error.problem() + note_on_weights(imported, error.path()));
+  }
 }
 
 }  // namespace parton

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "graph/analysis.h"
+#include "graph/open_extents.h"
 #include "graph/shape_rule.h"
 #include "graph/symbol_data.h"
 
@@ -44,12 +45,12 @@ std::optional<TensorSpecs> infer_node(const Node& node, TensorSpecs& inputs, boo
 }
 
 Symbol Symbol::infer(std::span<const GraphInput> inputs) const {
-  return run_inference(inputs, false);
+  return settle_open_extents(*this, inputs).run_inference(inputs, false);
 }
 
 Symbol Symbol::infer_all(std::span<const GraphInput> inputs) const {
   if (!data_->fully_inferred) require_known_operators(*this);
-  return run_inference(inputs, true);
+  return settle_open_extents(*this, inputs).run_inference(inputs, true);
 }
 
 bool Symbol::is_inferred_for(std::span<const GraphInput> given) const {

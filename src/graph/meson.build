@@ -2,6 +2,7 @@ library_sources += files(
   'analysis.cc',
   'inference.cc',
   'node.cc',
+  'open_extents.cc',
   'operator.cc',
   'rewrite.cc',
   'shape_rule.cc',

@@ -52,6 +52,11 @@ TensorSpecs infer_outputs(const Operator& op, std::span<TensorSpec> inputs) {
             outputs.size(), op.num_outputs());
     // These throw for a shape that is still unknown, or too large.
     for (int i = 0; i < rule_inputs.size(); ++i) rule_inputs[i].num_bytes();
+    if (inputs.empty() && !outputs.empty() && !outputs[0].shape.is_known()) {
+      throw UnknownShapeError(
+          fmt::format("its shape {} is incomplete, and the operators that read it do not settle it",
+                      outputs[0].shape));
+    }
     for (const TensorSpec& output : outputs) output.num_bytes();
     if (op.schema().kind == OpKind::view) {
       require(outputs.size() == 1 && outputs[0].num_bytes() == rule_inputs[0].num_bytes(),

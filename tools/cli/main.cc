@@ -131,7 +131,7 @@ class CommandLine {
     command.add_option("MODEL", arguments_.model, "A -symbol.json file or its prefix")->required();
     command
         .add_option("--params", arguments_.params,
-                    "The parameters, if they are not beside the model")
+                    "The parameters, if they are not beside the model, or 'random'")
         ->type_name("FILE");
     return command
         .add_option("--input", arguments_.inputs,

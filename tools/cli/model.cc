@@ -61,25 +61,35 @@ std::optional<Shape> parse_shape(std::string_view text) {
 Tensor read_input(const std::string& name, const std::string& source) {
   if (const std::optional<Shape> shape = parse_shape(source)) return random::uniform(*shape);
   const NamedTensors arrays = load_tensors(source);
-  if (arrays.size() == 1) return arrays[0].value;
+  if (arrays.size() == 1 && arrays[0].value.defined()) return arrays[0].value;
   const auto named = std::ranges::find(arrays, name, &NamedTensor::name);
-  if (named == arrays.end()) {
+  if (named == arrays.end() || !named->value.defined()) {
     throw Error(
         fmt::format("{}: it holds {} arrays, and none is named '{}'", source, arrays.size(), name));
   }
   return named->value;
 }
 
-// The type that the file declares for the input, or else that of the model's weights.
-DType input_type(const Symbol& graph, const Block& block, const std::string& name) {
-  for (const int input : graph.inputs()) {
-    const Node& variable = graph.node(input);
-    if (variable.name() == name && variable.attrs().contains("__dtype__")) {
+// Whether a model whose weights are of this type is better run in it than in float32.
+bool is_made_for(const Symbol& graph, DType dtype) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return node.is_variable() ? dtype == DType::float64 && node.declared_spec().dtype == dtype
+                              : node.attrs().get("dtype", "") == to_string(dtype);
+  });
+}
+
+// The type that the file declares for the input, or else that of the model's weights, or float32.
+DType input_type(const Symbol& graph, const Block& block, const NamedTensor& input) {
+  for (const int index : graph.inputs()) {
+    const Node& variable = graph.node(index);
+    if (variable.name() == input.name && variable.attrs().contains("__dtype__")) {
       return variable.declared_spec().dtype;
     }
   }
   for (const auto& [path, parameter] : block.collect_params()) {
-    if (is_floating(parameter->dtype())) return parameter->dtype();
+    const DType dtype = parameter->dtype();
+    if (!is_floating(dtype)) continue;
+    return dtype == input.value.dtype() || is_made_for(graph, dtype) ? dtype : DType::float32;
   }
   return DType::float32;
 }
@@ -101,10 +111,12 @@ Tensor converted_input(const NamedTensor& input, DType dtype, bool is_sample) {
 SymbolBlock import(const ModelFiles& files, const std::vector<std::string>& input_names) {
   SymbolBlock block = SymbolBlock::imports(files.symbol, input_names, files.params);
   const ParameterDict parameters = block.collect_params();
-  if (files.params.empty() && parameters.size() > 0) {
+  if (files.random_params) {
+    block.initialize(init::Xavier());
+  } else if (files.params.empty() && parameters.size() > 0) {
     throw Error(
         fmt::format("{}: no parameter file is beside it, and {} of its variables have no value, "
-                    "first '{}'; give --params or --input",
+                    "first '{}'; give --params FILE, --params random or --input",
                     files.symbol.string(), parameters.size(), parameters.begin()->first));
   }
   return block;
@@ -124,6 +136,7 @@ ModelFiles find_files(const Arguments& arguments) {
   } else {
     symbol += symbol_suffix;
   }
+  if (arguments.params == "random") return {symbol, {}, true};
   return {symbol, arguments.params.empty() ? find_params(prefix) : fs::path(arguments.params)};
 }
 
@@ -152,7 +165,7 @@ Model load_model(const Arguments& arguments, const HybridizeFlags& flags) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const bool is_sample = parse_shape(arguments.inputs[i].substr(names[i].size() + 1)).has_value();
     model.inputs.push_back(
-        converted_input(inputs[i], input_type(graph, model.block, names[i]), is_sample));
+        converted_input(inputs[i], input_type(graph, model.block, inputs[i]), is_sample));
   }
   model.block.hybridize(flags);
   for (const BackendCall& backend : arguments.backends) {

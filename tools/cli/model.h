@@ -10,6 +10,7 @@ namespace parton::cli {
 struct ModelFiles {
   std::filesystem::path symbol;
   std::filesystem::path params;  ///< Empty if there are none.
+  bool random_params = false;    ///< Seeded random values stand in for them.
 };
 ModelFiles find_files(const Arguments& arguments);
 
