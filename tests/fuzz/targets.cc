@@ -1,0 +1,151 @@
+#include "targets.h"
+
+#include <array>
+#include <stdexcept>
+#include <string>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <parton/data.h>
+#include <parton/error.h>
+#include <parton/io.h>
+#include <parton/symbol.h>
+
+namespace parton::fuzz {
+namespace {
+
+using namespace std::string_view_literals;
+
+void expect(bool condition, const std::string& what) {
+  if (!condition) throw std::logic_error(what);
+}
+
+// The readers take paths, and a disk would be the slowest part.
+class MemoryFile {
+ public:
+  explicit MemoryFile(std::string_view bytes) {
+    expect(write(descriptor_, bytes.data(), bytes.size()) == std::ssize(bytes), "write failed");
+  }
+  MemoryFile(const MemoryFile&) = delete;
+  ~MemoryFile() { close(descriptor_); }
+
+  std::string path() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
+
+ private:
+  int descriptor_ = memfd_create("input", 0);
+};
+
+// Returns whether `work` succeeded.
+template <class Work>
+bool attempt(const Work& work) {
+  try {
+    work();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// Each format has a target of its own, which leaves alone what another reader would get.
+void arrays_if(bool is_own_format, std::string_view bytes) {
+  if (!is_own_format) return;
+  const MemoryFile file(bytes);
+  try {
+    for (const NamedTensor& array : load_tensors(file.path())) {
+      if (array.value.defined() && array.value.shape().num_elements() < 4096) {
+        array.value.to_vector<double>();
+      }
+    }
+  } catch (const Error& error) {
+    const std::string message = error.what();
+    expect(message.starts_with(file.path()) && message.size() < 700 &&
+               message.find('\n') == std::string::npos,
+           "not one short line that names the file: " + message);
+    throw;
+  }
+}
+
+void array_list(std::string_view bytes) { arrays_if(bytes.starts_with("\x12\x01\0\0"sv), bytes); }
+void npy(std::string_view bytes) { arrays_if(bytes.starts_with("\x93NUMPY"), bytes); }
+void npz(std::string_view bytes) { arrays_if(bytes.starts_with("PK"), bytes); }
+void safetensors(std::string_view bytes) { arrays_if(bytes.size() > 8 && bytes[8] == '{', bytes); }
+
+// Shape rules are the second half of reading an operator's attributes, so they run too.
+void symbol_json(std::string_view bytes) {
+  const Symbol graph = Symbol::load(MemoryFile(bytes).path());
+  std::string written;
+  if (attempt([&] { written = graph.to_json(); })) {
+    expect(attempt([&] { Symbol::from_json(written); }), "what was written cannot be read");
+  }
+  std::vector<GraphInput> inputs;
+  for (const int input : graph.inputs()) inputs.push_back({graph.node(input).declared_spec()});
+  if (!inputs.empty() && !inputs[0].spec.shape.is_known()) inputs[0].spec.shape = {2, 2, 4, 4};
+  graph.infer(inputs);
+}
+
+void idx(std::string_view bytes) {
+  const MemoryFile file(bytes);
+  const MemoryFile one_label("\0\0\x08\x01\0\0\0\x01\x07"sv);
+  data::IdxDataset(file.path(), one_label.path())[0];
+}
+
+void recordio(std::string_view bytes) {
+  const MemoryFile file(bytes);
+  const data::Dataset records = data::ImageRecordDataset(file.path());
+  for (std::int64_t index = 0; index < records.size(); ++index) records[index];
+}
+
+template <class T>
+void read_and_spell(const Options& options) {
+  T value{};
+  if (!attempt([&] { value = options.get<T>("key"); })) return;
+  const Options spelled{{"key", value}};
+  Options again;
+  expect(attempt([&] { again.set("key", spelled.get<T>("key")); }) && again == spelled,
+         "a value does not survive being spelled: " + to_string(spelled));
+}
+
+void option_text(std::string_view bytes) {
+  const Options options{{"key", bytes}};
+  read_and_spell<bool>(options);
+  read_and_spell<int>(options);
+  read_and_spell<std::optional<std::int64_t>>(options);
+  read_and_spell<float>(options);
+  read_and_spell<double>(options);
+  read_and_spell<DType>(options);
+  read_and_spell<Shape>(options);
+  TensorSpec{options.get<Shape>("key")}.num_bytes();
+}
+
+// Three lines: the two sides of a rule, and a name.
+void name_map(std::string_view bytes) {
+  std::array<std::string, 3> lines;
+  std::size_t line = 0;
+  for (const char c : bytes) {
+    if (c == '\n' && line + 1 < lines.size()) {
+      ++line;
+    } else {
+      lines[line] += c;
+    }
+  }
+  const NameMap names{{lines[0], lines[1]}};
+  const std::string path = names.to_block(lines[2]);
+  expect(path.empty() || path == lines[2] || names.to_file(path) == lines[2],
+         "a name does not come back");
+}
+
+constexpr std::array<Target, 9> all{{{"array_list", array_list},
+                                     {"idx", idx},
+                                     {"name_map", name_map},
+                                     {"npy", npy},
+                                     {"npz", npz},
+                                     {"option_text", option_text},
+                                     {"recordio", recordio},
+                                     {"safetensors", safetensors},
+                                     {"symbol_json", symbol_json}}};
+
+}  // namespace
+
+std::span<const Target> targets() { return all; }
+
+}  // namespace parton::fuzz
