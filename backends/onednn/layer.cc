@@ -8,7 +8,10 @@ namespace parton::onednn {
 namespace {
 
 bool is_plain_float(const Node& node) {
-  if (!node.has_specs() || node.is_constant()) return false;
+  if (!node.has_specs() || node.is_constant() || node.output_specs().size() != 1 ||
+      node.attrs().get("layout", "").ends_with('C')) {
+    return false;
+  }
   return std::ranges::all_of(node.input_specs(), [](const TensorSpec& spec) {
     return spec.dtype == DType::float32 && spec.shape.num_elements() > 0;
   });
@@ -24,7 +27,8 @@ bool has_constant_weights(const Node& node) {
 // oneDNN has no window that is all padding, and its average counts padding that MXNet's does not.
 bool is_supported_pooling(const Node& node) {
   const Options& attrs = node.attrs();
-  if (!is_plain_float(node) || attrs.get("pool_type", "") == "sum") return false;
+  const std::string type = attrs.get("pool_type", "");
+  if (!is_plain_float(node) || (type != "max" && type != "avg")) return false;
   if (attrs.get<bool>("global_pool")) return true;
   const auto kernel = attrs.get<Shape>("kernel");
   for (int axis = -kernel.rank(); axis < 0; ++axis) {
@@ -32,8 +36,7 @@ bool is_supported_pooling(const Node& node) {
     const std::int64_t last_start =
         (node.output_specs()[0].shape[axis] - 1) * attrs.get<Shape>("stride")[axis] - pad;
     const std::int64_t extent = node.input_specs()[0].shape[axis];
-    const bool counts_padding =
-        attrs.get("pool_type", "") == "avg" && attrs.get<bool>("count_include_pad");
+    const bool counts_padding = type == "avg" && attrs.get<bool>("count_include_pad");
     if (pad >= kernel[axis] || last_start >= extent ||
         (counts_padding && last_start + kernel[axis] > extent + pad)) {
       return false;

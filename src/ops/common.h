@@ -69,7 +69,7 @@ inline void for_ranges(Index count, Index item_cost, int threads,
 template <class Derived>
 class RealOperator : public Operator {
  public:
-  void compute(const KernelArgs& args) const final {
+  void compute(const KernelArgs& args) const override {
     dispatch_real(args.outputs[0].spec.dtype,
                   [&]<class T>() { static_cast<const Derived*>(this)->template run<T>(args); });
   }

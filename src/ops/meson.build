@@ -6,3 +6,4 @@ operator_sources = files(
 )
 subdir('tensor')
 subdir('nn')
+subdir('contrib')

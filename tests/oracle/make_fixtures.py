@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 os.environ["MXNET_MKLDNN_ENABLED"] = "0"  # MXNet's own kernels define an operator's meaning.
+os.environ["MXNET_USE_MKLDNN_RNN"] = "0"  # Without this too, its RNN mixes up the two kinds.
 
 import cases
 import mxnet as mx
@@ -41,7 +42,8 @@ def spell(array: np.ndarray) -> str:
 
 def answer(case: Case) -> dict[str, Any]:
     inputs = [values_of(spec, i) for i, spec in enumerate(case.inputs)]
-    function = getattr(mx.nd.op, case.op, None) or getattr(mx.nd._internal, case.op)
+    home = mx.nd.contrib if case.op.startswith("_contrib_") else mx.nd._internal
+    function = getattr(mx.nd.op, case.op, None) or getattr(home, case.op.removeprefix("_contrib_"))
     result = function(*(mx.nd.array(a, dtype=a.dtype) for a in inputs), **case.attrs)
     outputs = [a.asnumpy() for a in (result if isinstance(result, list) else [result])]
     return {

@@ -39,7 +39,8 @@ class StockMxnetTest(OracleTest):
         self.assertGreater(len(self.prefixes("operator")), 200)
         for kind in PARTITIONED:
             self.assertEqual(sum("_CachedOp" in operators_in(p) for p in self.prefixes(kind)), 27)
-        self.check(self.prefixes("operator", "plain", *PARTITIONED), "MXNET_MKLDNN_ENABLED=0")
+        settings = ("MXNET_MKLDNN_ENABLED=0", "MXNET_USE_MKLDNN_RNN=0")
+        self.check(self.prefixes("operator", "plain", *PARTITIONED), *settings)
 
     # MXNet's threaded engine races on MKLDNN's layouts between subgraphs: see docs/files.md.
     def test_models_on_mkldnn_with_the_naive_engine(self):

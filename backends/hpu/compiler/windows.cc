@@ -13,7 +13,9 @@ namespace {
 
 constexpr int channel_axis = 1;
 
-Objection unless_one_or_two_axes(const Node& node) {
+Objection unless_plain_window(const Node& node) {
+  if (node.attrs().get("layout", "").ends_with('C')) return "hpu takes the channels first";
+  if (node.attrs().get("pool_type", "") == "lp") return "hpu has no kernel for lp pooling";
   if (node.input_specs()[0].shape.rank() > 4) return "hpu has no kernel for three spatial axes";
   return std::nullopt;
 }
@@ -102,7 +104,7 @@ View untranspose(Lowering& lowering, Value input, Geometry& g) {
 }
 
 Objection object_to_convolution(const Node& node) {
-  if (Objection objection = unless_one_or_two_axes(node)) return objection;
+  if (Objection objection = unless_plain_window(node)) return objection;
   if (node.op() == "Deconvolution") {
     const Geometry g = geometry_of(node, node.output_specs()[0].shape);
     const auto target = node.attrs().get<Shape>("target_shape");
@@ -185,13 +187,13 @@ void lower_pooling_gradient(Lowering& lowering, const Node& node) {
 
 void add_window_rules(Rules& rules) {
   rules["Convolution"] = rules["Deconvolution"] = {lower_convolution, object_to_convolution};
-  rules["Pooling"] = {lower_pooling, unless_one_or_two_axes};
-  rules["_pooling_gradient"] = {lower_pooling_gradient, unless_one_or_two_axes};
+  rules["Pooling"] = {lower_pooling, unless_plain_window};
+  rules["_pooling_gradient"] = {lower_pooling_gradient, unless_plain_window};
   rules["_filter_gradient"] = {lower_filter_gradient, [](const Node& node) -> Objection {
                                  if (node.attrs().get<int>("num_group") > 1) {
                                    return "hpu has no kernel for the gradient of grouped filters";
                                  }
-                                 return unless_one_or_two_axes(node);
+                                 return unless_plain_window(node);
                                }};
 }
 

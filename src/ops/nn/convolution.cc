@@ -1,19 +1,17 @@
 // Convolution and its transpose, as matrix products with the unfolded input.
 #include "ops/blas.h"
+#include "ops/nn/channels_last.h"
 #include "ops/nn/filtering.h"
 #include "ops/nn/unfold.h"
 
 namespace parton::ops {
 namespace {
 
-struct Convolution final : Filtering<Convolution> {
+struct Convolution : Filtering<Convolution> {
   TensorSpecs infer(ShapeInputs& inputs) const override {
     TensorSpec y = check_inputs(inputs, false);
-    for (int axis = 0; axis < kernel.rank(); ++axis) {
-      const Index padded = inputs[0].shape[axis + 2] + 2 * pad[axis];
-      require(padded >= reach(axis), "the kernel covers {} elements, but the padded input has {}",
-              reach(axis), padded);
-      y.shape.push_back((padded - reach(axis)) / stride[axis] + 1);
+    for (const Index extent : window_positions(inputs[0].shape, kernel, stride, dilate, pad)) {
+      y.shape.push_back(extent);
     }
     return {y};
   }
@@ -79,7 +77,7 @@ struct Convolution final : Filtering<Convolution> {
   }
 };
 
-struct Deconvolution final : Filtering<Deconvolution> {
+struct Deconvolution : Filtering<Deconvolution> {
   static constexpr Index filters_per_task = 16;
 
   Deconvolution() { no_bias = true; }
@@ -201,6 +199,7 @@ struct FilterGradient final : Filtering<FilterGradient> {
     const TensorSpec& x = require_real(inputs[0]);
     require_spatial_input(x.shape, kernel.rank());
     require_spatial_input(inputs[1].shape, kernel.rank());
+    require(!layout.ends_with('C'), "the channels must come first");
     require(x.shape[1] % num_group == 0, "{} channels do not divide into {} groups", x.shape[1],
             num_group);
     Shape response = inputs[1].shape;
@@ -264,8 +263,11 @@ struct FilterGradient final : Filtering<FilterGradient> {
 
 void register_all() {
   register_operator<FilterGradient>({"_filter_gradient", {"data", "response"}});
-  register_operator<Convolution>({"Convolution", {"data", "weight", "bias"}});
-  register_operator<Deconvolution>({"Deconvolution", {"data", "weight", "bias"}});
+  const std::vector<std::string> inputs{"data", "weight", "bias"};
+  register_operator<AnyLayout<Convolution, 2>>(
+      {"Convolution", inputs, OpKind::general, {"Convolution_v1", "_npx_convolution"}});
+  register_operator<AnyLayout<Deconvolution, 2>>(
+      {"Deconvolution", inputs, OpKind::general, {"_npx_deconvolution"}});
 }
 
 const Family family(register_all);

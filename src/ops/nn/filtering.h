@@ -25,18 +25,13 @@ struct Filtering : RealOperator<Derived> {
     fields.required("num_filter", num_filter);
     fields.optional("num_group", num_group);
     fields.optional("no_bias", no_bias);
-    fields.choice("layout", layout, {"None", "NCW", "NCHW", "NCDHW"});
+    fields.choice("layout", layout, {"None", "NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"});
     fields.hints({"workspace", "cudnn_tune", "cudnn_off"});
   }
 
   void configure(const Options& attrs) override {
     Operator::configure(attrs);
-    const int rank = kernel.rank();
-    require(rank >= 1 && rank <= 3, "'kernel' is {}, but must have one to three entries", kernel);
-    complete_tuple("kernel", kernel, rank, 1);
-    complete_tuple("stride", stride, rank, 1);
-    complete_tuple("dilate", dilate, rank, 1);
-    complete_tuple("pad", pad, rank, 0);
+    complete_window(kernel, stride, dilate, pad);
     require_count("num_filter", num_filter, 1);
     require_count("num_group", num_group, 1);
     require(num_filter % num_group == 0, "{} filters do not divide into {} groups", num_filter,

@@ -1,7 +1,9 @@
 // Pooling over one to three axes.
+#include <cmath>
 #include <limits>
 
 #include "ops/gradients.h"
+#include "ops/nn/channels_last.h"
 #include "ops/nn/window.h"
 
 namespace parton::ops {
@@ -31,30 +33,36 @@ struct PoolingWindow : RealOperator<Derived> {
   std::string pooling_convention = "valid";
   bool global_pool = false;
   std::optional<bool> count_include_pad;
+  std::optional<int> p_value;
   std::string layout = "None";
 
   void fields(Fields& fields) override {
     fields.optional("kernel", kernel);
     fields.optional("stride", stride);
     fields.optional("pad", pad);
-    fields.choice("pool_type", pool_type, {"max", "avg", "sum"});
-    fields.choice("pooling_convention", pooling_convention, {"valid", "full"});
+    fields.choice("pool_type", pool_type, {"max", "avg", "sum", "lp"});
+    fields.choice("pooling_convention", pooling_convention, {"valid", "full", "same"});
     fields.optional("global_pool", global_pool);
+
     fields.optional("count_include_pad", count_include_pad);
-    fields.choice("layout", layout, {"None", "NCW", "NCHW", "NCDHW"});
-    fields.hints({"cudnn_off", "p_value"});  // p_value belongs to lp pooling alone.
+    fields.optional("p_value", p_value);
+    fields.choice("layout", layout, {"None", "NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"});
+    fields.hints({"cudnn_off"});
   }
 
   void configure(const Options& attrs) override {
     Operator::configure(attrs);
     count_include_pad = count_include_pad.value_or(true);
+    require(pool_type != "lp" || (power() >= 1 && power() <= 3),
+            "lp pooling needs a 'p_value' of 1, 2 or 3");
     if (global_pool) return;
-    const int rank = kernel.rank();
-    require(rank >= 1 && rank <= 3, "'kernel' is {}, but must have one to three entries", kernel);
-    complete_tuple("kernel", kernel, rank, 1);
-    complete_tuple("stride", stride, rank, 1);
-    complete_tuple("pad", pad, rank, 0);
+    Shape dilate;
+    complete_window(kernel, stride, dilate, pad);
+    require(pooling_convention != "same" || pad == Shape{0},
+            "the 'same' convention is for one axis with no padding");
   }
+
+  int power() const { return pool_type == "lp" ? p_value.value_or(0) : 1; }
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
     TensorSpec y = require_real(inputs[0]);
@@ -70,7 +78,7 @@ struct PoolingWindow : RealOperator<Derived> {
       const Index padded = extent + 2 * pad[axis];
       require(padded >= kernel[axis], "the kernel covers {} elements, but the padded input has {}",
               kernel[axis], padded);
-      const Index room = padded - kernel[axis];
+      const Index room = padded - (pooling_convention == "same" ? 1 : kernel[axis]);
       extent =
           1 + (pooling_convention == "full" ? ceil_div(room, stride[axis]) : room / stride[axis]);
     }
@@ -120,15 +128,21 @@ void for_elements(const Window& w, Index plane, const Span& z, const Span& y, co
   }
 }
 
-struct Pooling final : PoolingWindow<Pooling> {
+struct Pooling : PoolingWindow<Pooling> {
   template <class T>
   void run(const KernelArgs& args) const {
     if (pool_type == "max") {
       // As in MXNet, a NaN never wins.
       pool<T>(args, std::numeric_limits<T>::lowest(),
               [](T best, T x) { return x > best ? x : best; });
-    } else {
+    } else if (power() == 1) {
       pool<T>(args, 0.0, [](double sum, T x) { return sum + x; });
+    } else {
+      const bool cubes = power() == 3;
+      pool<T>(args, 0.0, [=](double sum, double x) { return sum + x * x * (cubes ? x : 1); });
+      for (T& y : std::span(args.outputs[0].as<T>(), args.outputs[0].size())) {
+        y = cubes ? std::cbrt(y) : std::sqrt(y);
+      }
     }
   }
 
@@ -148,7 +162,14 @@ struct Pooling final : PoolingWindow<Pooling> {
   }
 
   Tensors gradient(const GradientArgs& args) const override {
-    return {invoke("_pooling_gradient", {args.inputs[0], args.output_grads[0]}, attrs())[0]};
+    const Tensor& x = args.inputs[0];
+    const Tensor& dy = args.output_grads[0];
+    Options window = attrs();
+    window.erase("layout");
+    if (pool_type == "lp") window.set("pool_type", "sum");
+    if (power() == 1) return invoke("_pooling_gradient", {x, dy}, window);
+    const Tensor shares = dy / pow(args.outputs[0], power() - 1);
+    return {invoke("_pooling_gradient", {x, shares}, window)[0] * pow(x, power() - 1)};
   }
 };
 
@@ -156,6 +177,8 @@ struct Pooling final : PoolingWindow<Pooling> {
 // equal maxima gets it.
 struct PoolingGradient final : PoolingWindow<PoolingGradient> {
   TensorSpecs infer(ShapeInputs& inputs) const override {
+    require(pool_type != "lp" && !layout.ends_with('C'),
+            "it takes neither lp pooling nor channels that come last");
     inputs.expect(1, PoolingWindow::infer(inputs)[0]);
     return {inputs[0]};
   }
@@ -183,8 +206,85 @@ struct PoolingGradient final : PoolingWindow<PoolingGradient> {
   }
 };
 
+// The first version pads with zeros even to find a maximum, and averages over the whole kernel even
+// past the padding. It is today's pooling of a padded copy.
+struct FirstPooling final : Operator {
+  Shape kernel;
+  Shape stride;
+  Shape pad;
+  std::string pool_type = "max";
+  std::string pooling_convention = "valid";
+  bool global_pool = false;
+  std::shared_ptr<const Operator> padding;
+  std::shared_ptr<const Operator> pooling;
+
+  void fields(Fields& fields) override {
+    fields.optional("kernel", kernel);
+    fields.optional("stride", stride);
+    fields.optional("pad", pad);
+    fields.choice("pool_type", pool_type, {"max", "avg", "sum"});
+    fields.choice("pooling_convention", pooling_convention, {"valid", "full"});
+    fields.optional("global_pool", global_pool);
+  }
+
+  void configure(const Options& given) override {
+    Operator::configure(given);
+    const Shape margin = global_pool || pad.rank() <= 0 ? Shape{0, 0} : pad;
+    require(margin.rank() == 2, "'pad' is {}, but must have 2 entries", pad);
+    padding = create(
+        "Pad", {{"mode", "constant"},
+                {"pad_width", Shape{0, 0, 0, 0, margin[0], margin[0], margin[1], margin[1]}}});
+    Options unpadded = attrs();
+    unpadded.erase("pad");
+    if (divisor() != 1) unpadded.set("pool_type", "sum");
+    pooling = create("Pooling", unpadded);
+  }
+
+  double divisor() const {
+    return pool_type == "avg" && !global_pool ? static_cast<double>(kernel.num_elements()) : 1;
+  }
+
+  static TensorSpec output_of(const Operator& op, TensorSpec x) {
+    ShapeInputs inputs(op.schema(), {&x, 1});
+    return op.infer(inputs)[0];
+  }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    require_spatial_input(inputs[0].shape, 2);
+    return {output_of(*pooling, output_of(*padding, inputs[0]))};
+  }
+
+  std::size_t scratch_bytes(SpecSpan inputs, SpecSpan /*outputs*/, int /*threads*/) const override {
+    return output_of(*padding, inputs[0]).num_bytes();
+  }
+
+  void compute(const KernelArgs& args) const override {
+    const TensorView padded{args.scratch, output_of(*padding, args.inputs[0].spec)};
+    const TensorView& y = args.outputs[0];
+    padding->compute({args.inputs, {&padded, 1}, {}, nullptr, args.num_threads});
+    pooling->compute({{&padded, 1}, args.outputs, {}, nullptr, args.num_threads});
+    dispatch_real(y.spec.dtype, [&, n = divisor()]<class T>() {
+      for (T& value : std::span(y.as<T>(), y.size())) value /= static_cast<T>(n);
+    });
+  }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    const Tensors padded = invoke("Pad", args.inputs, padding->attrs());
+    const Tensors d_padded = pooling->gradient({padded,
+                                                args.outputs,
+                                                {args.output_grads[0] / divisor()},
+                                                args.needed,
+                                                args.training,
+                                                args.random_key});
+    return padding->gradient(
+        {args.inputs, padded, d_padded, args.needed, args.training, args.random_key});
+  }
+};
+
 void register_all() {
-  register_operator<Pooling>({"Pooling", {"data"}});
+  register_operator<AnyLayout<Pooling, 1>>(
+      {"Pooling", {"data"}, OpKind::general, {"_npx_pooling"}});
+  register_operator<FirstPooling>({"Pooling_v1", {"data"}});
   register_operator<PoolingGradient>({"_pooling_gradient", {"data", "output_grad"}});
 }
 

@@ -53,6 +53,30 @@ inline void complete_tuple(std::string_view key, Shape& tuple, int rank, Index l
   for (const Index entry : tuple) require_count(key, entry, least);
 }
 
+/// Checks a filter's attributes, and fills in those that were left empty.
+inline void complete_window(Shape& kernel, Shape& stride, Shape& dilate, Shape& pad) {
+  const int rank = kernel.rank();
+  require(rank >= 1 && rank <= 3, "'kernel' is {}, but must have one to three entries", kernel);
+  complete_tuple("kernel", kernel, rank, 1);
+  complete_tuple("stride", stride, rank, 1);
+  complete_tuple("dilate", dilate, rank, 1);
+  complete_tuple("pad", pad, rank, 0);
+}
+
+/// In how many places a filter fits along each spatial axis of `image`.
+inline Shape window_positions(const Shape& image, const Shape& kernel, const Shape& stride,
+                              const Shape& dilate, const Shape& pad) {
+  Shape positions;
+  for (int axis = 0; axis < kernel.rank(); ++axis) {
+    const Index reach = (kernel[axis] - 1) * dilate[axis] + 1;
+    const Index padded = image[axis + 2] + 2 * pad[axis];
+    require(padded >= reach, "the kernel covers {} elements, but the padded input has {}", reach,
+            padded);
+    positions.push_back((padded - reach) / stride[axis] + 1);
+  }
+  return positions;
+}
+
 inline void require_spatial_input(const Shape& x, int spatial_rank) {
   require(x.rank() == spatial_rank + 2, "the input must have {} axes: batch, channels and {} more",
           spatial_rank + 2, spatial_rank);

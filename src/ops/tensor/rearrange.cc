@@ -277,7 +277,8 @@ void register_all() {
   register_operator<SliceAxis>({"slice_axis", {"data"}});
   register_operator<Crop>({"Crop", {"data", "crop_like"}});
   register_operator<BroadcastTo>({"broadcast_to", {"data"}});
-  register_operator<Concat>({"Concat", {}, general, {"concat"}});
+  register_operator<Concat>(
+      {"Concat", {}, general, {"concat", "_rnn_param_concat", "_npi_rnn_param_concat"}});
   register_operator<Split>({"SliceChannel", {"data"}, general, {"split"}});
 }
 

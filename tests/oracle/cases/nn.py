@@ -39,6 +39,26 @@ def windows() -> list[Case]:
         attrs: dict[str, object] = {"pool_type": kind, "pooling_convention": convention}
         window = {"kernel": (3, 2), "stride": (2, 2), "pad": (1, 0)}
         cases.append(Case("Pooling", [x(1, 2, 4, 5)], attrs | window))
+    window = {"kernel": (3, 2), "stride": (2, 2), "pad": (1, 1), "pooling_convention": "full"}
+    for kind in ("max", "avg", "sum"):
+        cases += [
+            Case("Pooling_v1", [x(1, 2, 4, 3)], window | {"pool_type": kind}),
+            Case("Pooling", [x(2, 4, 4, 2)], window | {"pool_type": kind, "layout": "NHWC"}),
+        ]
+    for power in (1, 2, 3):
+        attrs = window | {"pool_type": "lp", "p_value": power}
+        cases.append(Case("Pooling", [x(1, 2, 4, 4)], attrs, domain=(0.5, 2)))
+    cases += [
+        Case("Pooling", [x(1, 5, 2)], {"kernel": (2,), "layout": "NWC"}),
+        Case("Pooling", [x(1, 2, 3, 2, 3)], {"global_pool": True, "layout": "NDHWC"}),
+        Case("Pooling_v1", [x(1, 2, 3, 2)], {"global_pool": True, "pool_type": "avg"}),
+        replace(filtering("Convolution", (1, 2, 4, 4), (2, 2, 2, 2)), op="Convolution_v1"),
+    ]
+    spaced = {"kernel": (2, 2), "stride": (2, 1), "dilate": (1, 2), "pad": (1, 0)}
+    cases += [
+        Case("im2col", [x(2, 2, 3, 4)], spaced),
+        Case("col2im", [x(2, 8, 4)], spaced | {"output_size": (3, 4)}),
+    ]
     average = {"pool_type": "avg", "kernel": (3, 3), "pad": (1, 1)}
     return [
         *cases,
@@ -83,9 +103,86 @@ def normalizations() -> list[Case]:
     return cases
 
 
-def cases() -> list[Case]:
-    def order(op: str) -> int:
-        """The gradient of a loss head is not that of its output."""
-        return 0 if op.endswith("Output") else 1 if op == "Pooling" else 2
+def resampling() -> list[Case]:
+    nearest = {"scale": 2, "sample_type": "nearest"}
+    pyramid = [x(2, 2, 2, 2), x(2, 2, 1, 1)]
+    cases = [
+        Case("UpSampling", [x(1, 2, 2, 3)], nearest | {"scale": 3}),
+        Case("UpSampling", [x(2, 1, 2, 2), x(2, 2, 1, 1)], nearest | {"num_args": 2}),
+        Case("UpSampling", pyramid, nearest | {"multi_input_mode": "sum", "num_args": 2}),
+        Case("GridGenerator", [x(2, 6)], {"transform_type": "affine", "target_shape": (2, 3)}),
+        Case("GridGenerator", [x(2, 2, 2, 3)], {"transform_type": "warp"}),
+        Case("BilinearSampler", [x(2, 2, 3, 4), x(2, 2, 3, 3)], domain=(-1.3, 1.3)),
+        Case(
+            "SpatialTransformer",
+            [x(2, 2, 3, 4), Input((2, 6), values=(1, 0, 0, 0, 1, 0, 0.5, 0.4, 0.3, -0.6, 1, 0.2))],
+            {"target_shape": (3, 2), "transform_type": "affine", "sampler_type": "bilinear"},
+            domain=(-0.7, 0.7),
+        ),
+    ]
+    for scale, kernel in ((2, 4), (3, 5)):
+        bilinear = {"scale": scale, "sample_type": "bilinear", "num_filter": 2}
+        cases.append(Case("UpSampling", [x(1, 2, 2, 2), x(2, 1, kernel, kernel)], bilinear))
+    for mode in ("constant", "edge", "reflect"):
+        attrs: dict[str, object] = {"mode": mode, "constant_value": 1.5}
+        cases += [
+            Case("Pad", [x(1, 2, 3, 3)], attrs | {"pad_width": (0, 0, 0, 0, 2, 0, 1, 2)}),
+            Case("pad", [x(1, 1, 2, 2, 2)], attrs | {"pad_width": (0, 0, 0, 0, 1, 0, 0, 1, 1, 1)}),
+        ]
+    return cases
 
-    return [replace(c, gradient_order=order(c.op)) for c in windows() + normalizations()]
+
+def recurrent(mode: str, layers: int = 1, directions: int = 1, **attrs: object) -> Case:
+    steps, batch, features, size = 3, 2, 2, 3
+    state = attrs.get("projection_size", size)
+    assert isinstance(state, int)
+    width = size * {"lstm": 4, "gru": 3}.get(mode, 1)
+    inputs = [features] + [directions * state] * (layers - 1)
+    projection = state * size if "projection_size" in attrs else 0
+    count = directions * sum(width * (n + state + 2) + projection for n in inputs)
+    weights = Input((count,), values=tuple((i * 37 % 41 - 20) / 32 for i in range(count)))
+    states = [x(layers * directions, batch, n) for n in (state, size)[: 1 + (mode == "lstm")]]
+    shape = {"state_size": size, "num_layers": layers, "bidirectional": directions == 2}
+    return Case(
+        "RNN",
+        [x(steps, batch, features), weights, *states],
+        shape | {"mode": mode} | attrs,
+        domain=(-0.8, 0.8),
+    )
+
+
+def sequences() -> list[Case]:
+    cases = []
+    for mode in ("rnn_relu", "rnn_tanh", "lstm", "gru"):
+        cases += [recurrent(mode), recurrent(mode, 2, 2, state_outputs=True)]
+    first = Input((3, 3), values=(1, 2, 2, 3, 0, 0, 0, 0, 0))
+    last = Input((3, 3), values=(0, 1, -1, 2, 2, 2, 0, 0, 1))
+    lengths = {"use_data_lengths": True, "use_label_lengths": True, "blank_label": "last"}
+    return [
+        *cases,
+        recurrent("gru", 3, p=0.5),
+        recurrent("lstm", 2, 2, projection_size=2, state_outputs=True),
+        Case("CTCLoss", [x(5, 3, 4), first], fixed=(1,)),
+        Case("ctc_loss", [x(4, 3, 4), last], {"blank_label": "last"}, fixed=(1,)),
+        Case(
+            "CTCLoss",
+            [x(5, 3, 4), last, listed(5, 3, 4), listed(2, 2, 1)],
+            lengths,
+            fixed=(1, 2, 3),
+        ),
+    ]
+
+
+# The gradient of a loss head is not that of its output, and a kernel's has no gradient itself.
+GRADIENT_ORDERS = dict.fromkeys(("Pooling", "Pooling_v1", "LRN", "UpSampling", "Pad", "pad"), 1)
+GRADIENT_ORDERS |= dict.fromkeys(("GridGenerator", "BilinearSampler", "SpatialTransformer"), 1)
+GRADIENT_ORDERS |= dict.fromkeys(("RNN", "CTCLoss", "ctc_loss"), 1)
+
+
+def cases() -> list[Case]:
+    def limited(case: Case) -> Case:
+        is_head = case.op.endswith("Output") or case.op == "MakeLoss"
+        most = 0 if is_head else GRADIENT_ORDERS.get(case.op, 2)
+        return replace(case, gradient_order=min(case.gradient_order, most))
+
+    return [limited(case) for case in windows() + normalizations() + resampling() + sequences()]

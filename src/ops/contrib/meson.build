@@ -1,0 +1,7 @@
+operator_sources += files(
+  'anchors.cc',
+  'attention.cc',
+  'boxes.cc',
+  'deformable.cc',
+  'regions.cc',
+)

@@ -1,0 +1,179 @@
+// Operators that pad images, and that lay out their windows as columns.
+#include "ops/nn/backward_kernel.h"
+#include "ops/nn/unfold.h"
+
+namespace parton::ops {
+namespace {
+
+struct Pad final : KernelPair<Pad> {
+  std::string mode;
+  Shape pad_width;  // Before and after each axis.
+  double constant_value = 0;
+
+  void fields(Fields& fields) override {
+    fields.choice("mode", mode, {"constant", "edge", "reflect"});
+    fields.required("pad_width", pad_width);
+    fields.optional("constant_value", constant_value);
+  }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    TensorSpec y = require_real(inputs[0]);
+    for (const Index width : pad_width) require_count("pad_width", width, 0);
+    require(y.shape.rank() > 0 && pad_width.rank() == 2 * y.shape.rank(),
+            "'pad_width' is {}, but must have two entries for each axis", pad_width);
+    for (int axis = 0; axis < y.shape.rank(); ++axis) {
+      const Index widest = std::max(pad_width[2 * axis], pad_width[2 * axis + 1]);
+      const Index needed = mode == "constant" || widest == 0 ? 0 : mode == "edge" ? 1 : widest + 1;
+      require(y.shape[axis] >= needed, "to {}-pad by {}, axis {} needs at least {} elements", mode,
+              widest, axis, needed);
+      y.shape[axis] += pad_width[2 * axis] + pad_width[2 * axis + 1];
+    }
+    return {y};
+  }
+
+  // For each position along an axis of the output, where it reads, or -1 for the constant.
+  std::vector<Index> sources(int axis, Index extent) const {
+    std::vector<Index> result;
+    for (Index i = -pad_width[2 * axis]; i < extent + pad_width[2 * axis + 1]; ++i) {
+      const Index edge = i < 0 ? 0 : std::min(i, extent - 1);
+      result.push_back(i >= 0 && i < extent ? i
+                       : mode == "constant" ? -1
+                       : mode == "edge"     ? edge
+                                            : 2 * edge - i);
+    }
+    return result;
+  }
+
+  // Calls `visit(row, source, columns)` for each row of the output. `source` is the input's row,
+  // or -1, and `columns` are the sources within it.
+  void for_rows(const Shape& x, const Shape& y, int threads,
+                FunctionRef<void(Index, Index, std::span<const Index>)> visit) const {
+    std::vector<std::vector<Index>> maps(x.rank());
+    for (int axis = 0; axis < x.rank(); ++axis) maps[axis] = sources(axis, x[axis]);
+    for_ranges(y.num_elements() / y[-1], y[-1], threads, [&](Index first, Index last) {
+      for (Index row = first; row < last; ++row) {
+        Index source = 0, step = 1, rest = row;
+        for (int axis = x.rank() - 2; axis >= 0 && source >= 0; --axis) {
+          const Index from = maps[axis][rest % y[axis]];
+          source = from < 0 ? -1 : source + from * step;
+          step *= x[axis];
+          rest /= y[axis];
+        }
+        visit(row, source, maps.back());
+      }
+    });
+  }
+
+  template <class T>
+  void run(const KernelArgs& args) const {
+    const Shape& shape = args.inputs[0].shape();
+    const Index before = pad_width[-2];
+    const auto constant = static_cast<T>(constant_value);
+    for_rows(shape, args.outputs[0].shape(), args.num_threads,
+             [&](Index row, Index source, std::span<const Index> columns) {
+               T* const y = args.outputs[0].as<T>() + row * columns.size();
+               if (source < 0) return std::fill(y, y + columns.size(), constant);
+               const T* const x = args.inputs[0].as<T>() + source * shape[-1];
+               const auto margin = [&](Index i) {
+                 y[i] = columns[i] < 0 ? constant : x[columns[i]];
+               };
+               for (Index i = 0; i < before; ++i) margin(i);
+               std::copy_n(x, shape[-1], y + before);
+               for (Index i = before + shape[-1]; i < std::ssize(columns); ++i) margin(i);
+             });
+  }
+
+  // On one thread, since several rows may add to one.
+  template <class T>
+  void run_backward(const BackwardArgs& args) const {
+    const Shape& shape = args.inputs[0].shape();
+    for_rows(shape, args.output_grads[0].shape(), 1,
+             [&](Index row, Index source, std::span<const Index> columns) {
+               const T* const dy = args.output_grads[0].as<T>() + row * columns.size();
+               for (Index i = 0; source >= 0 && i < std::ssize(columns); ++i) {
+                 if (columns[i] < 0) continue;
+                 args.input_grads[0].as<T>()[source * shape[-1] + columns[i]] += dy[i];
+               }
+             });
+  }
+};
+
+// `im2col` makes a column of each window, and its transpose `col2im` sums columns into an image.
+struct Columns final : RealOperator<Columns> {
+  explicit Columns(bool to_image) : to_image(to_image) {}
+
+  bool to_image;
+  Shape output_size;
+  Shape kernel;
+  Shape stride;
+  Shape dilate;
+  Shape pad;
+
+  void fields(Fields& fields) override {
+    if (to_image) fields.required("output_size", output_size);
+    fields.required("kernel", kernel);
+    fields.optional("stride", stride);
+    fields.optional("dilate", dilate);
+    fields.optional("pad", pad);
+  }
+
+  void configure(const Options& attrs) override {
+    Operator::configure(attrs);
+    complete_window(kernel, stride, dilate, pad);
+    if (to_image) complete_tuple("output_size", output_size, kernel.rank(), 1);
+  }
+
+  Window window(const Shape& image) const {
+    return {image, window_positions(image, kernel, stride, dilate, pad), kernel, stride, dilate,
+            pad};
+  }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    auto [image, dtype] = require_real(inputs[0]);
+    if (to_image) {
+      require(image.rank() == 3, "the input must have 3 axes: batch, taps and positions");
+      image = {image[0], image[1] / kernel.num_elements()};
+      for (const Index extent : output_size) image.push_back(extent);
+    }
+    require_spatial_input(image, kernel.rank());
+    const Shape columns{image[0], Shape{image[1], kernel.num_elements()}.num_elements(),
+                        window_positions(image, kernel, stride, dilate, pad).num_elements()};
+    if (to_image) inputs.expect(0, {columns, dtype});
+    return {{to_image ? image : columns, dtype}};
+  }
+
+  template <class T>
+  void run(const KernelArgs& args) const {
+    const TensorView& image = to_image ? args.outputs[0] : args.inputs[0];
+    const TensorView& columns = to_image ? args.inputs[0] : args.outputs[0];
+    const Window w = window(image.shape());
+    const Index size = w.taps() * w.output_size();
+    for_ranges(columns.size() / size, size, args.num_threads, [&](Index first, Index last) {
+      for (Index i = first; i < last; ++i) {
+        T* const plane = image.as<T>() + i * w.input_size();
+        T* const rows = columns.as<T>() + i * size;
+        if (to_image) std::fill_n(plane, w.input_size(), 0);
+        to_image ? fold(w, rows, 0, w.output_size(), plane)
+                 : unfold(w, plane, 1, 0, w.output_size(), rows);
+      }
+    });
+  }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    Options opposite = attrs();
+    opposite.erase("output_size");
+    if (!to_image) opposite.set("output_size", args.inputs[0].shape().slice(2));
+    return invoke(to_image ? "im2col" : "col2im", args.output_grads, opposite);
+  }
+};
+
+void register_all() {
+  register_operator<Pad>({"Pad", {"data"}, OpKind::general, {"pad"}});
+  register_operator<Columns>({"im2col", {"data"}}, false);
+  register_operator<Columns>({"col2im", {"data"}}, true);
+}
+
+const Family family(register_all);
+
+}  // namespace
+}  // namespace parton::ops
