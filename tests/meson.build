@@ -42,7 +42,7 @@ if cli11.found() and 'hpu' in backends
   foreach name : ['command', 'install']
     test(name, python, args: files(name / 'test_' + name + '.py'), env: script_env, timeout: 600)
   endforeach
-  foreach name : ['extensions', 'reference_models', 'stock_mxnet']
+  foreach name : ['extensions', 'operators', 'reference_models', 'stock_mxnet']
     test(name, with_mxnet, args: ['--or-skip', files('oracle/test_' + name + '.py')], env: script_env, suite: 'oracle', timeout: 900)
   endforeach
 endif

@@ -12,7 +12,7 @@
 
 namespace parton {
 
-/// The 16-bit floats are storage types: cast them to float32 to do arithmetic.
+/// Operators compute on the 16-bit floats in float32, and round their results.
 enum class DType { float32, float64, float16, bfloat16, int8, uint8, int32, int64, boolean };
 
 /// The bytes that one element takes.

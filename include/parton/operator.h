@@ -162,6 +162,9 @@ class PARTON_API Operator {
   /// The default kernel, which every operator but a view must have. It is not called when all
   /// outputs are empty.
   virtual void compute(const KernelArgs& args) const;
+  /// Whether compute() and gradient() get float16 and bfloat16 tensors as they are. By default only
+  /// a view does: the others get them widened to float32, and their results are rounded.
+  virtual bool takes_16_bit_floats() const { return schema().kind == OpKind::view; }
   virtual std::size_t scratch_bytes(std::span<const TensorSpec> inputs,
                                     std::span<const TensorSpec> outputs, int num_threads) const;
   /// An estimate, for reports and scheduling. By default, one for each element of the largest

@@ -46,6 +46,23 @@ struct Tile {
 void for_tiles(Index batch, ProductSize size, int threads,
                FunctionRef<void(const Tile&, int worker)> work);
 
+/// c = a * b for each of `batch` dense matrices, in parallel. For float and double.
+template <class T>
+void multiply_batch(Index batch, ProductSize size, const T* a, bool transpose_a, const T* b,
+                    bool transpose_b, T* c, int threads) {
+  const auto [rows, columns, depth] = size;
+  const Index a_size = rows * depth;
+  const Index b_size = depth * columns;
+  const Index a_stride = transpose_a ? rows : depth;
+  const Index b_stride = transpose_b ? depth : columns;
+  for_tiles(batch, size, threads, [&](const Tile& tile, int /*worker*/) {
+    const MatrixRef<T> left{a + tile.item * a_size, a_stride, transpose_a};
+    const MatrixRef<T> right{b + tile.item * b_size, b_stride, transpose_b};
+    gemm(tile.size, left.from(tile.row, 0), right.from(0, tile.column),
+         c + (tile.item * size.rows + tile.row) * size.columns + tile.column, size.columns, false);
+  });
+}
+
 /// The most columns in a tile.
 inline constexpr Index tile_columns = 256;
 

@@ -10,6 +10,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "tensor/conversion.h"
 
 namespace parton::ops {
 
@@ -23,15 +24,15 @@ struct Family {
 
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 
-/// Returns `spec` if it is float32 or float64, and throws otherwise.
+/// Returns `spec` if its kernel will see float32 or float64, and throws otherwise.
 inline const TensorSpec& require_real(const TensorSpec& spec) {
-  dispatch_real(spec.dtype, []<class T>() {});
+  dispatch_real(widened(spec.dtype), []<class T>() {});
   return spec;
 }
 
 /// Returns `spec` if its type has arithmetic, and throws otherwise.
 inline const TensorSpec& require_number(const TensorSpec& spec) {
-  dispatch_number(spec.dtype, []<class T>() {});
+  dispatch_number(widened(spec.dtype), []<class T>() {});
   return spec;
 }
 
@@ -40,6 +41,12 @@ inline void require_count(std::string_view key, Index value, Index least) {
   constexpr Index most = (Index{1} << 31) - 1;
   require(value >= least && value <= most, "'{}' is {}, but must be from {} to {}", key, value,
           least, most);
+}
+
+/// The same for an attribute that gives the number of outputs, which is needed before any shape.
+inline void require_output_count(std::string_view key, Index value) {
+  constexpr Index most = 1 << 16;
+  require(value >= 1 && value <= most, "'{}' is {}, but must be from 1 to {}", key, value, +most);
 }
 
 /// A tensor seen as three axes: those before one axis, that axis, and those after it.
@@ -63,6 +70,13 @@ inline void for_ranges(Index count, Index item_cost, int threads,
   parallel_for(ceil_div(count, items), threads, [&](Index task, int /*worker*/) {
     work(task * items, std::min(count, (task + 1) * items));
   });
+}
+
+/// Calls `kernel` with every input and output in one type.
+inline void run_as(DType dtype, const KernelArgs& args,
+                   FunctionRef<void(const KernelArgs&)> kernel) {
+  run_converted(
+      args, [dtype](DType /*own*/) { return dtype; }, kernel);
 }
 
 /// An operator with a float32 and a float64 kernel, both from `Derived::run<T>`.

@@ -66,6 +66,12 @@ Tensor ones_like(const Tensor& x) { return call("ones_like", {x}); }
 Tensor arange(double start, double stop, double step, DType dtype) {
   return call("_arange", {}, {{"start", start}, {"stop", stop}, {"step", step}, {"dtype", dtype}});
 }
+Tensor arange_like(const Tensor& x, int axis) {
+  return call("_contrib_arange_like", {x}, {{"axis", axis}});
+}
+Tensor eye(std::int64_t size, DType dtype) {
+  return call("_eye", {}, {{"N", size}, {"dtype", dtype}});
+}
 Tensor cast(const Tensor& x, DType dtype) { return call("Cast", {x}, {{"dtype", dtype}}); }
 
 Tensor operator+(const Tensor& a, const Tensor& b) { return call("broadcast_add", {a, b}); }
@@ -91,6 +97,8 @@ Tensor maximum(const Tensor& a, const Tensor& b) { return call("broadcast_maximu
 Tensor maximum(const Tensor& a, double b) { return with_scalar("_maximum_scalar", a, b); }
 Tensor minimum(const Tensor& a, const Tensor& b) { return call("broadcast_minimum", {a, b}); }
 Tensor minimum(const Tensor& a, double b) { return with_scalar("_minimum_scalar", a, b); }
+Tensor mod(const Tensor& a, const Tensor& b) { return call("broadcast_mod", {a, b}); }
+Tensor mod(const Tensor& a, double b) { return with_scalar("_mod_scalar", a, b); }
 Tensor add_n(const Tensors& terms) { return call("add_n", terms, {{"num_args", terms.size()}}); }
 
 Tensor operator<(const Tensor& a, const Tensor& b) { return call("broadcast_lesser", {a, b}); }
@@ -109,6 +117,11 @@ Tensor equal(const Tensor& a, const Tensor& b) { return call("broadcast_equal", 
 Tensor equal(const Tensor& a, double b) { return with_scalar("_equal_scalar", a, b); }
 Tensor not_equal(const Tensor& a, const Tensor& b) { return call("broadcast_not_equal", {a, b}); }
 Tensor not_equal(const Tensor& a, double b) { return with_scalar("_not_equal_scalar", a, b); }
+Tensor logical_and(const Tensor& a, const Tensor& b) {
+  return call("broadcast_logical_and", {a, b});
+}
+Tensor logical_or(const Tensor& a, const Tensor& b) { return call("broadcast_logical_or", {a, b}); }
+Tensor logical_not(const Tensor& x) { return call("logical_not", {x}); }
 Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b) {
   return call("where", {condition, a, b});
 }
@@ -117,6 +130,10 @@ Tensor abs(const Tensor& x) { return call("abs", {x}); }
 Tensor sign(const Tensor& x) { return call("sign", {x}); }
 Tensor floor(const Tensor& x) { return call("floor", {x}); }
 Tensor ceil(const Tensor& x) { return call("ceil", {x}); }
+Tensor round(const Tensor& x) { return call("round", {x}); }
+Tensor trunc(const Tensor& x) { return call("trunc", {x}); }
+Tensor expm1(const Tensor& x) { return call("expm1", {x}); }
+Tensor log1p(const Tensor& x) { return call("log1p", {x}); }
 Tensor square(const Tensor& x) { return call("square", {x}); }
 Tensor sqrt(const Tensor& x) { return call("sqrt", {x}); }
 Tensor rsqrt(const Tensor& x) { return call("rsqrt", {x}); }
@@ -156,6 +173,10 @@ Tensor max(const Tensor& x, const Shape& axes, bool keepdims) {
 Tensor min(const Tensor& x, const Shape& axes, bool keepdims) {
   return along("min", x, axes, keepdims);
 }
+Tensor norm(const Tensor& x, const Shape& axes, bool keepdims) {
+  return along("norm", x, axes, keepdims);
+}
+Tensor cumsum(const Tensor& x, int axis) { return call("_np_cumsum", {x}, {{"axis", axis}}); }
 Tensor argmax(const Tensor& x, int axis, bool keepdims) {
   return along("argmax", x, axis, keepdims);
 }
@@ -163,43 +184,16 @@ Tensor argmin(const Tensor& x, int axis, bool keepdims) {
   return along("argmin", x, axis, keepdims);
 }
 
-Tensor reshape(const Tensor& x, const Shape& shape) {
-  return call("Reshape", {x}, {{"shape", shape}});
-}
-Tensor reshape_like(const Tensor& x, const Tensor& like) { return call("reshape_like", {x, like}); }
-Tensor pick(const Tensor& x, const Tensor& indices, int axis, bool keepdims) {
-  return call("pick", {x, indices}, {{"axis", axis}, {"keepdims", keepdims}});
-}
-Tensor flatten(const Tensor& x) { return call("Flatten", {x}); }
-Tensor expand_dims(const Tensor& x, int axis) { return call("expand_dims", {x}, {{"axis", axis}}); }
-Tensor squeeze(const Tensor& x, const std::optional<Shape>& axes) {
-  return call("squeeze", {x}, {{"axis", axes}});
-}
-Tensor transpose(const Tensor& x, const Shape& axes) {
-  return call("transpose", {x}, {{"axes", axes}});
-}
-Tensor swapaxes(const Tensor& x, int first, int second) {
-  return call("SwapAxis", {x}, {{"dim1", first}, {"dim2", second}});
-}
-Tensor broadcast_to(const Tensor& x, const Shape& shape) {
-  return call("broadcast_to", {x}, {{"shape", shape}});
-}
-Tensor slice_axis(const Tensor& x, int axis, int begin, std::optional<int> end) {
-  return call("slice_axis", {x}, {{"axis", axis}, {"begin", begin}, {"end", end}});
-}
-Tensor concat(const Tensors& parts, int axis) {
-  return call("Concat", parts, {{"num_args", parts.size()}, {"dim", axis}});
-}
-Tensors split(const Tensor& x, int parts, int axis) {
-  return invoke("SliceChannel", {x}, {{"num_outputs", parts}, {"axis", axis}});
-}
-Tensor stop_gradient(const Tensor& x) { return call("BlockGrad", {x}); }
-
 Tensor dot(const Tensor& a, const Tensor& b, TransposeOptions options) {
   return product("dot", a, b, options);
 }
 Tensor batch_dot(const Tensor& a, const Tensor& b, TransposeOptions options) {
   return product("batch_dot", a, b, options);
+}
+
+Tensor matmul(const Tensor& a, const Tensor& b) { return call("_npi_matmul", {a, b}); }
+Tensor einsum(const std::string& subscripts, const Tensors& operands) {
+  return call("_npi_einsum", operands, {{"subscripts", subscripts}, {"num_args", operands.size()}});
 }
 
 Tensor fully_connected(const Tensor& x, const Tensor& weight, const Tensor& bias, bool flatten) {

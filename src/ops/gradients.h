@@ -12,6 +12,11 @@ inline Tensor as_shape(const Tensor& x, const Shape& shape) {
   return x.shape() == shape ? x : invoke("_np_reshape", {x}, {{"newshape", shape}})[0];
 }
 
+/// A cast that adds no operator where the type is already right.
+inline Tensor as_dtype(const Tensor& x, DType dtype) {
+  return x.dtype() == dtype ? x : cast(x, dtype);
+}
+
 /// Sums `x` down to `shape`, from which it could have been broadcast.
 inline Tensor sum_to(const Tensor& x, const Shape& shape) {
   const Shape full = x.shape();

@@ -92,4 +92,13 @@ void copy_region(const Shape& shape, const Region& from, const Region& to, int t
   });
 }
 
+void fill_region(const Shape& shape, double value, const Region& to, int threads) {
+  Element element(value, to.tensor.spec.dtype);
+  copy_region(shape, {element.view(), Shape::filled(shape.rank(), 0)}, to, threads);
+}
+
+void fill_tensor(const TensorView& tensor, double value, int threads) {
+  fill_region(tensor.shape(), value, {tensor}, threads);
+}
+
 }  // namespace parton::ops

@@ -51,4 +51,23 @@ struct Region {
 /// Copies the elements of an index space of `shape`, of any type.
 void copy_region(const Shape& shape, const Region& from, const Region& to, int threads);
 
+/// One number in any type.
+class Element {
+ public:
+  Element(double value, DType dtype) : dtype_(dtype) {
+    convert_elements(&value, DType::float64, bytes_.data(), dtype, 1);
+  }
+
+  const void* data() const { return bytes_.data(); }
+  TensorView view() { return {bytes_.data(), {{}, dtype_}}; }
+
+ private:
+  alignas(double) std::array<std::byte, sizeof(double)> bytes_{};
+  DType dtype_;
+};
+
+/// Sets the elements of an index space of `shape`, or all of a tensor, to one value.
+void fill_region(const Shape& shape, double value, const Region& to, int threads);
+void fill_tensor(const TensorView& tensor, double value, int threads);
+
 }  // namespace parton::ops

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "tensor/cell.h"
+#include "tensor/conversion.h"
 #include "tensor/tensor_impl.h"
 
 namespace parton {
@@ -16,7 +17,7 @@ void run_kernel(const Operator& op, const KernelArgs& args) {
     require(args.new_states.empty(), "{}: an empty batch cannot update states", op.schema().name);
     return;
   }
-  with_context([&] { return op.schema().name; }, [&] { op.compute(args); });
+  with_context([&] { return op.schema().name; }, [&] { compute_widened(op, args); });
 }
 
 Tensors run_eagerly(const Operator& op, const Tensors& inputs, const TensorSpecs& outputs,

@@ -2,6 +2,7 @@ library_sources += files(
   'backward.cc',
   'cell.cc',
   'compare.cc',
+  'conversion.cc',
   'derived.cc',
   'eager.cc',
   'gradient_slot.cc',

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "tensor/conversion.h"
 #include "tensor/gradient_slot.h"
 #include "tensor/mode.h"
 
@@ -84,7 +85,7 @@ Tensors record_operator(const std::shared_ptr<const Operator>& op, const Tensors
     for (std::size_t i = 0; recording_mode() && i < inputs.size(); ++i) {
       inputs[i] = with_origin(inputs[i], call.node->origins[i]);
     }
-    return op->gradient({inputs, outputs, grads, call.needed, training, random_key});
+    return gradient_widened(*op, {inputs, outputs, grads, call.needed, training, random_key});
   };
   return record(op->schema().name, inputs, std::move(outputs), std::move(backward));
 }

@@ -75,29 +75,29 @@ TEST_CASE("every operator's gradients agree with finite differences", "[autograd
   const autograd::ModeScope mode(GENERATE(false, true));
   int checked = 0;
   for (const MxnetAnswer& answer : mxnet_answers()) {
-    if (answer.inputs.empty() || answer.inputs[0].dtype() != DType::float32 ||
-        answer.gradient_order == 0) {
-      continue;
-    }
+    if (answer.gradient_order == 0) continue;
     CAPTURE(answer.op, to_string(answer.attrs));
     Tensors inputs;
     std::vector<std::size_t> wanted;
     random::seed(checked++);
     for (const Tensor& given : answer.inputs) {
-      const bool is_fixed = std::ranges::count(answer.fixed, inputs.size()) > 0;
-      if (!is_fixed) wanted.push_back(inputs.size());
-      inputs.push_back(
-          cast(is_fixed ? given
-                        : random::uniform(given.shape(), answer.domain.first, answer.domain.second),
-               DType::float64));
+      const bool is_real = is_floating(given.dtype());
+      if (!is_real || std::ranges::count(answer.fixed, inputs.size()) > 0) {
+        inputs.push_back(is_real ? cast(given, DType::float64) : given);
+        continue;
+      }
+      wanted.push_back(inputs.size());
+      const auto [low, high] = answer.domain;
+      inputs.push_back(cast(random::uniform(given.shape(), low, high), DType::float64));
     }
-    const Function eager = [&](const Tensors& at) { return invoke(answer.op, at, answer.attrs); };
+    if (wanted.empty()) continue;
+    const Function eager = [&](const Tensors& at) { return answer.apply(at); };
     check_gradients(eager, inputs, wanted, answer.gradient_order == 2);
     Fn block(eager);
     block.hybridize({.inline_limit = 0});
     check_gradients([&](const Tensors& at) { return block(at); }, inputs, wanted, false);
   }
-  CHECK(checked > 180);
+  CHECK(checked > 500);
 }
 
 TEST_CASE("loss heads have the gradients of their losses", "[autograd]") {

@@ -8,7 +8,7 @@ namespace parton::test {
 namespace {
 
 // Element by element, so that a large value cannot hide an error in a small one.
-void check_outputs(const Tensors& actual, const Tensors& expected) {
+void check_outputs(const Tensors& actual, const Tensors& expected, double tolerance = 1e-5) {
   REQUIRE(actual.size() == expected.size());
   for (std::size_t output = 0; output < actual.size(); ++output) {
     REQUIRE(actual[output].spec() == expected[output].spec());
@@ -17,7 +17,7 @@ void check_outputs(const Tensors& actual, const Tensors& expected) {
     for (std::size_t i = 0; i < got.size(); ++i) {
       CAPTURE(output, i, got[i], wanted[i]);
       const bool close = std::isfinite(wanted[i]) &&
-                         std::abs(got[i] - wanted[i]) <= 1e-6 + 1e-5 * std::abs(wanted[i]);
+                         std::abs(got[i] - wanted[i]) <= tolerance * (0.1 + std::abs(wanted[i]));
       CHECK((close || got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]))));
     }
   }
@@ -25,27 +25,64 @@ void check_outputs(const Tensors& actual, const Tensors& expected) {
 
 TEST_CASE("operators give MXNet's answers, eagerly and in a graph", "[ops]") {
   const std::vector<MxnetAnswer> answers = mxnet_answers();
-  REQUIRE(answers.size() > 200);
+  REQUIRE(answers.size() > 800);
   for (const MxnetAnswer& answer : answers) {
     CAPTURE(answer.op, to_string(answer.attrs));
-    check_outputs(invoke(answer.op, answer.inputs, answer.attrs), answer.outputs);
+    check_outputs(answer.apply(answer.inputs), answer.outputs);
     check_outputs(answer.as_block()(answer.block_inputs()), answer.outputs);
   }
 }
 
-TEST_CASE("operators give MXNet's answers in float64 too", "[ops]") {
+TEST_CASE("gradients are MXNet's", "[ops]") {
+  int checked = 0;
   for (MxnetAnswer& answer : mxnet_answers()) {
-    if (answer.inputs.empty() || answer.inputs[0].dtype() != DType::float32 ||
-        answer.op == "Cast") {
-      continue;
-    }
+    if (answer.gradients.empty()) continue;
     CAPTURE(answer.op, to_string(answer.attrs));
-    for (Tensor& input : answer.inputs) input = cast(input, DType::float64);
-    Tensors outputs = invoke(answer.op, answer.inputs, answer.attrs);
-    CHECK(outputs[0].dtype() == DType::float64);
-    for (Tensor& output : outputs) output = cast(output, DType::float32);
-    check_outputs(outputs, answer.outputs);
+    Tensors variables;
+    Tensors expected;
+    for (const auto& [input, gradient] : answer.gradients) {
+      answer.inputs[input].attach_grad();
+      variables.push_back(answer.inputs[input]);
+      expected.push_back(gradient);
+    }
+    const autograd::Record recording(false);
+    const Tensors heads = answer.head_gradients();
+    Tensor total = zeros({1});
+    std::size_t output = 0;
+    for (const Tensor& y : answer.apply(answer.inputs)) {
+      total += cast(sum(y * heads[output++]), DType::float32);
+    }
+    check_outputs(autograd::grad({total}, variables), expected);
+    ++checked;
   }
+  CHECK(checked > 250);
+}
+
+// The inputs that a 16-bit type cannot hold exactly are left out, so only the result is rounded.
+TEST_CASE("operators give MXNet's answers in the other floating types too", "[ops]") {
+  const auto [dtype, tolerance] = GENERATE(table<DType, double>(
+      {{DType::float64, 1e-5}, {DType::float16, 0x1p-10}, {DType::bfloat16, 0x1p-7}}));
+  int checked = 0;
+  for (MxnetAnswer& answer : mxnet_answers()) {
+    bool suits = !answer.inputs.empty() && !answer.attrs.contains("dtype");
+    for (Tensor& input : answer.inputs) {
+      if (!is_floating(input.dtype())) continue;
+      const Tensor original = std::exchange(input, cast(input, dtype));
+      suits = suits && relative_error(cast(input, DType::float32), original) == 0;
+    }
+    // Its result is the largest number of each type.
+    if (!suits || answer.op == "_npi_nan_to_num") continue;
+    CAPTURE(answer.op, to_string(answer.attrs), dtype);
+    const Tensors outputs = answer.apply(answer.inputs);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i].dtype() != dtype) continue;
+      if (i == 0) ++checked;
+      const Tensor rounded = cast(outputs[i], dtype == DType::float64 ? DType::float32 : dtype);
+      answer.outputs[i] = cast(answer.outputs[i], rounded.dtype());
+      check_outputs({rounded}, {answer.outputs[i]}, tolerance);
+    }
+  }
+  CHECK(checked > 500);
 }
 
 #ifdef PARTON_HAS_HPU

@@ -23,10 +23,18 @@ def run(*command, status=0):
 def run_in_mxnet(prefix, inputs):
     """Loads an export with Gluon, as a user would, and calls it on a dictionary of arrays."""
     symbol = Path(f"{prefix}-symbol.json")
-    numpy_mode = "is_np_shape" in symbol.read_text()
+    numpy_mode = "is_np_shape" in symbol.read_text() or any(a.size == 0 for a in inputs.values())
     with mx.np_shape(numpy_mode):
         net = mx.gluon.SymbolBlock.imports(str(symbol), list(inputs), f"{prefix}-0000.params")
-        outputs = net(*(mx.nd.array(a, dtype=a.dtype) for a in inputs.values()))
+        arrays = {name: mx.nd.array(a, dtype=a.dtype) for name, a in inputs.items()}
+        try:
+            outputs = net(*arrays.values())
+        except mx.MXNetError as error:
+            if "is non-differentiable" not in str(error):
+                raise
+            # Gluon refuses a graph that it could not differentiate, but an executor runs it.
+            graph, weights, states = mx.model.load_checkpoint(str(prefix), 0)
+            outputs = graph.bind(mx.cpu(), arrays | weights, aux_states=states).forward()
         return [a.asnumpy() for a in (outputs if isinstance(outputs, list) else [outputs])]
 
 

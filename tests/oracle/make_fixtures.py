@@ -6,60 +6,24 @@ Arguments name the modules of cases/ to answer. With none, it writes every fixtu
 
 import importlib
 import json
-import math
 import os
 import pkgutil
 import struct
 import sys
 from pathlib import Path
-from typing import Any
 
 os.environ["MXNET_MKLDNN_ENABLED"] = "0"  # MXNet's own kernels define an operator's meaning.
 os.environ["MXNET_USE_MKLDNN_RNN"] = "0"  # Without this too, its RNN mixes up the two kinds.
+os.environ["MXNET_STORAGE_FALLBACK_LOG_VERBOSE"] = "0"
 
 import cases
 import mxnet as mx
 import numpy as np
-from cases import Case, Input
+from answers import answer
 from mxnet.gluon import nn
 from training_fixtures import write_losses, write_runs
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "mxnet"
-
-
-def values_of(spec: Input, position: int) -> np.ndarray:
-    if spec.values:
-        return np.array(spec.values, spec.dtype).reshape(spec.shape)
-    steps = (np.arange(math.prod(spec.shape)) * 37 + position * 11) % 41
-    return (
-        ((steps + 1) / 16 if spec.positive else (steps - 20) / 8).astype("f4").reshape(spec.shape)
-    )
-
-
-def spell(array: np.ndarray) -> str:
-    return " ".join(f"{value:.8g}" for value in array.ravel())
-
-
-def answer(case: Case) -> dict[str, Any]:
-    inputs = [values_of(spec, i) for i, spec in enumerate(case.inputs)]
-    home = mx.nd.contrib if case.op.startswith("_contrib_") else mx.nd._internal
-    function = getattr(mx.nd.op, case.op, None) or getattr(home, case.op.removeprefix("_contrib_"))
-    result = function(*(mx.nd.array(a, dtype=a.dtype) for a in inputs), **case.attrs)
-    outputs = [a.asnumpy() for a in (result if isinstance(result, list) else [result])]
-    return {
-        "op": case.op,
-        "attrs": {key: str(value) for key, value in case.attrs.items()},
-        "inputs": [
-            [
-                spec.dtype,
-                spec.shape,
-                spell(a) if spec.values else "positive" if spec.positive else "signed",
-            ]
-            for spec, a in zip(case.inputs, inputs, strict=True)
-        ],
-        "outputs": [[str(a.dtype), a.shape, spell(a)] for a in outputs],
-        "gradient": [case.gradient_order, case.fixed, case.domain],
-    }
 
 
 def write_answers(family: str) -> None:

@@ -13,21 +13,26 @@
 namespace parton::test {
 namespace {
 
-// [dtype, shape, values], where the values may name the formula of oracle/make_fixtures.py.
-Tensor read_tensor(const nlohmann::json& entry, std::size_t position) {
-  const Shape shape(entry[1].get<std::vector<std::int64_t>>());
-  const auto text = entry[2].get<std::string>();
+// The formula of oracle/answers.py.
+Tensor made_up(const TensorSpec& spec, std::size_t position, bool positive) {
   std::vector<double> values;
-  if (text == "signed" || text == "positive") {
-    for (std::size_t i = 0; std::cmp_less(i, shape.num_elements()); ++i) {
-      const auto step = static_cast<double>((i * 37 + position * 11) % 41);
-      values.push_back(text == "positive" ? (step + 1) / 16 : (step - 20) / 8);
-    }
-  } else {
-    std::istringstream words(text);
-    for (std::string word; words >> word;) values.push_back(std::stod(word));
+  for (std::size_t i = 0; std::cmp_less(i, spec.shape.num_elements()); ++i) {
+    const auto step = static_cast<double>((i * 37 + position * 11) % 41);
+    values.push_back(positive ? (step + 1) / 16 : (step - 20) / 8);
   }
-  return cast(Tensor::from(values, shape), parse_dtype(entry[0].get<std::string>()));
+  return cast(Tensor::from(values, spec.shape), spec.dtype);
+}
+
+// [dtype, shape, values], where the values may name that formula.
+Tensor read_tensor(const nlohmann::json& entry, std::size_t position) {
+  const TensorSpec spec{Shape(entry[1].get<std::vector<std::int64_t>>()),
+                        parse_dtype(entry[0].get<std::string>())};
+  const auto text = entry[2].get<std::string>();
+  if (text == "signed" || text == "positive") return made_up(spec, position, text == "positive");
+  std::vector<double> values;
+  std::istringstream words(text);
+  for (std::string word; words >> word;) values.push_back(std::stod(word));
+  return cast(Tensor::from(values, spec.shape), spec.dtype);
 }
 
 Tensors read_tensors(const nlohmann::json& entries) {
@@ -41,6 +46,11 @@ MxnetAnswer read_answer(const nlohmann::json& entry) {
   for (const auto& item : entry["attrs"].items()) {
     attrs.set(item.key(), item.value().get<std::string>());
   }
+  std::map<std::size_t, Tensor> gradients;
+  const nlohmann::json listed = entry.value("gradients", nlohmann::json::object());
+  for (const auto& item : listed.items()) {
+    gradients.emplace(std::stoul(item.key()), read_tensor(item.value(), 0));
+  }
   const nlohmann::json& gradient = entry["gradient"];
   return {entry["op"].get<std::string>(),
           attrs,
@@ -48,10 +58,25 @@ MxnetAnswer read_answer(const nlohmann::json& entry) {
           read_tensors(entry["outputs"]),
           gradient[0].get<int>(),
           gradient[1].get<std::vector<std::size_t>>(),
-          gradient[2].get<std::pair<double, double>>()};
+          gradient[2].get<std::pair<double, double>>(),
+          gradients};
 }
 
 }  // namespace
+
+Tensors MxnetAnswer::head_gradients() const {
+  Tensors heads;
+  for (const Tensor& output : outputs) {
+    heads.push_back(made_up(output.spec(), inputs.size() + heads.size(), false));
+  }
+  return heads;
+}
+
+Tensors MxnetAnswer::apply(const Tensors& values) const {
+  Tensors results = invoke(op, values, attrs);
+  if (results.size() > outputs.size()) results.resize(outputs.size());
+  return results;
+}
 
 SymbolBlock MxnetAnswer::as_block() const {
   SymbolBuilder builder;
@@ -67,7 +92,8 @@ SymbolBlock MxnetAnswer::as_block() const {
     weights.emplace(name, input);
     values.push_back(builder.add(Node::variable(name)));
   }
-  const std::vector<Value> results = builder.add_all(Node::apply(op, "node", values, attrs));
+  std::vector<Value> results = builder.add_all(Node::apply(op, "node", values, attrs));
+  if (results.size() > outputs.size()) results.resize(outputs.size());
   return {builder.build(results), input_names, weights};
 }
 

@@ -81,7 +81,9 @@ struct BatchNorm final : RealOperator<BatchNorm> {
   TensorSpecs infer(ShapeInputs& inputs) const override {
     require_one_output(output_mean_var);
     const TensorSpec& x = require_real(inputs[0]);
-    for (int i = 1; i < 5; ++i) inputs.expect(i, {{x.shape[axis]}, x.dtype});
+    // MXNet keeps the parameters in float32 when the data has 16 bits.
+    const DType dtype = inputs.dtype(1) == x.dtype ? x.dtype : widened(x.dtype);
+    for (int i = 1; i < 5; ++i) inputs.expect(i, {{x.shape[axis]}, dtype});
     return {x};
   }
 

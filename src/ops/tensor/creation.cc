@@ -1,97 +1,234 @@
 // Operators that make constant tensors.
 #include <cmath>
 
-#include "ops/gradients.h"
-#include "ops/strided.h"
+#include "ops/tensor/moving.h"
 
 namespace parton::ops {
 namespace {
 
-void fill(const KernelArgs& args, double value) {
-  const TensorView& y = args.outputs[0];
-  alignas(double) std::array<std::byte, sizeof(double)> element{};
-  convert_elements(&value, DType::float64, element.data(), y.spec.dtype, 1);
-  const TensorView source{element.data(), {{1}, y.spec.dtype}};
-  copy_region({y.size()}, {source, {0}}, {y, {1}}, args.num_threads);
-}
+struct Creating : PiecewiseConstant {
+  DType dtype = DType::float32;
 
-struct Full final : Operator {
+  void fields(Fields& fields) override {
+    fields.optional("dtype", dtype);
+    fields.hints({"ctx"});
+  }
+
+  // MXNet 2.0 spells the default type None, and may write a number in three types, of which
+  // `value_type` chooses one.
+  void configure(const Options& given) override {
+    Options attrs = given;
+    if (attrs.get("dtype", "") == "None") attrs.erase("dtype");
+    if (attrs.contains("value_type")) {
+      const int chosen = attrs.get<int>("value_type");
+      attrs.erase("value_type");
+      int position = 0;
+      for (const std::string type : {"int", "uint", "double"}) {
+        const bool is_chosen = position++ == chosen;
+        for (const std::string key : {"value", "start", "stop"}) {
+          const std::string typed =
+              key == "value" ? fmt::format("{}_value", type) : fmt::format("{}_{}", key, type);
+          if (is_chosen && attrs.contains(typed)) attrs.set(key, attrs.get<std::string>(typed));
+          attrs.erase(typed);
+        }
+      }
+    }
+    Operator::configure(attrs);
+  }
+};
+
+struct Full final : Creating {
   explicit Full(std::optional<double> fixed) : value(fixed.value_or(0)), has_attribute(!fixed) {}
 
   double value;
   bool has_attribute;
   Shape shape;
-  DType dtype = DType::float32;
 
   void fields(Fields& fields) override {
+    Creating::fields(fields);
     fields.required("shape", shape);
-    fields.optional("dtype", dtype);
     if (has_attribute) fields.required("value", value);
-    fields.hints({"ctx"});
   }
 
+  bool takes_16_bit_floats() const override { return true; }
   TensorSpecs infer(ShapeInputs& /*inputs*/) const override { return {{shape, dtype}}; }
-  void compute(const KernelArgs& args) const override { fill(args, value); }
+  void compute(const KernelArgs& args) const override {
+    fill_tensor(args.outputs[0], value, args.num_threads);
+  }
 };
 
 struct FullLike final : PiecewiseConstant {
-  explicit FullLike(double value) : value(value) {}
+  explicit FullLike(std::optional<double> fixed)
+      : value(fixed.value_or(0)), has_attributes(!fixed) {}
 
   double value;
-
-  TensorSpecs infer(ShapeInputs& inputs) const override { return {inputs[0]}; }
-  void compute(const KernelArgs& args) const override { fill(args, value); }
-};
-
-struct Arange final : Operator {
-  double start = 0;
-  std::optional<double> stop;
-  double step = 1;
-  int repeat = 1;
-  bool infer_range = false;
-  DType dtype = DType::float32;
+  bool has_attributes;
+  std::optional<DType> dtype;
 
   void fields(Fields& fields) override {
-    fields.required("start", start);
-    fields.optional("stop", stop);
-    fields.optional("step", step);
-    fields.optional("repeat", repeat);
-    fields.optional("infer_range", infer_range);
+    if (!has_attributes) return;
+    fields.required("fill_value", value);
     fields.optional("dtype", dtype);
     fields.hints({"ctx"});
   }
 
-  // A lone bound is the end, as in Python.
-  double first() const { return stop ? start : 0; }
-
-  TensorSpecs infer(ShapeInputs& /*inputs*/) const override {
-    require(!infer_range, "infer_range is not supported; give 'stop'");
-    require_count("repeat", repeat, 1);
-    const double count = std::ceil((stop.value_or(start) - first()) / step);
-    require(count >= 0 && count < 0x1p31, "there is no range from {} to {} in steps of {}", first(),
-            stop.value_or(start), step);
-    return {require_number({{static_cast<Index>(count) * repeat}, dtype})};
+  bool takes_16_bit_floats() const override { return true; }
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    return {{inputs[0].shape, dtype.value_or(inputs.dtype(0))}};
   }
-
   void compute(const KernelArgs& args) const override {
-    dispatch_number(dtype, [&]<class T>() {
-      const Index count = args.outputs[0].size();
+    fill_tensor(args.outputs[0], value, args.num_threads);
+  }
+};
+
+// As in MXNet, the start and the step are first brought to the result's type.
+struct Progression {
+  double start = 0;
+  double step = 1;
+  int repeat = 1;
+
+  void write(const TensorView& y) const {
+    dispatch_number(y.spec.dtype, [&]<class T>() {
+      const Index count = y.size();
       for (Index i = 0; i < count; ++i) {
         const Index position = i / repeat;
-        args.outputs[0].as<T>()[i] =
-            static_cast<T>(convert<T>(first()) + static_cast<T>(position) * convert<T>(step));
+        y.as<T>()[i] =
+            static_cast<T>(convert<T>(start) + static_cast<T>(position) * convert<T>(step));
       }
     });
   }
 };
 
+struct Arange final : Creating {
+  Progression given;
+  std::optional<double> stop;
+  bool infer_range = false;
+
+  void fields(Fields& fields) override {
+    Creating::fields(fields);
+    fields.required("start", given.start);
+    fields.optional("stop", stop);
+    fields.optional("step", given.step);
+    fields.optional("repeat", given.repeat);
+    fields.optional("infer_range", infer_range);
+  }
+
+  // A lone bound is the end, as in Python.
+  double first() const { return stop ? given.start : 0; }
+
+  TensorSpecs infer(ShapeInputs& /*inputs*/) const override {
+    require(!infer_range, "infer_range is not supported; give 'stop'");
+    require_count("repeat", given.repeat, 1);
+    const double last = stop.value_or(given.start);
+    double count = std::ceil((last - first()) / given.step);
+    if (schema().name == "_npi_arange" && std::isfinite(count)) count = std::max(count, 0.0);
+    require(count >= 0 && count < 0x1p31, "there is no range from {} to {} in steps of {}", first(),
+            last, given.step);
+    return {require_number({{static_cast<Index>(count) * given.repeat}, dtype})};
+  }
+
+  void compute(const KernelArgs& args) const override {
+    Progression{first(), given.step, given.repeat}.write(args.outputs[0]);
+  }
+};
+
+// As long as an axis of the input, or else in its whole shape.
+struct ArangeLike final : PiecewiseConstant {
+  Progression progression;
+  std::optional<int> axis;
+
+  void fields(Fields& fields) override {
+    fields.optional("start", progression.start);
+    fields.optional("step", progression.step);
+    fields.optional("repeat", progression.repeat);
+    fields.optional("axis", axis);
+    fields.hints({"ctx"});
+  }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    require_count("repeat", progression.repeat, 1);
+    const TensorSpec& x = require_number(inputs[0]);
+    return {{axis ? Shape{x.shape[*axis]} : x.shape, x.dtype}};
+  }
+
+  void compute(const KernelArgs& args) const override { progression.write(args.outputs[0]); }
+};
+
+struct Linspace final : Creating {
+  double start = 0;
+  double stop = 0;
+  Index num = 0;
+  bool endpoint = true;
+
+  void fields(Fields& fields) override {
+    Creating::fields(fields);
+    fields.required("start", start);
+    fields.required("stop", stop);
+    fields.required("num", num);
+    fields.optional("endpoint", endpoint);
+  }
+
+  TensorSpecs infer(ShapeInputs& /*inputs*/) const override {
+    require_count("num", num, 0);
+    return {{{num}, dtype}};
+  }
+
+  void compute(const KernelArgs& args) const override {
+    const Index steps = std::max<Index>(endpoint ? num - 1 : num, 1);
+    run_as(DType::float64, args, [&](const KernelArgs& wide) {
+      Progression{start, (stop - start) / static_cast<double>(steps)}.write(wide.outputs[0]);
+    });
+  }
+};
+
+// Ones on the `k`th diagonal. Without `M` the matrix is square; the classic form spells that 0.
+struct Eye final : Creating {
+  explicit Eye(std::optional<Index> square) : square(square), columns(square) {}
+
+  std::optional<Index> square;
+  Index rows = 0;
+  std::optional<Index> columns;
+  int k = 0;
+
+  void fields(Fields& fields) override {
+    Creating::fields(fields);
+    fields.required("N", rows);
+    fields.optional("M", columns);
+    fields.optional("k", k);
+  }
+
+  TensorSpecs infer(ShapeInputs& /*inputs*/) const override {
+    return {{{rows, columns == square ? rows : columns.value_or(rows)}, dtype}};
+  }
+
+  void compute(const KernelArgs& args) const override {
+    const TensorView& y = args.outputs[0];
+    const Index width = y.shape()[1];
+    const Index row = std::max<Index>(-Index{k}, 0);
+    const Index column = std::max(k, 0);
+    const Index count = std::max<Index>(std::min(rows - row, width - column), 0);
+    fill_tensor(y, 0, args.num_threads);
+    fill_region({count}, 1, {y, {width + 1}, row * width + column}, args.num_threads);
+  }
+};
+
 void register_all() {
-  register_operator<Full>({"_zeros"}, std::optional(0.0));
-  register_operator<Full>({"_ones"}, std::optional(1.0));
-  register_operator<Full>({"_full"}, std::optional<double>());
-  register_operator<FullLike>({"zeros_like", {"data"}}, 0.0);
-  register_operator<FullLike>({"ones_like", {"data"}}, 1.0);
+  constexpr OpKind general = OpKind::general;
+  using Value = std::optional<double>;
+  register_operator<Full>({"_zeros"}, Value(0));
+  register_operator<Full>({"_npi_zeros"}, Value(0));
+  register_operator<Full>({"_ones"}, Value(1));
+  register_operator<Full>({"_npi_ones"}, Value(1));
+  register_operator<Full>({"_full", {}, general, {"_npi_full"}}, Value());
+  register_operator<FullLike>({"zeros_like", {"data"}}, Value(0));
+  register_operator<FullLike>({"ones_like", {"data"}}, Value(1));
+  register_operator<FullLike>({"_npi_full_like", {"a"}}, Value());
   register_operator<Arange>({"_arange"});
+  register_operator<Arange>({"_npi_arange"});
+  register_operator<ArangeLike>({"_contrib_arange_like", {"data"}, general, {"_npx_arange_like"}});
+  register_operator<Linspace>({"_linspace", {}, general, {"_npi_linspace"}});
+  register_operator<Eye>({"_eye"}, std::optional<Index>(0));
+  register_operator<Eye>({"_npi_eye"}, std::optional<Index>());
 }
 
 const Family family(register_all);

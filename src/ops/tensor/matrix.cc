@@ -122,16 +122,8 @@ struct Dot final : RealOperator<Dot> {
   template <class T>
   void run(const KernelArgs& args) const {
     const Geometry g = geometry(args.inputs[0].shape(), args.inputs[1].shape());
-    const ProductSize n = g.size;
-    for_tiles(g.batch, n, args.num_threads, [&](const Tile& tile, int /*worker*/) {
-      const MatrixRef<T> a{args.inputs[0].as<T>() + tile.item * n.rows * n.depth,
-                           transpose_a ? n.rows : n.depth, transpose_a};
-      const MatrixRef<T> b{args.inputs[1].as<T>() + tile.item * n.depth * n.columns,
-                           transpose_b ? n.depth : n.columns, transpose_b};
-      T* const y =
-          args.outputs[0].as<T>() + (tile.item * n.rows + tile.row) * n.columns + tile.column;
-      gemm(tile.size, a.from(tile.row, 0), b.from(0, tile.column), y, n.columns, false);
-    });
+    multiply_batch(g.batch, g.size, args.inputs[0].as<T>(), transpose_a, args.inputs[1].as<T>(),
+                   transpose_b, args.outputs[0].as<T>(), args.num_threads);
   }
 
   Tensors gradient(const GradientArgs& args) const override {
@@ -158,9 +150,10 @@ struct Dot final : RealOperator<Dot> {
 };
 
 void register_all() {
-  register_operator<FullyConnected>({"FullyConnected", {"data", "weight", "bias"}});
+  register_operator<FullyConnected>(
+      {"FullyConnected", {"data", "weight", "bias"}, OpKind::general, {"_npx_fully_connected"}});
   register_operator<Dot>({"dot", {"lhs", "rhs"}}, false);
-  register_operator<Dot>({"batch_dot", {"lhs", "rhs"}}, true);
+  register_operator<Dot>({"batch_dot", {"lhs", "rhs"}, OpKind::general, {"_npx_batch_dot"}}, true);
 }
 
 const Family family(register_all);

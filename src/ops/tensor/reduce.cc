@@ -1,200 +1,200 @@
 // Reductions over axes.
-#include <cmath>
-#include <limits>
-
-#include "ops/gradients.h"
-#include "ops/strided.h"
+#include "ops/tensor/reduction.h"
 
 namespace parton::ops {
 namespace {
 
-enum class Reducer { sum, mean, prod, max, min };
-
-// Sums and products accumulate in the widest type of their kind.
-template <class T>
-using Accumulator = std::conditional_t<std::is_floating_point_v<T>, double, std::int64_t>;
-
-// `reduced` has 1 for each axis to reduce. Neighbouring outputs accumulate together, so that a
-// reduction over outer axes still reads memory in order.
-template <class T, class Combine>
-void reduce(const KernelArgs& args, const Shape& reduced, Accumulator<T> start, bool average,
-            const Combine& combine) {
-  const Shape& shape = args.inputs[0].shape();
-  Shape kept_extents = shape;
-  Shape reduced_extents = shape;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    (reduced[axis] != 0 ? kept_extents : reduced_extents)[axis] = 1;
+Tensor reduction_gradient(Reducer reducer, const ReducedAxes& axes, const GradientArgs& args) {
+  const Tensor& x = args.inputs[0];
+  const Tensor y = as_shape(as_dtype(args.outputs[0], x.dtype()), axes.kept);
+  const Tensor dy = as_shape(as_dtype(args.output_grads[0], x.dtype()), axes.kept);
+  const auto spread = [&](const Tensor& grad) { return grad + zeros(x.shape(), x.dtype()); };
+  const auto unless_nan = [&](const Tensor& grad) {
+    return where(equal(x, x), grad, zeros_like(x));
+  };
+  switch (reducer) {
+    case Reducer::sum: return spread(dy);
+    case Reducer::mean: return spread(dy / static_cast<double>(axes.terms.num_elements()));
+    case Reducer::prod: return dy * y / x;
+    case Reducer::nansum: return unless_nan(spread(dy));
+    case Reducer::nanprod: return unless_nan(dy * y / x);
+    case Reducer::sum_of_sizes: return dy * sign(x);
+    case Reducer::root_of_squares: return dy * x / y;
+    // As in MXNet, every element that ties for an extreme gets the whole gradient.
+    default: return dy * equal(x, y);
   }
-  const Shape strides = row_major_strides(shape);
-  const StridedLoop outputs(kept_extents, {strides, row_major_strides(kept_extents)});
-  const StridedLoop terms(reduced_extents, {strides});
-  const auto divisor = static_cast<Accumulator<T>>(average ? terms.size() : 1);
-
-  constexpr Index block = 64;
-  const auto reduce_block = [&](const T* x, Index step, T* y, Index count) {
-    std::array<Accumulator<T>, block> totals;
-    std::fill_n(totals.begin(), count, start);
-    terms.walk(0, terms.size(), [&](const Row& row) {
-      for (Index term = 0; term < row.count; ++term) {
-        const T* const values = x + row.offset[0] + term * row.step[0];
-        for (Index i = 0; i < count; ++i) totals[i] = combine(totals[i], values[i * step]);
-      }
-    });
-    for (Index i = 0; i < count; ++i) y[i] = static_cast<T>(totals[i] / divisor);
-  };
-  const auto reduce_row = [&](const Row& row) {
-    const Index together = row.step[0] == 1 ? block : 4;
-    for (Index i = 0; i < row.count; i += together) {
-      reduce_block(args.inputs[0].as<T>() + row.offset[0] + i * row.step[0], row.step[0],
-                   args.outputs[0].as<T>() + row.offset[1] + i, std::min(together, row.count - i));
-    }
-  };
-  for_ranges(outputs.size(), std::min<Index>(terms.size(), 256), args.num_threads,
-             [&](Index first, Index last) { outputs.walk(first, last, reduce_row); });
 }
 
-struct Reduce final : Operator {
-  Reduce(Reducer reducer, bool numpy) : reducer(reducer), numpy(numpy) {}
+struct Reducing : Operator {
+  explicit Reducing(Reducer reducer) : reducer(reducer) {}
 
   Reducer reducer;
-  bool numpy;
   std::optional<Shape> axis;
   bool keepdims = false;
-  bool exclude = false;
+
+  virtual ReducedAxes axes_of(const Shape& x) const = 0;
 
   void fields(Fields& fields) override {
     fields.optional("axis", axis);
     fields.optional("keepdims", keepdims);
-    if (!numpy) return fields.optional("exclude", exclude);
-    for (const char* key : {"dtype", "initial"}) {
-      std::string none = "None";
-      fields.choice(key, none, {"None"});
-    }
   }
 
-  Shape reduced_axes(const Shape& shape) const {
-    if (!axis || (axis->rank() == 0 && !numpy)) return Shape::filled(shape.rank(), 1);
-    Shape listed = Shape::filled(shape.rank(), 0);
-    for (const Index entry : *axis) {
-      require(
-          entry >= -shape.rank() && entry < shape.rank() && listed[static_cast<int>(entry)]++ == 0,
-          "axis {} must list distinct axes of the input", *axis);
+  TensorSpec result(const TensorSpec& x, DType dtype) const {
+    const ReducedAxes axes = axes_of(x.shape);
+    const TensorSpec y{axes.result(keepdims), dtype};
+    if (reducer > Reducer::min) require_real(y);
+    const bool needs_terms = reducer == Reducer::max || reducer == Reducer::min ||
+                             (reducer == Reducer::mean && !is_floating(dtype));
+    for (int i = 0; needs_terms && i < x.shape.rank(); ++i) {
+      require(axes.terms[i] > 0, "axis {} is empty", i);
     }
-    for (int i = 0; exclude && i < shape.rank(); ++i) listed[i] = 1 - listed[i];
-    return listed;
+    return y;
   }
 
-  TensorSpecs infer(ShapeInputs& inputs) const override {
-    const TensorSpec& x = numpy ? require_real(inputs[0]) : require_number(inputs[0]);
-    const bool has_identity = reducer == Reducer::sum || reducer == Reducer::prod ||
-                              (reducer == Reducer::mean && is_floating(x.dtype));
-    const Shape reduced = reduced_axes(x.shape);
-    Shape shape;
-    for (int i = 0; i < x.shape.rank(); ++i) {
-      require(reduced[i] == 0 || x.shape[i] > 0 || has_identity, "axis {} is empty", i);
-      if (reduced[i] == 0 || keepdims) shape.push_back(reduced[i] == 0 ? x.shape[i] : 1);
-    }
-    return {{shape.rank() == 0 && !numpy ? Shape{1} : shape, x.dtype}};
-  }
-
-  void compute(const KernelArgs& args) const override {
-    const Shape reduced = reduced_axes(args.inputs[0].shape());
-    dispatch_number(args.inputs[0].spec.dtype, [&]<class T>() {
-      using A = Accumulator<T>;
-      using Limits = std::numeric_limits<A>;
-      constexpr A highest = Limits::has_infinity ? Limits::infinity() : Limits::max();
-      constexpr A lowest = Limits::has_infinity ? -highest : Limits::lowest();
-      switch (reducer) {
-        case Reducer::sum:
-        case Reducer::mean:
-          return reduce<T>(args, reduced, 0, reducer == Reducer::mean,
-                           [](A a, A b) { return a + b; });
-        case Reducer::prod:
-          return reduce<T>(args, reduced, 1, false, [](A a, A b) { return a * b; });
-        case Reducer::max:
-          return reduce<T>(args, reduced, lowest, false,
-                           [](A a, A b) { return a >= b || std::isnan(a) ? a : b; });
-        case Reducer::min:
-          return reduce<T>(args, reduced, highest, false,
-                           [](A a, A b) { return a <= b || std::isnan(a) ? a : b; });
-      }
+  void compute(const KernelArgs& given) const override {
+    const DType dtype = given.outputs[0].spec.dtype;
+    run_as(is_floating(dtype) ? dtype : DType::int64, given, [&](const KernelArgs& args) {
+      const TensorView& x = args.inputs[0];
+      reduce(reducer, x, axes_of(x.shape()), args.outputs[0], args.num_threads);
     });
   }
 
   Tensors gradient(const GradientArgs& args) const override {
-    const Tensor& x = args.inputs[0];
-    Shape kept = x.shape();
-    const Shape reduced = reduced_axes(kept);
-    double terms = 1;
-    for (int i = 0; i < kept.rank(); ++i) {
-      if (reduced[i] != 0) terms *= static_cast<double>(std::exchange(kept[i], 1));
-    }
-    const Tensor y = as_shape(args.outputs[0], kept);
-    const Tensor dy = as_shape(args.output_grads[0], kept);
-    if (reducer == Reducer::prod) return {dy * y / x};
-    // As in MXNet, every element that ties for an extreme gets the whole gradient.
-    if (reducer == Reducer::max || reducer == Reducer::min) return {dy * equal(x, y)};
-    return {(reducer == Reducer::mean ? dy / terms : dy) + zeros(x.shape(), x.dtype())};
+    return {reduction_gradient(reducer, axes_of(args.inputs[0].shape()), args)};
   }
 };
 
-// As in MXNet, the positions have the input's type.
-struct ArgExtreme final : RealOperator<ArgExtreme> {
-  explicit ArgExtreme(bool largest) : largest(largest) {}
+// An empty list of axes means all of them.
+struct Reduce : Reducing {
+  using Reducing::Reducing;
 
-  bool largest;
-  std::optional<int> axis;
-  bool keepdims = false;
+  bool exclude = false;
+  std::optional<DType> out_dtype;
 
   void fields(Fields& fields) override {
-    fields.optional("axis", axis);
-    fields.optional("keepdims", keepdims);
+    Reducing::fields(fields);
+    fields.optional("exclude", exclude);
   }
 
-  AxisSplit split(const Shape& shape) const {
-    return axis ? AxisSplit(shape, *axis) : AxisSplit({shape.num_elements()}, 0);
+  ReducedAxes axes_of(const Shape& x) const final {
+    return {x, axis == Shape() ? std::nullopt : axis, exclude};
   }
+
+  TensorSpecs infer(ShapeInputs& inputs) const final {
+    const TensorSpec y = result(inputs[0], out_dtype.value_or(inputs.dtype(0)));
+    return {{at_least_1d(y.shape), y.dtype}};
+  }
+};
+
+struct Norm final : Reduce {
+  Norm() : Reduce(Reducer::root_of_squares) {}
+
+  int ord = 2;
+
+  // It has no `exclude`.
+  void fields(Fields& fields) override {
+    Reducing::fields(fields);  // NOLINT(bugprone-parent-virtual-call)
+    fields.optional("ord", ord);
+    fields.optional("out_dtype", out_dtype);
+  }
+
+  void configure(const Options& attrs) override {
+    Operator::configure(attrs);
+    require(ord == 1 || ord == 2, "'ord' is {}, but must be 1 or 2", ord);
+    if (ord == 1) reducer = Reducer::sum_of_sizes;
+  }
+};
+
+struct NumpyReduce final : Reducing {
+  using Reducing::Reducing;
+
+  std::optional<DType> dtype;
+
+  bool is_extreme() const { return reducer == Reducer::max || reducer == Reducer::min; }
+
+  void fields(Fields& fields) override {
+    Reducing::fields(fields);
+    if (!is_extreme()) fields.optional("dtype", dtype);
+    std::string none = "None";  // MXNet takes no other value either.
+    fields.choice("initial", none, {"None"});
+  }
+
+  ReducedAxes axes_of(const Shape& x) const override { return {x, axis}; }
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
-    const TensorSpec& x = require_real(inputs[0]);
-    require(split(x.shape).extent > 0, "the axis is empty");
-    Shape shape;
-    for (int i = 0; i < x.shape.rank(); ++i) {
-      const bool reduced = !axis || i == x.shape.index_of(*axis);
-      if (!reduced || keepdims) shape.push_back(reduced ? 1 : x.shape[i]);
-    }
-    return {{shape.rank() == 0 ? Shape{1} : shape, x.dtype}};
+    DType usual = inputs.dtype(0);
+    if (reducer == Reducer::mean && !is_floating(usual)) usual = DType::float32;
+    if (usual == DType::boolean && !is_extreme()) usual = DType::int64;
+    return {result(inputs[0], dtype.value_or(usual))};
+  }
+};
+
+// `any` is the sum of booleans, and `all` is their product.
+struct NumpyTruth final : Reducing {
+  using Reducing::Reducing;
+
+  ReducedAxes axes_of(const Shape& x) const override { return {x, axis}; }
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    return {result(inputs[0], DType::boolean)};
   }
 
-  template <class T>
-  void run(const KernelArgs& args) const {
-    const AxisSplit s = split(args.inputs[0].shape());
-    for_ranges(s.outer * s.inner, s.extent, args.num_threads, [&](Index first, Index last) {
-      for (Index i = first; i < last; ++i) {
-        const T* const x = args.inputs[0].as<T>() + i / s.inner * s.extent * s.inner + i % s.inner;
-        Index best = 0;
-        for (Index j = 1; j < s.extent; ++j) {
-          const T candidate = x[j * s.inner];
-          if (largest ? candidate > x[best * s.inner] : candidate < x[best * s.inner]) best = j;
-        }
-        args.outputs[0].as<T>()[i] = static_cast<T>(best);
-      }
-    });
+  void compute(const KernelArgs& args) const override {
+    run_as(DType::boolean, args, [&](const KernelArgs& flags) { Reducing::compute(flags); });
+  }
+};
+
+// `flag` is -2 for the norm of all elements, 2 for the nuclear norm, and -1 where `ord` was given.
+struct NumpyNorm final : Reducing {
+  NumpyNorm() : Reducing(Reducer::root_of_squares) {}
+
+  double ord = 2;
+  int flag = -1;
+
+  void fields(Fields& fields) override {
+    Reducing::fields(fields);
+    fields.optional("ord", ord);
+    fields.optional("flag", flag);
   }
 
-  Tensors gradient(const GradientArgs& /*args*/) const override { return {}; }
+  void configure(const Options& attrs) override {
+    Operator::configure(attrs);
+    if (ord == 1) reducer = Reducer::sum_of_sizes;
+  }
+
+  ReducedAxes axes_of(const Shape& x) const override { return {x, axis}; }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    const bool of_vectors = flag == -2 || axis.value_or(inputs[0].shape).rank() == 1;
+    require(flag != 2 && (of_vectors ? ord == 1 || ord == 2 : ord == 2 && flag != -1),
+            "only the 1-norm and 2-norm of vectors and the Frobenius norm are supported");
+    return {result(inputs[0], inputs.dtype(0))};
+  }
 };
 
 void register_all() {
-  constexpr OpKind general = OpKind::general;
-  register_operator<Reduce>({"sum", {"data"}, general, {"sum_axis"}}, Reducer::sum, false);
-  register_operator<Reduce>({"mean", {"data"}}, Reducer::mean, false);
-  register_operator<Reduce>({"prod", {"data"}}, Reducer::prod, false);
-  register_operator<Reduce>({"max", {"data"}, general, {"max_axis"}}, Reducer::max, false);
-  register_operator<Reduce>({"min", {"data"}, general, {"min_axis"}}, Reducer::min, false);
-  register_operator<Reduce>({"_np_sum", {"a"}}, Reducer::sum, true);
-  register_operator<ArgExtreme>({"argmax", {"data"}}, true);
-  register_operator<ArgExtreme>({"argmin", {"data"}}, false);
+  const auto add = [](const char* name, Reducer reducer, std::vector<std::string> aliases = {}) {
+    register_operator<Reduce>({name, {"data"}, OpKind::general, std::move(aliases)}, reducer);
+  };
+  add("sum", Reducer::sum, {"sum_axis"});
+  add("mean", Reducer::mean);
+  add("prod", Reducer::prod);
+  add("max", Reducer::max, {"max_axis"});
+  add("min", Reducer::min, {"min_axis"});
+  add("nansum", Reducer::nansum);
+  add("nanprod", Reducer::nanprod);
+  register_operator<Norm>({"norm", {"data"}, OpKind::general, {"_npx_norm"}});
+
+  const auto numpy = [](const char* name, std::vector<std::string> aliases) {
+    return OpSchema{name, {"a"}, OpKind::general, std::move(aliases)};
+  };
+  register_operator<NumpyReduce>(numpy("_np_sum", {"_npi_sum"}), Reducer::sum);
+  register_operator<NumpyReduce>(numpy("_npi_mean", {}), Reducer::mean);
+  register_operator<NumpyReduce>(numpy("_np_prod", {"_np_product", "_npi_prod"}), Reducer::prod);
+  register_operator<NumpyReduce>(numpy("_np_max", {"_np_amax", "_npi_max"}), Reducer::max);
+  register_operator<NumpyReduce>(numpy("_np_min", {"_np_amin", "_npi_min"}), Reducer::min);
+  register_operator<NumpyTruth>(numpy("_np_any", {"_np_sometrue", "_npi_any"}), Reducer::sum);
+  register_operator<NumpyTruth>(numpy("_np_all", {"_npi_all"}), Reducer::prod);
+  register_operator<NumpyNorm>(numpy("_npi_norm", {}));
 }
 
 const Family family(register_all);

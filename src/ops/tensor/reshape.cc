@@ -1,7 +1,5 @@
 // Operators that change a shape and leave the elements where they are.
-#include <iterator>
-
-#include "ops/gradients.h"
+#include "ops/tensor/moving.h"
 
 namespace parton::ops {
 namespace {
@@ -26,33 +24,51 @@ Shape with_rest_inferred(Shape shape, Index total) {
   return shape;
 }
 
-// MXNet's codes: 0 copies an extent, -1 is inferred, -2 copies all that are left, -3 merges two,
-// and -4 splits one into the next two entries.
-Shape decode(const Shape& codes, const Shape& input) {
+// The entries of a target shape that are not extents. In both sets, -1 is inferred.
+struct Codes {
+  Index copy;
+  Index copy_rest;
+  Index merge;                // Two extents into one.
+  Index split;                // One extent into the next two entries.
+  std::optional<Index> drop;  // An extent of 1.
+};
+constexpr Codes classic_codes{.copy = 0, .copy_rest = -2, .merge = -3, .split = -4, .drop = {}};
+constexpr Codes numpy_codes{.copy = -2, .copy_rest = -4, .merge = -5, .split = -6, .drop = -3};
+
+Shape decode(const Shape& target, const Shape& input, const Codes& codes) {
   Shape result;
   int axis = 0;
-  for (int i = 0; i < codes.rank(); ++i) {
-    const Index code = codes[i];
-    require(code >= -4, "{} is neither an extent nor one of the codes 0 to -4", code);
-    if (code == -2) {
+  for (int i = 0; i < target.rank(); ++i) {
+    const Index code = target[i];
+    require(code >= codes.split, "{} is neither an extent nor one of the codes down to {}", code,
+            codes.split);
+    if (code == codes.copy_rest) {
       while (axis < input.rank()) result.push_back(input[axis++]);
-    } else if (code == -3) {
+    } else if (code == codes.merge) {
       result.push_back(input[axis] * input[axis + 1]);
       axis += 2;
-    } else if (code == -4) {
-      require(i + 2 < codes.rank(), "the code -4 needs two extents after it");
-      const Shape parts = with_rest_inferred({codes[i + 1], codes[i + 2]}, input[axis]);
+    } else if (code == codes.split) {
+      require(i + 2 < target.rank(), "the code {} needs two extents after it", code);
+      const Shape parts = with_rest_inferred({target[i + 1], target[i + 2]}, input[axis]);
       require(parts.num_elements() == input[axis], "extent {} cannot be split into {}", input[axis],
               parts);
-      for (const Index part : parts) result.push_back(part);
+      result = joined(result, parts);
       ++axis;
       i += 2;
+    } else if (code == codes.drop) {
+      require(input[axis] == 1, "the code {} needs an extent of 1, not {}", code, input[axis]);
+      ++axis;
     } else {
-      result.push_back(code == 0 ? input[axis] : code);
+      result.push_back(code == codes.copy ? input[axis] : code);
       ++axis;
     }
   }
   return with_rest_inferred(result, input.num_elements());
+}
+
+Shape decode(const Shape& target, const Shape& input, const Codes& codes, bool from_right) {
+  return from_right ? reversed(decode(reversed(target), reversed(input), codes))
+                    : decode(target, input, codes);
 }
 
 struct Reshaping : Operator {
@@ -76,11 +92,7 @@ struct Reshape final : Reshaping {
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
     const TensorSpec& x = inputs[0];
-    if (shape.rank() > 0) {
-      return {
-          {reverse ? reversed(decode(reversed(shape), reversed(x.shape))) : decode(shape, x.shape),
-           x.dtype}};
-    }
+    if (shape.rank() > 0) return {{decode(shape, x.shape, classic_codes, reverse), x.dtype}};
     require(target_shape.rank() > 0, "'shape' must have at least one extent");
     Shape target;
     for (const Index extent : target_shape) target.push_back(extent == 0 ? -1 : extent);
@@ -90,22 +102,59 @@ struct Reshape final : Reshaping {
 };
 
 struct NumpyReshape final : Reshaping {
+  explicit NumpyReshape(bool has_codes) : has_codes(has_codes) {}
+
+  bool has_codes;
   Shape newshape;
   std::string order = "C";
+  bool reverse = false;
 
   void fields(Fields& fields) override {
     fields.required("newshape", newshape);
     fields.choice("order", order, {"C"});
+    if (has_codes) fields.optional("reverse", reverse);
   }
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
-    return {{with_rest_inferred(newshape, inputs[0].shape.num_elements()), inputs[0].dtype}};
+    const TensorSpec& x = inputs[0];
+    return {{has_codes ? decode(newshape, x.shape, numpy_codes, reverse)
+                       : with_rest_inferred(newshape, x.shape.num_elements()),
+             x.dtype}};
   }
 };
 
+// Replaces a range of the first input's axes by a range of the second's. By default, all by all.
 struct ReshapeLike final : Reshaping {
+  struct Range {
+    std::optional<int> begin;
+    std::optional<int> end;
+
+    std::pair<int, int> in(const Shape& shape) const {
+      const auto position = [&](int bound) { return bound < 0 ? bound + shape.rank() : bound; };
+      const int first = position(begin.value_or(0));
+      const int last = position(end.value_or(shape.rank()));
+      require(first >= 0 && first <= last && last <= shape.rank(), "{} has no axes from {} to {}",
+              shape, first, last);
+      return {first, last};
+    }
+  };
+  Range lhs;
+  Range rhs;
+
+  void fields(Fields& fields) override {
+    fields.optional("lhs_begin", lhs.begin);
+    fields.optional("lhs_end", lhs.end);
+    fields.optional("rhs_begin", rhs.begin);
+    fields.optional("rhs_end", rhs.end);
+  }
+
   TensorSpecs infer(ShapeInputs& inputs) const override {
-    return {{inputs[1].shape, inputs[0].dtype}};
+    const Shape& x = inputs[0].shape;
+    const Shape& like = inputs[1].shape;
+    const auto [first, last] = lhs.in(x);
+    const auto [like_first, like_last] = rhs.in(like);
+    return {{joined(joined(x.slice(0, first), like.slice(like_first, like_last)), x.slice(last)),
+             inputs[0].dtype}};
   }
 };
 
@@ -122,16 +171,14 @@ struct ExpandDims final : Reshaping {
   void fields(Fields& fields) override { fields.required("axis", axis); }
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
-    const TensorSpec& x = inputs[0];
-    const int position = Shape::filled(x.shape.rank() + 1, 1).index_of(axis);
-    Shape shape = x.shape.slice(0, position);
-    shape.push_back(1);
-    for (const Index extent : x.shape.slice(position)) shape.push_back(extent);
-    return {{shape, x.dtype}};
+    return {{with_axis_inserted(inputs[0].shape, axis, 1), inputs[0].dtype}};
   }
 };
 
 struct Squeeze final : Reshaping {
+  explicit Squeeze(bool numpy) : numpy(numpy) {}
+
+  bool numpy;
   std::optional<Shape> axis;
 
   void fields(Fields& fields) override { fields.optional("axis", axis); }
@@ -148,7 +195,7 @@ struct Squeeze final : Reshaping {
     for (const Index extent : marked) {
       if (extent != (axis ? -1 : 1)) shape.push_back(extent);
     }
-    return {{shape.rank() == 0 ? Shape{1} : shape, inputs[0].dtype}};
+    return {{numpy ? shape : at_least_1d(shape), inputs[0].dtype}};
   }
 };
 
@@ -160,16 +207,37 @@ struct BlockGrad final : PiecewiseConstant {
   TensorSpecs infer(ShapeInputs& inputs) const override { return {inputs[0]}; }
 };
 
+struct GradientMultiplier final : Operator {
+  double scalar = 1;
+
+  void fields(Fields& fields) override {
+    fields.optional("scalar", scalar);
+    fields.hints({"is_int"});
+  }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override { return {inputs[0]}; }
+  Tensors gradient(const GradientArgs& args) const override {
+    return {args.output_grads[0] * scalar};
+  }
+};
+
 void register_all() {
   constexpr OpKind view = OpKind::view;
   register_operator<Reshape>({"Reshape", {"data"}, view, {"reshape"}});
-  register_operator<NumpyReshape>({"_np_reshape", {"a"}, view});
-  register_operator<ReshapeLike>({"reshape_like", {"lhs", "rhs"}, view});
-  register_operator<Flatten>({"Flatten", {"data"}, view, {"flatten"}});
-  register_operator<ExpandDims>({"expand_dims", {"data"}, view});
-  register_operator<Squeeze>({"squeeze", {"data"}, view});
-  register_operator<Identity>({"_copy", {"data"}, view, {"identity"}});
-  register_operator<BlockGrad>({"BlockGrad", {"data"}, view, {"stop_gradient"}});
+  register_operator<NumpyReshape>({"_np_reshape", {"a"}, view}, false);
+  register_operator<NumpyReshape>({"_npx_reshape", {"a"}, view, {"_npi_reshape"}}, true);
+  register_operator<ReshapeLike>({"reshape_like", {"lhs", "rhs"}, view, {"_npx_reshape_like"}});
+  register_operator<Flatten>({"Flatten", {"data"}, view, {"flatten", "_npx_batch_flatten"}});
+  register_operator<ExpandDims>({"expand_dims", {"data"}, view, {"_npi_expand_dims"}});
+  register_operator<Squeeze>({"squeeze", {"data"}, view}, false);
+  register_operator<Squeeze>({"_np_squeeze", {"a"}, view, {"_npi_squeeze"}}, true);
+  register_operator<Identity>(
+      {"_copy", {"data"}, view, {"identity", "_copyto", "_npi_copyto", "_CrossDeviceCopy"}});
+  register_operator<Identity>({"_np_copy", {"a"}, view, {"_npi_copy"}});
+  register_operator<Identity>({"_identity_with_attr_like_rhs", {"lhs", "rhs"}, view});
+  register_operator<BlockGrad>(
+      {"BlockGrad", {"data"}, view, {"stop_gradient", "_npx_stop_gradient"}});
+  register_operator<GradientMultiplier>({"_contrib_gradientmultiplier", {"data"}, view});
 }
 
 const Family family(register_all);

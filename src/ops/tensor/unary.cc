@@ -1,270 +1,239 @@
-// Functions of one element.
-#include <cmath>
-#include <numbers>
+// Functions of one element that have no attributes.
+#include "ops/tensor/unary.h"
 
-#include "ops/gradients.h"
+#include <map>
+#include <numbers>
 
 namespace parton::ops {
 namespace {
 
-// A comparison this way round keeps NaN.
-constexpr auto relu_of = [](auto x) { return x <= 0 ? decltype(x){0} : x; };
-constexpr auto sigmoid_of = [](auto x) { return 1 / (1 + std::exp(-x)); };
-constexpr auto tanh_of = [](auto x) { return std::tanh(x); };
-constexpr auto softsign_of = [](auto x) { return x / (1 + std::abs(x)); };
-constexpr auto softrelu_of = [](auto x) { return x > 20 ? x : std::log1p(std::exp(x)); };
-
-// A function's derivative, from its input and its output. Null where it is zero.
-using Slope = Tensor (*)(const Tensor& x, const Tensor& y);
 using In = const Tensor&;
-constexpr Slope relu_slope = [](In /*x*/, In y) { return y > 0; };
-constexpr Slope sigmoid_slope = [](In /*x*/, In y) { return y * (1 - y); };
-constexpr Slope tanh_slope = [](In /*x*/, In y) { return 1 - square(y); };
-constexpr Slope softsign_slope = [](In x, In /*y*/) { return 1 / square(abs(x) + 1); };
-constexpr Slope softrelu_slope = [](In x, In /*y*/) { return sigmoid(x); };
+using std::numbers::pi;
 
-constexpr double selu_scale = 1.0507009873554804934;
-constexpr double selu_alpha = 1.6732632423543772848;
-
-template <class T, class Function>
-void map_elements(const KernelArgs& args, const Function& function) {
-  const T* const x = args.inputs[0].as<T>();
-  T* const y = args.outputs[0].as<T>();
-  for_ranges(args.outputs[0].size(), 1, args.num_threads, [&](Index first, Index last) {
-    for (Index i = first; i < last; ++i) y[i] = static_cast<T>(function(x[i]));
-  });
+template <class Function>
+UnaryFunction on_reals(Function /*function*/, Slope slope) {
+  return {[](const KernelArgs& args) {
+            dispatch_real(args.inputs[0].spec.dtype,
+                          [&]<class T>() { map_elements<T>(args, Function()); });
+          },
+          slope, false};
 }
 
-enum class Domain { reals, numbers };
+template <class Function>
+UnaryFunction on_numbers(Function /*function*/, Slope slope) {
+  return {[](const KernelArgs& args) {
+            dispatch_number(args.inputs[0].spec.dtype,
+                            [&]<class T>() { map_elements<T>(args, Function()); });
+          },
+          slope, true};
+}
 
-template <Domain domain, class Function>
+// For a function that leaves integers as they are.
+template <class Function>
+UnaryFunction rounding(Function /*function*/) {
+  return {[](const KernelArgs& args) {
+            if (!is_floating(args.inputs[0].spec.dtype)) {
+              return convert_tensor(args.inputs[0], args.outputs[0], args.num_threads);
+            }
+            on_reals(Function(), nullptr).kernel(args);
+          },
+          nullptr, true};
+}
+
+// For a function that is rare or slow anyway: one loop in float64 serves them all.
+template <double (*Function)(double)>
+UnaryFunction in_float64(Slope slope) {
+  return {[](const KernelArgs& args) {
+            run_as(DType::float64, args,
+                   [](const KernelArgs& wide) { map_elements<double>(wide, Function); });
+          },
+          slope, false};
+}
+
+double inverse_erf(double y) {
+  const double size = std::abs(y);
+  if (!(size < 1)) return size == 1 ? y * HUGE_VAL : NAN;
+  // Newton's method on log(erfc), which is concave, so it converges from this upper bound.
+  double x = std::sqrt(-std::log1p(-size * size) * 4 / pi);
+  for (int step = 0; step < 6; ++step) {
+    const double tail = std::erfc(x);
+    const double log_tail = x < 0.5 ? std::log1p(-std::erf(x)) : std::log(tail);
+    x += (log_tail - std::log1p(-size)) * tail * std::exp(x * x) / (2 * std::numbers::inv_sqrtpi);
+  }
+  return std::copysign(x, y);
+}
+
+// std::lgamma writes to a global variable.
+double log_gamma(double x) {
+  int sign = 0;
+  return lgamma_r(x, &sign);
+}
+
+// By reflection, recurrence and the asymptotic series.
+double digamma(double x) {
+  if (x <= 0) return x == std::floor(x) ? HUGE_VAL : digamma(1 - x) - pi / std::tan(pi * x);
+  if (x < 16) return digamma(x + 1) - 1 / x;
+  const double r = 1 / (x * x);
+  return std::log(x) - 0.5 / x -
+         r * (1 / 12.0 - r * (1 / 120.0 - r * (1 / 252.0 - r * (1 / 240.0 - r / 132))));
+}
+
+Tensor call(const char* op, In x) { return invoke(op, {x})[0]; }
+Tensor constant(In x, double value) { return full({}, value, x.dtype()); }
+Tensor no_slope(In /*x*/, In /*y*/) { fail("it has none"); }
+
+const std::map<std::string_view, UnaryFunction>& functions() {
+  // clang-format off
+  static const std::map<std::string_view, UnaryFunction> all{
+      {"negative", on_numbers([](auto x) { return -x; }, [](In x, In) { return constant(x, -1); })},
+      {"abs", on_numbers([](auto x) { return x <= 0 ? 0 - x : x; },
+                         [](In x, In) { return sign(x); })},
+      {"square", on_numbers([](auto x) { return x * x; }, [](In x, In) { return x * 2; })},
+      {"sign", on_numbers([](auto x) { return (x > 0) - (x != 0 && x <= 0); }, nullptr)},
+      {"logical_not", on_numbers([](auto x) { return x == 0; }, nullptr)},
+      {"relu", on_numbers(relu_of, [](In, In y) { return y > 0; })},
+
+      {"floor", rounding([](auto x) { return std::floor(x); })},
+      {"ceil", rounding([](auto x) { return std::ceil(x); })},
+      {"trunc", rounding([](auto x) { return std::trunc(x); })},
+      {"fix", rounding([](auto x) { return std::trunc(x); })},
+      {"round", rounding([](auto x) { return std::round(x); })},
+      // Unlike C's, MXNet's rounds halves down.
+      {"rint", rounding([](auto x) { return x - std::floor(x) <= 0.5 ? std::floor(x)
+                                                                     : std::ceil(x); })},
+
+      {"sigmoid", on_reals(sigmoid_of, [](In, In y) { return y * (1 - y); })},
+      {"softrelu", on_reals(softrelu_of, [](In x, In) { return sigmoid(x); })},
+      {"softsign", on_reals([](auto x) { return x / (1 + std::abs(x)); },
+                            [](In x, In) { return 1 / square(abs(x) + 1); })},
+      {"log_sigmoid", on_reals([](auto x) { return -softrelu_of(-x); },
+                               [](In x, In) { return sigmoid(-x); })},
+      {"mish", on_reals([](auto x) { return x * std::tanh(softrelu_of(x)); },
+                        [](In x, In) {
+                          const Tensor gate = tanh(activation(x, "softrelu"));
+                          return gate + x * sigmoid(x) * (1 - square(gate));
+                        })},
+
+      {"exp", on_reals([](auto x) { return std::exp(x); }, [](In, In y) { return y; })},
+      {"log", on_reals([](auto x) { return std::log(x); }, [](In x, In) { return 1 / x; })},
+      {"sqrt", on_reals([](auto x) { return std::sqrt(x); }, [](In, In y) { return 0.5 / y; })},
+      {"rsqrt", on_reals([](auto x) { return 1 / std::sqrt(x); },
+                         [](In x, In y) { return y / x * -0.5; })},
+      {"reciprocal", on_reals([](auto x) { return 1 / x; }, [](In, In y) { return -square(y); })},
+      {"tanh", on_reals([](auto x) { return std::tanh(x); },
+                        [](In, In y) { return 1 - square(y); })},
+      {"sin", on_reals([](auto x) { return std::sin(x); }, [](In x, In) { return cos(x); })},
+      {"cos", on_reals([](auto x) { return std::cos(x); }, [](In x, In) { return -sin(x); })},
+      {"erf", on_reals([](auto x) { return std::erf(x); },
+                       [](In x, In) { return exp(-square(x)) * (2 * std::numbers::inv_sqrtpi); })},
+      {"degrees", on_reals([](auto x) { return x * (180 / pi); },
+                           [](In x, In) { return constant(x, 180 / pi); })},
+      {"radians", on_reals([](auto x) { return x * (pi / 180); },
+                           [](In x, In) { return constant(x, pi / 180); })},
+      {"rcbrt", on_reals([](auto x) { return 1 / std::cbrt(x); },
+                         [](In x, In y) { return y / x / -3; })},
+
+      {"expm1", in_float64<::expm1>([](In x, In) { return exp(x); })},
+      {"log1p", in_float64<::log1p>([](In x, In) { return 1 / (x + 1); })},
+      {"log2", in_float64<::log2>([](In x, In) { return std::numbers::log2e / x; })},
+      {"log10", in_float64<::log10>([](In x, In) { return std::numbers::log10e / x; })},
+      {"cbrt", in_float64<::cbrt>([](In, In y) { return 1 / (square(y) * 3); })},
+      {"tan", in_float64<::tan>([](In, In y) { return square(y) + 1; })},
+      {"sinh", in_float64<::sinh>([](In x, In) { return call("cosh", x); })},
+      {"cosh", in_float64<::cosh>([](In x, In) { return call("sinh", x); })},
+      {"arcsin", in_float64<::asin>([](In x, In) { return rsqrt(1 - square(x)); })},
+      {"arccos", in_float64<::acos>([](In x, In) { return -rsqrt(1 - square(x)); })},
+      {"arctan", in_float64<::atan>([](In x, In) { return 1 / (square(x) + 1); })},
+      {"arcsinh", in_float64<::asinh>([](In x, In) { return rsqrt(square(x) + 1); })},
+      {"arccosh", in_float64<::acosh>([](In x, In) { return rsqrt(square(x) - 1); })},
+      {"arctanh", in_float64<::atanh>([](In x, In) { return 1 / (1 - square(x)); })},
+      {"erfinv", in_float64<inverse_erf>(
+                     [](In, In y) { return exp(square(y)) / (2 * std::numbers::inv_sqrtpi); })},
+      {"gamma", in_float64<::tgamma>([](In x, In y) { return y * call("digamma", x); })},
+      {"gammaln", in_float64<log_gamma>([](In x, In) { return call("digamma", x); })},
+      {"digamma", in_float64<digamma>(no_slope)}};
+  // clang-format on
+  return all;
+}
+
 struct Unary final : Operator {
-  explicit Unary(Slope slope) : slope(slope) {}
+  explicit Unary(UnaryFunction function) : function(function) {}
+
+  UnaryFunction function;
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
-    return {domain == Domain::reals ? require_real(inputs[0]) : require_number(inputs[0])};
+    return {function.takes_integers ? require_number(inputs[0]) : require_real(inputs[0])};
+  }
+
+  void compute(const KernelArgs& args) const override { function.kernel(args); }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    if (function.slope == nullptr) return {};
+    return {args.output_grads[0] * function.slope(args.inputs[0], args.outputs[0])};
+  }
+};
+
+// NumPy's tests, which give booleans.
+struct Predicate final : PiecewiseConstant {
+  using Test = bool (*)(double);
+  explicit Predicate(Test test) : test(test) {}
+
+  Test test;
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    return {{inputs[0].shape, DType::boolean}};
   }
 
   void compute(const KernelArgs& args) const override {
-    const auto run = [&]<class T>() { map_elements<T>(args, Function()); };
-    if constexpr (domain == Domain::reals) {
-      dispatch_real(args.inputs[0].spec.dtype, run);
-    } else {
-      dispatch_number(args.inputs[0].spec.dtype, run);
-    }
+    run_as(DType::float64, args, [&](const KernelArgs& wide) { map_elements<double>(wide, test); });
   }
-
-  Tensors gradient(const GradientArgs& args) const override {
-    if (slope == nullptr) return {};
-    return {args.output_grads[0] * slope(args.inputs[0], args.outputs[0])};
-  }
-
-  Slope slope;
 };
 
-template <Domain domain = Domain::reals, class Function>
-void add_unary(std::initializer_list<const char*> names, Function /*function*/, Slope slope) {
-  for (const char* name : names) {
-    register_operator<Unary<domain, Function>>({name, {"data"}, OpKind::elementwise}, slope);
-  }
+void add_unary(const std::string& name, UnaryFunction function,
+               std::vector<std::string> aliases = {}) {
+  register_operator<Unary>({name, {"data"}, OpKind::elementwise, std::move(aliases)}, function);
 }
 
-struct Activation final : RealOperator<Activation> {
-  std::string act_type;
-
-  void fields(Fields& fields) override {
-    fields.choice("act_type", act_type, {"relu", "sigmoid", "tanh", "softrelu", "softsign"});
-  }
-
-  TensorSpecs infer(ShapeInputs& inputs) const override { return {require_real(inputs[0])}; }
-
-  template <class T>
-  void run(const KernelArgs& args) const {
-    if (act_type == "relu") return map_elements<T>(args, relu_of);
-    if (act_type == "sigmoid") return map_elements<T>(args, sigmoid_of);
-    if (act_type == "tanh") return map_elements<T>(args, tanh_of);
-    if (act_type == "softrelu") return map_elements<T>(args, softrelu_of);
-    map_elements<T>(args, softsign_of);
-  }
-
-  Tensors gradient(const GradientArgs& args) const override {
-    const Slope slope = act_type == "relu"       ? relu_slope
-                        : act_type == "sigmoid"  ? sigmoid_slope
-                        : act_type == "tanh"     ? tanh_slope
-                        : act_type == "softrelu" ? softrelu_slope
-                                                 : softsign_slope;
-    return {args.output_grads[0] * slope(args.inputs[0], args.outputs[0])};
-  }
-};
-
-struct LeakyRelu final : RealOperator<LeakyRelu> {
-  std::string act_type = "leaky";
-  float slope = 0.25F;
-
-  void fields(Fields& fields) override {
-    fields.choice("act_type", act_type, {"leaky", "prelu", "elu", "selu", "gelu"});
-    fields.optional("slope", slope);
-    fields.hints({"lower_bound", "upper_bound"});  // They belong to rrelu alone.
-  }
-
-  int num_inputs() const override { return act_type == "prelu" ? 2 : 1; }
-
-  TensorSpecs infer(ShapeInputs& inputs) const override {
-    const TensorSpec& x = require_real(inputs[0]);
-    if (act_type == "prelu") {
-      const bool one_slope = inputs.is_known(1) && inputs[1].shape == Shape{1};
-      inputs.expect(1, {{one_slope ? 1 : x.shape[channel_axis(x.shape)]}, x.dtype});
-    }
-    return {x};
-  }
-
-  template <class T>
-  void run(const KernelArgs& args) const {
-    const T a = slope;
-    if (act_type == "prelu") return run_prelu<T>(args);
-    if (act_type == "leaky") return map_elements<T>(args, [a](T x) { return x > 0 ? x : a * x; });
-    if (act_type == "elu") {
-      return map_elements<T>(args, [a](T x) { return x > 0 ? x : a * std::expm1(x); });
-    }
-    if (act_type == "selu") {
-      return map_elements<T>(
-          args, [](T x) { return selu_scale * (x > 0 ? x : selu_alpha * std::expm1(x)); });
-    }
-    map_elements<T>(args, [](T x) { return x / 2 * (1 + std::erf(x / std::numbers::sqrt2_v<T>)); });
-  }
-
-  static int channel_axis(const Shape& shape) { return shape.rank() > 1 ? 1 : 0; }
-
-  template <class T>
-  static void run_prelu(const KernelArgs& args) {
-    const AxisSplit split(args.inputs[0].shape(), channel_axis(args.inputs[0].shape()));
-    const Index slopes = args.inputs[1].size();
-    const T* const x = args.inputs[0].as<T>();
-    T* const y = args.outputs[0].as<T>();
-    for_ranges(split.outer * split.extent, split.inner, args.num_threads,
-               [&](Index first, Index last) {
-                 for (Index plane = first; plane < last; ++plane) {
-                   const T a = args.inputs[1].as<T>()[plane % slopes];
-                   for (Index i = plane * split.inner; i < (plane + 1) * split.inner; ++i) {
-                     y[i] = x[i] > 0 ? x[i] : a * x[i];
-                   }
-                 }
-               });
-  }
-
-  Tensors gradient(const GradientArgs& args) const override {
-    const Tensor& x = args.inputs[0];
-    const Tensor& dy = args.output_grads[0];
-    if (act_type == "gelu") {
-      const Tensor density =
-          exp(square(x) * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
-      return {dy * ((erf(x / std::numbers::sqrt2) + 1) / 2 + x * density)};
-    }
-    const Tensor above = x > 0;
-    const Tensor below = 1 - above;
-    if (act_type == "leaky") return {dy * (above + below * slope)};
-    if (act_type == "elu") return {dy * (above + below * (args.outputs[0] + slope))};
-    if (act_type == "selu") {
-      return {dy * (above * selu_scale + below * (args.outputs[0] + selu_scale * selu_alpha))};
-    }
-    const Shape slopes = args.inputs[1].shape();
-    const Shape spread = slopes[0] == 1 ? slopes : along(x.shape(), channel_axis(x.shape()));
-    return {dy * (above + below * as_shape(args.inputs[1], spread)),
-            as_shape(sum_to(dy * below * x, spread), slopes)};
-  }
-};
-
-struct Clip final : Operator {
-  float a_min = 0;
-  float a_max = 0;
-
-  void fields(Fields& fields) override {
-    fields.required("a_min", a_min);
-    fields.required("a_max", a_max);
-  }
-
-  TensorSpecs infer(ShapeInputs& inputs) const override { return {require_number(inputs[0])}; }
-
-  void compute(const KernelArgs& args) const override {
-    dispatch_number(args.inputs[0].spec.dtype, [&]<class T>() {
-      using Wide = std::conditional_t<std::is_same_v<T, float>, float, double>;
-      map_elements<T>(args, [low = Wide{a_min}, high = Wide{a_max}](T x) {
-        const auto wide = static_cast<Wide>(x);
-        return wide > high ? convert<T>(high) : wide < low ? convert<T>(low) : x;
-      });
-    });
-  }
-
-  Tensors gradient(const GradientArgs& args) const override {
-    return {args.output_grads[0] * (args.inputs[0] >= a_min) * (args.inputs[0] <= a_max)};
-  }
-};
-
-struct Cast final : Operator {
-  DType dtype = DType::float32;
-
-  void fields(Fields& fields) override { fields.required("dtype", dtype); }
-
-  TensorSpecs infer(ShapeInputs& inputs) const override { return {{inputs[0].shape, dtype}}; }
-
-  void compute(const KernelArgs& args) const override {
-    const TensorView& x = args.inputs[0];
-    for_ranges(x.size(), 1, args.num_threads, [&](Index first, Index last) {
-      convert_elements(x.as<std::byte>() + first * size_of(x.spec.dtype), x.spec.dtype,
-                       args.outputs[0].as<std::byte>() + first * size_of(dtype), dtype,
-                       last - first);
-    });
-  }
-
-  Tensors gradient(const GradientArgs& args) const override {
-    return {cast(args.output_grads[0], args.inputs[0].dtype())};
-  }
-};
+void add_predicate(const char* name, Predicate::Test test) {
+  register_operator<Predicate>({name, {"x"}, OpKind::elementwise}, test);
+}
 
 void register_all() {
-  add_unary<Domain::numbers>({"relu", "_npx_relu"}, relu_of, relu_slope);
-  add_unary<Domain::numbers>(
-      {"negative"}, [](auto x) { return -x; },
-      [](In x, In /*y*/) { return full({}, -1, x.dtype()); });
-  add_unary<Domain::numbers>(
-      {"abs"}, [](auto x) { return x <= 0 ? 0 - x : x; }, [](In x, In /*y*/) { return sign(x); });
-  add_unary<Domain::numbers>(
-      {"square"}, [](auto x) { return x * x; }, [](In x, In /*y*/) { return x * 2; });
-  add_unary({"sigmoid", "_npx_sigmoid"}, sigmoid_of, sigmoid_slope);
-  add_unary({"tanh"}, tanh_of, tanh_slope);
-  add_unary({"softsign"}, softsign_of, softsign_slope);
-  add_unary(
-      {"sign"}, [](auto x) { return x > 0   ? 1
-                                    : x < 0 ? -1
-                                            : 0; }, nullptr);
-  add_unary(
-      {"exp"}, [](auto x) { return std::exp(x); }, [](In /*x*/, In y) { return y; });
-  add_unary(
-      {"log"}, [](auto x) { return std::log(x); }, [](In x, In /*y*/) { return 1 / x; });
-  add_unary(
-      {"sqrt"}, [](auto x) { return std::sqrt(x); }, [](In /*x*/, In y) { return 0.5 / y; });
-  add_unary(
-      {"rsqrt"}, [](auto x) { return 1 / std::sqrt(x); }, [](In x, In y) { return y / x * -0.5; });
-  add_unary(
-      {"reciprocal"}, [](auto x) { return 1 / x; }, [](In /*x*/, In y) { return -square(y); });
-  add_unary(
-      {"erf"}, [](auto x) { return std::erf(x); },
-      [](In x, In /*y*/) { return exp(-square(x)) * (2 * std::numbers::inv_sqrtpi); });
-  add_unary(
-      {"sin"}, [](auto x) { return std::sin(x); }, [](In x, In /*y*/) { return cos(x); });
-  add_unary(
-      {"cos"}, [](auto x) { return std::cos(x); }, [](In x, In /*y*/) { return -sin(x); });
-  add_unary(
-      {"floor"}, [](auto x) { return std::floor(x); }, nullptr);
-  add_unary(
-      {"ceil"}, [](auto x) { return std::ceil(x); }, nullptr);
-  register_operator<Activation>({"Activation", {"data"}, OpKind::elementwise});
-  register_operator<LeakyRelu>({"LeakyReLU", {"data", "gamma"}, OpKind::elementwise});
-  register_operator<Clip>({"clip", {"data"}, OpKind::elementwise});
-  register_operator<Cast>({"Cast", {"data"}, OpKind::elementwise, {"cast"}});
+  for (const std::string name :
+       {"negative", "square", "sign",       "floor",  "ceil",    "trunc",   "fix",    "rint",
+        "exp",      "log",    "reciprocal", "sqrt",   "tanh",    "sin",     "cos",    "degrees",
+        "radians",  "expm1",  "log1p",      "log2",   "log10",   "cbrt",    "tan",    "sinh",
+        "cosh",     "arcsin", "arccos",     "arctan", "arcsinh", "arccosh", "arctanh"}) {
+    add_unary(name, unary_function(name));
+    add_unary("_npi_" + name, unary_function(name));
+  }
+  for (const char* name : {"abs", "logical_not", "relu", "round", "sigmoid", "softsign",
+                           "log_sigmoid", "mish", "rsqrt", "rcbrt"}) {
+    add_unary(name, unary_function(name));
+  }
+  for (const std::string name : {"erf", "erfinv", "gamma", "gammaln", "digamma"}) {
+    add_unary(name, unary_function(name), {"_npx_" + name});
+  }
+  add_unary("_npi_absolute", unary_function("abs"), {"_npi_abs"});
+  add_unary("_npx_relu", unary_function("relu"));
+  add_unary("_npx_sigmoid", unary_function("sigmoid"));
+  // Straight-through estimators: the gradient passes as if they were the identity.
+  for (const std::string name : {"round", "sign"}) {
+    add_unary("_contrib_" + name + "_ste",
+              {unary_function(name).kernel, [](In x, In) { return constant(x, 1); }, true});
+  }
+  add_predicate("_npi_logical_not", [](double x) { return x == 0; });
+  add_predicate("_npi_isnan", [](double x) { return std::isnan(x); });
+  add_predicate("_npi_isinf", [](double x) { return std::isinf(x); });
+  add_predicate("_npi_isfinite", [](double x) { return std::isfinite(x); });
+  add_predicate("_npi_isposinf", [](double x) { return x == HUGE_VAL; });
+  add_predicate("_npi_isneginf", [](double x) { return x == -HUGE_VAL; });
 }
 
 const Family family(register_all);
 
 }  // namespace
+
+const UnaryFunction& unary_function(std::string_view name) { return functions().at(name); }
+
 }  // namespace parton::ops

@@ -31,6 +31,7 @@ class ExtensionOperator final : public Operator {
   int num_inputs() const override { return num_inputs_; }
   int num_outputs() const override { return num_outputs_; }
   std::vector<int> state_inputs() const override { return states_; }
+  bool takes_16_bit_floats() const override { return true; }
   // The mode does not reach an extension, so it changes its states in both.
   Behavior behavior(bool /*training*/) const override {
     return {.updates_state = !states_.empty()};

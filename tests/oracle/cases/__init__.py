@@ -1,7 +1,7 @@
 """Operator calls whose answers are taken from MXNet. Each module has a function cases()."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 Shape = tuple[int, ...]
 
@@ -26,6 +26,9 @@ class Case:
     gradient_order: int = 2
     fixed: tuple[int, ...] = ()
     domain: tuple[float, float] = (-2, 2.5)
+    # Whether to keep MXNet's gradients too. Turn it off where MXNet has none, or a wrong one.
+    mxnet_gradient: bool = False
+    outputs: int | None = None  # How many of them mean anything, if not all.
 
 
 def x(*shape: int) -> Input:
@@ -40,5 +43,29 @@ def listed(*values: float, dtype: str = "float32") -> Input:
     return Input((len(values),), values=values, dtype=dtype)
 
 
+def indices(shape: Shape, *values: float, dtype: str = "float32") -> Input:
+    return Input(shape, values=values, dtype=dtype)
+
+
+def call(op: str, *inputs: Input, **attrs: object) -> Case:
+    """A case whose gradients are checked against both MXNet's and finite differences."""
+    return Case(op, list(inputs), attrs, mxnet_gradient=True)
+
+
+def lookup(op: str, *inputs: Input, **attrs: object) -> Case:
+    """The same, where the inputs with listed values are indices."""
+    fixed = tuple(i for i, spec in enumerate(inputs) if spec.values)
+    return replace(call(op, *inputs, **attrs), fixed=fixed)
+
+
+def without_mxnets_gradient(*cases: Case) -> list[Case]:
+    return [replace(case, mxnet_gradient=False) for case in cases]
+
+
+def forward_only(*cases: Case) -> list[Case]:
+    return [replace(case, mxnet_gradient=False, gradient_order=0) for case in cases]
+
+
 SPECIAL = listed(math.nan, math.inf, -math.inf, 0, -1.5, 2.5, 1e-3, 100, -100)
 INTEGERS = listed(-7, -1, 0, 3, 12, dtype="int32")
+BOOLEANS = listed(1, 0, 1, 1, 0, dtype="bool")

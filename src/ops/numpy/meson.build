@@ -1,0 +1,5 @@
+operator_sources += files(
+  'movement.cc',
+  'products.cc',
+  'statistics.cc',
+)

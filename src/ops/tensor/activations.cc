@@ -1,0 +1,280 @@
+// Functions of one element that have attributes.
+#include <numbers>
+
+#include "ops/tensor/unary.h"
+#include "tensor/random_keys.h"
+
+namespace parton::ops {
+namespace {
+
+constexpr double selu_scale = 1.0507009873554804934;
+constexpr double selu_alpha = 1.6732632423543772848;
+constexpr double gelu_scale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double gelu_cubic = 0.044715;
+
+struct Activation final : Operator {
+  std::string act_type;
+
+  void fields(Fields& fields) override {
+    fields.choice("act_type", act_type,
+                  {"relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid", "mish"});
+  }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override { return {require_real(inputs[0])}; }
+  void compute(const KernelArgs& args) const override { unary_function(act_type).kernel(args); }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    return {args.output_grads[0] * unary_function(act_type).slope(args.inputs[0], args.outputs[0])};
+  }
+};
+
+struct LeakyRelu final : RealOperator<LeakyRelu> {
+  std::string act_type = "leaky";
+  float slope = 0.25F;
+  float lower_bound = 0.125F;
+  float upper_bound = 0.334F;
+
+  void fields(Fields& fields) override {
+    fields.choice("act_type", act_type,
+                  {"leaky", "prelu", "rrelu", "elu", "selu", "gelu", "gelu_erf", "gelu_tanh"});
+    fields.optional("slope", slope);
+    if (act_type != "rrelu") return fields.hints({"lower_bound", "upper_bound"});
+    fields.optional("lower_bound", lower_bound);
+    fields.optional("upper_bound", upper_bound);
+  }
+
+  void configure(const Options& attrs) override {
+    Operator::configure(attrs);
+    if (act_type == "gelu_erf") act_type = "gelu";  // MXNet 2.0's name for it.
+  }
+
+  // The second output of rrelu is the slope that each element had.
+  int num_outputs() const override { return act_type == "rrelu" ? 2 : 1; }
+
+  Behavior behavior(bool training) const override {
+    return {.random = training && act_type == "rrelu" && lower_bound != upper_bound};
+  }
+
+  std::optional<Options> attrs_for_fixed_mode(bool training) const override {
+    if (training || act_type != "rrelu") return std::nullopt;
+    const float middle = (lower_bound + upper_bound) / 2;
+    return Options{{"lower_bound", middle}, {"upper_bound", middle}};
+  }
+
+  int num_inputs() const override { return act_type == "prelu" ? 2 : 1; }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    const TensorSpec& x = require_real(inputs[0]);
+    if (act_type == "prelu") {
+      const bool one_slope = inputs.is_known(1) && inputs[1].shape == Shape{1};
+      inputs.expect(1, {{one_slope ? 1 : x.shape[channel_axis(x.shape)]}, x.dtype});
+    }
+    TensorSpecs outputs(num_outputs(), x);
+    return outputs;
+  }
+
+  template <class T>
+  void run(const KernelArgs& args) const {
+    const T a = slope;
+    if (act_type == "prelu") return run_prelu<T>(args);
+    if (act_type == "rrelu") return run_rrelu<T>(args);
+    if (act_type == "leaky") return map_elements<T>(args, [a](T x) { return x > 0 ? x : a * x; });
+    if (act_type == "elu") {
+      return map_elements<T>(args, [a](T x) { return x > 0 ? x : a * std::expm1(x); });
+    }
+    if (act_type == "selu") {
+      return map_elements<T>(
+          args, [](T x) { return selu_scale * (x > 0 ? x : selu_alpha * std::expm1(x)); });
+    }
+    if (act_type == "gelu_tanh") {
+      return map_elements<T>(args, [](T x) {
+        return x / 2 * (1 + std::tanh(gelu_scale * x * (1 + gelu_cubic * x * x)));
+      });
+    }
+    map_elements<T>(args, [](T x) { return x / 2 * (1 + std::erf(x / std::numbers::sqrt2_v<T>)); });
+  }
+
+  template <class T>
+  void run_rrelu(const KernelArgs& args) const {
+    const T* const x = args.inputs[0].as<T>();
+    for_ranges(args.inputs[0].size(), 4, args.num_threads, [&](Index first, Index last) {
+      for (Index i = first; i < last; ++i) {
+        const double share = args.training ? random_fraction(args.random_key, i) : 0.5;
+        const T a = x[i] > 0 ? 1 : lower_bound + (upper_bound - lower_bound) * share;
+        args.outputs[0].as<T>()[i] = a * x[i];
+        args.outputs[1].as<T>()[i] = a;
+      }
+    });
+  }
+
+  static int channel_axis(const Shape& shape) { return shape.rank() > 1 ? 1 : 0; }
+
+  template <class T>
+  static void run_prelu(const KernelArgs& args) {
+    const AxisSplit split(args.inputs[0].shape(), channel_axis(args.inputs[0].shape()));
+    const Index slopes = args.inputs[1].size();
+    const T* const x = args.inputs[0].as<T>();
+    T* const y = args.outputs[0].as<T>();
+    for_ranges(split.outer * split.extent, split.inner, args.num_threads,
+               [&](Index first, Index last) {
+                 for (Index plane = first; plane < last; ++plane) {
+                   const T a = args.inputs[1].as<T>()[plane % slopes];
+                   for (Index i = plane * split.inner; i < (plane + 1) * split.inner; ++i) {
+                     y[i] = x[i] > 0 ? x[i] : a * x[i];
+                   }
+                 }
+               });
+  }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    const Tensor& dy = args.output_grads[0];
+    if (act_type == "gelu") {
+      const Tensor density =
+          exp(square(x) * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+      return {dy * ((erf(x / std::numbers::sqrt2) + 1) / 2 + x * density)};
+    }
+    if (act_type == "gelu_tanh") {
+      const Tensor gate = tanh(x * (square(x) * gelu_cubic + 1) * gelu_scale);
+      const Tensor inner_slope = (square(x) * (3 * gelu_cubic) + 1) * gelu_scale;
+      return {dy * (gate + 1 + x * (1 - square(gate)) * inner_slope) / 2};
+    }
+    if (act_type == "rrelu") return {dy * stop_gradient(args.outputs[1])};
+    const Tensor above = x > 0;
+    const Tensor below = 1 - above;
+    if (act_type == "leaky") return {dy * (above + below * slope)};
+    if (act_type == "elu") return {dy * (above + below * (args.outputs[0] + slope))};
+    if (act_type == "selu") {
+      return {dy * (above * selu_scale + below * (args.outputs[0] + selu_scale * selu_alpha))};
+    }
+    const Shape slopes = args.inputs[1].shape();
+    const Shape spread = slopes[0] == 1 ? slopes : along(x.shape(), channel_axis(x.shape()));
+    return {dy * (above + below * as_shape(args.inputs[1], spread)),
+            as_shape(sum_to(dy * below * x, spread), slopes)};
+  }
+};
+
+struct Clip final : Operator {
+  float a_min = 0;
+  float a_max = 0;
+
+  void fields(Fields& fields) override {
+    fields.required("a_min", a_min);
+    fields.required("a_max", a_max);
+  }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override { return {require_number(inputs[0])}; }
+
+  void compute(const KernelArgs& args) const override {
+    dispatch_number(args.inputs[0].spec.dtype, [&]<class T>() {
+      using Wide = std::conditional_t<std::is_same_v<T, float>, float, double>;
+      map_elements<T>(args, [low = Wide{a_min}, high = Wide{a_max}](T x) {
+        const auto wide = static_cast<Wide>(x);
+        return wide > high ? convert<T>(high) : wide < low ? convert<T>(low) : x;
+      });
+    });
+  }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    return {args.output_grads[0] * (args.inputs[0] >= a_min) * (args.inputs[0] <= a_max)};
+  }
+};
+
+// An operator whose `Derived::function<T>(shape)` is applied to each real element.
+template <class Derived>
+struct Mapping : Operator {
+  TensorSpecs infer(ShapeInputs& inputs) const override { return {require_real(inputs[0])}; }
+
+  void compute(const KernelArgs& args) const final {
+    dispatch_real(args.inputs[0].spec.dtype, [&]<class T>() {
+      map_elements<T>(
+          args, static_cast<const Derived*>(this)->template function<T>(args.inputs[0].shape()));
+    });
+  }
+};
+
+struct HardSigmoid final : Mapping<HardSigmoid> {
+  float alpha = 0.2F;
+  float beta = 0.5F;
+
+  void fields(Fields& fields) override {
+    fields.optional("alpha", alpha);
+    fields.optional("beta", beta);
+  }
+
+  template <class T>
+  auto function(const Shape& /*shape*/) const {
+    return [a = alpha, b = beta](T x) { return std::clamp<T>(a * x + b, 0, 1); };
+  }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    return {args.output_grads[0] * (args.outputs[0] > 0) * (args.outputs[0] < 1) * alpha};
+  }
+};
+
+struct SmoothL1 final : Mapping<SmoothL1> {
+  double sigma = 1;
+
+  void fields(Fields& fields) override {
+    fields.optional("scalar", sigma);
+    fields.hints({"is_int"});
+  }
+
+  template <class T>
+  auto function(const Shape& /*shape*/) const {
+    return [s = static_cast<T>(sigma * sigma)](T x) {
+      return std::abs(x) * s > 1 ? std::abs(x) - 1 / (2 * s) : x * x * s / 2;
+    };
+  }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    return {args.output_grads[0] * clip(args.inputs[0] * (sigma * sigma), -1, 1)};
+  }
+};
+
+struct DivSqrtDim final : Mapping<DivSqrtDim> {
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    require(inputs[0].shape.rank() > 0, "the input needs at least one axis");
+    return Mapping::infer(inputs);
+  }
+
+  template <class T>
+  static auto function(const Shape& shape) {
+    return [root = static_cast<T>(std::sqrt(shape[-1]))](T x) { return x / root; };
+  }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    return {args.output_grads[0] / std::sqrt(args.inputs[0].shape()[-1])};
+  }
+};
+
+struct Around final : Mapping<Around> {
+  int decimals = 0;
+
+  void fields(Fields& fields) override { fields.optional("decimals", decimals); }
+
+  template <class T>
+  auto function(const Shape& /*shape*/) const {
+    return [scale = static_cast<T>(std::pow(10, decimals))](T x) {
+      return std::nearbyint(x * scale) / scale;
+    };
+  }
+
+  Tensors gradient(const GradientArgs& /*args*/) const override { return {}; }
+};
+
+void register_all() {
+  constexpr OpKind elementwise = OpKind::elementwise;
+  register_operator<Activation>({"Activation", {"data"}, elementwise, {"_npx_activation"}});
+  register_operator<LeakyRelu>({"LeakyReLU", {"data", "gamma"}, elementwise, {"_npx_leaky_relu"}});
+  register_operator<Clip>({"clip", {"data"}, elementwise, {"_npi_clip"}});
+  register_operator<HardSigmoid>({"hard_sigmoid", {"data"}, elementwise});
+  register_operator<SmoothL1>({"smooth_l1", {"data"}, elementwise, {"_npx_smooth_l1"}});
+  register_operator<DivSqrtDim>({"_contrib_div_sqrt_dim", {"data"}});
+  register_operator<Around>({"_npi_around", {"x"}, elementwise});
+}
+
+const Family family(register_all);
+
+}  // namespace
+}  // namespace parton::ops

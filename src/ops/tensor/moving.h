@@ -1,0 +1,98 @@
+// What the operators that move elements without changing them share. They take any type.
+#pragma once
+
+#include "ops/gradients.h"
+#include "ops/strided.h"
+
+namespace parton::ops {
+
+// ---- Shapes ---------------------------------------------------------------------------------
+
+Shape joined(Shape first, const Shape& second);
+/// With `replacement` in place of one axis.
+Shape with_axis_replaced(const Shape& shape, int axis, const Shape& replacement);
+/// With a new axis, whose position `axis` is counted in the result.
+Shape with_axis_inserted(const Shape& shape, int axis, Index extent);
+/// Classic operators have no scalars.
+inline Shape at_least_1d(const Shape& shape) { return shape.rank() == 0 ? Shape{1} : shape; }
+/// An entry of a tuple attribute as an index from 0. Throws unless `shape` has that axis.
+int axis_in(const Shape& shape, Index axis);
+/// 1 for each axis of `shape` that is listed, and 0 for the others. Throws for a repeated one.
+Shape listed_axes(const Shape& shape, const Shape& axes);
+
+// ---- Indices --------------------------------------------------------------------------------
+
+/// The elements as integers, truncated.
+std::vector<Index> read_indices(const TensorView& tensor);
+
+/// The same, brought within `extent` by MXNet's `mode`: "clip", "wrap", or "raise", for which
+/// negative ones count from the end and the others must be in range.
+std::vector<Index> read_indices(const TensorView& tensor, Index extent, std::string_view mode);
+Index checked_index(Index index, Index extent);
+
+/// Writes the first output in rows of `width` elements. Each is the row of the first input that
+/// `source_of` names, or all `padding` where that is negative.
+void gather_rows(const KernelArgs& args, Index width, FunctionRef<Index(Index row)> source_of,
+                 double padding = 0);
+
+/// The adjoint of a gather: zeros of `shape`, with `values` added at their flat int64 `positions`.
+Tensor sum_at(const Tensor& positions, const Tensor& values, const Shape& shape);
+/// The flat positions in `shape` of the elements that `indices`, of its rank, name along `axis`.
+Tensor positions_along(const Shape& shape, int axis, const Tensor& indices);
+
+// ---- Operators ------------------------------------------------------------------------------
+
+struct Moving : Operator {
+  bool takes_16_bit_floats() const override { return true; }
+
+  /// Finds where each element went by moving the elements' own numbers.
+  Tensors gradient(const GradientArgs& args) const override;
+  /// The inputs whose elements are moved, as opposed to indices.
+  virtual std::vector<int> moved_inputs() const { return {0}; }
+  /// The attribute that holds a value for the elements that come from no input.
+  virtual const char* padding_key() const { return nullptr; }
+};
+
+/// The elements of an input that make up an output, in order.
+struct Selection {
+  Selection() = default;
+  explicit Selection(const Shape& whole) : shape(whole), strides(row_major_strides(whole)) {}
+
+  void narrow(int axis, Index begin, Index count, Index step = 1);
+  void reverse(int axis) { narrow(axis, shape[axis] - 1, shape[axis], -1); }
+  /// Throws unless the axis has that extent already, or 1.
+  void broadcast(int axis, Index extent);
+  /// Throws unless `axes` lists every axis once.
+  void permute(const Shape& axes);
+  /// Appends an axis, unless its extent is 1.
+  void add_axis(Index extent, Index stride);
+
+  Shape shape;
+  Shape strides;
+  Index offset = 0;
+  std::optional<Shape> result_shape;  ///< Where it is not `shape`.
+};
+
+/// An operator whose one output is a strided selection from its first input.
+struct Selecting : Moving {
+  virtual Selection select(const Shape& first, const Shape& last) const = 0;
+
+  TensorSpecs infer(ShapeInputs& inputs) const override;
+  void compute(const KernelArgs& args) const final;
+};
+
+/// A selection that keeps the elements' order, and repeats them along axes of stride 0.
+struct Repeating : Selecting {
+  Tensors gradient(const GradientArgs& args) const final;
+};
+
+/// A selection that reorders the axes.
+struct Permuting : Selecting {
+  /// The input's axis for each of the output's.
+  virtual Shape order(const Shape& x) const = 0;
+
+  Selection select(const Shape& first, const Shape& last) const final;
+  Tensors gradient(const GradientArgs& args) const override;
+};
+
+}  // namespace parton::ops

@@ -1,0 +1,149 @@
+// Operators whose results are positions or extents, or that turn positions into masks.
+#include <cstring>
+
+#include "ops/tensor/moving.h"
+
+namespace parton::ops {
+namespace {
+
+struct OneHot final : PiecewiseConstant {
+  Index depth = 0;
+  double on_value = 1;
+  double off_value = 0;
+  DType dtype = DType::float32;
+
+  void fields(Fields& fields) override {
+    fields.required("depth", depth);
+    fields.optional("on_value", on_value);
+    fields.optional("off_value", off_value);
+    fields.optional("dtype", dtype);
+  }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    require_count("depth", depth, 0);
+    return {{joined(inputs[0].shape, {depth}), dtype}};
+  }
+
+  void compute(const KernelArgs& args) const override {
+    const TensorView& y = args.outputs[0];
+    const Element on(on_value, y.spec.dtype);
+    const std::size_t bytes = size_of(y.spec.dtype);
+    fill_tensor(y, off_value, args.num_threads);
+    std::byte* row = y.as<std::byte>();
+    for (const Index index : read_indices(args.inputs[0])) {
+      if (index >= 0 && index < depth) std::memcpy(row + index * bytes, on.data(), bytes);
+      row += depth * bytes;
+    }
+  }
+};
+
+// An operator that reads only its input's shape.
+struct OfShape : PiecewiseConstant {
+  bool takes_16_bit_floats() const final { return true; }
+};
+
+struct ShapeArray final : OfShape {
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    return {{{inputs[0].shape.rank()}, DType::int64}};
+  }
+  void compute(const KernelArgs& args) const override {
+    std::ranges::copy(args.inputs[0].shape(), args.outputs[0].as<Index>());
+  }
+};
+
+struct SizeArray final : OfShape {
+  TensorSpecs infer(ShapeInputs& /*inputs*/) const override { return {{{1}, DType::int64}}; }
+  void compute(const KernelArgs& args) const override {
+    *args.outputs[0].as<Index>() = args.inputs[0].size();
+  }
+};
+
+// Each element's coordinates on the listed axes, or on all.
+struct IndexArray final : OfShape {
+  std::optional<Shape> axes;
+
+  void fields(Fields& fields) override { fields.optional("axes", axes); }
+
+  Shape chosen_axes(const Shape& x) const {
+    Shape chosen;
+    for (int i = 0; i < axes.value_or(x).rank(); ++i) {
+      chosen.push_back(axes ? axis_in(x, (*axes)[i]) : i);
+    }
+    return chosen;
+  }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    const Shape& x = inputs[0].shape;
+    return {{joined(x, {chosen_axes(x).rank()}), DType::int64}};
+  }
+
+  void compute(const KernelArgs& args) const override {
+    const Shape& x = args.inputs[0].shape();
+    const Shape strides = row_major_strides(x);
+    const Shape chosen = chosen_axes(x);
+    Index* y = args.outputs[0].as<Index>();
+    for (Index i = 0, count = x.num_elements(); i < count; ++i) {
+      for (const Index axis : chosen) {
+        *y++ = i / strides[static_cast<int>(axis)] % x[static_cast<int>(axis)];
+      }
+    }
+  }
+};
+
+// Between flat positions in `shape` and coordinates, which are along the first axis. The first
+// extent of `shape` is not needed, and may be -1.
+struct Ravel final : PiecewiseConstant {
+  explicit Ravel(bool to_coordinates) : to_coordinates(to_coordinates) {}
+
+  bool to_coordinates;
+  Shape shape;
+
+  void fields(Fields& fields) override { fields.required("shape", shape); }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    const TensorSpec& x = inputs[0];
+    require(shape.rank() > 0 && shape.slice(1).num_elements() > 0,
+            "'shape' is {}, but must have positive extents", shape);
+    if (to_coordinates) return {{joined({shape.rank()}, x.shape), x.dtype}};
+    require(x.shape.rank() == 2 && x.shape[0] == shape.rank(),
+            "expected a matrix with a row for each axis of {}", shape);
+    return {{{x.shape[1]}, x.dtype}};
+  }
+
+  void compute(const KernelArgs& given) const override {
+    run_as(DType::int64, given, [&](const KernelArgs& args) {
+      const Index* const x = args.inputs[0].as<Index>();
+      Index* const y = args.outputs[0].as<Index>();
+      const Index count = (to_coordinates ? args.inputs : args.outputs)[0].size();
+      for (Index i = 0; i < count; ++i) {
+        if (to_coordinates) {
+          Index rest = x[i];
+          for (int axis = shape.rank() - 1; axis > 0; rest /= shape[axis--]) {
+            y[axis * count + i] = rest % shape[axis];
+          }
+          y[i] = shape[0] > 0 ? rest % shape[0] : rest;
+        } else {
+          y[i] = 0;
+          for (int axis = 0; axis < shape.rank(); ++axis) {
+            y[i] = y[i] * shape[axis] + x[axis * count + i];
+          }
+        }
+      }
+    });
+  }
+};
+
+void register_all() {
+  constexpr OpKind general = OpKind::general;
+  register_operator<OneHot>({"one_hot", {"indices"}, general, {"_npx_one_hot"}});
+  register_operator<ShapeArray>({"shape_array", {"data"}, general, {"_npx_shape_array"}});
+  register_operator<SizeArray>({"size_array", {"data"}});
+  register_operator<IndexArray>({"_contrib_index_array", {"data"}});
+  register_operator<Ravel>({"_ravel_multi_index", {"data"}, general, {"ravel_multi_index"}}, false);
+  register_operator<Ravel>({"_unravel_index", {"data"}, general, {"unravel_index"}}, true);
+}
+
+const Family family(register_all);
+
+}  // namespace
+}  // namespace parton::ops

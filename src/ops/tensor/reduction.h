@@ -1,0 +1,26 @@
+// The kernel that all reductions share.
+#pragma once
+
+#include "ops/tensor/moving.h"
+
+namespace parton::ops {
+
+enum class Reducer { sum, mean, prod, max, min, nansum, nanprod, sum_of_sizes, root_of_squares };
+
+/// The axes that an operator reduces, of an input of one shape.
+struct ReducedAxes {
+  /// With no list, all of them. `exclude` lists the others instead.
+  ReducedAxes(const Shape& input, const std::optional<Shape>& listed, bool exclude = false);
+
+  Shape result(bool keepdims) const { return keepdims ? kept : dropped; }
+
+  Shape kept;     ///< The input's shape, with 1 for each reduced axis.
+  Shape terms;    ///< The same, with 1 for each of the others.
+  Shape dropped;  ///< The extents of the others.
+};
+
+/// `x` and `y` have one type: float32, float64 or, for the first five reducers, int64.
+void reduce(Reducer reducer, const TensorView& x, const ReducedAxes& axes, const TensorView& y,
+            int threads);
+
+}  // namespace parton::ops
