@@ -23,9 +23,10 @@ def run(*command, status=0):
 def run_in_mxnet(prefix, inputs):
     """Loads an export with Gluon, as a user would, and calls it on a dictionary of arrays."""
     symbol = Path(f"{prefix}-symbol.json")
-    numpy_mode = "is_np_shape" in symbol.read_text() or any(a.size == 0 for a in inputs.values())
+    numpy_mode = "is_np_shape" in symbol.read_text()
     with mx.np_shape(numpy_mode):
         net = mx.gluon.SymbolBlock.imports(str(symbol), list(inputs), f"{prefix}-0000.params")
+    with mx.np_shape(numpy_mode or any(a.size == 0 for a in inputs.values())):
         arrays = {name: mx.nd.array(a, dtype=a.dtype) for name, a in inputs.items()}
         try:
             outputs = net(*arrays.values())
