@@ -176,7 +176,10 @@ Tensor min(const Tensor& x, const Shape& axes, bool keepdims) {
 Tensor norm(const Tensor& x, const Shape& axes, bool keepdims) {
   return along("norm", x, axes, keepdims);
 }
-Tensor cumsum(const Tensor& x, int axis) { return call("_np_cumsum", {x}, {{"axis", axis}}); }
+// MXNet takes no negative axis here, so one is resolved, at the cost of a guard.
+Tensor cumsum(const Tensor& x, int axis) {
+  return call("_np_cumsum", {x}, {{"axis", axis < 0 ? x.shape().index_of(axis) : axis}});
+}
 Tensor argmax(const Tensor& x, int axis, bool keepdims) {
   return along("argmax", x, axis, keepdims);
 }

@@ -36,6 +36,11 @@ TEST_CASE("the typed functions mean what their header says", "[ops]") {
   CHECK(one_hot(ids, 3).to_vector() == Floats{0, 0, 1, 1, 0, 0});
   const Tensor corners = reshape(vector_of({0, 1, 2, 0}), {2, 2});
   CHECK(scatter_nd(gather_nd(x, corners), corners, {2, 3}).to_vector() == Floats{0, 0, 2, 3, 0, 0});
+  const auto overwritten = [&](const Tensor& v) {
+    return call("_scatter_set_nd", {v, ids, corners}, {{"shape", x.shape()}});
+  };
+  CHECK(overwritten(x + 1).to_vector() == Floats{1, 2, 2, 0, 5, 6});
+  CHECK(gradient_of(x, overwritten).to_vector() == Floats{1, 1, 0, 0, 1, 1});
   CHECK(sort(x, 1, false).to_vector() == Floats{2, 1, 0, 5, 4, 3});
   CHECK(argsort(vector_of({NAN, 1, -INFINITY, 1})).to_vector() == Floats{2, 1, 3, 0});
   const auto [values, indices] = topk(x * 2, 1);

@@ -124,6 +124,7 @@ class Evaluation {
 template <class Items, class ShapeOf>
 std::vector<Shape> shapes_of(const Items& items, ShapeOf shape_of) {
   std::vector<Shape> shapes;
+  shapes.reserve(items.size());
   for (const auto& item : items) shapes.push_back(std::invoke(shape_of, item));
   return shapes;
 }

@@ -6,6 +6,7 @@ operator_sources += files(
   'contraction.cc',
   'creation.cc',
   'dropout.cc',
+  'image.cc',
   'indexing.cc',
   'joining.cc',
   'matrix.cc',

@@ -215,5 +215,14 @@ def choices() -> list[Case]:
     ]
 
 
+def images() -> list[Case]:
+    pixels = Input((2, 1, 3), values=(0, 255, 7, 128, 64, 1), dtype="uint8")
+    return [
+        *forward_only(call("_image_to_tensor", pixels), call("_image_to_tensor", x(2, 1, 2, 3))),
+        call("_image_normalize", x(2, 3, 1, 2), mean=(0.5, 0.25, -1), std=(2, 0.5, 4)),
+        call("_image_normalize", x(3, 2, 1), mean=0.5, std=2),
+    ]
+
+
 def cases() -> list[Case]:
-    return basics() + of_one() + of_two() + types() + choices()
+    return basics() + of_one() + of_two() + types() + choices() + images()

@@ -173,6 +173,7 @@ def indexing() -> list[Case]:
         lookup("_contrib_index_copy", x(4, 2), listed(3, 1, dtype="int32"), x(2, 2)),
         *forward_only(
             call("take", INTEGERS, listed(4, 0)),
+            call("_identity_with_attr_like_rhs", x(2), x(2)),
             call("take", x(2, 3), x(0)),
             call("one_hot", wild, depth=3),
             call("one_hot", tame, depth=3, on_value=8, off_value=-1, dtype="int32"),

@@ -1,0 +1,105 @@
+// The two steps of Gluon's image preprocessing that exported models carry inside them.
+#include "base/text.h"
+#include "ops/gradients.h"
+
+namespace parton::ops {
+namespace {
+
+const Shape& require_images(const Shape& shape) {
+  require(shape.rank() == 3 || shape.rank() == 4, "expected an image or a batch of images");
+  return shape;
+}
+
+// From channels last and 0 to 255, to channels first and 0 to 1.
+struct ToTensor final : PiecewiseConstant {
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    const Shape& x = require_images(inputs[0].shape);
+    Shape y = x.slice(0, x.rank() - 3);
+    for (const int axis : {-1, -3, -2}) y.push_back(x[axis]);
+    return {{y, DType::float32}};
+  }
+
+  void compute(const KernelArgs& given) const override {
+    run_as(DType::float32, given, [](const KernelArgs& args) {
+      const AxisSplit s(args.outputs[0].shape(), -3);
+      for_ranges(s.outer * s.extent, s.inner, args.num_threads, [&](Index first, Index last) {
+        for (Index plane = first; plane < last; ++plane) {
+          const Index channel = plane % s.extent;
+          const float* const x = args.inputs[0].as<float>() + (plane - channel) * s.inner + channel;
+          float* const y = args.outputs[0].as<float>() + plane * s.inner;
+          for (Index i = 0; i < s.inner; ++i) y[i] = x[i * s.extent] / 255;
+        }
+      });
+    });
+  }
+};
+
+// A tuple with a number for each channel, or one for all.
+struct PerChannel {
+  std::string text;
+  std::vector<double> values{};
+
+  void parse(std::string_view key) {
+    for (const std::string_view item : tuple_items(text)) {
+      const std::optional<double> value = parse_real(item);
+      require(value.has_value(), "'{}' is '{}', but must be a tuple of numbers", key, text);
+      values.push_back(value.value_or(0));
+    }
+  }
+
+  bool fits(Index channels) const { return values.size() == 1 || std::ssize(values) == channels; }
+  double operator[](Index channel) const { return values[channel % values.size()]; }
+};
+
+struct Normalize final : RealOperator<Normalize> {
+  PerChannel mean{"(0,)"};
+  PerChannel deviation{"(1,)"};
+
+  void fields(Fields& fields) override {
+    fields.optional("mean", mean.text);
+    fields.optional("std", deviation.text);
+  }
+
+  void configure(const Options& attrs) override {
+    Operator::configure(attrs);
+    mean.parse("mean");
+    deviation.parse("std");
+  }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    const Index channels = require_images(inputs[0].shape)[-3];
+    require(mean.fits(channels) && deviation.fits(channels),
+            "mean {} and std {} must have one number, or one for each of {} channels", mean.text,
+            deviation.text, channels);
+    return {require_real(inputs[0])};
+  }
+
+  template <class T>
+  void run(const KernelArgs& args) const {
+    const AxisSplit s(args.inputs[0].shape(), -3);
+    for_ranges(s.outer * s.extent, s.inner, args.num_threads, [&](Index first, Index last) {
+      for (Index plane = first; plane < last; ++plane) {
+        const auto shift = static_cast<T>(mean[plane % s.extent]);
+        const auto scale = static_cast<T>(deviation[plane % s.extent]);
+        const T* const x = args.inputs[0].as<T>() + plane * s.inner;
+        T* const y = args.outputs[0].as<T>() + plane * s.inner;
+        for (Index i = 0; i < s.inner; ++i) y[i] = (x[i] - shift) / scale;
+      }
+    });
+  }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    return invoke(schema().name, {args.output_grads[0]}, {{"std", deviation.text}});
+  }
+};
+
+void register_all() {
+  constexpr OpKind general = OpKind::general;
+  register_operator<ToTensor>({"_image_to_tensor", {"data"}, general, {"_npx__image_to_tensor"}});
+  register_operator<Normalize>({"_image_normalize", {"data"}, general, {"_npx__image_normalize"}});
+}
+
+const Family family(register_all);
+
+}  // namespace
+}  // namespace parton::ops
