@@ -51,18 +51,22 @@ FileKind kind_of_file(const std::filesystem::path& file) {
   return text_in(start).starts_with('{') ? FileKind::json : FileKind::other;
 }
 
+std::string printable(std::string_view text) {
+  std::string line;
+  while (!text.empty()) {
+    const std::size_t length = printable_length(text);
+    line += length > 0 ? text.substr(0, length) : "?";
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return line;
+}
+
 void throw_about_file(const std::filesystem::path& file) {
   // The cause quotes the file, which may hold anything, at any length.
   constexpr std::size_t kept = 300;
   std::string cause = current_exception_text();
   if (cause.size() > 2 * kept + 5) cause.replace(kept, cause.size() - 2 * kept, " ... ");
-  std::string message = file.string() + ": ";
-  for (std::string_view rest = cause; !rest.empty();) {
-    const std::size_t length = printable_length(rest);
-    message += length > 0 ? rest.substr(0, length) : "?";
-    rest.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  throw Error(message);
+  fail("{}: {}", file.string(), printable(cause));
 }
 
 }  // namespace parton

@@ -53,6 +53,9 @@ enum class FileKind { array_list, npy, npz, safetensors, json, gzip, other };
 /// Goes by the first bytes. It refuses placeholders.
 FileKind kind_of_file(const std::filesystem::path& file);
 
+/// `text` with a question mark for each control character, and for each byte that is not UTF-8.
+std::string printable(std::string_view text);
+
 /// Throws the exception that is being handled again, as one short line that names the file.
 [[noreturn]] void throw_about_file(const std::filesystem::path& file);
 

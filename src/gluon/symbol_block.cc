@@ -6,6 +6,7 @@
 #include <parton/rewrite.h>
 
 #include "base/error.h"
+#include "formats/files.h"
 #include "gluon/block_impl.h"
 #include "graph/analysis.h"
 #include "graph/open_extents.h"
@@ -216,18 +217,25 @@ SymbolBlock SymbolBlock::imports(const std::filesystem::path& symbol_file,
                                  const std::vector<std::string>& input_names,
                                  const std::filesystem::path& param_file) {
   const Symbol graph = Symbol::load(symbol_file);
-  with_context([&] { return symbol_file.string(); }, [&] { require_known_operators(graph); });
+  // Unlike reading(), this shortens nothing: these errors list all that is missing.
+  std::string files = symbol_file.string();
+  const auto about_files = [&](const auto& work) {
+    try {
+      return work();
+    } catch (...) {
+      fail("{}: {}", files, printable(current_exception_text()));
+    }
+  };
+  about_files([&] { require_known_operators(graph); });
   std::optional<TensorMap> arrays;
   if (!param_file.empty()) {
+    files += " with " + param_file.string();
     arrays.emplace();
     for (NamedTensor& array : load_parameter_file(param_file)) {
       arrays->emplace(std::move(array.name), std::move(array.value));
     }
   }
-  const auto files = [&] {
-    return symbol_file.string() + (arrays ? " with " + param_file.string() : "");
-  };
-  SymbolBlock block = with_context(files, [&] { return SymbolBlock(graph, input_names, arrays); });
+  SymbolBlock block = about_files([&] { return SymbolBlock(graph, input_names, arrays); });
   block.impl().imported->param_file = param_file.string();
   return block;
 }

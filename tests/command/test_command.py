@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import struct
 import subprocess
@@ -16,9 +17,15 @@ SLOPPY = BUILD / "tests/plugins/sloppy.so"
 INPUT = ["--input", "data=2x2x4x4"]
 
 
-def write_npy(file, code, shape, values):
-    header = f"{{'descr': '<{code}', 'fortran_order': False, 'shape': {shape}}}\n".encode()
-    data = struct.pack(f"<{len(values)}{dict(f8='d', i8='q')[code]}", *values)
+def cap_address_space():
+    resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+
+
+def write_npy(file, code, shape, values, order="<", fortran=False):
+    header = (
+        f"{{'descr': '{order}{code}', 'fortran_order': {fortran}, 'shape': {shape}}}\n".encode()
+    )
+    data = struct.pack(f"{order}{len(values)}{dict(f8='d', i8='q', u2='H')[code]}", *values)
     file.write_bytes(b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + data)
 
 
@@ -32,9 +39,9 @@ class CommandTest(unittest.TestCase):
         shutil.copy(FIXTURES / "mxnet/net-symbol.json", self.folder / "nét-symbol.json")
         shutil.copy(FIXTURES / "mxnet/net-0000.params", self.folder / "nét-0042.params")
 
-    def parton(self, *args, status=0):
+    def parton(self, *args, status=0, **settings):
         command = [BUILD / "tools/parton", *args]
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **settings)
         self.assertEqual(done.returncode, status, done.stderr)
         if status == 1:
             self.assertEqual(done.stderr.count("\n"), 1, done.stderr)
@@ -79,6 +86,44 @@ class CommandTest(unittest.TestCase):
         self.assertIn(
             "cannot hold", self.parton("run", "square.json", "--input", "x=x.npy", status=1)
         )
+
+    def test_inputs_in_any_order_give_the_same_outputs(self):
+        outputs = set()
+        for code, order, fortran in [("f8", "<", False), ("f8", ">", True), ("u2", ">", True)]:
+            values = [i % 2 * 16 + i // 2 % 4 * 4 + i // 8 if fortran else i for i in range(32)]
+            write_npy(self.folder / "größe.npy", code, (1, 2, 4, 4), values, order, fortran)
+            outputs.add(self.parton("run", "nét", "--input", "data=größe.npy"))
+        self.assertEqual(len(outputs), 1)
+
+    def test_any_epoch_is_found_and_random_parameters_are_a_choice(self):
+        expected = self.parton("run", "nét", *INPUT)
+        (self.folder / "nét-0042.params").rename(self.folder / "nét-123456.params")
+        (self.folder / "nét-9999.params").write_text("an older epoch")
+        self.assertEqual(self.parton("run", "nét", *INPUT), expected)
+        first, second = (self.parton("run", "nét", *INPUT, "--params", "random") for _ in range(2))
+        self.assertEqual(first, second)
+        self.assertNotEqual(first, expected)
+
+    def test_huge_claims_are_refused_and_deep_graphs_run_in_4_gib(self):
+        def write_chain(length):
+            link = ',{{"op":"negative","name":"n","inputs":[[{},0]]}}'.format
+            nodes = '{"op":"null","name":"x","inputs":[]}' + "".join(map(link, range(length)))
+            (self.folder / "big.json").write_text(f'{{"nodes":[{nodes}],"heads":[[{length},0]]}}')
+
+        def run(source, status=1):
+            args = ["run", "big.json", "--input", f"x={source}", "--threads", "2"]
+            return self.parton(*args, status=status, preexec_fn=cap_address_space, env=environment)
+
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # Each maps a buffer.
+        write_npy(self.folder / "x.npy", "f8", (1,), [3])
+        write_chain(100_001)
+        self.assertEqual(run("x.npy", status=0), "output0: float32 (1,) [-3]\n")
+        write_npy(self.folder / "huge.npy", "f8", (2**40,), [3])
+        self.assertIn("huge.npy: it is cut short", run("huge.npy"))
+        write_chain(1_000_000)
+        self.assertIn("big.json: it has more than the limit of 1000000 nodes", run("x.npy"))
+        os.truncate(self.folder / "big.json", 5 << 30)
+        self.assertIn("big.json: it has 5368709120 bytes, more than the limit", run("x.npy"))
 
     def test_bench_prints_json(self):
         result = json.loads(
@@ -126,6 +171,7 @@ class CommandTest(unittest.TestCase):
             (["nét", *INPUT, "--backend", "hpu", "--option", "fast=1"], "unknown option 'fast'"),
             (["nét", *INPUT, "--static-shape"], "needs static_alloc"),
             (["nét", *INPUT, "--params", "nét-symbol.json"], "swapped"),
+            (["nét-0042.params", *INPUT], "nét-0042.params: it holds arrays"),
             (["nét", *INPUT, "--library", "absent.so"], "absent.so"),
             (["nét", *INPUT, "--output", "absent/out.npz"], "cannot write"),
         ]:

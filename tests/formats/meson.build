@@ -1,4 +1,8 @@
 test_sources += files(
+  '../fuzz/main.cc',  # Only tools/fuzz calls it, but this keeps it compiling and linted.
+  '../fuzz/targets.cc',
+  'exchange_test.cc',
+  'imports_test.cc',
   'symbol_json_test.cc',
   'tensor_files_test.cc',
 )

@@ -16,6 +16,7 @@ def write_array_lists() -> None:
     arrays = {kind: table.tostype(kind) for kind in ("row_sparse", "csr")}
     arrays |= {f"no_{kind}": mx.nd.sparse.zeros(kind, (3, 3)) for kind in ("row_sparse", "csr")}
     arrays |= {dtype: table.astype(dtype) for dtype in ("float16", "float64", "int8", "int64")}
+    mx.nd.waitall()  # Otherwise it may save a sparse array's shape from before the conversion.
     mx.nd.save(str(FOLDER / "tables.params"), arrays)
     with mx.np_shape():
         arrays = {"scalar": mx.nd.array(np.float32(7)), "empty": mx.nd.zeros((0, 2))}

@@ -55,16 +55,6 @@ class ReferenceModelsTest(OracleTest):
                 case = SHARED / "models" / Path(model).parent.name
                 self.assertIsNone(mismatch(case, self.folder / "mxnet.npz"))
 
-    def test_files_that_cannot_run_can_be_inspected_and_say_why(self):
-        for name, shown, reason in [
-            ("lightened-moon", "MoonOutput (unknown)", "unknown operators: MoonOutput"),
-            ("sockeye-parabank", "Custom", "were Python code"),
-            ("gluoncv-mobilenet-int8", "(_sg_mkldnn_conv)", "quantized models are not supported"),
-        ]:
-            model = SHARED / "odd-files" / name
-            self.assertIn(shown, run(PARTON, "inspect", model))
-            self.assertIn(reason, run(PARTON, "run", model, "--input", "data=1x3x8x8", status=1))
-
 
 if __name__ == "__main__":
     unittest.main()

@@ -1,4 +1,5 @@
 // Describing a model without running it. It works on files that cannot be run, too.
+#include <algorithm>
 #include <iostream>
 #include <map>
 #include <set>
@@ -13,6 +14,8 @@
 
 namespace parton::cli {
 namespace {
+
+using Specs = std::map<std::string, TensorSpec>;
 
 std::vector<Symbol> graphs_inside(const Node& node) {
   return node.subgraph() != nullptr ? std::vector{node.subgraph()->body} : node.nested_graphs();
@@ -66,8 +69,8 @@ void print_subgraphs(const Symbol& graph) {
   }
 }
 
-std::map<std::string, TensorSpec> read_specs(const std::filesystem::path& params) {
-  std::map<std::string, TensorSpec> specs;
+Specs read_specs(const std::filesystem::path& params) {
+  Specs specs;
   if (params.empty()) return specs;
   std::size_t bytes = 0;
   std::int64_t values = 0;
@@ -81,45 +84,78 @@ std::map<std::string, TensorSpec> read_specs(const std::filesystem::path& params
   return specs;
 }
 
+// As a SymbolBlock does, this falls back on float32 for weights of another precision.
+Symbol with_shapes(const Symbol& graph, const Specs& stored, const Specs& given) {
+  std::vector<GraphInput> described;
+  for (const int index : graph.inputs()) {
+    const Node& variable = graph.node(index);
+    const std::string& name = variable.name();
+    const Shape shape = given.contains(name) ? given.at(name).shape : Shape::unknown();
+    const bool is_stored = stored.contains(name) && !given.contains(name);
+    described.push_back(
+        {is_stored ? stored.at(name) : TensorSpec{shape, variable.declared_spec().dtype},
+         is_stored});
+  }
+  try {
+    return graph.infer(described);
+  } catch (const Error&) {
+    for (GraphInput& input : described) {
+      if (is_floating(input.spec.dtype)) input.spec.dtype = DType::float32;
+    }
+    return graph.infer(described);
+  }
+}
+
+// A loss head has no shape without its label, but what inference puts in its place has one.
+Symbol as_it_runs(const Symbol& inferred, const Specs& stored, const Specs& given) {
+  const auto has_specs = [&](Value output) { return inferred.producer(output).has_specs(); };
+  if (given.empty() || std::ranges::all_of(inferred.outputs(), has_specs)) return inferred;
+  std::vector<std::string> names;
+  for (const auto& entry : given) names.push_back(entry.first);
+  try {
+    return with_shapes(SymbolBlock(inferred, names).symbol(), stored, given);
+  } catch (const Error&) {
+    return inferred;  // It cannot run.
+  }
+}
+
 }  // namespace
 
 int inspect(const Arguments& arguments) {
   const ModelFiles files = find_files(arguments);
   Symbol graph = Symbol::load(files.symbol);
   std::cout << "graph: " << files.symbol.string() << '\n';
-  const std::map<std::string, TensorSpec> stored = read_specs(files.params);
+  const Specs stored = read_specs(files.params);
   if (files.params.empty()) std::cout << "parameters: no file found\n";
 
-  std::map<std::string, TensorSpec> given;
+  Specs given;
+  const std::vector<std::string> variables = graph.input_names();
   for (const NamedTensor& input : read_inputs(arguments)) {
+    if (std::ranges::count(variables, input.name) == 0) {
+      throw Error(
+          fmt::format("{}: the graph has no input '{}'", files.symbol.string(), input.name));
+    }
     given.emplace(input.name, input.value.spec());
   }
   const std::set<int> weights = files.params.empty() ? likely_weights(graph) : std::set<int>();
-  std::vector<GraphInput> described;
   std::vector<int> inputs;
   for (const int index : graph.inputs()) {
-    const Node& variable = graph.node(index);
-    const bool is_stored = stored.contains(variable.name());
-    described.push_back({is_stored ? stored.at(variable.name())
-                                   : TensorSpec{Shape::unknown(), variable.declared_spec().dtype},
-                         is_stored});
-    const auto sample = given.extract(variable.name());
-    if (sample) described.back().spec.shape = sample.mapped().shape;
-    if (sample || (!is_stored && !weights.contains(index))) inputs.push_back(index);
+    const std::string& name = graph.node(index).name();
+    if (given.contains(name) || (!stored.contains(name) && !weights.contains(index))) {
+      inputs.push_back(index);
+    }
   }
-  if (!given.empty()) {
-    throw Error(fmt::format("{}: the graph has no input '{}'", files.symbol.string(),
-                            given.begin()->first));
-  }
-  if (!arguments.inputs.empty()) graph = graph.infer(described);
+  if (!given.empty()) graph = with_shapes(graph, stored, given);
 
   std::cout << "inputs:\n";
   for (const int input : inputs) {
     std::cout << "  " << graph.node(input).name() << spec_text(graph, {input}) << '\n';
   }
   std::cout << "outputs:\n";
-  for (const Value output : graph.outputs()) {
-    std::cout << "  " << graph.name_of(output) << spec_text(graph, output) << '\n';
+  const Symbol running = as_it_runs(graph, stored, given);
+  for (std::size_t i = 0; i < graph.outputs().size(); ++i) {
+    std::cout << "  " << graph.name_of(graph.outputs()[i])
+              << spec_text(running, running.outputs()[i]) << '\n';
   }
   std::map<std::string, int> counts;
   count_operators(graph, counts);
