@@ -1,8 +1,13 @@
-foreach name : ['demo', 'encoder', 'porting_guide', 'quickstart', 'resnet']
+foreach name : ['demo', 'porting_guide', 'quickstart', 'resnet']
   example = executable(name, name + '.cc', dependencies: parton)
   if 'hpu' in backends
     test(name, example, suite: 'examples', depends: backend_modules, workdir: meson.current_build_dir(), timeout: 300)
   endif
+endforeach
+
+# These need weights, which tests/pretrained fetches.
+foreach name : ['classify', 'embed']
+  executable(name, name + '.cc', dependencies: parton)
 endforeach
 
 # The plugin is a project of its own, which the tests build against an installation. These targets

@@ -1,6 +1,4 @@
 // Takes ResNet-18 from eager code to an exported, partitioned model: resnet [EXPORT_PREFIX]
-#include "resnet.h"
-
 #include <cstdio>
 #include <iostream>
 
@@ -12,7 +10,7 @@ using namespace parton;
 
 void run(const std::string& prefix) {
   random::seed(1);
-  examples::ResNet net({2, 2, 2, 2}, 64, 1000);
+  zoo::ImageClassifier net = zoo::resnet(18);
   net.initialize(init::Xavier());
   const Tensor image = random::normal({1, 3, 224, 224});
   std::printf("ResNet-18 on one 224x224 image; threads: %d\n\n", num_threads());

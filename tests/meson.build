@@ -35,14 +35,16 @@ test('unit', unit_tests, depends: [backend_modules, test_plugins], timeout: 900)
 
 executable('write_exports', 'oracle/write_exports.cc', link_with: mxnet_answers, dependencies: parton, override_options: unoptimized)
 
+executable('run_zoo', 'oracle/run_zoo.cc', dependencies: parton, override_options: unoptimized)
+
 if cli11.found() and 'hpu' in backends
   python = find_program('python3')
   with_mxnet = find_program('../tools/python')
   script_env = {'PARTON_BUILD': meson.project_build_root(), 'PYTHONDONTWRITEBYTECODE': '1'}
-  foreach name : ['command', 'install']
+  foreach name : ['command', 'install'] + (get_option('examples') ? ['pretrained'] : [])
     test(name, python, args: files(name / 'test_' + name + '.py'), env: script_env, timeout: 600)
   endforeach
-  foreach name : ['extensions', 'operators', 'reference_models', 'stock_mxnet']
+  foreach name : ['extensions', 'odd_files', 'operators', 'reference_models', 'stock_mxnet', 'zoo']
     test(name, with_mxnet, args: ['--or-skip', files('oracle/test_' + name + '.py')], env: script_env, suite: 'oracle', timeout: 900)
   endforeach
 endif

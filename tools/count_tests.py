@@ -35,7 +35,7 @@ def main() -> None:
     lines = Path(sys.argv[1]).read_text().splitlines()
     totals = sum((count(json.loads(line)) for line in lines), Counter[str]())
     if totals["skipped"]:
-        print(f"{totals['skipped']} skipped, for want of MXNet (tools/python) or of ../shared")
+        print(f"{totals['skipped']} skipped, for want of MXNet (tools/python), ../shared or a hub")
     print(f"{totals['passed']} passed, {totals['failed']} failed")
 
 

@@ -5,4 +5,5 @@ test_sources += files(
   'steps_test.cc',
   'tracing_test.cc',
   'trainer_test.cc',
+  'zoo_test.cc',
 )

@@ -3,7 +3,6 @@
 
 #include <parton/parton.h>
 
-#include "../../examples/resnet.h"
 #include "support/mxnet_answers.h"
 
 namespace {
@@ -46,7 +45,7 @@ void write_each_kind(const std::string& prefix, HybridBlock& net, const Names& n
 
 void write_all(const std::string& folder) {
   register_backend("patchy").add_partitioner<Patchy>();
-  examples::ResNet resnet({1, 1}, 8, 10);
+  zoo::ImageClassifier resnet = zoo::resnet(18, {.classes = 10, .width = 4});
   resnet.initialize(init::Xavier());
   write_each_kind(folder + "/resnet", resnet, {"data"}, {random::normal({2, 3, 32, 32})});
 
