@@ -32,6 +32,7 @@ Objection objection_to(const Node& node) {
       if (spec.shape.num_elements() == 0) return "one of its tensors is empty";
     }
   }
+  if (node.attrs().get("output_mean_var", false)) return "hpu does not report statistics";
   return rule->second.object ? rule->second.object(node) : std::nullopt;
 }
 

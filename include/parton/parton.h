@@ -17,6 +17,7 @@
 #include <parton/nn/basic.h>
 #include <parton/nn/containers.h>
 #include <parton/nn/normalization.h>
+#include <parton/nn/recurrent.h>
 #include <parton/nn/spatial.h>
 #include <parton/operator.h>
 #include <parton/ops.h>
@@ -34,4 +35,5 @@
 #include <parton/threads.h>
 #include <parton/trainer.h>
 #include <parton/version.h>
+#include <parton/vision.h>
 #include <parton/zoo.h>

@@ -21,6 +21,7 @@ import mxnet as mx
 import numpy as np
 from answers import answer
 from mxnet.gluon import nn
+from recurrent_fixtures import write_recurrent
 from training_fixtures import write_losses, write_runs
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "mxnet"
@@ -83,6 +84,7 @@ def main() -> None:
         return
     write_network()
     write_losses(FOLDER)
+    write_recurrent(FOLDER)
     write_records()
     write_numpy_files()
 

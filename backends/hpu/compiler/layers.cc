@@ -84,6 +84,7 @@ void add_layer_rules(Rules& rules) {
       }};
   rules["softmax"] = {
       lower_softmax, [](const Node& node) -> Objection {
+        if (node.inputs().size() > 1) return "hpu has no kernel for lengths";
         if (node.attrs().get<std::optional<double>>("temperature").value_or(1) == 1) {
           return std::nullopt;
         }

@@ -21,12 +21,10 @@ struct Taps {
 
 HWY_INLINE float share_of_each(const WindowRow& row, const Taps& ys, const Taps& xs) {
   using Mode = WindowRow::Mode;
-  if (row.mode == Mode::average) {
-    return 1 / static_cast<float>((ys.last - ys.first) * (xs.last - xs.first));
-  }
-  return row.mode == Mode::average_with_padding
-             ? 1 / static_cast<float>(ys.with_padding * xs.with_padding)
-             : 1;
+  const Index count = row.mode == Mode::average ? (ys.last - ys.first) * (xs.last - xs.first)
+                      : row.mode == Mode::average_with_padding ? ys.with_padding * xs.with_padding
+                                                               : 1;
+  return count > 0 ? 1 / static_cast<float>(count) : 0;  // A window may miss the input.
 }
 
 // Computes `Pixels` neighbouring outputs, whose windows all have the taps of the first. `Width` is

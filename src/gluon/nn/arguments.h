@@ -2,6 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+
+#include <parton/operator.h>
 
 #include "base/error.h"
 
@@ -15,6 +18,12 @@ inline std::int64_t positive(const char* what, std::int64_t value) {
 /// A size that the first call may settle. Gluon spells that 0, so 0 and -1 both mean it.
 inline std::int64_t deferrable(const char* what, std::int64_t value) {
   return value == 0 || value == -1 ? -1 : positive(what, value);
+}
+
+/// Throws unless parton::activation() takes that name.
+inline std::string checked_activation(std::string name) {
+  if (name != "gelu") Operator::create("Activation", {{"act_type", name}});
+  return name;
 }
 
 }  // namespace parton::nn

@@ -5,14 +5,6 @@
 #include "gluon/nn/arguments.h"
 
 namespace parton::nn {
-namespace {
-
-std::string checked_activation(std::string name) {
-  if (name != "gelu") Operator::create("Activation", {{"act_type", name}});
-  return name;
-}
-
-}  // namespace
 
 WeightedLayer::WeightedLayer(const Shape& weight_shape, const Initializer& weight_init,
                              std::int64_t bias_size, const Initializer& bias_init,

@@ -1,6 +1,7 @@
 // What the operators on bounding boxes share.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <vector>
 
@@ -23,7 +24,7 @@ struct Box {
   static Box read(const T* v, bool centered = false) {
     return centered ? around(v[0], v[1], v[2], v[3]) : Box{v[0], v[1], v[2], v[3]};
   }
-  void write(T* v) const { std::ranges::copy(std::initializer_list{left, top, right, bottom}, v); }
+  void write(T* v) const { std::ranges::copy(std::array{left, top, right, bottom}, v); }
 
   T width() const { return right - left; }
   T height() const { return bottom - top; }

@@ -4,4 +4,5 @@ operator_sources += files(
   'boxes.cc',
   'deformable.cc',
   'regions.cc',
+  'vision.cc',
 )

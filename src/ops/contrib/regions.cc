@@ -131,13 +131,12 @@ struct RegionAverage : KernelPair<Derived> {
     for_regions<T>(inputs, threads, [&](Index region, const T* corners, Index image) {
       const Resampling<T> maps{self.bins(corners[1], corners[3], rows, height),
                                self.bins(corners[0], corners[2], columns, width), width};
-      std::vector<T> line(width);
+      std::vector<T> room;
       for (Index channel = 0; channel < channels; ++channel) {
         T* const planes = x + image + channel * down * across * height * width;
         T* const pooled = y.as<T>() + (region * channels + channel) * rows * columns;
         if (down * across == 1) {
-          backwards ? maps.backward(pooled, planes, line.data())
-                    : maps.forward(planes, pooled, line.data());
+          backwards ? maps.backward(pooled, planes, room) : maps.forward(planes, pooled, room);
           continue;
         }
         for (Index i = 0; i < rows * columns; ++i) {

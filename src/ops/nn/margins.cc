@@ -168,7 +168,7 @@ struct Columns final : RealOperator<Columns> {
 };
 
 void register_all() {
-  register_operator<Pad>({"Pad", {"data"}, OpKind::general, {"pad"}});
+  register_operator<Pad>({"Pad", {"data"}, OpKind::general, {"pad", "_npx_pad"}});
   register_operator<Columns>({"im2col", {"data"}}, false);
   register_operator<Columns>({"col2im", {"data"}}, true);
 }

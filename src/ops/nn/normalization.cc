@@ -1,4 +1,5 @@
-// Normalizations.
+// Normalizations to mean 0 and variance 1. Under `output_mean_var` they also give their statistics,
+// through which, as in MXNet, no gradient passes.
 #include <cmath>
 
 #include "ops/gradients.h"
@@ -45,11 +46,21 @@ struct Standardized {
   Tensor value;
 };
 
-void require_one_output(bool output_mean_var) {
-  require(!output_mean_var, "output_mean_var is not supported");
+TensorSpecs with_statistics(const TensorSpec& y, bool wanted, const TensorSpec& statistic) {
+  return wanted ? TensorSpecs{y, statistic, statistic} : TensorSpecs{y};
+}
+
+template <class T>
+void report(const KernelArgs& args, Index index, double mean, double spread) {
+  if (args.outputs.size() == 1) return;
+  args.outputs[1].as<T>()[index] = static_cast<T>(mean);
+  args.outputs[2].as<T>()[index] = static_cast<T>(spread);
 }
 
 struct BatchNorm final : RealOperator<BatchNorm> {
+  explicit BatchNorm(bool rectifies) : rectifies(rectifies) {}
+
+  bool rectifies;
   double eps = 1e-3F;  // MXNet's default has a float's precision.
   float momentum = 0.9F;
   bool fix_gamma = true;
@@ -65,8 +76,10 @@ struct BatchNorm final : RealOperator<BatchNorm> {
     fields.optional("output_mean_var", output_mean_var);
     fields.optional("axis", axis);
     fields.hints({"cudnn_off", "min_calib_range", "max_calib_range"});
+    fields.hints({"ndev", "key"});  // SyncBatchNorm's: here one device has the whole batch.
   }
 
+  int num_outputs() const override { return output_mean_var ? 3 : 1; }
   std::vector<int> state_inputs() const override { return {3, 4}; }
 
   Behavior behavior(bool training) const override {
@@ -79,12 +92,12 @@ struct BatchNorm final : RealOperator<BatchNorm> {
   }
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
-    require_one_output(output_mean_var);
     const TensorSpec& x = require_real(inputs[0]);
-    // MXNet keeps the parameters in float32 when the data has 16 bits.
-    const DType dtype = inputs.dtype(1) == x.dtype ? x.dtype : widened(x.dtype);
-    for (int i = 1; i < 5; ++i) inputs.expect(i, {{x.shape[axis]}, dtype});
-    return {x};
+    // MXNet keeps these in float32 for 16-bit data.
+    const TensorSpec channels{{x.shape[axis]},
+                              inputs.dtype(1) == x.dtype ? x.dtype : widened(x.dtype)};
+    for (int i = 1; i < 5; ++i) inputs.expect(i, channels);
+    return with_statistics(x, output_mean_var, channels);
   }
 
   template <class T>
@@ -111,6 +124,8 @@ struct BatchNorm final : RealOperator<BatchNorm> {
       const auto mean = static_cast<T>(m.mean);
       const T beta = args.inputs[2].as<T>()[channel];
       each_index([=](Index i) { y[i] = (x[i] - mean) * scale + beta; });
+      if (rectifies) each_index([=](Index i) { y[i] = y[i] < 0 ? 0 : y[i]; });
+      report<T>(args, channel, m.mean, 1 / std::sqrt(m.variance + eps));
     };
     for_ranges(s.extent, s.outer * s.inner, args.num_threads, [&](Index first, Index last) {
       for (Index channel = first; channel < last; ++channel) normalize(channel);
@@ -119,7 +134,8 @@ struct BatchNorm final : RealOperator<BatchNorm> {
 
   Tensors gradient(const GradientArgs& args) const override {
     const Tensor& x = args.inputs[0];
-    const Tensor& dy = args.output_grads[0];
+    const Tensor dy =
+        rectifies ? args.output_grads[0] * (args.outputs[0] > 0) : args.output_grads[0];
     const Shape channels = along(x.shape(), axis);
     const Tensor gamma = fix_gamma ? ones(channels, x.dtype()) : as_shape(args.inputs[1], channels);
     if (behavior(args.training).updates_state) {
@@ -145,11 +161,14 @@ struct LayerNorm final : RealOperator<LayerNorm> {
     fields.optional("output_mean_var", output_mean_var);
   }
 
+  int num_outputs() const override { return output_mean_var ? 3 : 1; }
+
   TensorSpecs infer(ShapeInputs& inputs) const override {
-    require_one_output(output_mean_var);
     const TensorSpec& x = require_real(inputs[0]);
     for (int i = 1; i < 3; ++i) inputs.expect(i, {{x.shape[axis]}, x.dtype});
-    return {x};
+    TensorSpec lines = x;
+    lines.shape[axis] = 1;
+    return with_statistics(x, output_mean_var, lines);
   }
 
   template <class T>
@@ -157,13 +176,14 @@ struct LayerNorm final : RealOperator<LayerNorm> {
     const AxisSplit s(args.inputs[0].shape(), axis);
     const T* const gamma = args.inputs[1].as<T>();
     const T* const beta = args.inputs[2].as<T>();
-    for_lines<T>(args, s, [&](Line<const T> x, Line<T> y, Index /*index*/) {
+    for_lines<T>(args, s, [&](Line<const T> x, Line<T> y, Index index) {
       const Moments m = moments_of(s.extent, [&](const auto& add) {
         for (Index i = 0; i < s.extent; ++i) add(x[i]);
       });
       const auto scale = static_cast<T>(1 / std::sqrt(m.variance + eps));
       const auto mean = static_cast<T>(m.mean);
       for (Index i = 0; i < s.extent; ++i) y[i] = (x[i] - mean) * scale * gamma[i] + beta[i];
+      report<T>(args, index, m.mean, std::sqrt(m.variance + eps));
     });
   }
 
@@ -178,8 +198,8 @@ struct LayerNorm final : RealOperator<LayerNorm> {
   }
 };
 
-// Normalizes each sample's groups of channels. As in MXNet 1.9, the scale and shift have an entry
-// for each group; InstanceNorm is the case of one group for each channel.
+// Normalizes each sample's groups of channels. The scale and shift have an entry for each group in
+// MXNet 1.9, and for each channel in 2.0. InstanceNorm is the case of one group for each channel.
 struct GroupNorm final : RealOperator<GroupNorm> {
   explicit GroupNorm(bool by_instance)
       : by_instance(by_instance), eps(by_instance ? 1e-3F : 1e-5F) {}
@@ -196,6 +216,8 @@ struct GroupNorm final : RealOperator<GroupNorm> {
     fields.optional("output_mean_var", output_mean_var);
   }
 
+  int num_outputs() const override { return output_mean_var ? 3 : 1; }
+
   // Samples x groups x the rest.
   Shape grouped(const Shape& x) const {
     const Index groups = by_instance ? x[1] : num_groups;
@@ -205,84 +227,63 @@ struct GroupNorm final : RealOperator<GroupNorm> {
   }
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
-    require_one_output(output_mean_var);
     const TensorSpec& x = require_real(inputs[0]);
-    for (int i = 1; i < 3; ++i) inputs.expect(i, {{grouped(x.shape)[1]}, x.dtype});
-    return {x};
+    const Shape groups = grouped(x.shape).slice(0, 2);
+    const bool by_channel = inputs.is_known(1) && inputs[1].shape == Shape{x.shape[1]};
+    for (int i = 1; i < 3; ++i) inputs.expect(i, {{by_channel ? x.shape[1] : groups[1]}, x.dtype});
+    return with_statistics(x, output_mean_var, {groups, x.dtype});
   }
 
   template <class T>
   void run(const KernelArgs& args) const {
     const Shape shape = grouped(args.inputs[0].shape());
     const Index size = shape[2];
+    const Index parts = args.inputs[1].size() / shape[1];
     for_lines<T>(args, {shape, 2}, [&](Line<const T> x, Line<T> y, Index index) {
       const Moments m =
           moments_of(size, [&](const auto& add) { std::for_each(x.start, x.start + size, add); });
-      const auto scale =
-          static_cast<T>(args.inputs[1].as<T>()[index % shape[1]] / std::sqrt(m.variance + eps));
-      const T beta = args.inputs[2].as<T>()[index % shape[1]];
-      for (Index i = 0; i < size; ++i) y[i] = (x[i] - static_cast<T>(m.mean)) * scale + beta;
+      const double deviation = std::sqrt(m.variance + eps);
+      const auto mean = static_cast<T>(m.mean);
+      for (Index part = 0; part < parts; ++part) {
+        const Index entry = index % shape[1] * parts + part;
+        const auto scale = static_cast<T>(args.inputs[1].as<T>()[entry] / deviation);
+        const T beta = args.inputs[2].as<T>()[entry];
+        for (Index i = part * size / parts, end = i + size / parts; i < end; ++i) {
+          y.start[i] = (x.start[i] - mean) * scale + beta;
+        }
+      }
+      report<T>(args, index, m.mean, deviation);
     });
   }
 
   Tensors gradient(const GradientArgs& args) const override {
-    const Shape shape = grouped(args.inputs[0].shape());
-    const Tensor dy = as_shape(args.output_grads[0], shape);
+    const Shape x = args.inputs[0].shape();
+    const Shape shape = grouped(x);
+    const Index entries = args.inputs[1].shape()[0];
+    const Shape scaled{x[0], entries, x.slice(1).num_elements() / std::max<Index>(entries, 1)};
+    const Tensor dy = as_shape(args.output_grads[0], scaled);
     const Standardized s(as_shape(args.inputs[0], shape), {shape[0], shape[1], 1}, eps);
-    return {as_shape(s.backward(dy * as_shape(args.inputs[1], along(shape, 1))),
-                     args.inputs[0].shape()),
-            sum_along(dy * s.value, 1), sum_along(dy, 1)};
-  }
-};
-
-struct L2Normalization final : RealOperator<L2Normalization> {
-  float eps = 1e-10F;
-  std::string mode = "instance";
-
-  void fields(Fields& fields) override {
-    fields.optional("eps", eps);
-    fields.choice("mode", mode, {"instance", "channel", "spatial"});
-  }
-
-  TensorSpecs infer(ShapeInputs& inputs) const override {
-    const int least = mode == "spatial" ? 3 : 2;
-    require(inputs[0].shape.rank() >= least, "the input needs at least {} axes", least);
-    return {require_real(inputs[0])};
-  }
-
-  template <class T>
-  void run(const KernelArgs& args) const {
-    const Shape& shape = args.inputs[0].shape();
-    const AxisSplit s =
-        mode == "channel" ? AxisSplit(shape, 1) : split_at_tail(shape, mode == "instance" ? 1 : 2);
-    for_lines<T>(args, s, [&](Line<const T> x, Line<T> y, Index /*index*/) {
-      double squares = 0;
-      for (Index i = 0; i < s.extent; ++i) squares += double{x[i]} * x[i];
-      const auto norm = static_cast<T>(std::sqrt(squares + eps));
-      for (Index i = 0; i < s.extent; ++i) y[i] = x[i] / norm;
-    });
-  }
-
-  Tensors gradient(const GradientArgs& args) const override {
-    const Tensor& x = args.inputs[0];
-    const Tensor& y = args.outputs[0];
-    const Tensor& dy = args.output_grads[0];
-    Shape lines = x.shape();
-    for (int axis = mode == "spatial" ? 2 : 1; axis < (mode == "channel" ? 2 : lines.rank());
-         ++axis) {
-      lines[axis] = 1;
-    }
-    return {(dy - y * sum_to(dy * y, lines)) * rsqrt(sum_to(square(x), lines) + eps)};
+    return {
+        as_shape(s.backward(as_shape(dy * as_shape(args.inputs[1], along(scaled, 1)), shape)), x),
+        sum_along(dy * as_shape(s.value, scaled), 1), sum_along(dy, 1)};
   }
 };
 
 void register_all() {
+  constexpr OpKind general = OpKind::general;
+  const std::vector<std::string> inputs{"data", "gamma", "beta"};
+  const std::vector<std::string> with_states{"data", "gamma", "beta", "moving_mean", "moving_var"};
+  register_operator<BatchNorm>({"BatchNorm",
+                                with_states,
+                                general,
+                                {"BatchNorm_v1", "CuDNNBatchNorm", "_contrib_SyncBatchNorm",
+                                 "_npx_batch_norm", "_npx_sync_batch_norm"}},
+                               false);
   register_operator<BatchNorm>(
-      {"BatchNorm", {"data", "gamma", "beta", "moving_mean", "moving_var"}});
-  register_operator<LayerNorm>({"LayerNorm", {"data", "gamma", "beta"}});
-  register_operator<GroupNorm>({"GroupNorm", {"data", "gamma", "beta"}}, false);
-  register_operator<GroupNorm>({"InstanceNorm", {"data", "gamma", "beta"}}, true);
-  register_operator<L2Normalization>({"L2Normalization", {"data"}});
+      {"_contrib_BatchNormWithReLU", with_states, general, {"_npx_batch_norm_with_relu"}}, true);
+  register_operator<LayerNorm>({"LayerNorm", inputs, general, {"_npx_layer_norm"}});
+  register_operator<GroupNorm>({"GroupNorm", inputs, general, {"_npx_group_norm"}}, false);
+  register_operator<GroupNorm>({"InstanceNorm", inputs, general, {"_npx_instance_norm"}}, true);
 }
 
 const Family family(register_all);

@@ -93,9 +93,10 @@ struct PoolingWindow : RealOperator<Derived> {
 
   Index divisor(const Span& z, const Span& y, const Span& x) const {
     if (pool_type != "avg") return 1;
-    return count_include_pad.value_or(true)
-               ? z.with_padding * y.with_padding * x.with_padding
-               : (z.end - z.begin) * (y.end - y.begin) * (x.end - x.begin);
+    const Index count = count_include_pad.value_or(true)
+                            ? z.with_padding * y.with_padding * x.with_padding
+                            : (z.end - z.begin) * (y.end - y.begin) * (x.end - x.begin);
+    return std::max<Index>(count, 1);  // A window may miss the input, and then gives 0.
   }
 
   // Calls `visit(plane, output, z, y, x)` for every window, with the first element of its input

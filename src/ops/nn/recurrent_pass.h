@@ -144,7 +144,12 @@ class Pass {
       for (Index row = 0; bias != nullptr && row < tile.size.rows; ++row) {
         std::copy_n(bias + tile.column, tile.size.columns, block + row * size.columns);
       }
-      gemm(tile.size, a.from(tile.row, 0), b.from(0, tile.column), block, size.columns, accumulate);
+      // For so few rows, packing the weights costs more than reading them once for each.
+      const Index rows = size.rows <= 4 && b.transposed ? 1 : tile.size.rows;
+      for (Index row = 0; row < tile.size.rows; row += rows) {
+        gemm({rows, tile.size.columns, size.depth}, a.from(tile.row + row, 0),
+             b.from(0, tile.column), block + row * size.columns, size.columns, accumulate);
+      }
     });
   }
 

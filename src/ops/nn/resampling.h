@@ -66,18 +66,31 @@ struct Resampling {
   AxisMap<T> columns;
   Index width;  ///< The input's.
 
-  /// Adds one plane's result to `y`. `line` is room for a row of the input.
-  void forward(const T* x, T* y, T* line) const {
+  /// Adds one plane's result to `y`. `room` is working memory, which calls may share.
+  void forward(const T* x, T* y, std::vector<T>& room) const {
+    const Index count = columns.size();
+    // Mixing whole rows is vectorized, so the columns are mixed on the side with fewer rows.
+    if (rows.end() - rows.begin() < rows.size()) {
+      room.resize(std::max<std::size_t>(room.size(), rows.end() * count));
+      for (Index row = rows.begin(); row < rows.end(); ++row) {
+        for (Index i = 0; i < count; ++i) room[row * count + i] = mix_columns(x + row * width, i);
+      }
+      for (Index row = 0; row < rows.size(); ++row) {
+        add_rows(room.data(), count, row, 0, count, y + row * count);
+      }
+      return;
+    }
     for (Index row = 0; row < rows.size(); ++row) {
-      mix_rows(x, row, line);
-      for (Index column = 0; column < columns.size(); ++column) *y++ += mix_columns(line, column);
+      T* const line = empty_line(room);
+      add_rows(x, width, row, columns.begin(), columns.end(), line);
+      for (Index i = 0; i < count; ++i) *y++ += mix_columns(line, i);
     }
   }
 
   /// The transpose of forward(): it adds to `dx`.
-  void backward(const T* dy, T* dx, T* line) const {
+  void backward(const T* dy, T* dx, std::vector<T>& room) const {
     for (Index row = 0; row < rows.size(); ++row) {
-      std::fill(line + columns.begin(), line + columns.end(), 0);
+      T* const line = empty_line(room);
       for (Index column = 0; column < columns.size(); ++column, ++dy) {
         T* target = line + columns.first(column);
         for (const T weight : columns.weights(column)) *target++ += weight * *dy;
@@ -102,12 +115,17 @@ struct Resampling {
   }
 
  private:
-  void mix_rows(const T* x, Index row, T* line) const {
-    std::fill(line + columns.begin(), line + columns.end(), 0);
-    const T* source = x + rows.first(row) * width;
+  T* empty_line(std::vector<T>& room) const {
+    room.resize(std::max<std::size_t>(room.size(), width));
+    std::fill(room.begin() + columns.begin(), room.begin() + columns.end(), 0);
+    return room.data();
+  }
+
+  void add_rows(const T* x, Index stride, Index row, Index first, Index last, T* line) const {
+    const T* source = x + rows.first(row) * stride;
     for (const T weight : rows.weights(row)) {
-      for (Index i = columns.begin(); i < columns.end(); ++i) line[i] += weight * source[i];
-      source += width;
+      for (Index i = first; i < last; ++i) line[i] += weight * source[i];
+      source += stride;
     }
   }
 

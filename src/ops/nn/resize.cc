@@ -40,13 +40,12 @@ void resize(Method method, const TensorView& x, const TensorView& y, Index chann
                            resize_axis<T>(method, from[3], to[3]), from[3]};
   const Index cost = from[2] * from[3] + to[2] * to[3];
   for_ranges(from[0] * from[1], cost, threads, [&](Index first, Index last) {
-    std::vector<T> line(from[3]);
+    std::vector<T> room;
     for (Index plane = first; plane < last; ++plane) {
       T* const source = x.as<T>() + plane * from[2] * from[3];
       T* const target =
           y.as<T>() + (plane / from[1] * to[1] + channel + plane % from[1]) * to[2] * to[3];
-      backwards ? maps.backward(target, source, line.data())
-                : maps.forward(source, target, line.data());
+      backwards ? maps.backward(target, source, room) : maps.forward(source, target, room);
     }
   });
 }

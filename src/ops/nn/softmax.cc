@@ -1,40 +1,27 @@
-// The softmax family, and the loss heads of MXNet's symbolic models.
-#include <cmath>
+// The softmax family.
+#include "ops/nn/softmax.h"
 
-#include <parton/symbol.h>
+#include <limits>
 
 #include "ops/gradients.h"
-#include "ops/nn/lines.h"
+#include "ops/strided.h"
 
 namespace parton::ops {
 namespace {
-
-template <class T>
-void softmax_lines(const KernelArgs& args, const AxisSplit& s, T temperature, bool logarithm) {
-  for_lines<T>(args, s, [&](Line<const T> x, Line<T> y, Index /*index*/) {
-    T largest = x[0];
-    for (Index i = 1; i < s.extent; ++i) largest = std::max(largest, x[i]);
-    double sum = 0;
-    for (Index i = 0; i < s.extent; ++i) sum += y[i] = std::exp((x[i] - largest) / temperature);
-    const auto total = static_cast<T>(logarithm ? std::log(sum) : sum);
-    for (Index i = 0; i < s.extent; ++i) {
-      y[i] = logarithm ? (x[i] - largest) / temperature - total : y[i] / total;
-    }
-  });
-}
 
 Tensor softmax_gradient(const Tensor& y, const Tensor& dy, int axis) {
   return y * (dy - sum(dy * y, {axis}, true));
 }
 
-Symbol graph_of(std::string_view op, const Options& attrs = {}) {
-  return {{Node::variable("data"), Node::apply(op, "", {{0}}, attrs)}, {{1}}};
-}
+enum class Form { plain, logarithm, negated };
 
-struct Softmax final : RealOperator<Softmax> {
-  explicit Softmax(bool logarithm) : logarithm(logarithm) {}
+// A second input leaves elements out: a length for each line, or else a mask that broadcasts. They
+// get a probability of 0.
+struct Softmax final : Operator {
+  Softmax(Form form, bool masked) : form(form), masked(masked) {}
 
-  bool logarithm;
+  Form form;
+  bool masked;
   int axis = -1;
   std::optional<double> temperature;
   std::optional<DType> dtype;
@@ -43,31 +30,84 @@ struct Softmax final : RealOperator<Softmax> {
   void fields(Fields& fields) override {
     fields.optional("axis", axis);
     fields.optional("temperature", temperature);
+    if (masked) return fields.hints({"normalize"});  // Whether to guard against overflow.
     fields.optional("dtype", dtype);
     fields.optional("use_length", use_length);
   }
 
+  bool has_lengths() const { return use_length.value_or(false); }
+  int num_inputs() const override { return masked || has_lengths() ? 2 : 1; }
+  double divisor() const { return temperature.value_or(1) * (form == Form::negated ? -1 : 1); }
+
   TensorSpecs infer(ShapeInputs& inputs) const override {
     const TensorSpec& x = require_real(inputs[0]);
-    x.shape.index_of(axis);
+    const int along = x.shape.index_of(axis);
     require(temperature.value_or(1) > 0, "'temperature' must be positive");
-    require(!use_length.value_or(false), "use_length is not supported; add a mask to the input");
-    require(dtype.value_or(x.dtype) == x.dtype, "'dtype' must be the input's type");
-    return {x};
+    if (has_lengths()) {
+      require(form == Form::plain, "only softmax itself takes lengths");
+      Shape lines = x.shape.slice(0, along);
+      for (const Index extent : x.shape.slice(along + 1)) lines.push_back(extent);
+      inputs.expect(1, {lines.rank() == 0 ? Shape{1} : lines, inputs.dtype(1)});
+    }
+    if (masked) {
+      require(broadcast_shapes(x.shape, inputs[1].shape) == x.shape,
+              "the mask must broadcast to the input's shape");
+    }
+    return {require_real({x.shape, dtype.value_or(x.dtype)})};
+  }
+
+  void compute(const KernelArgs& args) const override {
+    const DType working =
+        args.inputs[0].spec.dtype == DType::float64 ? DType::float64 : args.outputs[0].spec.dtype;
+    run_as(working, args, [&](const KernelArgs& converted) {
+      dispatch_real(working,
+                    [&]<class T>() { masked ? run_masked<T>(converted) : run<T>(converted); });
+    });
   }
 
   template <class T>
   void run(const KernelArgs& args) const {
-    softmax_lines<T>(args, {args.inputs[0].shape(), axis}, static_cast<T>(temperature.value_or(1)),
-                     logarithm);
+    const AxisSplit s(args.inputs[0].shape(), axis);
+    for_lines<T>(args, s, [&](Line<const T> x, Line<T> y, Index line) {
+      const Index length = has_lengths() ? convert<Index>(args.inputs[1].as<T>()[line]) : s.extent;
+      const Index count = std::clamp<Index>(length, 0, s.extent);
+      softmax_line(x, y, count, static_cast<T>(divisor()), form == Form::logarithm);
+      for (Index i = count; i < s.extent; ++i) y[i] = 0;
+    });
+  }
+
+  template <class T>
+  void run_masked(const KernelArgs& args) const {
+    constexpr T left_out = -std::numeric_limits<T>::infinity();
+    const Shape& shape = args.inputs[0].shape();
+    const AxisSplit s(shape, axis);
+    copy_region(shape, {args.inputs[1], broadcast_strides(args.inputs[1].shape(), shape)},
+                {args.outputs[0]}, args.num_threads);
+    for_lines<T>(args, s, [&](Line<const T> x, Line<T> y, Index /*line*/) {
+      bool any = false;
+      for (Index i = 0; i < s.extent; ++i) {
+        any = any || y[i] != 0;
+        y[i] = y[i] != 0 ? x[i] : left_out;
+      }
+      if (any) {
+        softmax_line<T>({y.start, y.step}, y, s.extent, static_cast<T>(divisor()),
+                        form == Form::logarithm);
+      } else if (form == Form::plain) {
+        for (Index i = 0; i < s.extent; ++i) y[i] = 0;
+      }
+    });
   }
 
   Tensors gradient(const GradientArgs& args) const override {
     const Tensor& y = args.outputs[0];
-    const Tensor& dy = args.output_grads[0];
-    const Tensor dx =
-        logarithm ? dy - exp(y) * sum(dy, {axis}, true) : softmax_gradient(y, dy, axis);
-    return {temperature ? dx / *temperature : dx};
+    Tensor dx = args.output_grads[0];
+    if (form == Form::logarithm) {
+      if (masked) dx *= not_equal(as_dtype(args.inputs[1], y.dtype()), 0);
+      dx -= exp(y) * sum(dx, {axis}, true);
+    } else {
+      dx = softmax_gradient(y, dx, axis);
+    }
+    return {as_dtype(divisor() == 1 ? dx : dx / divisor(), args.inputs[0].dtype())};
   }
 };
 
@@ -85,7 +125,7 @@ struct SoftmaxActivation final : RealOperator<SoftmaxActivation> {
 
   template <class T>
   void run(const KernelArgs& args) const {
-    softmax_lines<T>(args, {args.inputs[0].shape(), axis()}, 1, false);
+    softmax_lines<T>(args, {args.inputs[0].shape(), axis()});
   }
 
   Tensors gradient(const GradientArgs& args) const override {
@@ -93,118 +133,53 @@ struct SoftmaxActivation final : RealOperator<SoftmaxActivation> {
   }
 };
 
-// The label, and all attributes but the two that choose the axis, shape only the gradient.
-struct SoftmaxOutput final : RealOperator<SoftmaxOutput> {
-  bool multi_output = false;
-  bool preserve_shape = false;
-  float grad_scale = 1;
-  float ignore_label = -1;
-  bool use_ignore = false;
-  bool out_grad = false;
-  float smooth_alpha = 0;
-  std::string normalization = "null";
-
-  void fields(Fields& fields) override {
-    fields.optional("multi_output", multi_output);
-    fields.optional("preserve_shape", preserve_shape);
-    fields.optional("grad_scale", grad_scale);
-    fields.optional("ignore_label", ignore_label);
-    fields.optional("use_ignore", use_ignore);
-    fields.optional("out_grad", out_grad);
-    fields.optional("smooth_alpha", smooth_alpha);
-    fields.choice("normalization", normalization, {"null", "batch", "valid"});
-  }
-
-  std::optional<Symbol> without_label() const override {
-    if (multi_output || preserve_shape) {
-      return graph_of("softmax", {{"axis", multi_output ? 1 : -1}});
-    }
-    return Symbol(
-        {Node::variable("data"), Node::apply("Flatten", "rows", {{0}}),
-         Node::apply("softmax", "softmax", {{1}}), Node::apply("reshape_like", "", {{2}, {0}})},
-        {{3}});
-  }
-
+// Summed over the batch. As in MXNet, no probability counts as less than 1e-8.
+struct CrossEntropy final : RealOperator<CrossEntropy> {
   TensorSpecs infer(ShapeInputs& inputs) const override {
-    require(inputs[0].shape.rank() >= 2, "the input needs a batch axis and at least one more");
-    return {require_real(inputs[0])};
-  }
-
-  AxisSplit split(const Shape& shape) const {
-    return multi_output ? AxisSplit(shape, 1)
-                        : split_at_tail(shape, preserve_shape ? shape.rank() - 1 : 1);
+    const TensorSpec& x = require_real(inputs[0]);
+    require(x.shape.rank() == 2 && x.shape[1] > 0, "the input must be batch x classes");
+    inputs.expect(1, {{x.shape[0]}, x.dtype});
+    return {{{1}, x.dtype}};
   }
 
   template <class T>
   void run(const KernelArgs& args) const {
-    softmax_lines<T>(args, split(args.inputs[0].shape()), 1, false);
-  }
-
-  // That of the cross-entropy: as in MXNet, the head gradient counts only under out_grad.
-  Tensors gradient(const GradientArgs& args) const override {
-    const Shape shape = args.inputs[0].shape();
-    const Tensor& label = args.inputs[1];
-    require(label.dtype() == args.inputs[0].dtype() && smooth_alpha == 0,
-            "it needs labels of the data's type, and no smooth_alpha");
-    if (label.shape() == shape) {
-      return {(args.outputs[0] - label) *
-              (out_grad ? args.output_grads[0] * grad_scale : full({}, grad_scale, label.dtype()))};
+    const Index classes = args.inputs[0].shape()[1];
+    std::vector<T> row(classes);
+    double total = 0;
+    for (Index n = 0; n < args.inputs[1].size(); ++n) {
+      const auto label = convert<Index>(args.inputs[1].as<T>()[n]);
+      require(label >= 0 && label < classes, "a label is {}, but there are {} classes", label,
+              classes);
+      softmax_line<T>({args.inputs[0].as<T>() + n * classes, 1}, {row.data(), 1}, classes, 1,
+                      false);
+      total -= std::log(std::max<double>(row[label], 1e-8));
     }
-    const AxisSplit s = split(shape);
-    const Tensor classes = as_shape(label, {s.outer, 1, s.inner});
-    const Tensor counted = use_ignore ? not_equal(classes, ignore_label) : ones_like(classes);
-    const Tensor one_hot =
-        equal(classes,
-              as_shape(arange(0, static_cast<double>(s.extent), 1, label.dtype()), {s.extent, 1}));
-    Tensor dx =
-        (as_shape(args.outputs[0], {s.outer, s.extent, s.inner}) - one_hot) * counted * grad_scale;
-    if (normalization == "valid") {
-      dx /= maximum(sum(counted), 1);
-    } else {
-      dx /= static_cast<double>(s.inner * (normalization == "batch" ? s.outer : 1));
-    }
-    return {out_grad ? as_shape(dx, shape) * args.output_grads[0] : as_shape(dx, shape)};
-  }
-};
-
-struct RegressionOutput final : RealOperator<RegressionOutput> {
-  explicit RegressionOutput(bool logistic) : logistic(logistic) {}
-
-  bool logistic;
-  float grad_scale = 1;
-
-  void fields(Fields& fields) override { fields.optional("grad_scale", grad_scale); }
-  std::optional<Symbol> without_label() const override {
-    return graph_of(logistic ? "sigmoid" : "_copy");
-  }
-  Behavior behavior(bool /*training*/) const override { return {.passes_input = !logistic}; }
-  TensorSpecs infer(ShapeInputs& inputs) const override { return {require_real(inputs[0])}; }
-
-  template <class T>
-  void run(const KernelArgs& args) const {
-    const T* const x = args.inputs[0].as<T>();
-    std::transform(x, x + args.inputs[0].size(), args.outputs[0].as<T>(),
-                   [](T value) { return 1 / (1 + std::exp(-value)); });
+    *args.outputs[0].as<T>() = static_cast<T>(total);
   }
 
-  // That of its loss: as in MXNet, the head gradient does not count.
   Tensors gradient(const GradientArgs& args) const override {
-    const Tensor& y = args.outputs[0];
-    const Tensor error = y - as_shape(args.inputs[1], y.shape());
-    return {(schema().name == "MAERegressionOutput" ? sign(error) : error) *
-            (grad_scale / static_cast<double>(y.shape().slice(1).num_elements()))};
+    const Tensor& x = args.inputs[0];
+    const Tensor classes = arange(0, static_cast<double>(x.shape()[1]), 1, x.dtype());
+    const Tensor labels = floor(expand_dims(args.inputs[1], 1));
+    return {(softmax(x) - equal(labels, classes)) * args.output_grads[0]};
   }
 };
 
 void register_all() {
-  register_operator<Softmax>({"softmax", {"data"}}, false);
-  register_operator<Softmax>({"log_softmax", {"data"}}, true);
+  constexpr OpKind general = OpKind::general;
+  register_operator<Softmax>({"softmax", {"data", "length"}, general, {"_npx_softmax"}},
+                             Form::plain, false);
+  register_operator<Softmax>({"log_softmax", {"data"}, general, {"_npx_log_softmax"}},
+                             Form::logarithm, false);
+  register_operator<Softmax>({"softmin", {"data"}}, Form::negated, false);
+  register_operator<Softmax>({"masked_softmax", {"data", "mask"}, general, {"_npx_masked_softmax"}},
+                             Form::plain, true);
+  register_operator<Softmax>(
+      {"masked_log_softmax", {"data", "mask"}, general, {"_npx_masked_log_softmax"}},
+      Form::logarithm, true);
   register_operator<SoftmaxActivation>({"SoftmaxActivation", {"data"}});
-  register_operator<SoftmaxOutput>(
-      {"SoftmaxOutput", {"data", "label"}, OpKind::general, {"Softmax"}});
-  register_operator<RegressionOutput>({"LinearRegressionOutput", {"data", "label"}}, false);
-  register_operator<RegressionOutput>({"MAERegressionOutput", {"data", "label"}}, false);
-  register_operator<RegressionOutput>({"LogisticRegressionOutput", {"data", "label"}}, true);
+  register_operator<CrossEntropy>({"softmax_cross_entropy", {"data", "label"}});
 }
 
 const Family family(register_all);

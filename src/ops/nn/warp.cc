@@ -137,8 +137,9 @@ struct Warp final : KernelPair<Warp> {
     };
     parallel_for(shape[0], threads, [&](Index image, int /*worker*/) {
       std::vector<T> made(affine ? 2 * pixels : 0);
-      if (affine)
+      if (affine) {
         affine_grid({1, 2, shape[2], shape[3]}, inputs[1].as<T>() + 6 * image, made.data());
+      }
       const T* const grid = affine ? made.data() : inputs[1].as<T>() + 2 * image * pixels;
       std::vector<Sample<T>> samples(pixels);
       for (Index i = 0; i < pixels; ++i) {

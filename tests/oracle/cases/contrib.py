@@ -171,7 +171,17 @@ def products() -> list[Case]:
     return cases
 
 
+def has_gradient(case: Case) -> bool:
+    """Whether MXNet can give one on a CPU."""
+    return "Modulated" not in case.op
+
+
 def cases() -> list[Case]:
     """Their gradients are kernels, which have no gradients themselves."""
     every = resizing() + suppression() + boxes() + regions() + products()
-    return [replace(case, gradient_order=min(case.gradient_order, 1)) for case in every]
+    return [
+        replace(case, gradient_order=1, mxnet_gradient=has_gradient(case))
+        if case.gradient_order
+        else case
+        for case in every
+    ]

@@ -60,8 +60,11 @@ def windows() -> list[Case]:
         Case("col2im", [x(2, 8, 4)], spaced | {"output_size": (3, 4)}),
     ]
     average = {"pool_type": "avg", "kernel": (3, 3), "pad": (1, 1)}
+    missing = {"pool_type": "avg", "kernel": (1, 1), "stride": (3, 3), "pooling_convention": "full"}
     return [
         *cases,
+        Case("Pooling", [x(1, 1, 2, 3)], missing),
+        Case("Pooling", [x(1, 1, 2, 3)], missing | {"count_include_pad": False}),
         Case("Pooling", [x(1, 1, 3, 3)], average | {"count_include_pad": False}),
         Case("Pooling", [x(2, 2, 3, 2)], average | {"global_pool": True}),
         Case("Pooling", [x(1, 2, 5)], {"kernel": (2,), "stride": (2,)}),
@@ -86,13 +89,7 @@ def normalizations() -> list[Case]:
         Case("InstanceNorm", [x(2, 2, 3), x(2), x(2)]),
         Case("Dropout", [x(4)], {"p": 0.5}),
         Case("softmax", [listed(-math.inf, 1000, 999)]),
-        Case("SoftmaxOutput", [x(2, 3, 2), x(2, 2)], {"multi_output": True}),
-        Case("SoftmaxOutput", [x(2, 3, 2), x(2, 3)], {"preserve_shape": True}),
-        Case("SoftmaxOutput", [x(2, 3), x(2)]),
-        Case("SoftmaxOutput", [x(2, 3, 2), x(2, 3)]),
-    ]
-    cases += [
-        Case(f"{kind}RegressionOutput", [x(2, 2)] * 2) for kind in ("Linear", "Logistic", "MAE")
+        Case("SoftmaxOutput", [x(2, 3, 2), x(2, 3)], gradient_order=0),
     ]
     for mode in ("instance", "channel", "spatial"):
         cases.append(Case("L2Normalization", [x(2, 3, 2)], {"mode": mode}))
@@ -101,6 +98,55 @@ def normalizations() -> list[Case]:
     for op in ("softmax", "log_softmax"):
         cases += [Case(op, [x(2, 3)]), Case(op, [x(2, 3, 2)], {"axis": 1, "temperature": 2})]
     return cases
+
+
+def more_normalizations() -> list[Case]:
+    batch = [x(2, 3, 2, 1), x(3), x(3), x(3), positive(3)]
+    reported = {"output_mean_var": True}
+    lengths = Input((2, 2), values=(3, 1, 0, 2), dtype="int32")
+    return [
+        Case("BatchNorm", batch, reported, gradient_order=0),
+        Case("LayerNorm", [x(2, 3, 2), x(3), x(3)], reported | {"axis": 1}, gradient_order=0),
+        Case("GroupNorm", [x(2, 4, 2), x(2), x(2)], reported | {"num_groups": 2}, gradient_order=0),
+        Case("BatchNorm_v1", batch, {"fix_gamma": False}, fixed=(3, 4)),
+        Case("_contrib_SyncBatchNorm", batch, {"key": "a", "ndev": 1, "eps": 0.1}, fixed=(3, 4)),
+        Case("LRN", [x(2, 4, 2, 1)], {"nsize": 3, "alpha": 0.7}),
+        Case("LRN", [x(1, 5, 1, 2)], {"nsize": 5, "alpha": 2, "beta": 0.5, "knorm": 1}),
+        Case("softmin", [x(2, 3, 2)], {"axis": 1, "temperature": 0.5}),
+        Case("softmin", [listed(math.inf, -1000, -999)]),
+        Case("softmax", [x(2, 3)], {"dtype": "float64"}),
+        Case("softmax", [x(2, 3, 2), lengths], {"axis": 1, "use_length": True}, fixed=(1,)),
+        Case("softmax_cross_entropy", [x(3, 4), listed(3, 0, 1)], fixed=(1,)),
+    ]
+
+
+def heads() -> list[Case]:
+    scores, labels = x(3, 4), listed(2, -1, 0)
+    pixels = Input((2, 2), values=(2, 0, 1, 2))
+    ignoring = {"use_ignore": True, "ignore_label": 2}
+    calls: list[tuple[str, list[Input], dict[str, object]]] = [
+        ("SoftmaxOutput", [scores, listed(2, 3, 0)], {"smooth_alpha": 0.25}),
+        ("SoftmaxOutput", [scores, labels], {"use_ignore": True, "smooth_alpha": 0.5}),
+        ("SoftmaxOutput", [scores, positive(3, 4)], {"grad_scale": 2}),
+        ("SoftmaxOutput", [scores, listed(2, 3, 0)], {"ignore_label": 2, "normalization": "valid"}),
+        ("SVMOutput", [scores, listed(2, 3, 0)], {"margin": 0.5}),
+        (
+            "SVMOutput",
+            [scores, listed(2, 3, 0)],
+            {"use_linear": True, "regularization_coefficient": 3},
+        ),
+    ]
+    for normalization in ("null", "batch", "valid"):
+        attrs: dict[str, object] = {"normalization": normalization, "grad_scale": 0.5}
+        calls += [
+            ("SoftmaxOutput", [x(2, 3, 2), pixels], attrs | ignoring | {"multi_output": True}),
+            ("SoftmaxOutput", [x(2, 2, 3), pixels], attrs | ignoring | {"preserve_shape": True}),
+            ("MakeLoss", [x(2, 3)], attrs | {"valid_thresh": 0.5}),
+        ]
+    calls.append(("make_loss", [x(2, 3)], {}))
+    for kind in ("Linear", "Logistic", "MAE"):
+        calls.append((f"{kind}RegressionOutput", [x(2, 3), x(2, 3)], {"grad_scale": 2}))
+    return [Case(*call, gradient_order=0, fixed=(1,), mxnet_gradient=True) for call in calls]
 
 
 def resampling() -> list[Case]:
@@ -173,16 +219,23 @@ def sequences() -> list[Case]:
     ]
 
 
-# The gradient of a loss head is not that of its output, and a kernel's has no gradient itself.
+# These gradients are kernels, which have no gradients themselves.
 GRADIENT_ORDERS = dict.fromkeys(("Pooling", "Pooling_v1", "LRN", "UpSampling", "Pad", "pad"), 1)
 GRADIENT_ORDERS |= dict.fromkeys(("GridGenerator", "BilinearSampler", "SpatialTransformer"), 1)
 GRADIENT_ORDERS |= dict.fromkeys(("RNN", "CTCLoss", "ctc_loss"), 1)
 
 
-def cases() -> list[Case]:
-    def limited(case: Case) -> Case:
-        is_head = case.op.endswith("Output") or case.op == "MakeLoss"
-        most = 0 if is_head else GRADIENT_ORDERS.get(case.op, 2)
-        return replace(case, gradient_order=min(case.gradient_order, most))
+def has_gradient(case: Case) -> bool:
+    """Whether MXNet can give a right one on a CPU, outside training."""
+    mixes_up_axes = case.op == "SoftmaxActivation" and case.attrs["mode"] == "instance"
+    has_label_too_long = case.op == "ctc_loss"
+    return not (case.op == "RNN" or mixes_up_axes or has_label_too_long)
 
-    return [limited(case) for case in windows() + normalizations() + resampling() + sequences()]
+
+def cases() -> list[Case]:
+    def completed(case: Case) -> Case:
+        order = min(case.gradient_order, GRADIENT_ORDERS.get(case.op, 2))
+        return replace(case, gradient_order=order, mxnet_gradient=order > 0 and has_gradient(case))
+
+    every = windows() + normalizations() + more_normalizations() + resampling() + sequences()
+    return [completed(case) for case in every] + heads()

@@ -1,0 +1,4 @@
+test_sources += files(
+  'operators_test.cc',
+  'recurrent_test.cc',
+)
