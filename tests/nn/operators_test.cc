@@ -154,6 +154,12 @@ TEST_CASE("under out_grad, the output's gradient scales that of SoftmaxOutput", 
   CHECK_CLOSE(results[1], (softmax(x) - vector_of({1, 0, 0})) * softmax(x) * 2);
 }
 
+TEST_CASE("attributes that exports carry and that mean nothing to MXNet", "[nn]") {
+  const Tensor x = ones({1, 1, 2});
+  CHECK(call("_npx_pooling", {x}, {{"global_pool", true}, {"output_size", "None"}}).item() == 1);
+  CHECK(call("zeros_like", {x}, {{"dtype", "int64"}}).dtype() == DType::float32);
+}
+
 TEST_CASE("coordinates and indices far out of range read nothing", "[nn]") {
   const float wild = GENERATE(NAN, INFINITY, -INFINITY, 3e38F, -3e38F, 1e9F, -1e9F);
   CAPTURE(wild);

@@ -47,7 +47,7 @@ struct PoolingWindow : RealOperator<Derived> {
     fields.optional("count_include_pad", count_include_pad);
     fields.optional("p_value", p_value);
     fields.choice("layout", layout, {"None", "NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"});
-    fields.hints({"cudnn_off"});
+    fields.hints({"cudnn_off", "output_size"});  // 2.0 writes the latter, for adaptive pooling.
   }
 
   void configure(const Options& attrs) override {
