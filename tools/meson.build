@@ -11,3 +11,15 @@ if cli11.found()
 endif
 
 executable('carving_benchmark', 'benchmarks/carving.cc', dependencies: parton)
+
+# The programs that tools/bench runs.
+executable('inference_benchmark', 'benchmarks/inference.cc', dependencies: parton)
+executable('training_benchmark', 'benchmarks/training.cc', dependencies: parton)
+if highway.found()
+  executable(
+    'machine_benchmark',
+    'benchmarks/machine.cc',
+    include_directories: 'benchmarks',
+    dependencies: [highway, threads],
+  )
+endif

@@ -17,8 +17,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 import mxnet as mx
 import numpy as np
-from against_onnxruntime import ROOT, TOLERANCE, output_of, spread
 from mxnet import sym
+from turns import ROOT, TOLERANCE, output_of, spread
 
 
 def noise(*shape: int) -> np.ndarray:

@@ -1,0 +1,270 @@
+"""Times hpu by turns with its peers, on the same graph, weights and threads, in float32.
+
+parts:
+  inference  a call of each model, and its share of the machine's limits
+  startup    time from file to first result, and memory, against ONNX Runtime
+  training   a step of SGD, against PyTorch and MXNet
+  prepare    install the peers and convert the models, which the others do when they must
+
+It prints Markdown.
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import contest
+import models
+from contest import LOSS_TOLERANCE, Contest
+from environments import PEERS, python_of
+from turns import ROOT, TOLERANCE, Missing, figure, output_of, spread
+
+MODELS = [
+    "gluon-resnet18-v1",
+    "gluon-vgg11",
+    "gluon-squeezenet1.1",
+    "gluon-densenet121",
+    "gluon-resnet50-v1",
+    "gluon-mobilenetv2-1.0",
+    "gluon-encoder",
+    "lffd-head",
+    "mobileface-id-v3",
+    "gluon-small-mlp",
+]
+NETS = {
+    "dense": "Dense(10) on 784 inputs, batch 128",
+    "mlp": "MLP 784-256-128-10, batch 128",
+    "lenet": "LeNet, batch 128",
+    "resnet18": "ResNet-18, 16x3x64x64",
+}
+TRAINING_MODES = {
+    "torch": "eager, channels-last",
+    "mxnet": "hybridized with `static_alloc` and `static_shape`",
+}
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*titles: str) -> None:
+    print()
+    print_row(*titles)
+    print_row(*["---"] * len(titles))
+
+
+def cell(samples: Sequence[float] | None) -> str:
+    return spread(samples) if samples else "missing"
+
+
+def print_peers(rows: list[Contest], modes: dict[str, str]) -> None:
+    print()
+    for name, mode in modes.items():
+        title = PEERS[name].title
+        if version := next((row.versions[name] for row in rows if name in row.versions), None):
+            print(f"- {title} {version}, called from Python: {mode}.")
+        if wrong := {f"`{row.model}`": None for row in rows if name in row.on_fallback}:
+            fallback = PEERS[name].fallback
+            print(f"- {title} has `{fallback}` for {', '.join(wrong)}, as it is wrong without.")
+        missing = {row.model: row.missing[name] for row in rows if name in row.missing}
+        for reason in dict.fromkeys(missing.values()):
+            where = ", ".join(f"`{model}`" for model in missing if missing[model] == reason)
+            print(f"- {title} is missing for {where}: {reason}")
+
+
+def gigaflops(folder: Path, build: Path) -> float:
+    inspect = build / "tools/parton", "inspect", folder / "model"
+    text = output_of(*inspect, "--input", f"data={folder / 'data.npy'}")
+    found = re.search(r"arithmetic: (\S+) GFLOP", text)
+    return float(found[1]) if found else 0
+
+
+def print_shares(rows: list[Contest], folders: list[Path], args: argparse.Namespace) -> None:
+    print_header("threads", "vectors", "FMA peak, GFLOP/s", "memory reads, GB/s")
+    limits = {}
+    for threads in dict.fromkeys(row.threads for row in rows):
+        limit = json.loads(output_of(args.parton / "tools/machine_benchmark", threads))
+        print_row(threads, limit["vectors"], limit["gflops"], limit["gb_per_s"])
+        limits[threads] = limit
+    print(
+        "\nhpu's share of these. Arithmetic is counted by the plain formulas, so Winograd can pass"
+        "\n100%. Traffic is the weights, input and outputs, once each; a cache may hold them."
+    )
+    print_header("model", "threads", "GFLOP", "of the FMA peak", "MB", "of the bandwidth")
+    for folder in folders:
+        work, traffic = gigaflops(folder, args.parton), models.bytes_moved(folder) / 1e6
+        for row in (row for row in rows if row.model == folder.name):
+            limit, ms = limits[row.threads], row.median("hpu")
+            of_peak = f"{work * 1000 / ms / limit['gflops']:.0%}"
+            of_bandwidth = f"{traffic / ms / limit['gb_per_s']:.0%}"
+            cells = figure(work), of_peak, figure(traffic), of_bandwidth
+            print_row(f"`{row.model}`", row.threads, *cells)
+
+
+def reference_folders(args: argparse.Namespace) -> list[Path]:
+    names = [name for name in args.models or MODELS if name not in NETS]
+    return [models.unpacked(args.shared, name, args.batch) for name in names]
+
+
+def inference(args: argparse.Namespace) -> None:
+    if not (folders := reference_folders(args)):
+        return
+    peers = [name for name in args.peers if name != "ncnn" or args.batch == 1]
+    rivals = [name for name in peers if name != "ncnn"]
+    print(
+        f"\n## Inference at batch {args.batch}\n\nMilliseconds for a call. Every engine first gave"
+        f" MXNet's outputs, within {TOLERANCE:g} of the largest.\nA ratio above 1 means that hpu is"
+        " faster. The fastest peer is chosen without ncnn."
+    )
+    titles = [PEERS[name].title for name in peers]
+    titles += ["fastest peer", "speed over it"] if rivals else []
+    titles += ["speed over ncnn"] if "ncnn" in peers else []
+    print_header("model", "threads", "hpu", *titles)
+    rows = []
+    for folder in folders:
+        for threads in args.threads or ([1, 2] if args.batch == 1 else [2]):
+            rows.append(row := contest.inference(folder, threads, peers, args))
+            cells = [cell(row.samples["ms"].get(name)) for name in ["hpu", *peers]]
+            if present := [name for name in rivals if name not in row.missing]:
+                fastest = min(present, key=row.median)
+                cells += [PEERS[fastest].title, cell(row.ratios(fastest, "hpu"))]
+            elif rivals:
+                cells += ["missing", "missing"]
+            if "ncnn" in peers:
+                cells.append(cell(row.ratios("ncnn", "hpu")))
+            print_row(f"`{row.model}`", threads, *cells)
+    print_peers(rows, {name: PEERS[name].mode for name in peers})
+    if peers != args.peers:
+        print("- ncnn is missing: its converter drops the batch axis.")
+    print_shares(rows, folders, args)
+
+
+def startup(args: argparse.Namespace) -> None:
+    if not (folders := reference_folders(args)):
+        return
+    peer = "onnxruntime"
+    print(
+        f"\n## From file to first result at batch {args.batch}\n\n"
+        "Each turn is a new process. It starts its clock once it has its library and its input,"
+        "\nand then loads the model from the page cache, compiles it and calls it once. Memory is"
+        "\nthe rise in resident size since that start: at its peak, and kept after the call."
+        "\nA ratio below 1 means that hpu needs less."
+    )
+    figures = {"first_ms": "ms", "peak_mb": "peak MB", "kept_mb": "kept MB"}
+    titles = [(f"hpu, {unit}", f"ONNX Runtime, {unit}", "ratio") for unit in figures.values()]
+    print_header("model", "threads", *(title for three in titles for title in three))
+    rows = []
+    for folder in folders:
+        for threads in args.threads or [2]:
+            rows.append(row := contest.startup(folder, threads, [peer], args))
+            cells = []
+            for name in figures:
+                cells.append(figure(row.median("hpu", name)))
+                cells.append("missing" if peer in row.missing else figure(row.median(peer, name)))
+                cells.append(cell(row.ratios("hpu", peer, name)))
+            print_row(f"`{row.model}`", threads, *cells)
+    print_peers(rows, {peer: PEERS[peer].mode})
+
+
+def training(args: argparse.Namespace) -> None:
+    if not (nets := [name for name in args.models or NETS if name in NETS]):
+        return
+    peers = [name for name in TRAINING_MODES if name in args.peers]
+    print(
+        "\n## Training\n\nMilliseconds for a step of SGD. All start from the same weights and"
+        f" batch, and their first losses\nagree within {LOSS_TOLERANCE:.1%}. A ratio above 1 means"
+        " that hpu is faster."
+    )
+    titles = [PEERS[name].title for name in peers]
+    print_header("net", "threads", "hpu", *titles, *(f"speed over {title}" for title in titles))
+    rows = []
+    for net in nets:
+        for threads in args.threads or [2]:
+            rows.append(row := contest.training(net, threads, peers, args))
+            times = [cell(row.samples["ms"].get(name)) for name in ["hpu", *peers]]
+            print_row(NETS[net], threads, *times, *(cell(row.ratios(x, "hpu")) for x in peers))
+    print_peers(rows, {name: TRAINING_MODES[name] for name in peers})
+
+
+def prepare(args: argparse.Namespace) -> None:
+    folders = reference_folders(args)
+    for name in args.peers:
+        for folder in folders:
+            with suppress(Missing):  # The part that needs it gives the reason.
+                python_of(name)
+                models.convert(folder, name)
+
+
+PARTS = {"inference": inference, "startup": startup, "training": training, "prepare": prepare}
+
+
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
+    facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+    name = facts.get("model name", platform.machine())
+    if "cpu family" in facts:
+        name += f" (family {facts['cpu family']}, model {facts['model']})"
+    return f"{len(os.sched_getaffinity(0))} cores of {name}"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "tools/bench", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help="by default, inference, startup and training")
+    add("--models", nargs="+", metavar="NAME", help=f"reference models, or {', '.join(NETS)}")
+    add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="for inference and training")
+    add("--threads", type=int, nargs="+", help="1 and 2 for inference at batch 1, and otherwise 2")
+    add("--batch", type=int, default=1, help="for inference and startup")
+    add("--rounds", type=int, default=5)
+    add("--seconds", type=float, default=0.2, help="for each turn, which is at least one call")
+    add("--option", action="append", default=[], metavar="KEY=VALUE", help="for hpu")
+    add("--parton", type=Path, default=ROOT / "build", help="the build folder")
+    add("--shared", type=Path, default=ROOT.parent / "shared", help="has the reference models")
+    args = parser.parse_args()
+
+    args.parts = args.parts or ["inference", "startup", "training"]
+    if unknown := [part for part in args.parts if part not in PARTS]:
+        parser.error(f"there is no part {unknown[0]}; there are {', '.join(PARTS)}")
+    if min(args.batch, args.rounds, *args.threads or [1]) < 1 or not 0 <= args.seconds < 3600:
+        parser.error("--batch, --rounds and --threads start at 1, and --seconds is 0 to 3600")
+    for name in args.models or ([] if args.parts == ["training"] else MODELS):
+        if name not in NETS and not (args.shared / "models" / name / "case.json").exists():
+            parser.error(f"{args.shared} holds no model {name}; --shared names another folder")
+    is_net = [name in NETS for name in args.models or []]
+    if is_net and not any(net == (part == "training") for net in is_net for part in args.parts):
+        parser.error(f"training takes {', '.join(NETS)}, and the other parts reference models")
+    args.parton = args.parton.resolve()
+    for program in ("parton", "inference_benchmark", "training_benchmark", "machine_benchmark"):
+        if args.parts != ["prepare"] and not (args.parton / "tools" / program).exists():
+            parser.error(f"{args.parton} has no tools/{program}; run tools/build, or see --parton")
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    # A stopped engine cannot see that its input has closed, so unwind and end each.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if args.parts != ["prepare"]:
+        options = f" hpu has the options `{' '.join(args.option)}`." if args.option else ""
+        print(
+            f"Measured in float32 on {processor()}.{options}\nA figure is the median of"
+            f" {args.rounds} rounds, with their range. In a round, each engine has one turn."
+        )
+    try:
+        for part in args.parts:
+            PARTS[part](args)
+    except Missing as reason:
+        sys.exit(f"tools/bench: {reason}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,152 @@
+"""One row of a table: hpu and the peers on one model, checked and then timed by turns."""
+
+import argparse
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import models
+import numpy as np
+from environments import PEERS, python_of
+from turns import Engine, Missing
+
+PEER_PROGRAM = Path(__file__).with_name("peers.py")
+LOSS_TOLERANCE = 1e-3
+
+
+@dataclass
+class Contest:
+    model: str
+    threads: int
+    # Each engine's figure in each round, under the figure's name.
+    samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    missing: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    on_fallback: set[str] = field(default_factory=set)
+
+    @contextmanager
+    def attempt(self, engine: str) -> Iterator[None]:
+        """A peer that fails is named as missing. Without hpu there is nothing to compare."""
+        try:
+            yield
+        except Missing as reason:
+            if engine == "hpu":
+                raise Missing(f"{self.model} on hpu: {reason}") from reason
+            print(f"{self.model} on {engine}: {reason}", file=sys.stderr)
+            self.missing[engine] = str(reason)
+            for samples in self.samples.values():
+                samples.pop(engine, None)
+
+    def greet(self, name: str, engine: Engine) -> Any:
+        facts = engine.answer()
+        if "version" in facts:
+            self.versions[name] = facts["version"].split("-")[0]
+        return facts
+
+    def record(self, figure: str, engine: str, value: float) -> None:
+        self.samples.setdefault(figure, {}).setdefault(engine, []).append(value)
+
+    def take_turns(self, engines: dict[str, Engine], args: argparse.Namespace) -> None:
+        """Round 0 is short and only warms up. Every other round runs in the opposite order."""
+        for number in range(args.rounds + 1):
+            for name in list(engines)[:: -1 if number % 2 else 1]:
+                if name not in self.missing:
+                    with self.attempt(name):
+                        median = engines[name].turn(args.seconds / (1 if number else 2))
+                        if number:
+                            self.record("ms", name, median)
+
+    def median(self, engine: str, figure: str = "ms") -> float:
+        return statistics.median(self.samples[figure][engine])
+
+    def ratios(self, above: str, below: str, figure: str = "ms") -> list[float]:
+        """One for each round, or none if an engine is missing."""
+        samples = self.samples[figure]
+        if above not in samples or below not in samples:
+            return []
+        return [a / b for a, b in zip(samples[above], samples[below], strict=True)]
+
+
+def start_inference(
+    name: str, folder: Path, output: Path, threads: int, args: argparse.Namespace, *settings: str
+) -> Engine:
+    if name == "hpu":
+        program = args.parton / "tools/inference_benchmark"
+        return Engine([program, folder, output, threads, *args.option], threads)
+    models.convert(folder, name)
+    command = [python_of(name), PEER_PROGRAM, "inference", name, folder, output, threads]
+    return Engine(["env", *settings, *command], threads)
+
+
+def inference(folder: Path, threads: int, peers: list[str], args: argparse.Namespace) -> Contest:
+    contest = Contest(folder.name, threads)
+    engines: dict[str, Engine] = {}
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        # Loading is not timed here, so all load at once.
+        for name in ["hpu", *peers]:
+            with contest.attempt(name):
+                engine = start_inference(name, folder, scratch / f"{name}.npz", threads, args)
+                engines[name] = stack.enter_context(engine)
+        for name in engines:
+            output = scratch / f"{name}.npz"
+            with contest.attempt(name):
+                contest.greet(name, engines[name])
+                try:
+                    models.check_outputs(folder, output)
+                except Missing:
+                    if name == "hpu" or not (fallback := PEERS[name].fallback):
+                        raise
+                    engine = start_inference(name, folder, output, threads, args, fallback)
+                    engines[name] = stack.enter_context(engine)
+                    contest.greet(name, engine)
+                    models.check_outputs(folder, output)
+                    contest.on_fallback.add(name)
+        contest.take_turns(engines, args)
+    return contest
+
+
+def startup(folder: Path, threads: int, peers: list[str], args: argparse.Namespace) -> Contest:
+    """Each turn is a new process. Round 0 only brings the files into the page cache."""
+    contest = Contest(folder.name, threads)
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch) / "outputs.npz"
+        for number in range(args.rounds + 1):
+            for name in [name for name in ["hpu", *peers] if name not in contest.missing]:
+                with (
+                    contest.attempt(name),
+                    start_inference(name, folder, output, threads, args) as engine,
+                ):
+                    facts = contest.greet(name, engine)
+                    models.check_outputs(folder, output)
+                    for figure in ("first_ms", "peak_mb", "kept_mb") if number else ():
+                        contest.record(figure, name, facts[figure])
+    return contest
+
+
+def training(net: str, threads: int, peers: list[str], args: argparse.Namespace) -> Contest:
+    contest = Contest(net, threads)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        command = [args.parton / "tools/training_benchmark", net, folder, threads, *args.option]
+        engines = {"hpu": stack.enter_context(Engine(command, threads))}
+        with contest.attempt("hpu"):
+            ours = contest.greet("hpu", engines["hpu"])
+        if "torch" in peers:
+            models.describe_export(folder)
+        settings = [folder, ours["learning_rate"], len(ours["losses"]), threads]
+        for name in peers:
+            with contest.attempt(name):
+                command = [python_of(name), PEER_PROGRAM, "training", name, *settings]
+                engines[name] = stack.enter_context(Engine(command, threads))
+                losses = contest.greet(name, engines[name])["losses"]
+                if not np.allclose(ours["losses"], losses, rtol=LOSS_TOLERANCE, atol=0):
+                    # Either side may be wrong, so this is no reason to go on without the peer.
+                    sys.exit(f"{net}: the losses are {ours['losses']} on hpu, {losses} on {name}")
+        contest.take_turns(engines, args)
+    return contest

@@ -1,0 +1,53 @@
+// Runs the model in a folder on hpu, for tools/bench. It stays loaded between its turns.
+#include <fstream>
+#include <optional>
+
+#include <parton/io.h>
+
+#include "turns.h"
+
+namespace {
+
+using namespace parton;
+
+double status_megabytes(const std::string& field) {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(field)) return std::stod(line.substr(field.size())) * 1024 / 1e6;
+  }
+  throw Error("/proc/self/status has no " + field);
+}
+
+void infer(const std::vector<std::string>& words, const Options& options) {
+  const std::filesystem::path folder = words[0];
+  const Tensors inputs{load_tensors(folder / "data.npy").at(0).value};
+  std::ofstream("/proc/self/clear_refs") << 5;  // Starts the peak again from the present use.
+  const double resident = status_megabytes("VmRSS:");
+
+  std::optional<SymbolBlock> net;
+  Tensors outputs;
+  const double first = benchmark::milliseconds_for([&] {
+    net.emplace(
+        SymbolBlock::imports(folder / "model-symbol.json", {"data"}, folder / "model-0000.params"));
+    net->hybridize(benchmark::on_hpu(), options);
+    outputs = (*net)(inputs);
+  });
+  const double peak = status_megabytes("VmHWM:") - resident;
+  const double kept = status_megabytes("VmRSS:") - resident;
+
+  NamedTensors named;
+  for (const Tensor& output : outputs) {
+    named.push_back({"arr_" + std::to_string(named.size()), output});
+  }
+  save_tensors(words[1], named);
+  std::cout << R"({"first_ms": )" << first << R"(, "peak_mb": )" << peak << R"(, "kept_mb": )"
+            << kept << "}\n"
+            << std::flush;
+  benchmark::take_turns([&] { (*net)(inputs); });
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return benchmark::run(argc, argv, 2, "FOLDER OUTPUT.npz", infer);
+}

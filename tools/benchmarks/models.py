@@ -1,0 +1,111 @@
+"""The reference models in each engine's format. Conversions are kept between runs."""
+
+import hashlib
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from environments import CACHE, installed, python_of
+from model_graph import describe
+from turns import TOLERANCE, Missing, output_of
+
+HERE = Path(__file__).parent
+
+
+def write_expected(folder: Path) -> None:
+    """The outputs of MXNet's plain operators, with none fused."""
+    import mxnet as mx
+
+    files = str(folder / "model-symbol.json"), ["data"], str(folder / "model-0000.params")
+    outputs = mx.gluon.SymbolBlock.imports(*files)(mx.nd.array(np.load(folder / "data.npy")))
+    outputs = outputs if isinstance(outputs, list | tuple) else [outputs]
+    np.savez(folder / "expected.npz", *(output.asnumpy() for output in outputs))
+
+
+def unpacked(shared: Path, name: str, batch: int) -> Path:
+    """A folder with the model, its input and its expected outputs."""
+    sources = [shared / "check_models.py", *sorted((shared / "models" / name).iterdir())]
+    sources += [HERE / "model_graph.py", HERE / "to_onnx.py"]
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    folder = CACHE / "bench" / f"batch-{batch}" / name
+    if (folder / digest).exists():
+        return folder
+    print(f"preparing {name} at batch {batch}", file=sys.stderr)
+    shutil.rmtree(folder, ignore_errors=True)
+    output_of(sys.executable, shared / "check_models.py", "--unpack", folder.parent, name)
+    if [file.name for file in folder.glob("*.npy")] != ["data.npy"]:
+        raise Missing(f"{name}: only a model with one input, named data, can be timed")
+    sample = np.load(folder / "data.npy")[0]
+    np.save(folder / "data.npy", np.stack([np.roll(sample, shift) for shift in range(batch)]))
+    # In a process of its own, so that MXNet's threads and memory are gone before any timing.
+    output_of(sys.executable, __file__, "reference", folder)
+    (folder / digest).touch()
+    return folder
+
+
+def describe_export(folder: Path) -> None:
+    output_of(sys.executable, __file__, "describe", folder)
+
+
+def convert_to_onnx(folder: Path) -> None:
+    from to_onnx import to_onnx
+
+    if not (folder / "model.onnx").exists():
+        try:
+            (folder / "partial.onnx").write_bytes(to_onnx(folder))
+        except ValueError as error:
+            raise Missing(str(error)) from error
+        (folder / "partial.onnx").rename(folder / "model.onnx")
+
+
+def convert_to_ncnn(folder: Path) -> None:
+    if len(np.load(folder / "data.npy", mmap_mode="r")) > 1:
+        raise Missing("its conversion drops the batch axis")
+    if (folder / "model.ncnn.param").exists():
+        return
+    convert_to_onnx(folder)
+    python_of("ncnn")
+    # pnnx writes several more forms of the model beside its input.
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        source = Path(scratch) / "model.onnx"
+        source.hardlink_to(folder / "model.onnx")
+        try:
+            output_of(installed("ncnn", "pnnx/pnnx")[0], source, "fp16=0")
+        except Missing as reason:
+            raise Missing(f"pnnx does not convert it: {reason}") from reason
+        for name in ("model.ncnn.bin", "model.ncnn.param"):
+            source.with_name(name).rename(folder / name)
+
+
+def convert(folder: Path, peer: str) -> None:
+    if peer in ("onnxruntime", "openvino"):
+        convert_to_onnx(folder)
+    elif peer == "ncnn":
+        convert_to_ncnn(folder)
+
+
+def check_outputs(folder: Path, result: Path) -> None:
+    expected, actual = np.load(folder / "expected.npz"), np.load(result)
+    if len(actual) != len(expected):
+        raise Missing(f"it gives {len(actual)} outputs, and MXNet {len(expected)}")
+    for index, (name, want) in enumerate(expected.items()):
+        got = actual[name]
+        if got.squeeze().shape != want.squeeze().shape:
+            raise Missing(f"output {index} has shape {got.shape}, and MXNet's {want.shape}")
+        error = np.abs(got.squeeze() - want.squeeze()).max() / np.abs(want).max()
+        if not error <= TOLERANCE:
+            raise Missing(f"output {index} differs from MXNet's by {error:.1e} of the largest")
+
+
+def bytes_moved(folder: Path) -> int:
+    """What a call cannot avoid reading or writing: the weights, the input and the outputs."""
+    files = ("model-0000.params", "data.npy", "expected.npz")
+    return sum((folder / name).stat().st_size for name in files)
+
+
+if __name__ == "__main__":
+    describe(Path(sys.argv[2]))
+    if sys.argv[1] == "reference":
+        write_expected(Path(sys.argv[2]))

@@ -1,0 +1,76 @@
+// Parton's side of the protocol that turns.py describes.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <exception>
+#include <filesystem>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include <parton/block.h>
+#include <parton/error.h>
+#include <parton/threads.h>
+
+namespace benchmark {
+
+inline double milliseconds_for(parton::FunctionRef<void()> call, int calls = 1) {
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < calls; ++i) call();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
+}
+
+/// Answers each number of seconds on standard input with a turn of that length.
+inline void take_turns(parton::FunctionRef<void()> call) {
+  // A sample is long enough that the clock's own cost does not show.
+  constexpr double least_sample_ms = 0.1;
+  int calls = 1;
+  for (double seconds = 0; std::cin >> seconds;) {
+    std::vector<double> samples;
+    for (double spent = 0; spent < seconds * 1000 || samples.empty();) {
+      const double sample = milliseconds_for(call, calls);
+      spent += sample;
+      samples.push_back(sample / calls);
+      if (sample < least_sample_ms) calls *= 2;
+    }
+    std::ranges::sort(samples);
+    const double median = (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
+    std::cout << R"({"median_ms": )" << median << "}\n" << std::flush;
+  }
+}
+
+inline parton::HybridizeFlags on_hpu() {
+  return {.backend = "hpu", .static_alloc = true, .static_shape = true};
+}
+
+/// Reads a command line of `operands` words, a thread count and hpu's options, and runs `program`.
+inline int run(int argc, char** argv, int operands, const char* usage,
+               void (*program)(const std::vector<std::string>&, const parton::Options&)) {
+  if (argc < operands + 2) {
+    std::cerr << "usage: " << argv[0] << ' ' << usage << " THREADS [KEY=VALUE ...]\n"
+              << "It then reads the length of each turn, in seconds, from standard input.\n";
+    return 2;
+  }
+  try {
+    const std::vector<std::string> words(argv + 1, argv + argc);
+    const parton::Options count{{"THREADS", words[operands]}};
+    parton::set_num_threads(count.get<int>("THREADS"));
+    parton::Options options;
+    for (std::size_t i = operands + 1; i < words.size(); ++i) {
+      const std::size_t equals = words[i].find('=');
+      if (equals == std::string::npos) {
+        throw parton::Error("an option is '" + words[i] + "', but must be KEY=VALUE");
+      }
+      options.set(words[i].substr(0, equals), words[i].substr(equals + 1));
+    }
+    program(words, options);
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}
+
+}  // namespace benchmark
