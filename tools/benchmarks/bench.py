@@ -179,8 +179,8 @@ def training(args: argparse.Namespace) -> None:
     peers = [name for name in TRAINING_MODES if name in args.peers]
     print(
         "\n## Training\n\nMilliseconds for a step of SGD. All start from the same weights and"
-        f" batch, and their first losses\nagree within {LOSS_TOLERANCE:.1%}. A ratio above 1 means"
-        " that hpu is faster."
+        f" batch, and their first losses\nagree within {LOSS_TOLERANCE:g} of the largest."
+        " A ratio above 1 means that hpu is faster."
     )
     titles = [PEERS[name].title for name in peers]
     print_header("net", "threads", "hpu", *titles, *(f"speed over {title}" for title in titles))

@@ -16,7 +16,10 @@ from environments import PEERS, python_of
 from turns import Engine, Missing
 
 PEER_PROGRAM = Path(__file__).with_name("peers.py")
-LOSS_TOLERANCE = 1e-3
+# As a share of the largest loss. Rounding grows from step to step while the loss falls.
+LOSS_TOLERANCE = 5e-4
+# As a share of how far the loss moves, so that wrong gradients show where it moves little.
+PROGRESS_TOLERANCE = 0.02
 
 
 @dataclass
@@ -145,7 +148,9 @@ def training(net: str, threads: int, peers: list[str], args: argparse.Namespace)
                 command = [python_of(name), PEER_PROGRAM, "training", name, *settings]
                 engines[name] = stack.enter_context(Engine(command, threads))
                 losses = contest.greet(name, engines[name])["losses"]
-                if not np.allclose(ours["losses"], losses, rtol=LOSS_TOLERANCE, atol=0):
+                error = np.abs(np.subtract(ours["losses"], losses)).max()
+                allowed = min(LOSS_TOLERANCE * max(losses), PROGRESS_TOLERANCE * np.ptp(losses))
+                if not error <= allowed:
                     # Either side may be wrong, so this is no reason to go on without the peer.
                     sys.exit(f"{net}: the losses are {ours['losses']} on hpu, {losses} on {name}")
         contest.take_turns(engines, args)

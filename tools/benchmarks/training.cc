@@ -10,7 +10,7 @@ namespace {
 using namespace parton;
 
 constexpr std::int64_t classes = 10;
-constexpr double learning_rate = 0.001;
+constexpr double learning_rate = 0.01;
 constexpr int checked_steps = 3;
 
 // Adds the layers, and returns the shape of a batch.
