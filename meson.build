@@ -20,6 +20,7 @@ dmlc = dependency('dmlc', method: 'cmake', modules: ['dmlc::dmlc'], include_type
 fmt = dependency('fmt', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
 libzip = dependency('libzip', include_type: 'system')
+papi = dependency('papi', include_type: 'system', required: get_option('papi'))
 stb = dependency('stb', include_type: 'system')
 zlib = dependency('zlib')
 threads = dependency('threads')
@@ -39,7 +40,7 @@ parton_library = shared_library(
   cpp_args: '-DPARTON_BACKEND_FOLDER="@0@"'.format(backend_folder),
   include_directories: [public_headers, private_headers],
   link_whole: library_parts,
-  dependencies: [blas, dl, dmlc, fmt, json, libzip, stb, threads, zlib],
+  dependencies: [blas, dl, dmlc, fmt, json, libzip, papi, stb, threads, zlib],
   gnu_symbol_visibility: 'inlineshidden',
   soversion: 0,
   install: true,

@@ -1,4 +1,4 @@
-foreach name : ['demo', 'porting_guide', 'quickstart', 'resnet']
+foreach name : ['changing_shapes', 'demo', 'porting_guide', 'quickstart', 'resnet']
   example = executable(name, name + '.cc', dependencies: parton)
   if 'hpu' in backends
     test(name, example, suite: 'examples', depends: backend_modules, workdir: meson.current_build_dir(), timeout: 300)

@@ -1,4 +1,6 @@
-// The model of Gaudi's porting guide, trained eagerly and on hpu: porting_guide [IDX_FOLDER]
+// The model of Gaudi's porting guide, trained on the CPU and then, with one more line, on hpu:
+// porting_guide [IDX_FOLDER]
+#include <cmath>
 #include <cstdio>
 #include <iostream>
 
@@ -8,8 +10,8 @@ namespace {
 
 using namespace parton;
 
-double train(const char* name, const HybridizeFlags& flags, const data::Dataset& training,
-             const data::Dataset& test) {
+double train(const char* name, const data::Dataset& training, const data::Dataset& test,
+             const HybridizeFlags& flags = {.active = false}) {
   random::seed(1);
   nn::HybridSequential net;
   net.add(nn::Flatten());
@@ -17,9 +19,14 @@ double train(const char* name, const HybridizeFlags& flags, const data::Dataset&
   net.initialize(init::Xavier());
   net.hybridize(flags);
   Trainer trainer(net.collect_params(), "sgd", {{"learning_rate", 0.01}});
-  for (int epoch = 0; epoch < 5; ++epoch) examples::train_epoch(net, trainer, training, 128);
+
+  examples::train_epoch(net, trainer, training, 128);
+  const std::int64_t compiled = metrics().recipes_compiled;
+  for (int epoch = 1; epoch < 5; ++epoch) examples::train_epoch(net, trainer, training, 128);
+  if (metrics().recipes_compiled != compiled) throw Error("it compiled after the first epoch");
+
   const double accuracy = examples::accuracy(net, test);
-  std::printf("%-5s test accuracy %.4f\n", name, accuracy);
+  std::printf("%-16s test accuracy %.4f\n", name, accuracy);
   return accuracy;
 }
 
@@ -30,11 +37,20 @@ int main(int argc, char** argv) {
     const std::string folder = argc > 1 ? argv[1] : examples::fashion_mnist;
     const data::Dataset training = examples::idx_images(folder, "train");
     const data::Dataset test = examples::idx_images(folder, "t10k");
-    const double eager = train("eager", {.active = false}, training, test);
-    const double hpu = train("hpu", {.backend = "hpu", .static_alloc = true, .static_shape = true},
-                             training, test);
-    if (argc == 1 && std::min(eager, hpu) < 0.785) {
+    const double eager = train("eager", training, test);
+    const double hybridized = train("hybridized", training, test,
+                                    {.backend = "hpu", .static_alloc = true, .static_shape = true});
+    load_module("hpu");
+    const double lazy = train("lazy", training, test);
+    load_module("hpu", {{"bf16", true}});
+    const double bf16 = train("lazy in bfloat16", training, test);
+    std::cout << '\n' << metrics();
+
+    if (argc == 1 && std::min(eager, hybridized) < 0.785) {
       throw Error("it should reach 0.785 on Fashion-MNIST");
+    }
+    if (std::abs(lazy - eager) > 0.0005 || std::abs(bf16 - eager) > 0.01) {
+      throw Error("hpu should reach the eager accuracy");
     }
   } catch (const std::exception& error) {
     std::cerr << "porting_guide: " << error.what() << '\n';

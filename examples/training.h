@@ -29,7 +29,9 @@ inline double train_epoch(parton::Block& net, parton::Trainer& trainer,
       losses = cross_entropy(net(batch[0]), batch[1]);
     }
     losses.backward();
+    mark_step();  // These two do nothing unless a lazy device is loaded.
     trainer.step(losses.shape()[0]);
+    mark_step();
     progress.advance(losses.shape()[0], mean(losses).item());
   }
   return progress.mean_loss();

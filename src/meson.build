@@ -1,7 +1,7 @@
 private_headers = include_directories('.')
 
 library_sources = []
-foreach room : ['base', 'graph', 'tensor', 'ops', 'formats', 'partition', 'runtime', 'gluon', 'testing']
+foreach room : ['base', 'graph', 'tensor', 'ops', 'formats', 'partition', 'runtime', 'gluon', 'profiler', 'testing']
   subdir(room)
 endforeach
 

@@ -10,7 +10,7 @@ test_args = [
   '-DPARTON_TEST_PLUGINS="@0@"'.format(meson.current_build_dir() / 'plugins'),
 ]
 test_sources = files('support/main.cc', 'support/scripted_backend.cc', 'support/support.cc')
-foreach folder : ['autograd', 'base', 'formats', 'gluon', 'graph', 'nn', 'ops', 'partition', 'runtime', 'tensor']
+foreach folder : ['autograd', 'base', 'formats', 'gluon', 'graph', 'nn', 'ops', 'partition', 'profiler', 'runtime', 'tensor']
   subdir(folder)
 endforeach
 foreach name, _ : backends
@@ -44,7 +44,7 @@ if cli11.found() and 'hpu' in backends
   foreach name : ['command', 'install'] + (get_option('examples') ? ['pretrained'] : [])
     test(name, python, args: files(name / 'test_' + name + '.py'), env: script_env, timeout: 600)
   endforeach
-  foreach name : ['architectures', 'extensions', 'odd_files', 'operators', 'reference_models', 'stock_mxnet', 'zoo']
+  foreach name : ['architectures', 'control_flow', 'extensions', 'odd_files', 'operators', 'reference_models', 'stock_mxnet', 'zoo']
     test(name, with_mxnet, args: ['--or-skip', files('oracle/test_' + name + '.py')], env: script_env, suite: 'oracle', timeout: 900)
   endforeach
 endif

@@ -5,6 +5,7 @@ if highway.found()
     'hpu': {
       'sources': files(
         'compiler/fusion.cc',
+        'compiler/layer_norm.cc',
         'compiler/layers.cc',
         'compiler/lowering.cc',
         'compiler/movement.cc',
@@ -21,6 +22,7 @@ if highway.found()
         'kernels/winograd.cc',
         'plugin.cc',
         'program.cc',
+        'settings.cc',
         'simd/isa.cc',
         'view.cc',
       ),

@@ -19,7 +19,10 @@ const Rules& rules() {
   return all;
 }
 
-Objection objection_to(const Node& node) {
+Objection objection_to(const Node& node, const Settings& settings) {
+  if (node.op() == "LayerNorm" && !settings.allow_op_override) {
+    return "allow_op_override is false, so the stock kernel runs it";
+  }
   const auto rule = rules().find(node.op());
   if (rule == rules().end()) return "hpu has no kernel for this operator";
   if (!node.has_specs()) return "its shapes are not known; give a sample for each input";
@@ -36,30 +39,53 @@ Objection objection_to(const Node& node) {
   return rule->second.object ? rule->second.object(node) : std::nullopt;
 }
 
+// Readers of inputs that are one value read the first of them, so that patterns can tell.
+Symbol with_equal_inputs_merged(const CompileRequest& request) {
+  const Symbol& graph = request.subgraph;
+  std::map<int, int> first_of;
+  for (std::size_t i = 0; i < graph.inputs().size(); ++i) {
+    first_of[graph.inputs()[i]] = graph.inputs()[request.first_equal_input[i]];
+  }
+  std::vector<Node> nodes = graph.nodes();
+  for (Node& node : nodes) {
+    std::vector<Value> inputs = node.inputs();
+    for (Value& input : inputs) {
+      if (first_of.contains(input.node)) input.node = first_of[input.node];
+    }
+    node = node.with_inputs(std::move(inputs));
+  }
+  return Symbol(std::move(nodes), graph.outputs()).infer(request.inputs.first(first_of.size()));
+}
+
 class HpuPartitioner final : public Partitioner {
  public:
+  void pre_partition(const Symbol& /*graph*/, const Options& options) override {
+    settings_ = Settings::from(options);
+  }
+
   Verdict supports(const Node& node) override {
-    const Objection objection = objection_to(node);
+    const Objection objection = objection_to(node, settings_);
     return objection ? Verdict::decline(*objection) : Verdict(true);
   }
 
   std::unique_ptr<Recipe> compile(const CompileRequest& request) const override {
-    const Symbol& graph = request.subgraph;
-    for (const Node& node : graph.nodes()) {  // These shapes may not be the ones that it accepted.
-      if (!node.is_variable() && objection_to(node)) return nullptr;
+    const Settings settings = Settings::from(request.options);
+    for (const Node& node : request.subgraph.nodes()) {  // It may have accepted other shapes.
+      if (!node.is_variable() && objection_to(node, settings)) return nullptr;
     }
-    auto program = std::make_unique<Program>(
-        choose_isa(request.options.get<Index>("max_vector_bits")), request.num_threads);
-    Lowering lowering(graph, *program, request.options);
-    for (const Node& node : graph.nodes()) {
-      if (!node.is_variable() && !lowering.is_fused(node)) {
-        rules().at(node.op()).lower(lowering, node);
-      }
-    }
+    const Symbol graph = with_equal_inputs_merged(request);
+    auto program =
+        std::make_unique<Program>(choose_isa(settings.max_vector_bits), request.num_threads);
+    Lowering lowering(graph, *program, settings);
+    if (settings.allow_op_override) override_layer_norms(lowering);
+    lowering.lower_all([&](const Node& node) { rules().at(node.op()).lower(lowering, node); });
     lowering.bind_outputs();
     program->finish();
     return program;
   }
+
+ private:
+  Settings settings_;
 };
 
 }  // namespace
@@ -67,12 +93,10 @@ class HpuPartitioner final : public Partitioner {
 
 PARTON_PLUGIN() {
   using namespace parton::hpu;
-  parton::register_backend("hpu")
+  parton::Backend& backend = parton::register_backend("hpu");
+  backend
       .set_summary(std::string("a graph compiler for this processor's vector units (") +
                    choose_isa(512).name + ")")
-      .add_option("winograd", true,
-                  "use Winograd convolution where it is faster; it needs more memory, and spreads "
-                  "a NaN over its tile")
-      .add_option("max_vector_bits", 512, "the widest vectors to use", {"32", "128", "256", "512"})
       .add_partitioner<HpuPartitioner>();
+  Settings::declare(backend);
 }

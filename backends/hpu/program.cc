@@ -1,20 +1,55 @@
 #include "program.h"
 
+#include <algorithm>
 #include <bit>
 
 #include <parton/memory.h>
 
 namespace parton::hpu {
+namespace {
+
+class LatePreparation final : public Kernel {
+ public:
+  LatePreparation(Preparation preparation, const View& target)
+      : preparation_(std::move(preparation)), target_(target) {}
+
+  std::vector<View> views() const override {
+    std::vector<View> all = preparation_.sources;
+    all.push_back(target_);
+    return all;
+  }
+  std::string describe() const override { return "packing of weights"; }
+  void run(const Frame& frame) const override { preparation_.fill(frame, frame[target_]); }
+
+ private:
+  Preparation preparation_;
+  View target_;
+};
+
+// Without the repeats of a broadcast.
+double distinct_bytes(const View& view) {
+  double bytes = view ? sizeof(float) : 0;
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    if (view.strides[axis] != 0) bytes *= static_cast<double>(view.shape[axis]);
+  }
+  return bytes;
+}
+
+}  // namespace
 
 class Program::Prepared final : public Executable {
  public:
   Prepared(const Program& program, const Tensors& weights) : program_(program) {
+    std::vector<float*> table(program.buffers_.size());
     for (const Preparation& preparation : program.preparations_) {
       Tensors sources;
-      for (const int input : preparation.inputs) sources.push_back(weights[input]);
+      for (const View& source : preparation.sources) {
+        sources.push_back(weights[program.buffers_[source.buffer].index]);
+        table[source.buffer] = const_cast<float*>(sources.back().values().data());
+      }
       prepared_.push_back(derive_once("hpu " + preparation.key, sources, [&] {
         return Tensor::create({{preparation.size}}, [&](void* out) {
-          preparation.fill(weights, static_cast<float*>(out));
+          preparation.fill({table.data()}, static_cast<float*>(out));
         });
       }));
       addresses_.push_back(const_cast<void*>(prepared_.back().data()));
@@ -27,13 +62,16 @@ class Program::Prepared final : public Executable {
     for (std::size_t i = 0; i < program_.buffers_.size(); ++i) {
       table[i] = static_cast<float*>(address_of(program_.buffers_[i], bindings));
     }
-    for (const std::unique_ptr<Kernel>& kernel : program_.kernels_) kernel->run({table});
+    for (int i = 0; i < std::ssize(program_.kernels_); ++i) {
+      bindings.run_kernel(i, [&] { program_.kernels_[i]->run({table}); });
+    }
   }
 
  private:
   void* address_of(const Buffer& buffer, const Bindings& bindings) const {
     switch (buffer.kind) {
-      case Buffer::Kind::input: return bindings.inputs[buffer.index].data;
+      case Buffer::Kind::input:
+      case Buffer::Kind::weight: return bindings.inputs[buffer.index].data;
       case Buffer::Kind::output: return bindings.outputs[buffer.index].data;
       case Buffer::Kind::prepared: return addresses_[buffer.index];
       case Buffer::Kind::temporary: break;
@@ -57,8 +95,9 @@ View Program::add_buffer(Buffer::Kind kind, int index, const Shape& shape, const
   return dense_view(static_cast<int>(buffers_.size()) - 1, shape, layout);
 }
 
-View Program::add_input(int index, const Shape& shape) {
-  return add_buffer(Buffer::Kind::input, index, shape, row_major(shape.rank()));
+View Program::add_input(int index, const Shape& shape, bool is_weight) {
+  return add_buffer(is_weight ? Buffer::Kind::weight : Buffer::Kind::input, index, shape,
+                    row_major(shape.rank()));
 }
 
 View Program::add_output(int index, const Shape& shape) {
@@ -70,17 +109,25 @@ View Program::add_temporary(const Shape& shape, const Layout& layout) {
 }
 
 View Program::add_prepared(Preparation preparation) {
+  const auto is_whole_weight = [&](const View& source) {
+    const Buffer& buffer = buffers_[source.buffer];
+    return buffer.kind == Buffer::Kind::weight && buffer.size == source.shape.num_elements();
+  };
+  if (!std::ranges::all_of(preparation.sources, is_whole_weight)) {
+    const View target = add_temporary(preparation.size);
+    add_kernel(std::make_unique<LatePreparation>(std::move(preparation), target), {});
+    return target;
+  }
   const Index size = preparations_.emplace_back(std::move(preparation)).size;
   return add_buffer(Buffer::Kind::prepared, static_cast<int>(preparations_.size()) - 1, {size},
                     row_major(1));
 }
 
 View Program::add_constant(float value) {
-  const View one =
-      add_prepared({"constant " + std::to_string(std::bit_cast<std::uint32_t>(value)),
-                    {},
-                    1,
-                    [value](const Tensors& /*weights*/, float* out) { *out = value; }});
+  const View one = add_prepared({"constant " + std::to_string(std::bit_cast<std::uint32_t>(value)),
+                                 {},
+                                 1,
+                                 [value](const Frame& /*frame*/, float* out) { *out = value; }});
   return {.buffer = one.buffer};
 }
 
@@ -94,6 +141,11 @@ bool Program::try_make_output(const View& view, int index) {
   }
   buffer = {Buffer::Kind::output, index, size};
   return true;
+}
+
+void Program::add_kernel(std::unique_ptr<Kernel> kernel, std::vector<int> nodes) {
+  kernels_.push_back(std::move(kernel));
+  nodes_of_kernels_.push_back(std::move(nodes));
 }
 
 void Program::finish() {
@@ -116,12 +168,14 @@ std::unique_ptr<Executable> Program::prepare(const Tensors& weights) const {
   return std::make_unique<Prepared>(*this, weights);
 }
 
-std::vector<std::string> Program::describe() const {
-  std::vector<std::string> lines;
-  lines.reserve(kernels_.size());
-  for (const std::unique_ptr<Kernel>& kernel : kernels_) lines.push_back(kernel->describe());
-  if (lines.empty()) lines.emplace_back("nothing");
-  return lines;
+std::vector<KernelInfo> Program::kernels() const {
+  std::vector<KernelInfo> all;
+  for (std::size_t i = 0; i < kernels_.size(); ++i) {
+    all.push_back({kernels_[i]->describe(), nodes_of_kernels_[i]});
+    for (const View& view : kernels_[i]->views()) all.back().bytes += distinct_bytes(view);
+  }
+  if (all.empty()) all.push_back({"nothing"});
+  return all;
 }
 
 }  // namespace parton::hpu

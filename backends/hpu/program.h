@@ -32,12 +32,13 @@ class Kernel {
   virtual std::string describe() const = 0;
 };
 
-/// A buffer that prepare() computes from weights.
+/// A buffer in the form that a kernel wants, such as packed filters. It is computed ahead of the
+/// launches if its sources are weights, and otherwise in each.
 struct Preparation {
-  std::string key;          ///< Everything that the result depends on, besides the inputs' values.
-  std::vector<int> inputs;  ///< The subgraph's inputs that `fill` reads.
+  std::string key;            ///< Everything that the result depends on, besides the sources.
+  std::vector<View> sources;  ///< What `fill` reads. Each is dense and row-major.
   Index size;
-  std::function<void(const Tensors& weights, float* out)> fill;
+  std::function<void(const Frame& frame, float* out)> fill;
 };
 
 class Program final : public Recipe {
@@ -49,7 +50,7 @@ class Program final : public Recipe {
   /// The threads worth using for about this many multiply-adds or moved elements.
   int threads_for(double work) const;
 
-  View add_input(int index, const Shape& shape);
+  View add_input(int index, const Shape& shape, bool is_weight);
   View add_output(int index, const Shape& shape);
   View add_temporary(const Shape& shape, const Layout& layout);
   View add_temporary(Index size) { return add_temporary({size}, row_major(1)); }
@@ -58,20 +59,23 @@ class Program final : public Recipe {
   View add_constant(float value);
   /// Makes a temporary buffer the output itself, if `view` is all of it in row-major order.
   bool try_make_output(const View& view, int index);
-  void add_kernel(std::unique_ptr<Kernel> kernel) { kernels_.push_back(std::move(kernel)); }
+  /// The subgraph's nodes that the next kernels compute, unless they name their own.
+  std::vector<int> current_nodes;
+  void add_kernel(std::unique_ptr<Kernel> kernel) { add_kernel(std::move(kernel), current_nodes); }
+  void add_kernel(std::unique_ptr<Kernel> kernel, std::vector<int> nodes);
   /// Lays out the scratch memory. Call it once, last.
   void finish();
 
   std::size_t scratch_bytes() const override { return scratch_bytes_; }
   std::unique_ptr<Executable> prepare(const Tensors& weights) const override;
-  std::vector<std::string> describe() const override;
+  std::vector<KernelInfo> kernels() const override;
 
  private:
   class Prepared;
   struct Buffer {
-    enum class Kind { input, output, prepared, temporary };
+    enum class Kind { input, weight, output, prepared, temporary };
     Kind kind;
-    int index;  ///< Among those of its kind.
+    int index;  ///< Among the inputs, the outputs or the preparations.
     Index size;
     std::size_t offset = 0;
   };
@@ -83,6 +87,7 @@ class Program final : public Recipe {
   std::vector<Buffer> buffers_;
   std::vector<Preparation> preparations_;
   std::vector<std::unique_ptr<Kernel>> kernels_;
+  std::vector<std::vector<int>> nodes_of_kernels_;
   std::size_t address_table_offset_ = 0;
   std::size_t scratch_bytes_ = 0;
 };

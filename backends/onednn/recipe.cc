@@ -59,8 +59,8 @@ class LayerRecipe final : public Recipe {
   }
 
   std::size_t scratch_bytes() const override { return scratch_.bytes; }
-  std::vector<std::string> describe() const override {
-    return {layer_.description + " (" + description_.primitive.impl_info_str() + ")"};
+  std::vector<KernelInfo> kernels() const override {
+    return {{layer_.description + " (" + description_.primitive.impl_info_str() + ")"}};
   }
 
   std::unique_ptr<Executable> prepare(const Tensors& weights) const override {

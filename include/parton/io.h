@@ -29,4 +29,7 @@ PARTON_API NamedTensors load_parameter_file(const std::filesystem::path& file,
 /// list for any other. A failure leaves an earlier file whole.
 PARTON_API void save_tensors(const std::filesystem::path& file, const NamedTensors& tensors);
 
+/// Writes a report or any other bytes, with the same care.
+PARTON_API void save_text(const std::filesystem::path& file, std::string_view text);
+
 }  // namespace parton

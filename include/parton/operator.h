@@ -130,6 +130,13 @@ struct GradientArgs {
   const Tensor& random_key;  ///< One int64: the key that the kernel had, if it was random.
 };
 
+/// An operator's scalar attribute as an input of rank 0.
+struct TensorForm {
+  std::string op;  ///< The broadcasting operator that gives the same result.
+  double scalar;
+  bool scalar_first;
+};
+
 class Symbol;
 
 /// One operator with its attribute values: its shape rule and its default kernel.
@@ -184,6 +191,8 @@ class PARTON_API Operator {
   /// For a loss head, whose last input is a label: a graph of its output from the other inputs.
   /// Its nodes' names are appended to the head's, so the last one's should be empty.
   virtual std::optional<Symbol> without_label() const;
+  /// For arithmetic with a scalar. Lazy devices use it, so that a new value compiles nothing.
+  virtual std::optional<TensorForm> tensor_form() const { return std::nullopt; }
 
  protected:
   /// Names each attribute and the member that holds it. It must change nothing else.
@@ -194,6 +203,22 @@ class PARTON_API Operator {
 
  private:
   const OpSchema* schema_ = nullptr;
+};
+
+/// An operator whose work or whose outputs' shapes depend on the values of its inputs. It has no
+/// kernel and no gradient: it is a program of other operators. A graph is planned around it.
+class PARTON_API DynamicOperator : public Operator {
+ public:
+  /// Computes the outputs with invoke(). It may read the inputs' values.
+  virtual Tensors evaluate(const Tensors& inputs) const = 0;
+  /// Whether infer() is exact for these inputs. If it is not, its shapes stand in for the real ones
+  /// while later nodes are traced and partitioned.
+  virtual bool has_exact_shapes(std::span<const TensorSpec> inputs) const = 0;
+
+  /// The graphs that its node carries, such as a loop's body.
+  virtual std::vector<Symbol> graphs() const;
+  /// Takes them, after the attributes. By default it refuses any.
+  virtual void set_graphs(const std::vector<Symbol>& graphs);
 };
 
 using OperatorFactory = std::function<std::unique_ptr<Operator>()>;

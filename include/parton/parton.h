@@ -5,7 +5,9 @@
 #include <parton/backend.h>
 #include <parton/block.h>
 #include <parton/compare.h>
+#include <parton/control_flow.h>
 #include <parton/data.h>
+#include <parton/device.h>
 #include <parton/dlpack.h>
 #include <parton/error.h>
 #include <parton/initializer.h>
@@ -25,6 +27,7 @@
 #include <parton/parameter.h>
 #include <parton/pattern.h>
 #include <parton/plugin.h>
+#include <parton/profiler.h>
 #include <parton/progress.h>
 #include <parton/random.h>
 #include <parton/report.h>

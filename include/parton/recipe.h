@@ -20,16 +20,37 @@ struct CompileRequest {
   const Symbol& subgraph;
   /// The node's inputs: the body's, then any that a pass added.
   std::span<const GraphInput> inputs;
+  /// For each of those, the first that is fed by the same value: itself, under dedup_subgraph.
+  std::span<const int> first_equal_input;
   const Options& node_attrs;  ///< What review() set.
   const Options& options;     ///< The kwargs of the call that carved it.
   int num_threads;            ///< The most that a launch may use: pass it to parallel_for.
 };
+
+/// One of a recipe's kernels, for reports and profiles.
+struct KernelInfo {
+  std::string algorithm;
+  /// The subgraph's nodes that it computes, by index. A recipe's only kernel covers them all.
+  std::vector<int> nodes{};
+  double bytes = 0;  ///< What it reads and writes; if it is 0, the nodes' tensors are counted.
+};
+
+/// How a profiler sees the kernels of a launch. It may run `work` more than once.
+using KernelWatcher = FunctionRef<void(int kernel, FunctionRef<void()> work)>;
 
 /// The memory of one launch. Outputs overlap neither the inputs nor each other.
 struct Bindings {
   std::span<const TensorView> inputs;  ///< All of them, weights included.
   std::span<const TensorView> outputs;
   std::byte* scratch;  ///< As much as the recipe asked for, uninitialized.
+  const KernelWatcher* watcher = nullptr;
+
+  /// Calls `work`, as entry `kernel` of Recipe::kernels(). A recipe with several kernels runs each
+  /// through this, on the launching thread, so that each gets its row in a profile.
+  template <class Work>
+  void run_kernel(int kernel, const Work& work) const {
+    watcher == nullptr ? work() : (*watcher)(kernel, work);
+  }
 };
 
 /// A recipe together with one subgraph's weights.
@@ -48,8 +69,12 @@ class PARTON_API Recipe {
   /// Folds and packs weights. `weights` has an entry for each input, undefined for data. It is
   /// called again when one of them changes. Use derive_once() to share work between recipes.
   virtual std::unique_ptr<Executable> prepare(const Tensors& weights) const = 0;
-  /// A line for each kernel that it runs, for the partition report.
-  virtual std::vector<std::string> describe() const { return {"one compiled kernel"}; }
+  virtual std::vector<KernelInfo> kernels() const { return {{"one compiled kernel"}}; }
 };
+
+/// The result of `find`, or what an earlier process found for the same `key` and left in the folder
+/// PARTON_RECIPE_CACHE. It is for what is costly to find again, such as a measured choice. The key
+/// must say all that the result depends on, besides Parton's version and the processor.
+PARTON_API std::string remember(std::string_view key, FunctionRef<std::string()> find);
 
 }  // namespace parton

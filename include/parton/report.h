@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <iosfwd>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -55,15 +56,29 @@ struct PlanReport {
 /// Totals for the process.
 struct Metrics {
   std::int64_t graphs_launched = 0;
+  /// A lazy graph that has no backend's recipe in it counts as one.
   std::int64_t recipes_compiled = 0;
+  /// A lazy graph that was compiled before counts as one.
   std::int64_t recipe_cache_hits = 0;
-  /// Operators that ran on the default kernels in a graph that a backend had a part of.
+  /// Operators that ran on the default kernels on a device, or in a graph that a backend had a
+  /// part of.
   std::int64_t cpu_fallbacks = 0;
   std::int64_t recipe_evictions = 0;
   std::int64_t traces = 0;
   std::int64_t trace_evictions = 0;
   std::int64_t plans = 0;
   std::int64_t plan_evictions = 0;
+  std::int64_t lazy_graphs_compiled = 0;
+  std::int64_t lazy_operators_compiled = 0;  ///< In all of those graphs.
+  std::int64_t lazy_graph_evictions = 0;
+  std::int64_t disk_cache_hits = 0;
+  std::int64_t disk_cache_misses = 0;
+  double compile_seconds = 0;  ///< Tracing, partitioning, compiling and planning.
+
+  std::map<std::string, std::int64_t> fallbacks_by_operator{};
+  std::map<std::string, std::int64_t> flushes_by_cause{};
+  /// For the latest 32 lazy graphs that resembled a cached one: what differed from the nearest.
+  std::vector<std::string> recompiles{};
 };
 PARTON_API Metrics metrics();
 

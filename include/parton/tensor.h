@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include <parton/device.h>
 #include <parton/function_ref.h>
 #include <parton/options.h>
 #include <parton/shape.h>
@@ -22,8 +23,9 @@ namespace parton {
 enum class GradReq { write, add, null };
 
 /// A cheap handle to a value that never visibly changes: `a += b` rebinds `a`. Inside a
-/// hybridized forward the same type stands for a traced value, which has a shape but no elements.
-/// Threads may share tensors.
+/// hybridized forward the same type stands for a traced value, which has a shape but no elements,
+/// and on a lazy device for a pending one, which is computed when it is read. Threads may share
+/// tensors.
 class PARTON_API Tensor {
  public:
   /// An undefined tensor. Using it as a value is an error.
@@ -45,6 +47,12 @@ class PARTON_API Tensor {
   Shape shape() const;
   DType dtype() const;
   TensorSpec spec() const { return {shape(), dtype()}; }
+
+  /// The default device, unless to() placed it or something that it was computed from.
+  Device device() const;
+  /// The same value, such that operators that read it run on `device`. Where inputs disagree, the
+  /// CPU wins. Gradients pass through, and move back. Nothing is copied.
+  Tensor to(const Device& device) const;
 
   /// The elements in row-major order, converted to `T`. Like the other readers of values, it
   /// throws for a traced tensor.
@@ -107,7 +115,7 @@ using Tensors = std::vector<Tensor>;
 PARTON_API std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
 /// Applies any registered operator, by its MXNet name and attributes: at once, or into the graph
-/// that this thread is tracing. <parton/ops.h> has typed functions.
+/// that this thread is tracing or has pending. <parton/ops.h> has typed functions.
 PARTON_API Tensors invoke(std::string_view op, const Tensors& inputs, const Options& attrs = {});
 
 class Symbol;

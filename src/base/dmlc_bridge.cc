@@ -21,6 +21,7 @@ struct Entry {
 };
 using OperatorEntry = Entry<Table::operators>;
 using BackendEntry = Entry<Table::backends>;
+using CollectorEntry = Entry<Table::collectors>;
 
 }  // namespace parton::dmlc_bridge
 
@@ -40,6 +41,13 @@ Registry<parton::dmlc_bridge::BackendEntry>* Registry<parton::dmlc_bridge::Backe
   return instance;
 }
 
+template <>
+Registry<parton::dmlc_bridge::CollectorEntry>*
+Registry<parton::dmlc_bridge::CollectorEntry>::Get() {
+  static auto* const instance = new Registry;
+  return instance;
+}
+
 }  // namespace dmlc
 
 namespace parton::dmlc_bridge {
@@ -48,7 +56,8 @@ namespace {
 template <class Work>
 auto with_registry(Table table, const Work& work) {
   if (table == Table::operators) return work(*dmlc::Registry<OperatorEntry>::Get());
-  return work(*dmlc::Registry<BackendEntry>::Get());
+  if (table == Table::backends) return work(*dmlc::Registry<BackendEntry>::Get());
+  return work(*dmlc::Registry<CollectorEntry>::Get());
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 
 namespace parton::dmlc_bridge {
 
-enum class Table { operators, backends };
+enum class Table { operators, backends, collectors };
 
 // The registries are not synchronized and never forget an entry.
 void registry_add(Table table, const std::string& name, std::shared_ptr<void> entry);

@@ -23,6 +23,12 @@ class LruCache {
     return &found->second->second;
   }
 
+  void clear() {
+    index_.clear();
+    entries_.clear();
+  }
+
+  /// From the most recently used on.
   template <class Visit>
   void for_each(const Visit& visit) {
     for (auto& entry : entries_) visit(entry.second);

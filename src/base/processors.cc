@@ -58,4 +58,18 @@ int available_processors() {
   return static_cast<int>(std::max<std::int64_t>(1, std::min(affinity_limit(), cgroup_limit())));
 }
 
+const std::string& processor_identity() {
+  static const std::string identity = [] {
+    std::string lines;
+    std::ifstream listing("/proc/cpuinfo");
+    for (std::string line; std::getline(listing, line) && !line.empty();) {  // The first one's.
+      for (const char* field : {"vendor_id", "cpu family", "model", "flags", "Features", "CPU "}) {
+        if (line.starts_with(field)) lines += line + '\n';
+      }
+    }
+    return lines;
+  }();
+  return identity;
+}
+
 }  // namespace parton

@@ -18,7 +18,10 @@ std::shared_mutex& mutex() {
 
 void require_free(Table table, const std::string& name, const void* holder) {
   require(holder == nullptr, "{} named '{}' is already registered",
-          table == Table::operators ? "an operator" : "a backend", name);
+          table == Table::operators  ? "an operator"
+          : table == Table::backends ? "a backend"
+                                     : "a collector",
+          name);
 }
 
 }  // namespace

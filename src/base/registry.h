@@ -1,4 +1,4 @@
-// The process's tables of operators and backends.
+// The process's tables of operators, backends and metric collectors.
 #pragma once
 
 #include <memory>

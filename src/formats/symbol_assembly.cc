@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/symbol_json.h"
+#include "graph/shape_rule.h"
 
 namespace parton {
 namespace {
@@ -105,7 +106,15 @@ Node make_node(RawNode raw, int outputs_used) {
       raw.attrs.erase("op_type");
     }
   }
-  if (find_operator(raw.op) != nullptr) return Node::apply(raw.op, raw.name, raw.inputs, raw.attrs);
+  if (find_operator(raw.op) != nullptr) {
+    if (raw.graphs.empty()) return Node::apply(raw.op, raw.name, raw.inputs, raw.attrs);
+    const std::shared_ptr<const Operator> op = Operator::create(raw.op, raw.attrs);
+    // An extension's subgraph operator is registered too, and its graph is no part of it.
+    if (dynamic_cast<const DynamicOperator*>(op.get()) == nullptr) {
+      return Node::apply(raw.op, raw.name, raw.inputs, raw.attrs);
+    }
+    return Node::apply(create_with_graphs(raw.op, raw.attrs, raw.graphs), raw.name, raw.inputs);
+  }
   if (std::optional<Node> subgraph = make_foreign_subgraph(raw)) return *subgraph;
   return Node::unknown(raw.op, raw.name, raw.inputs, raw.attrs, outputs_used, raw.graphs);
 }

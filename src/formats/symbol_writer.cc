@@ -3,11 +3,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include <parton/io.h>
 #include <parton/rewrite.h>
 
 #include "base/dtype.h"
 #include "base/error.h"
-#include "formats/files.h"
 #include "formats/symbol_json.h"
 #include "graph/analysis.h"
 
@@ -194,10 +194,6 @@ std::string extension_json::write(const Symbol& graph, const std::vector<std::st
   return GraphWriter(graph, dialect, states == nullptr).write().dump();
 }
 
-void Symbol::save(const std::filesystem::path& file) const {
-  FileTransaction files;
-  files.write(file, [&](ByteSink out) { out(to_json()); });
-  files.commit();
-}
+void Symbol::save(const std::filesystem::path& file) const { save_text(file, to_json()); }
 
 }  // namespace parton

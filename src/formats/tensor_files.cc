@@ -56,4 +56,10 @@ void save_tensors(const std::filesystem::path& file, const NamedTensors& tensors
   files.commit();
 }
 
+void save_text(const std::filesystem::path& file, std::string_view text) {
+  FileTransaction files;
+  files.write(file, [&](ByteSink out) { out(text); });
+  files.commit();
+}
+
 }  // namespace parton

@@ -10,26 +10,12 @@
 namespace parton {
 namespace {
 
-// Labels the nodes that a child records with its path.
-class TracedChild {
- public:
-  TracedChild(Trace& trace, const std::string& name)
-      : trace_(trace), outer_(std::exchange(trace.block, join_path(trace.block, name))) {}
-  TracedChild(const TracedChild&) = delete;
-  TracedChild& operator=(const TracedChild&) = delete;
-  ~TracedChild() { trace_.block = std::move(outer_); }
-
- private:
-  Trace& trace_;
-  std::string outer_;
-};
-
 Tensors run_forward(Block::Impl& block, const Tensors& inputs) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     require(inputs[i].defined(), "input {} is an undefined tensor", i);
   }
-  Trace* const trace = Trace::current();
-  if (trace == nullptr) {
+  const SiteScope site({join_path(current_site.block, CallFrame::current()->name_in_caller())});
+  if (Trace::current() == nullptr) {
     return block.hybrid && !EagerCalls::active() ? block.hybrid->call(inputs)
                                                  : block.forward(inputs);
   }
@@ -37,7 +23,6 @@ Tensors run_forward(Block::Impl& block, const Tensors& inputs) {
     fail("{} is a plain Block, so a hybridized parent cannot trace it; derive it from HybridBlock",
          block.type_name());
   }
-  const TracedChild child(*trace, CallFrame::current()->name_in_caller());
   return block.forward(inputs);
 }
 

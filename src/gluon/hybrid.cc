@@ -8,17 +8,12 @@
 #include "base/error.h"
 #include "graph/shape_rule.h"
 #include "tensor/mode.h"
+#include "tensor/observer.h"
+#include "tensor/pending.h"
 #include "tensor/tensor_impl.h"
 
 namespace parton {
 namespace {
-
-TensorSpecs specs_of(const Tensors& inputs) {
-  TensorSpecs specs;
-  specs.reserve(inputs.size());
-  for (const Tensor& input : inputs) specs.push_back(spec_of(input));
-  return specs;
-}
 
 TracedGraph trace_block(const Block::Impl& block, const TensorSpecs& specs, bool training) {
   const autograd::ModeScope mode(training);
@@ -110,14 +105,17 @@ Hybrid::Variant Hybrid::find_or_trace(State& state, const Samples& samples, bool
         variant.bound.describe_inputs(samples.specs));  // Bad inputs fail here, not in a step.
     return variant;
   }
-  TracedGraph traced = trace_block(block_, samples.specs, training);
+  TracedGraph traced;
+  prepare(Preparation::tracing, [&] { traced = trace_block(block_, samples.specs, training); });
   return {std::move(traced.guards), std::move(traced.bound)};
 }
 
 PartitionReport Hybrid::apply_next_step(State& state, Variant& variant,
                                         const Samples& samples) const {
   const Step& step = state.steps[variant.steps_applied];
-  StepResult result = apply_step(step, variant.bound, samples, state.made);
+  StepResult result;
+  prepare(Preparation::partitioning,
+          [&] { result = apply_step(step, variant.bound, samples, state.made); });
   variant.bound = std::move(result.bound);
   state.proven_steps = std::max(state.proven_steps, ++variant.steps_applied);
   for (const MadeParameter& made : result.made) {
@@ -133,8 +131,10 @@ PartitionReport Hybrid::apply_next_step(State& state, Variant& variant,
 }
 
 void Hybrid::keep(State& state, Variant variant) {
-  variant.executor = std::make_shared<CachedOp>(variant.bound, state.flags);
-  variant.recorder = std::make_shared<Recorder>(variant.bound, state.flags, state.steps);
+  variant.executors = {std::make_shared<CachedOp>(variant.bound, state.flags),
+                       std::make_shared<Recorder>(variant.bound, state.flags, state.steps)};
+  variant.device = nullptr;
+  variant.device_executors = {};
   state.variants.insert(state.variants.begin(),
                         std::make_shared<const Variant>(std::move(variant)));
   if (state.variants.size() <= max_traces) return;
@@ -148,7 +148,7 @@ std::shared_ptr<const Hybrid::Variant> Hybrid::ready_variant(const TensorSpecs& 
   auto& variants = state_.variants;
   const auto found = std::ranges::find_if(
       variants, [&](const auto& variant) { return variant->guards.admit(specs, training); });
-  if (found == variants.end() || !(*found)->executor ||
+  if (found == variants.end() || !(*found)->executors.unrecorded ||
       state_.structure_version != block_.structure_version) {
     return nullptr;
   }
@@ -188,11 +188,26 @@ PartitionReport Hybrid::optimize_for(const Tensors& inputs, const HybridizeReque
     report = apply_next_step(next, variant, samples);
   }
   keep(next, std::move(variant));
-  next.variants.front()->executor->plan_for(samples.specs, false);
+  next.variants.front()->executors.unrecorded->plan_for(samples.specs, false);
   state_ = std::move(next);
   signature_ = samples.specs;
   warn_of_idle_hooks();
   return report;
+}
+
+Hybrid::Executors Hybrid::executors_for(const Variant& variant, const Tensors& inputs,
+                                        const TensorSpecs& specs) {
+  const LazyDevice* const device = state_.steps.empty() ? LazyDevice::for_inputs(inputs) : nullptr;
+  if (device == nullptr) return variant.executors;
+  if (variant.device != device) {
+    ExecutorFlags flags = state_.flags;
+    flags.on_device = true;
+    variant.device_executors = {
+        std::make_shared<CachedOp>(device->partition(variant.bound, inputs, specs).bound, flags),
+        std::make_shared<Recorder>(variant.bound, flags, std::vector{device->step()})};
+    variant.device = device;
+  }
+  return variant.device_executors;
 }
 
 Tensors Hybrid::call(const Tensors& inputs) {
@@ -200,17 +215,22 @@ Tensors Hybrid::call(const Tensors& inputs) {
   const bool training = training_mode();
   std::unique_lock lock(mutex_);
   std::shared_ptr<const Variant> variant;
+  Executors executors;
   if (state_.active) {
+    flush_pending(flush_cause::hybridized);
     variant = ready_variant(specs, training);
     if (!variant) variant = build_variant({specs, inputs}, training);
+    executors = executors_for(*variant, inputs, specs);
     warn_of_changed_baked_parameters();
   }
   lock.unlock();
 
   PlanReport report;
-  Tensors outputs = !variant           ? block_.forward(inputs)
-                    : recording_mode() ? variant->recorder->run(inputs, specs, training, report)
-                                       : variant->executor->run(inputs, specs, training, report);
+  Tensors outputs = !variant ? block_.forward(inputs)
+                    : recording_mode()
+                        ? executors.recorded->run(inputs, specs, training, report)
+                        : placed(executors.unrecorded->run(inputs, specs, training, report),
+                                 placement_of(inputs));
   lock.lock();
   report.cached_traces = static_cast<int>(state_.variants.size());
   if (variant) latest_plan_ = report;

@@ -8,6 +8,7 @@
 
 #include "gluon/block_impl.h"
 #include "partition/step.h"
+#include "runtime/lazy_device.h"
 #include "runtime/recorder.h"
 #include "tensor/trace.h"
 
@@ -49,13 +50,20 @@ class Hybrid {
  private:
   static constexpr std::size_t max_traces = 32;
 
+  struct Executors {
+    std::shared_ptr<CachedOp> unrecorded;
+    std::shared_ptr<Recorder> recorded;
+  };
+
   /// One trace, with the first `steps_applied` steps applied.
   struct Variant {
     Guards guards;
     BoundGraph bound;
     std::size_t steps_applied = 0;
-    std::shared_ptr<CachedOp> executor{};
-    std::shared_ptr<Recorder> recorder{};
+    Executors executors{};
+    /// Without steps of its own it follows the device. That is no part of what it exports.
+    mutable const LazyDevice* device = nullptr;
+    mutable Executors device_executors{};
   };
 
   /// A parameter whose value a pass has worked into the graph.
@@ -82,6 +90,7 @@ class Hybrid {
   State after(const HybridizeRequest& request) const;
   std::shared_ptr<const Variant> ready_variant(const TensorSpecs& specs, bool training);
   std::shared_ptr<const Variant> build_variant(const Samples& samples, bool training);
+  Executors executors_for(const Variant& variant, const Tensors& inputs, const TensorSpecs& specs);
   Variant find_or_trace(State& state, const Samples& samples, bool training) const;
   PartitionReport apply_next_step(State& state, Variant& variant, const Samples& samples) const;
   static void keep(State& state, Variant variant);

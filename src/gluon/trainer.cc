@@ -77,7 +77,7 @@ Trainer::~Trainer() = default;
 void Trainer::step(std::int64_t batch_size) {
   require(batch_size >= 1, "step: the batch size is {}, but must be at least 1", batch_size);
   require(Trace::current() == nullptr, "a hybridized forward cannot call step()");
-  const TracePause unrecorded;
+  const RecordingSwitch unrecorded(false);
   const double rate = learning_rate();
   struct Change {
     Cell& cell;

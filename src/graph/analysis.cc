@@ -7,6 +7,7 @@
 #include <parton/rewrite.h>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace parton {
 
@@ -119,6 +120,27 @@ void visit_nested(const Symbol& graph, FunctionRef<void(const Node&)> visit) {
   }
 }
 
+const DynamicOperator* as_dynamic(const Node& node) {
+  return dynamic_cast<const DynamicOperator*>(node.kernel().get());
+}
+
+bool has_dynamic_nodes(const Symbol& graph) {
+  bool found = false;
+  visit_nested(graph, [&](const Node& node) { found = found || as_dynamic(node) != nullptr; });
+  return found;
+}
+
+Node inferred_alone(const Node& node, std::span<const GraphInput> inputs) {
+  std::vector<Node> nodes;
+  std::vector<Value> values;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    nodes.push_back(Node::variable(std::to_string(i)));
+    values.push_back({i});
+  }
+  nodes.push_back(node.with_inputs(std::move(values)));
+  return Symbol(std::move(nodes), {}).infer(inputs).nodes().back();
+}
+
 void require_known_operators(const Symbol& graph) {
   std::set<std::string> unknown;
   std::set<std::string> python_operators;
@@ -174,6 +196,10 @@ double flops_of(const Node& node) {
   double total = 0;
   for (const Node& inner : body.nodes()) total += flops_of(inner);
   return total;
+}
+
+std::string name_of_node(const std::string& op) {
+  return lower_case(op.substr(std::min(op.find_first_not_of('_'), op.size() - 1)));
 }
 
 std::string location_of(const Node& node) {

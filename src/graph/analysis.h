@@ -12,6 +12,16 @@ namespace parton {
 /// Marks a variable as an auxiliary state even though no operator updates it.
 inline constexpr const char* state_key = "__aux__";
 
+/// On the nodes of a lazy graph, which may mix modes and phases: the operator that the program
+/// invoked, whether it did so in training, and whether in a backward pass.
+inline constexpr const char* written_op_key = "__written_op__";
+inline constexpr const char* training_key = "__training__";
+inline constexpr const char* backward_key = "__backward__";
+
+inline std::string op_as_written(const Node& node) {
+  return node.attrs().get(written_op_key, node.op());
+}
+
 /// For each node, whether it is a variable that holds an auxiliary state.
 std::vector<bool> state_variables(const Symbol& graph);
 
@@ -30,11 +40,21 @@ std::vector<Value> inputs_in_file_order(const Node& node);
 /// Visits every node, those inside subgraphs and unknown operators too.
 void visit_nested(const Symbol& graph, FunctionRef<void(const Node&)> visit);
 
+/// The node's operator if it is a dynamic one, and otherwise null.
+const DynamicOperator* as_dynamic(const Node& node);
+bool has_dynamic_nodes(const Symbol& graph);
+
+/// A copy of the node with the specs that follow from these inputs.
+Node inferred_alone(const Node& node, std::span<const GraphInput> inputs);
+
 /// Throws one error that lists every operator of the graph that is not registered.
 void require_known_operators(const Symbol& graph);
 
 /// The inputs of a node that has_specs(), in the form that inference of its body takes.
 std::vector<GraphInput> inputs_of(const Node& node);
+
+/// What a node is called after its operator: "plus_scalar".
+std::string name_of_node(const std::string& op);
 
 /// Where a node is, for a message: its block's path, or its name if no block traced it.
 std::string location_of(const Node& node);

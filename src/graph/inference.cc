@@ -80,6 +80,7 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
 
   std::shared_ptr<const Node::Specs> latest;
   TensorSpecs input_specs;
+  std::vector<bool> guessed(nodes.size());  // Whether its shapes only stand in for the real ones.
   for (Node& node : nodes) {
     if (node.is_variable()) continue;
     input_specs.clear();
@@ -93,6 +94,7 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
         node.constant_inputs_.push_back(true);
       }
       node.constant_ = node.constant_ && source.constant_;
+      if (guessed[input.node]) guessed[node.index()] = true;
       if (source.has_specs()) {
         input_specs.push_back(source.output_specs()[input.output]);
       } else if (source.is_variable()) {
@@ -102,8 +104,16 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
       }
     }
     if (blocked) continue;
-    std::optional<TensorSpecs> outputs = infer_node(node, input_specs, require_all);
+    std::optional<TensorSpecs> outputs;
+    try {
+      outputs = infer_node(node, input_specs, require_all);
+    } catch (const Error&) {
+      if (require_all || !guessed[node.index()]) throw;
+    }
     if (!outputs) continue;
+    if (const DynamicOperator* const dynamic = as_dynamic(node)) {
+      if (!dynamic->has_exact_shapes(input_specs)) guessed[node.index()] = true;
+    }
     for (std::size_t i = 0; i < input_specs.size(); ++i) {
       Node& source = nodes[node.inputs()[i].node];
       if (!source.has_specs()) settle(source, input_specs[i]);

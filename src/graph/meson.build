@@ -4,6 +4,7 @@ library_sources += files(
   'node.cc',
   'open_extents.cc',
   'operator.cc',
+  'pure.cc',
   'rewrite.cc',
   'shape_rule.cc',
   'symbol.cc',

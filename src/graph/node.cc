@@ -58,6 +58,9 @@ Node Node::apply(std::shared_ptr<const Operator> op, std::string name, std::vect
                         .num_outputs = op->num_outputs(),
                         .state_inputs = op->state_inputs(),
                         .has_effects = {has_effects(false), has_effects(true)}};
+  if (const auto* const dynamic = dynamic_cast<const DynamicOperator*>(op.get())) {
+    definition.nested_graphs = dynamic->graphs();
+  }
   definition.kernel = std::move(op);
   return {std::move(definition), std::move(inputs)};
 }

@@ -105,6 +105,12 @@ std::optional<Options> Operator::attrs_for_fixed_mode(bool /*training*/) const {
 
 std::optional<Symbol> Operator::without_label() const { return std::nullopt; }
 
+std::vector<Symbol> DynamicOperator::graphs() const { return {}; }
+
+void DynamicOperator::set_graphs(const std::vector<Symbol>& graphs) {
+  require(graphs.empty(), "it got {} subgraphs, but takes none", graphs.size());
+}
+
 void register_operator(OpSchema schema, OperatorFactory factory) {
   std::vector<std::string> names = schema.aliases;
   names.push_back(schema.name);

@@ -27,6 +27,11 @@ std::vector<Value> add_flattened(SymbolBuilder& builder, const Node& node) {
   });
 }
 
+std::vector<Value> renumbered(std::vector<Value> values, const std::vector<int>& new_index) {
+  for (Value& value : values) value.node = new_index[value.node];
+  return values;
+}
+
 }  // namespace
 
 struct SymbolBuilder::Impl {
@@ -110,16 +115,51 @@ Symbol rewrite(const Symbol& graph, RewriteRule rule) {
 Symbol keep_nodes(const Symbol& graph, const std::vector<bool>& keep) {
   std::vector<Node> nodes;
   std::vector<int> new_index(keep.size(), -1);
-  const auto renumber = [&](std::vector<Value> values) {
-    for (Value& value : values) value.node = new_index[value.node];
-    return values;
-  };
   for (int index = 0; index < std::ssize(keep); ++index) {
     if (!keep[index]) continue;
     new_index[index] = static_cast<int>(nodes.size());
-    nodes.push_back(graph.node(index).with_inputs(renumber(graph.node(index).inputs())));
+    nodes.push_back(
+        graph.node(index).with_inputs(renumbered(graph.node(index).inputs(), new_index)));
   }
-  return {std::move(nodes), renumber(graph.outputs())};
+  return {std::move(nodes), renumbered(graph.outputs(), new_index)};
+}
+
+Excerpt excerpt(const std::map<int, Node>& members, const std::vector<Value>& outputs,
+                FunctionRef<std::string(Value)> name_of) {
+  SymbolBuilder builder;
+  std::vector<Value> sources;
+  std::map<Value, Value> copies;
+  const auto copied = [&](std::vector<Value> values) {
+    for (Value& value : values) {
+      if (!copies.contains(value)) {
+        sources.push_back(value);
+        copies[value] = builder.add(Node::variable(name_of(value)));
+      }
+      value = copies[value];
+    }
+    return values;
+  };
+  for (const auto& [index, node] : members) {
+    for (const Value output : builder.add_all(node.with_inputs(copied(node.inputs())))) {
+      copies[{index, output.output}] = output;
+    }
+  }
+  std::vector<Value> results = copied(outputs);
+  return {builder.build(std::move(results)), std::move(sources)};
+}
+
+Symbol in_program_order(const Symbol& graph) {
+  std::vector<int> turn;  // A node that no block traced follows its inputs.
+  for (const Node& node : graph.nodes()) {
+    turn.push_back(node.is_variable() ? 0 : node.sequence());
+    for (const Value input : node.inputs()) turn.back() = std::max(turn.back(), turn[input.node]);
+  }
+  std::vector<Node> nodes = graph.nodes();
+  std::ranges::stable_sort(nodes, {}, [&](const Node& node) { return turn[node.index()]; });
+  std::vector<int> new_index(nodes.size());
+  for (int i = 0; i < std::ssize(nodes); ++i) new_index[nodes[i].index()] = i;
+  for (Node& node : nodes) node = node.with_inputs(renumbered(node.inputs(), new_index));
+  return {std::move(nodes), renumbered(graph.outputs(), new_index)};
 }
 
 Symbol remove_dead_nodes(const Symbol& graph) {

@@ -71,6 +71,19 @@ TensorSpecs infer_outputs(const Operator& op, std::span<TensorSpec> inputs) {
   }
 }
 
+std::shared_ptr<const Operator> create_with_graphs(std::string_view name, const Options& attrs,
+                                                   const std::vector<Symbol>& graphs) {
+  std::shared_ptr<const Operator> op = Operator::create(name, attrs);
+  // Nobody else has it yet.
+  auto* const dynamic = dynamic_cast<DynamicOperator*>(const_cast<Operator*>(op.get()));
+  require(dynamic != nullptr || graphs.empty(), "{} got {} subgraphs, but takes none", name,
+          graphs.size());
+  if (dynamic != nullptr) {
+    with_context([&] { return op->schema().name; }, [&] { dynamic->set_graphs(graphs); });
+  }
+  return op;
+}
+
 void check_input_count(const Operator& op, std::size_t count) {
   const int expected = op.num_inputs();
   require(std::cmp_equal(count, expected), "{} got {} inputs, but with these attributes takes {}",

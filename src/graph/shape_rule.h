@@ -39,6 +39,10 @@ TensorSpecs infer_outputs(const Operator& op, std::span<TensorSpec> inputs);
 /// `require_all` is set, it returns nothing where an input's shape is needed but not known.
 std::optional<TensorSpecs> infer_node(const Node& node, TensorSpecs& inputs, bool require_all);
 
+/// Operator::create() for a node that carries graphs, which only a dynamic operator takes.
+std::shared_ptr<const Operator> create_with_graphs(std::string_view name, const Options& attrs,
+                                                   const std::vector<Symbol>& graphs);
+
 void check_input_count(const Operator& op, std::size_t count);
 
 /// Whether `partial` says nothing that `full` contradicts.

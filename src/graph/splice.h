@@ -14,6 +14,18 @@ namespace parton {
 std::vector<Value> splice(const Symbol& graph, std::span<const Value> inputs,
                           FunctionRef<std::vector<Value>(const Node&)> add);
 
+/// Some nodes of a graph as a graph of their own.
+struct Excerpt {
+  Symbol graph;
+  std::vector<Value> sources;  ///< For each of its inputs, the value that it stands for.
+};
+/// `members` are by index. Whatever else they read, or `outputs` lists, becomes a variable.
+Excerpt excerpt(const std::map<int, Node>& members, const std::vector<Value>& outputs,
+                FunctionRef<std::string(Value)> name_of);
+
+/// The same graph with its operators in the order in which they were traced.
+Symbol in_program_order(const Symbol& graph);
+
 /// The graph of the marked nodes, which must include all that they and the outputs read.
 Symbol keep_nodes(const Symbol& graph, const std::vector<bool>& keep);
 

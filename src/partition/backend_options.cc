@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "graph/analysis.h"
 
 namespace parton {
 namespace {
@@ -89,8 +90,7 @@ Options with_defaults(const Backend& backend, Options kwargs) {
 }
 
 ReservedOptions::ReservedOptions(const Options& options)
-    : dedup_subgraph(options.get("dedup_subgraph", false)),
-      min_subgraph_size(options.get("min_subgraph_size", 1)),
+    : min_subgraph_size(options.get("min_subgraph_size", 1)),
       strict(options.get("strict", false)),
       verify(options.get("verify", false)) {
   const std::string list = options.get("exclude", "");
@@ -104,8 +104,9 @@ ReservedOptions::ReservedOptions(const Options& options)
 
 const std::string* ReservedOptions::excluding(const Node& node) const {
   for (const std::string& entry : exclude) {
-    const bool names_its_operator =
-        node.kernel() ? find_operator(entry) == &node.kernel()->schema() : entry == node.op();
+    const bool names_its_operator = node.kernel()
+                                        ? find_operator(entry) == find_operator(op_as_written(node))
+                                        : entry == node.op();
     if (names_its_operator || is_within(node.block(), entry) || is_within(node.name(), entry)) {
       return &entry;
     }

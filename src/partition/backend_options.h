@@ -24,7 +24,6 @@ struct ReservedOptions {
   /// The entry of `exclude` that covers the node, or null.
   const std::string* excluding(const Node& node) const;
 
-  bool dedup_subgraph;
   int min_subgraph_size;
   std::vector<std::string> exclude;
   bool strict;

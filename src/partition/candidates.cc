@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/analysis.h"
 #include "partition/acyclic.h"
 
 namespace parton {
@@ -18,6 +19,7 @@ class Selection {
   Selection(Partitioner& partitioner, const StageContext& context, const ReservedOptions& reserved,
             bool training)
       : training_(training),
+        is_dynamic_(has_dynamic_nodes(context.graph())),
         partitioner_(partitioner),
         graph_(context.graph()),
         uses_(context.uses()) {
@@ -49,6 +51,8 @@ class Selection {
   Verdict judge(const Node& node, bool live, const ReservedOptions& reserved) {
     if (node.is_variable()) return false;
     if (node.is_unknown()) return Verdict::decline("its operator is not registered");
+    if (as_dynamic(node) != nullptr) return Verdict::decline("what it does depends on the data");
+    if (is_dynamic_ && !node.has_specs()) return Verdict::decline("its shapes depend on the data");
     if (training_ && node.has_effects(true)) return Verdict::decline("it has effects in training");
     if (!live) return Verdict::decline("no output depends on it");
     if (const std::string* const entry = reserved.excluding(node)) {
@@ -111,6 +115,7 @@ class Selection {
   }
 
   bool training_;
+  bool is_dynamic_;
   Partitioner& partitioner_;
   const Symbol& graph_;
   const Uses& uses_;

@@ -54,7 +54,7 @@ void add_reason(std::string& reasons, const std::string& reason) {
 }  // namespace
 
 Symbol carve(const Backend& backend, int stage, const StageContext& context, Reasons& reasons,
-             bool training) {
+             const CarveMode& mode) {
   const Symbol& graph = context.graph();
   const Options& options = context.options();
   const ReservedOptions reserved(options);
@@ -63,7 +63,7 @@ Symbol carve(const Backend& backend, int stage, const StageContext& context, Rea
   with_context([] { return "pre_partition()"; },
                [&] { partitioner->pre_partition(graph, options); });
 
-  const Candidates candidates = select_candidates(*partitioner, context, reserved, training);
+  const Candidates candidates = select_candidates(*partitioner, context, reserved, mode.training);
   int earlier = 0;  // Numbering goes on from those of earlier stages and calls.
   for (const Node& node : graph.nodes()) {
     if (node.subgraph() != nullptr && node.subgraph()->backend == backend.name()) ++earlier;
@@ -74,8 +74,8 @@ Symbol carve(const Backend& backend, int stage, const StageContext& context, Rea
 
   std::vector<Cut> accepted;
   std::vector<Node> nodes;
-  for (Cut& cut :
-       cut_clusters(graph, acyclic_clusters(graph, candidates.labels), reserved.dedup_subgraph)) {
+  const bool dedup = options.get("dedup_subgraph", !mode.exportable);
+  for (Cut& cut : cut_clusters(graph, acyclic_clusters(graph, candidates.labels), dedup)) {
     std::string name = fmt::format("{}_{}", backend.name(), earlier + nodes.size());
     Options attrs;
     const Verdict verdict = review(*partitioner, cut, name, graph, reserved, attrs);

@@ -12,9 +12,15 @@ namespace parton {
 /// Why each operator stayed out, by its node's name.
 using Reasons = std::unordered_map<std::string, std::string>;
 
+struct CarveMode {
+  bool training = false;
+  /// Only a graph that may be exported needs MXNet's default of an input for each use.
+  bool exportable = true;
+};
+
 /// Partitions context.graph() with stage `stage` of `backend`, and adds to `reasons`. The result
 /// has specs where the graph had, and the same variables in the same order.
 Symbol carve(const Backend& backend, int stage, const StageContext& context, Reasons& reasons,
-             bool training = false);
+             const CarveMode& mode);
 
 }  // namespace parton

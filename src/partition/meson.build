@@ -1,10 +1,12 @@
 library_sources += files(
   'acyclic.cc',
+  'arena_planner.cc',
   'backend.cc',
   'backend_options.cc',
   'candidates.cc',
   'carve.cc',
   'cut.cc',
+  'disk_cache.cc',
   'mxnet/arrays.cc',
   'mxnet/compute.cc',
   'mxnet/extension.cc',

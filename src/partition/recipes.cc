@@ -1,5 +1,6 @@
 #include "partition/recipes.h"
 
+#include <algorithm>
 #include <iterator>
 #include <mutex>
 
@@ -10,6 +11,8 @@
 #include "partition/backend_options.h"
 #include "partition/plugins.h"
 #include "tensor/mode.h"
+#include "tensor/observer.h"
+#include "tensor/placement.h"
 
 namespace parton {
 namespace {
@@ -21,6 +24,15 @@ struct RecipeCache {
   LruCache<std::string, std::shared_ptr<const Recipe>> entries{max_recipes};
 };
 
+std::vector<int> first_equal_inputs(const Node& node) {
+  std::map<Value, int> seen;
+  std::vector<int> firsts;
+  for (const Value input : node.inputs()) {
+    firsts.push_back(seen.try_emplace(input, firsts.size()).first->second);
+  }
+  return firsts;
+}
+
 // Spells out all that compile() can see, apart from names. Lengths go before text, so that no two
 // different subgraphs can read alike.
 class RecipeKey {
@@ -30,6 +42,7 @@ class RecipeKey {
     for (const GraphInput& input : inputs_of(node)) {
       add(fmt::format("{}{}", input.spec, input.constant));
     }
+    for (const int first : first_equal_inputs(node)) add(std::to_string(first));
     add(std::to_string(num_threads));
   }
 
@@ -81,7 +94,46 @@ auto in_hook(const char* hook, const Node& node, const Work& work) {
                        node.name());
   };
   const RecordingSwitch unrecorded(false);  // A backend may compute with Parton's operators.
+  const CpuScope here;
   return with_context(describe, work);
+}
+
+// One that covers no node, such as a change of layout, belongs to the next that does.
+std::vector<KernelCall> describe_kernels(const Recipe& recipe, const Node& node) {
+  const Symbol body = inferred_body(node);
+  std::vector<KernelInfo> kernels = recipe.kernels();
+  if (kernels.size() <= 1) {
+    kernels.resize(1, {"no kernel"});
+    kernels[0].nodes.clear();
+    for (const Node& inner : body.nodes()) {
+      if (!inner.is_variable()) kernels[0].nodes.push_back(inner.index());
+    }
+  }
+  std::vector<KernelCall> calls(kernels.size());
+  const KernelCall last =
+      describe_kernel(body.nodes().back().is_variable() ? node : body.nodes().back());
+  for (std::size_t i = kernels.size(); i-- > 0;) {
+    const KernelCall& next = i + 1 < calls.size() ? calls[i + 1] : last;
+    KernelCall call{.site = next.site, .name = next.name, .op = "(layout)"};
+    for (const int index : kernels[i].nodes) {
+      const KernelCall part = describe_kernel(body.node(index));
+      if (call.nodes.empty()) {
+        call = part;
+        continue;
+      }
+      call.nodes.push_back(part.name);
+      if (std::ranges::count(call.blocks, part.site.block) == 0)
+        call.blocks.push_back(part.site.block);
+      call.outputs = part.outputs;
+      call.flops += part.flops;
+      call.bytes += part.bytes;
+    }
+    call.backend = node.subgraph()->backend;
+    call.algorithm = std::move(kernels[i].algorithm);
+    if (kernels[i].bytes > 0) call.bytes = kernels[i].bytes;
+    calls[i] = std::move(call);
+  }
+  return calls;
 }
 
 }  // namespace
@@ -102,16 +154,18 @@ std::shared_ptr<const Recipe> recipe_for(const Node& node, int num_threads) {
       return *cached;
     }
   }
-  std::shared_ptr<const Recipe> recipe = in_hook("compile", node, [&] {
+  std::shared_ptr<const Recipe> recipe;
+  const auto compile = [&] {
     const std::vector<Backend::Stage>& stages = backend->stages();
     require(subgraph.stage >= 0 && subgraph.stage < std::ssize(stages) &&
                 stages[subgraph.stage].partitioner,
             "it was carved by stage {}, which is not one of this backend's partitioners",
             subgraph.stage);
-    return stages[subgraph.stage].partitioner()->compile(
-        {inferred_body(node), inputs_of(node), node.attrs(),
+    recipe = stages[subgraph.stage].partitioner()->compile(
+        {inferred_body(node), inputs_of(node), first_equal_inputs(node), node.attrs(),
          with_defaults(*backend, subgraph.options), num_threads});
-  });
+  };
+  prepare(Preparation::compiling, [&] { in_hook("compile", node, compile); });
   if (recipe) ++counters.recipes_compiled;
   const std::lock_guard lock(cache.mutex);
   if (cache.entries.insert(key.text(), recipe)) ++counters.recipe_evictions;
@@ -127,8 +181,31 @@ std::unique_ptr<Executable> prepare_recipe(const Recipe& recipe, const Node& nod
   });
 }
 
-void launch_recipe(const Executable& executable, const Node& node, const Bindings& bindings) {
-  in_hook("launch", node, [&] { executable.launch(bindings); });
+void launch_recipe(const Recipe& recipe, const Executable& executable, const Node& node,
+                   Bindings bindings) {
+  const auto launch = [&] { in_hook("launch", node, [&] { executable.launch(bindings); }); };
+  Observer* const observer = current_observer;
+  if (observer == nullptr) return launch();
+
+  const ScopedValue<Observer*> unobserved(current_observer, nullptr);
+  const std::vector<KernelCall> calls = describe_kernels(recipe, node);
+  if (calls.size() == 1) {
+    observer->kernel(calls[0], launch);
+  } else {
+    std::size_t watched = 0;
+    const auto watch = [&](int kernel, FunctionRef<void()> work) {
+      require(kernel >= 0 && kernel < std::ssize(calls), "it ran kernel {}, but lists {}", kernel,
+              calls.size());
+      ++watched;
+      observer->kernel(calls[kernel], work);
+    };
+    const KernelWatcher watcher = watch;
+    bindings.watcher = &watcher;
+    launch();
+    require(watched > 0, "backend '{}' lists {} kernels, but ran none through run_kernel()",
+            node.subgraph()->backend, calls.size());
+  }
+  observer->computed(node, bindings.inputs, bindings.outputs);
 }
 
 }  // namespace parton

@@ -8,6 +8,7 @@
 #include <parton/threads.h>
 
 #include "base/error.h"
+#include "graph/analysis.h"
 #include "partition/backend_options.h"
 #include "partition/carve.h"
 #include "partition/recipes.h"
@@ -42,10 +43,11 @@ void warn_of_idle_exclusions(const Symbol& graph, ReservedOptions reserved) {
   }
 }
 
-void run_stages(const Backend& backend, StepContext& context, Reasons& reasons) {
+void run_stages(const Backend& backend, StepContext& context, Reasons& reasons,
+                const CarveMode& mode) {
   for (int stage = 0; stage < std::ssize(backend.stages()); ++stage) {
     if (backend.stages()[stage].partitioner) {
-      context.set_partitioned(carve(backend, stage, context, reasons));
+      context.set_partitioned(carve(backend, stage, context, reasons, mode));
       continue;
     }
     with_context(
@@ -65,7 +67,11 @@ PartitionReport::SubgraphEntry describe_subgraph(const Node& node) {
     if (!inner.is_variable()) entry.nodes.push_back({inner.name(), inner.op(), inner.block()});
   }
   if (node.has_specs() && !node.has_effects(false)) {
-    if (const auto recipe = recipe_for(node, num_threads())) entry.kernels = recipe->describe();
+    if (const auto recipe = recipe_for(node, num_threads())) {
+      for (KernelInfo& kernel : recipe->kernels()) {
+        entry.kernels.push_back(std::move(kernel.algorithm));
+      }
+    }
   }
   return entry;
 }
@@ -103,7 +109,8 @@ void require_all_claimed(const Symbol& graph, const ReservedOptions& reserved, R
       continue;
     }
     if (++count <= most_listed) {
-      listed.push_back(fmt::format("'{}' ({}: {})", node.name(), node.op(), reasons[node.name()]));
+      listed.push_back(
+          fmt::format("'{}' ({}: {})", node.name(), op_as_written(node), reasons[node.name()]));
     }
   }
   require(count == 0, "strict: {} {} left outside the subgraphs: {}{}", count,
@@ -142,15 +149,15 @@ BoundGraph carve_derived(const Step& step, const BoundGraph& derived, const Tens
   const std::vector<MadeParameter> none;
   StepContext context(step, derived, samples, none);
   Reasons unreported;
-  with_context(
-      [&] { return fmt::format("backend '{}'", step.backend->name()); },
-      [&] {
-        for (int stage = 0; stage < std::ssize(step.backend->stages()); ++stage) {
-          if (step.backend->stages()[stage].partitioner) {
-            context.set_partitioned(carve(*step.backend, stage, context, unreported, training));
-          }
-        }
-      });
+  with_context([&] { return fmt::format("backend '{}'", step.backend->name()); },
+               [&] {
+                 for (int stage = 0; stage < std::ssize(step.backend->stages()); ++stage) {
+                   if (step.backend->stages()[stage].partitioner) {
+                     context.set_partitioned(carve(*step.backend, stage, context, unreported,
+                                                   {.training = training, .exportable = false}));
+                   }
+                 }
+               });
   return context.result().bound;
 }
 
@@ -160,11 +167,11 @@ StepResult apply_step(const Step& step, const BoundGraph& source, const Samples&
   const ReservedOptions reserved(step.options);
   const auto backend = [&] { return fmt::format("backend '{}'", step.backend->name()); };
   StepContext context(step, source, samples, known);
-  warn_of_idle_exclusions(source.graph, reserved);
+  if (!samples.on_device) warn_of_idle_exclusions(source.graph, reserved);
 
   Reasons reasons;
   with_context(backend, [&] {
-    run_stages(*step.backend, context, reasons);
+    run_stages(*step.backend, context, reasons, {.exportable = !samples.on_device});
     if (reserved.strict) require_all_claimed(context.graph(), reserved, reasons);
   });
   Names fresh = subgraph_names(context.graph());

@@ -30,6 +30,9 @@ struct MadeParameter {
 struct Samples {
   TensorSpecs specs;
   Tensors values;  ///< Undefined where only the spec is known.
+  /// On a device, nothing would notice that a value which a pass has worked into the graph has
+  /// changed. So stages see no values there.
+  bool on_device = false;
 };
 
 struct StepResult {

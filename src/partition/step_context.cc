@@ -27,6 +27,7 @@ Tensor StepContext::value_of(std::string_view variable) const {
   const auto found = bindings_.find(variable);
   require(found != bindings_.end(), "the graph has no variable '{}'", variable);
   const Binding& binding = found->second;
+  if (samples_.on_device) return {};
   if (binding.is_argument()) return samples_.values[binding.argument];
   if (binding.cell && !binding.cell->has_value()) return {};
   read_.emplace(variable);

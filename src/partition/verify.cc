@@ -8,9 +8,11 @@
 
 #include "base/error.h"
 #include "base/storage.h"
+#include "graph/analysis.h"
 #include "partition/recipes.h"
 #include "tensor/eager.h"
 #include "tensor/random_keys.h"
+#include "tensor/tensor_impl.h"
 
 namespace parton {
 namespace {
@@ -34,7 +36,7 @@ Tensors run_recipe(const Recipe& recipe, const Node& node, const Tensors& inputs
   }
   const Storage scratch(recipe.scratch_bytes());
   std::memset(scratch.data(), poison, scratch.size());
-  launch_recipe(*prepare_recipe(recipe, node, weights), node,
+  launch_recipe(recipe, *prepare_recipe(recipe, node, weights), node,
                 {input_views, output_views, scratch.data()});
   return outputs;
 }
@@ -63,7 +65,15 @@ void verify_subgraphs(const Symbol& graph, const Tensors& inputs,
   evaluate(graph, inputs,
            [&](const Node& node, const Tensors& node_inputs, const Tensors& outputs) {
              if (node.subgraph() != nullptr && names.contains(node.name())) {
-               verify(node, node_inputs, outputs);
+               // After a dynamic operator, the shapes that it was carved for were a guess.
+               std::vector<GraphInput> described = inputs_of(node);
+               for (std::size_t i = 0; i < described.size(); ++i) {
+                 described[i].spec = node_inputs[i].spec();
+               }
+               verify(node.has_specs() && node.input_specs() == specs_of(node_inputs)
+                          ? node
+                          : inferred_alone(node, described),
+                      node_inputs, outputs);
              }
            });
 }

@@ -4,6 +4,10 @@
 
 #include "base/counters.h"
 #include "base/error.h"
+#include "graph/analysis.h"
+#include "runtime/stages.h"
+#include "tensor/observer.h"
+#include "tensor/tensor_impl.h"
 
 namespace parton {
 namespace {
@@ -43,42 +47,69 @@ std::vector<std::int64_t> call_key(const TensorSpecs& specs, bool training) {
   return key;
 }
 
+CachedOp::CachedOp(BoundGraph bound, const ExecutorFlags& flags)
+    : bound_(std::move(bound)), flags_(flags) {
+  if (has_dynamic_nodes(bound_.graph)) stages_ = std::make_unique<Stages>(bound_, flags_);
+}
+
+CachedOp::~CachedOp() = default;
+
 CachedOp::Entry& CachedOp::entry_for(const TensorSpecs& specs, bool training) {
   const std::vector<std::int64_t> key = call_key(specs, training);
   if (Entry* const entry = plans_.find(key)) return *entry;
   const auto threads = static_cast<int>(key.front());
 
-  auto plan = std::make_shared<const Plan>(
-      make_plan({bound_, specs, training, threads, flags_.forward_bulk_size}));
+  std::shared_ptr<const Plan> plan;
+  prepare(Preparation::planning, [&] {
+    plan = std::make_shared<const Plan>(
+        make_plan({bound_, specs, training, threads, flags_.forward_bulk_size, flags_.on_device}));
+  });
   ++counters.plans;
   if (plans_.insert(key, {plan, nullptr, describe(*plan, flags_)})) ++counters.plan_evictions;
   return *plans_.find(key);
 }
 
-void CachedOp::refresh_weights(Entry& entry) {
-  std::uint64_t version = 0;  // Each term only rises, so the sum changes whenever one does.
+void CachedOp::refresh_weights(Entry& entry, const Tensors& arguments) {
+  std::uint64_t cells_version = 0;  // Each term only rises, so the sum changes whenever one does.
+  std::vector<std::uint64_t> argument_versions;
   for (const Binding& binding : bound_.bindings) {
-    version += binding.cell ? binding.cell->version() : 0;
+    if (binding.cell) cells_version += binding.cell->version();
+    if (binding.holds_weight) {
+      argument_versions.push_back(storage_of(arguments[binding.argument])->version());
+    }
   }
-  if (entry.weights && version == weights_version_) return;
+  const bool changed = cells_version != cells_version_ || argument_versions != argument_versions_;
+  if (entry.weights && !changed) return;
   const std::shared_ptr<const PlanWeights> previous = entry.weights;
-  if (version != weights_version_) {
+  if (changed) {
     plans_.for_each([](Entry& stale) { stale.weights = nullptr; });
-    weights_version_ = version;
+    cells_version_ = cells_version;
+    argument_versions_ = std::move(argument_versions);
   }
-  entry.weights = std::make_shared<const PlanWeights>(*entry.plan, bound_.bindings, previous.get());
+  prepare(Preparation::packing, [&] {
+    entry.weights = std::make_shared<const PlanWeights>(*entry.plan, bound_.bindings, arguments,
+                                                        previous.get());
+  });
+}
+
+void CachedOp::release_memory() {
+  const std::lock_guard lock(mutex_);
+  plans_.for_each([](Entry& entry) { entry.weights = nullptr; });
+  idle_workspaces_.clear();
 }
 
 PlanReport CachedOp::plan_for(const TensorSpecs& specs, bool training) {
+  if (stages_) return {};
   const std::lock_guard lock(mutex_);
   return entry_for(specs, training).report;
 }
 
 Tensors CachedOp::run(const Tensors& arguments, const TensorSpecs& specs, bool training,
                       PlanReport& report, std::span<const std::uint64_t> random_keys) {
+  if (stages_) return stages_->run(arguments, training, report);
   std::unique_lock lock(mutex_);
   Entry& cached = entry_for(specs, training);
-  refresh_weights(cached);
+  refresh_weights(cached, arguments);
   const Entry entry = cached;
   report = entry.report;
   report.cached_plans = static_cast<int>(plans_.size());
@@ -94,7 +125,7 @@ Tensors CachedOp::run(const Tensors& arguments, const TensorSpecs& specs, bool t
   if (!report.prebound) workspace->bind(entry.plan, entry.weights);
   Tensors outputs = workspace->run(*entry.plan, *entry.weights, arguments, random_keys);
   ++counters.graphs_launched;
-  counters.cpu_fallbacks += entry.plan->fallbacks;
+  for (const auto& [counter, count] : entry.plan->fallbacks) *counter += count;
 
   if (flags_.static_alloc) {
     lock.lock();

@@ -60,6 +60,7 @@ class Differentiation {
             add_argument(node.output_specs()[i], {Kind::saved, 0}, {node.index(), i}));
       }
       if (!node.is_variable()) {
+        const SiteScope site({node.block()});
         const int draw = draw_of[node.index()];
         const Tensor key =
             draw < 0 ? Tensor() : add_argument({{1}, DType::int64}, {Kind::random_key, draw});
@@ -117,12 +118,7 @@ class Differentiation {
       if (argument.source.kind == Kind::saved) {
         argument.source.index = static_cast<int>(outputs.size());
         outputs.push_back(argument.saved);
-        if (forward.producer(argument.saved).is_constant()) {
-          binding = {.cell =
-                         std::make_shared<Cell>(forward.name_of(argument.saved), argument.spec)};
-          result_.weights.emplace_back(binding.cell, argument.source.index);
-          continue;
-        }
+        binding.holds_weight = forward.producer(argument.saved).is_constant();
       }
       result_.sources.push_back(argument.source);
       result_.backward_specs.push_back(argument.spec);

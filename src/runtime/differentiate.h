@@ -20,10 +20,7 @@ struct Derivative {
     int index;  ///< Among the forward graph's outputs, the original outputs, or the draws.
   };
   std::vector<Source> sources;  ///< For each argument of the backward graph.
-  /// Saved weights stay weights, which backends can pack: each has a cell of its own, to be filled
-  /// from this output of the forward graph.
-  std::vector<std::pair<std::shared_ptr<Cell>, int>> weights;
-  std::vector<int> bindings;  ///< For each of its outputs: whose gradient that is.
+  std::vector<int> bindings;    ///< For each of its outputs: whose gradient that is.
 };
 
 /// `needed` says, for each binding, whether it wants a gradient.

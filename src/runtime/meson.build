@@ -1,10 +1,15 @@
 library_sources += files(
   'cached_op.cc',
+  'control_flow.cc',
   'differentiate.cc',
+  'dynamic_operators.cc',
+  'lazy_device.cc',
   'metrics.cc',
   'plan.cc',
+  'recompiles.cc',
   'recorder.cc',
   'schedule.cc',
+  'stages.cc',
   'weights.cc',
   'workspace.cc',
 )

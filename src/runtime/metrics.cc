@@ -6,28 +6,57 @@
 #include "base/error.h"
 
 namespace parton {
+namespace {
+
+void print_counts(std::ostream& out, const std::map<std::string, std::int64_t>& counts) {
+  for (const auto& [name, count] : counts) out << fmt::format("  {}: {}\n", name, count);
+}
+
+}  // namespace
 
 Metrics metrics() {
-  return {.graphs_launched = counters.graphs_launched,
-          .recipes_compiled = counters.recipes_compiled,
-          .recipe_cache_hits = counters.recipe_cache_hits,
-          .cpu_fallbacks = counters.cpu_fallbacks,
-          .recipe_evictions = counters.recipe_evictions,
-          .traces = counters.traces,
-          .trace_evictions = counters.trace_evictions,
-          .plans = counters.plans,
-          .plan_evictions = counters.plan_evictions};
+  Metrics all{.graphs_launched = counters.graphs_launched,
+              .recipes_compiled = counters.recipes_compiled,
+              .recipe_cache_hits = counters.recipe_cache_hits,
+              .recipe_evictions = counters.recipe_evictions,
+              .traces = counters.traces,
+              .trace_evictions = counters.trace_evictions,
+              .plans = counters.plans,
+              .plan_evictions = counters.plan_evictions,
+              .lazy_graphs_compiled = counters.lazy_graphs_compiled,
+              .lazy_operators_compiled = counters.lazy_operators_compiled,
+              .lazy_graph_evictions = counters.lazy_graph_evictions,
+              .disk_cache_hits = counters.disk_cache_hits,
+              .disk_cache_misses = counters.disk_cache_misses,
+              .compile_seconds = static_cast<double>(counters.compile_nanoseconds) * 1e-9,
+              .fallbacks_by_operator = counters.fallbacks.counts(),
+              .flushes_by_cause = counters.flushes.counts(),
+              .recompiles = counters.recompiles.lines()};
+  for (const auto& [op, count] : all.fallbacks_by_operator) all.cpu_fallbacks += count;
+  return all;
 }
 
 std::ostream& operator<<(std::ostream& out, const Metrics& metrics) {
-  return out << fmt::format(
-             "graphs launched: {} ({} operators fell back to the default kernels)\n"
-             "traces: {} made, {} evicted\n"
-             "plans: {} made, {} evicted\n"
-             "recipes: {} compiled, {} cache hits, {} evicted\n",
-             metrics.graphs_launched, metrics.cpu_fallbacks, metrics.traces,
-             metrics.trace_evictions, metrics.plans, metrics.plan_evictions,
-             metrics.recipes_compiled, metrics.recipe_cache_hits, metrics.recipe_evictions);
+  out << fmt::format(
+      "graphs launched: {}\n"
+      "traces: {} made, {} evicted\n"
+      "plans: {} made, {} evicted\n"
+      "lazy graphs: {} compiled ({} operators), {} evicted\n"
+      "recipes: {} compiled, {} cache hits, {} evicted\n"
+      "disk cache: {} hits, {} misses\n"
+      "compile time: {:.3f} s\n"
+      "operators that fell back to the CPU: {}\n",
+      metrics.graphs_launched, metrics.traces, metrics.trace_evictions, metrics.plans,
+      metrics.plan_evictions, metrics.lazy_graphs_compiled, metrics.lazy_operators_compiled,
+      metrics.lazy_graph_evictions, metrics.recipes_compiled, metrics.recipe_cache_hits,
+      metrics.recipe_evictions, metrics.disk_cache_hits, metrics.disk_cache_misses,
+      metrics.compile_seconds, metrics.cpu_fallbacks);
+  print_counts(out, metrics.fallbacks_by_operator);
+  if (!metrics.flushes_by_cause.empty()) out << "flushes, by cause:\n";
+  print_counts(out, metrics.flushes_by_cause);
+  if (!metrics.recompiles.empty()) out << "the latest recompiles:\n";
+  for (const std::string& line : metrics.recompiles) out << "  " << line << '\n';
+  return out;
 }
 
 std::ostream& operator<<(std::ostream& out, const PlanReport& report) {

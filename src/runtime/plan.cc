@@ -5,6 +5,8 @@
 #include <parton/memory.h>
 #include <parton/rewrite.h>
 
+#include "base/counters.h"
+#include "graph/analysis.h"
 #include "partition/recipes.h"
 #include "runtime/schedule.h"
 
@@ -17,7 +19,8 @@ using Operands = std::vector<Plan::Operand>;
 // Turns a graph into a flat list of tasks. A subgraph without a recipe is replaced by its body.
 class Lowering {
  public:
-  explicit Lowering(const PlanRequest& request) : bindings_(request.bound.bindings) {
+  explicit Lowering(const PlanRequest& request)
+      : bindings_(request.bound.bindings), has_backend_(request.on_device) {
     plan_.training = request.training;
     plan_.num_threads = request.num_threads;
     const Symbol graph =
@@ -26,8 +29,8 @@ class Lowering {
     for (int i = 0; i < std::ssize(bindings_); ++i) {
       const Binding& binding = bindings_[i];
       const TensorSpec& spec = graph.spec_of({graph.inputs()[i]});
-      inputs.push_back(binding.is_argument() ? add_buffer(Kind::argument, spec, binding.argument)
-                                             : add_buffer(Kind::weight, spec, i));
+      inputs.push_back(binding.is_weight() ? add_buffer(Kind::weight, spec, i)
+                                           : add_buffer(Kind::argument, spec, binding.argument));
     }
     plan_.outputs = lower(graph, inputs, 0);
     for (const Plan::Operand& output : plan_.outputs) {
@@ -35,9 +38,10 @@ class Lowering {
       if (kind == Kind::temporary) kind = Kind::result;
     }
     order_effects();
-    if (has_backend_) {
-      plan_.fallbacks =
-          static_cast<int>(std::ranges::count(plan_.tasks, nullptr, &Plan::Task::recipe));
+    for (const Plan::Task& task : plan_.tasks) {
+      if (has_backend_ && !task.recipe) {
+        ++plan_.fallbacks[&counters.fallbacks[op_as_written(task.node)]];
+      }
     }
   }
 
@@ -121,6 +125,7 @@ class Lowering {
               .buffer;
     }
     task.flops = flops_of(task.node);
+    task.training = task.node.attrs().get(training_key, plan_.training);
     plan_.tasks.push_back(std::move(task));
   }
 
@@ -146,8 +151,8 @@ class Lowering {
   }
 
   const std::vector<Binding>& bindings_;
+  bool has_backend_;
   Plan plan_;
-  bool has_backend_ = false;
 };
 
 // Segments that run side by side share one moment, so they never share memory.

@@ -1,7 +1,9 @@
 // A graph made ready to run on one set of shapes, in one mode.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -16,7 +18,7 @@ struct Plan {
   struct Buffer {
     enum class Kind {
       argument,   ///< The caller's: `index` is its position.
-      weight,     ///< A parameter or constant: `index` is its binding.
+      weight,     ///< Whatever is_weight(): `index` is its binding.
       folded,     ///< Computed from weights alone, ahead of the calls.
       temporary,  ///< In the arena, at `offset`.
       result,     ///< Fresh in each call, because it outlives the call.
@@ -41,6 +43,7 @@ struct Plan {
     int scratch = -1;                 ///< A buffer, if it needs one.
     int random_draw = -1;             ///< Which of the call's keys it uses, if any.
     double flops = 0;
+    bool training = false;
 
     std::span<const Operand> inputs() const {
       return std::span(operands).first(node.inputs().size());
@@ -71,7 +74,9 @@ struct Plan {
   std::vector<Operand> outputs{};
   std::vector<StateUpdate> state_updates{};  ///< In program order.
   int random_draws = 0;
-  int fallbacks = 0;  ///< The tasks on default kernels, if any part of the graph has a backend.
+  /// How many tasks run on default kernels, by their operator's counter, if any part of the graph
+  /// has a backend.
+  std::map<std::atomic<std::int64_t>*, int> fallbacks{};
   std::size_t arena_bytes = 0;
 };
 
@@ -81,6 +86,7 @@ struct PlanRequest {
   bool training;
   int num_threads;
   int bulk_size;
+  bool on_device;
 };
 
 /// Infers shapes, compiles subgraphs, schedules, and lays out the arena.

@@ -5,9 +5,13 @@
 #include "base/counters.h"
 #include "base/error.h"
 #include "graph/analysis.h"
+#include "graph/splice.h"
 #include "partition/plugins.h"
 #include "runtime/differentiate.h"
 #include "tensor/mode.h"
+#include "tensor/observer.h"
+#include "tensor/pending.h"
+#include "tensor/placement.h"
 #include "tensor/random_keys.h"
 #include "tensor/tape.h"
 
@@ -21,7 +25,7 @@ struct Recorder::Compiled {
         backward_segments(backward.plan_for(derivative.backward_specs, false).forward_segments) {}
 
   Tensors gradients(const TapeNode::Call& call, const Tensors& results,
-                    const std::vector<std::uint64_t>& keys) {
+                    const std::vector<std::uint64_t>& keys, const Device::Impl* placement) {
     require(!recording_mode(),
             "its backward pass is one compiled graph, which cannot be differentiated again; raise "
             "inline_limit, without static_alloc, or run the block eagerly");
@@ -38,9 +42,9 @@ struct Recorder::Compiled {
       }
     }
     PlanReport unreported;
-    const std::lock_guard lock(weights_mutex);
-    for (const auto& [cell, index] : derivative.weights) cell->store(results[index]);
-    const Tensors outputs = backward.run(arguments, derivative.backward_specs, false, unreported);
+    flush_pending(flush_cause::hybridized);
+    const Tensors outputs =
+        placed(backward.run(arguments, derivative.backward_specs, false, unreported), placement);
     Tensors by_binding(call.needed.size());
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       by_binding[derivative.bindings[i]] = outputs[i];
@@ -52,10 +56,16 @@ struct Recorder::Compiled {
   CachedOp forward;
   CachedOp backward;
   int backward_segments;
-  std::mutex weights_mutex;  // Pending calls may have seen different weights.
 };
 
-bool Recorder::is_inlined() const {
+Recorder::Recorder(BoundGraph bound, const ExecutorFlags& flags, std::vector<Step> steps)
+    : bound_(std::move(bound)), flags_(flags), steps_(std::move(steps)) {
+  if (is_small() || has_dynamic_nodes(bound_.graph)) {
+    inlined_ = in_program_order(flatten_subgraphs(bound_.graph));
+  }
+}
+
+bool Recorder::is_small() const {
   if (flags_.static_alloc ||
       std::ssize(bound_.graph.nodes()) - std::ssize(bound_.bindings) > flags_.inline_limit) {
     return false;
@@ -89,12 +99,16 @@ std::shared_ptr<Recorder::Compiled> Recorder::compiled_for(const TensorSpecs& sp
   const std::lock_guard lock(mutex_);
   if (const std::shared_ptr<Compiled>* const found = compiled_.find(key)) return *found;
 
-  Derivative derivative = differentiate(bound_, specs, training, needed);
-  for (const Step& step : backends()) {
-    derivative.forward = carve_derived(step, derivative.forward, specs, training);
-    derivative.backward =
-        carve_derived(step, derivative.backward, derivative.backward_specs, false);
-  }
+  Derivative derivative;
+  prepare(Preparation::tracing,
+          [&] { derivative = differentiate(bound_, specs, training, needed); });
+  prepare(Preparation::partitioning, [&] {
+    for (const Step& step : backends()) {
+      derivative.forward = carve_derived(step, derivative.forward, specs, training);
+      derivative.backward =
+          carve_derived(step, derivative.backward, derivative.backward_specs, false);
+    }
+  });
   ExecutorFlags backward_flags = flags_;
   backward_flags.forward_bulk_size = flags_.backward_bulk_size;
   auto compiled = std::make_shared<Compiled>(std::move(derivative), flags_, backward_flags);
@@ -104,29 +118,25 @@ std::shared_ptr<Recorder::Compiled> Recorder::compiled_for(const TensorSpecs& sp
 
 Tensors Recorder::run(const Tensors& arguments, const TensorSpecs& specs, bool training,
                       PlanReport& report) {
-  Tensors inputs;
-  std::vector<bool> needed;
-  for (const Binding& binding : bound_.bindings) {
-    inputs.push_back(binding.is_argument() ? arguments[binding.argument]
-                     : binding.cell        ? binding.cell->handle()
-                                           : binding.constant);
-    needed.push_back(wants_gradient(inputs.back()));
-  }
-  if (is_inlined()) {
+  const Tensors inputs = bound_.handles(arguments);
+  if (inlined_) {
     report = {.inlined = true};
-    return invoke(bound_.graph, inputs);
+    return invoke(*inlined_, inputs);
   }
+  std::vector<bool> needed;
+  for (const Tensor& input : inputs) needed.push_back(wants_gradient(input));
   const std::shared_ptr<Compiled> compiled = compiled_for(specs, training, needed);
   std::vector<std::uint64_t> keys(compiled->derivative.random_draws);
   std::ranges::generate(keys, draw_random_key);
   Tensors results = compiled->forward.run(arguments, specs, training, report, keys);
   report.backward_segments = compiled->backward_segments;
+  const Device::Impl* const placement = placement_of(arguments);
   Tensors outputs(results.begin(), results.begin() + std::ssize(bound_.graph.outputs()));
-  return record(
-      "a hybridized block", inputs, std::move(outputs),
-      [compiled, results = std::move(results), keys = std::move(keys)](const TapeNode::Call& call) {
-        return compiled->gradients(call, results, keys);
-      });
+  return record("a hybridized block", inputs, placed(std::move(outputs), placement),
+                [compiled, results = std::move(results), keys = std::move(keys),
+                 placement](const TapeNode::Call& call) {
+                  return compiled->gradients(call, results, keys, placement);
+                });
 }
 
 }  // namespace parton

@@ -6,13 +6,12 @@
 
 namespace parton {
 
-/// A small graph is recorded operator by operator. Any other is one node of the tape, with a
-/// forward and a backward graph that are derived once for each set of shapes, and then carved by
-/// the graph's backends. So a backend needs no gradients of its own.
+/// A small or dynamic graph is recorded operator by operator. Any other is one node of the tape,
+/// with a forward and a backward graph that are derived once for each set of shapes, and then
+/// carved by the graph's backends. So a backend needs no gradients of its own.
 class Recorder {
  public:
-  Recorder(BoundGraph bound, const ExecutorFlags& flags, std::vector<Step> steps)
-      : bound_(std::move(bound)), flags_(flags), steps_(std::move(steps)) {}
+  Recorder(BoundGraph bound, const ExecutorFlags& flags, std::vector<Step> steps);
 
   Tensors run(const Tensors& arguments, const TensorSpecs& specs, bool training,
               PlanReport& report);
@@ -21,7 +20,7 @@ class Recorder {
   static constexpr std::size_t max_derivatives = 32;
   struct Compiled;
 
-  bool is_inlined() const;
+  bool is_small() const;
   std::vector<Step> backends() const;
   std::shared_ptr<Compiled> compiled_for(const TensorSpecs& specs, bool training,
                                          const std::vector<bool>& needed);
@@ -29,6 +28,7 @@ class Recorder {
   const BoundGraph bound_;
   const ExecutorFlags flags_;
   const std::vector<Step> steps_;
+  std::optional<Symbol> inlined_;
   std::mutex mutex_;
   LruCache<std::vector<std::int64_t>, std::shared_ptr<Compiled>> compiled_{max_derivatives};
 };

@@ -48,12 +48,14 @@ Tensor as_operand(const Tensor& buffer, const Plan::Operand& operand) {
 }
 
 PlanWeights::PlanWeights(const Plan& plan, const std::vector<Binding>& bindings,
-                         const PlanWeights* previous)
+                         const Tensors& arguments, const PlanWeights* previous)
     : tensors(plan.buffers.size()), executables(plan.tasks.size()) {
   for (std::size_t i = 0; i < plan.buffers.size(); ++i) {
     const Plan::Buffer& buffer = plan.buffers[i];
     if (buffer.kind != Plan::Buffer::Kind::weight) continue;
-    tensors[i] = bindings[buffer.index].weight();
+    const Binding& binding = bindings[buffer.index];
+    const Tensor weight = binding.is_argument() ? arguments[binding.argument] : binding.weight();
+    tensors[i] = make_tensor({.spec = spec_of(weight), .storage = storage_of(weight)});
     require(tensors[i].spec().num_bytes() == buffer.bytes, "a parameter was cast during a call");
   }
   for (const Plan::Task& task : plan.folds) fold(task, tensors);

@@ -11,7 +11,8 @@ namespace parton {
 /// Immutable, so a call that holds it is not disturbed by later updates.
 struct PlanWeights {
   /// Takes the present values, and keeps what `previous` prepared from those that have not changed.
-  PlanWeights(const Plan& plan, const std::vector<Binding>& bindings, const PlanWeights* previous);
+  PlanWeights(const Plan& plan, const std::vector<Binding>& bindings, const Tensors& arguments,
+              const PlanWeights* previous);
 
   Tensors tensors;                                             ///< By buffer.
   std::vector<std::shared_ptr<const Executable>> executables;  ///< By task.

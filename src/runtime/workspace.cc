@@ -6,6 +6,8 @@
 #include "graph/shape_rule.h"
 #include "partition/recipes.h"
 #include "tensor/eager.h"
+#include "tensor/observer.h"
+#include "tensor/placement.h"
 #include "tensor/random_keys.h"
 #include "tensor/tensor_impl.h"
 
@@ -58,17 +60,19 @@ void Workspace::run_task(const Plan& plan, const PlanWeights& weights, int index
   const std::span outputs = views.subspan(inputs.size(), task.node.num_outputs());
   std::byte* const scratch = task.scratch < 0 ? nullptr : addresses_[task.scratch];
   if (task.recipe) {
-    return launch_recipe(*weights.executables[index], task.node, {inputs, outputs, scratch});
+    return launch_recipe(*task.recipe, *weights.executables[index], task.node,
+                         {inputs, outputs, scratch});
   }
+  const KernelArgs args{.inputs = inputs,
+                        .outputs = outputs,
+                        .new_states = views.subspan(inputs.size() + outputs.size()),
+                        .scratch = scratch,
+                        .num_threads = plan.num_threads,
+                        .training = task.training,
+                        .random_key = task.random_draw < 0 ? 0 : random_keys_[task.random_draw]};
+  const auto work = [&] { run_kernel(*task.node.kernel(), args); };
   try {
-    run_kernel(*task.node.kernel(),
-               {.inputs = inputs,
-                .outputs = outputs,
-                .new_states = views.subspan(inputs.size() + outputs.size()),
-                .scratch = scratch,
-                .num_threads = plan.num_threads,
-                .training = plan.training,
-                .random_key = task.random_draw < 0 ? 0 : random_keys_[task.random_draw]});
+    current_observer == nullptr ? work() : observe_kernel(task.node, args, work);
   } catch (const Error& error) {
     throw LocatedError(location_of(task.node), error.what());
   }
@@ -89,8 +93,10 @@ Tensors Workspace::run(const Plan& plan, const PlanWeights& weights, const Tenso
     random_keys_[i] = i < random_keys.size() ? random_keys[i] : draw_random_key();
   }
 
+  const CpuScope here;
+  const int threads = current_observer == nullptr ? plan.num_threads : 1;
   for (const Plan::Wave& wave : plan.waves) {
-    parallel_for(std::ssize(wave), plan.num_threads, [&](std::int64_t segment, int /*worker*/) {
+    parallel_for(std::ssize(wave), threads, [&](std::int64_t segment, int /*worker*/) {
       for (const int task : wave[segment]) run_task(plan, weights, task);
     });
   }

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "tensor/gradient_slot.h"
 #include "tensor/mode.h"
+#include "tensor/pending.h"
 #include "tensor/trace.h"
 
 namespace parton {
@@ -40,9 +41,15 @@ class BackwardPass {
   }
 
   void run(bool retain) {
+    std::uint64_t marks = nodes_.empty() ? 0 : nodes_.back()->marks;
     for (; !nodes_.empty(); nodes_.pop_back()) {
       const std::shared_ptr<TapeNode>& node = nodes_.back();
       if (!useful_.contains(node.get())) continue;
+      // A mark that keeps changing shapes out of a forward graph does the same for its gradient.
+      if (std::exchange(marks, node->marks) != node->marks && Trace::current() == nullptr) {
+        flush_pending(flush_cause::mark_in_backward);
+      }
+      const SiteScope site({node->block, true});
       with_context([&] { return "the gradient of " + node->name; }, [&] { step(node); });
       if (!retain) node->backward = nullptr;
     }

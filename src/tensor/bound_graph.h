@@ -15,8 +15,10 @@ struct Binding {
   int argument = -1;
   std::shared_ptr<Cell> cell{};
   Tensor constant{};
+  bool holds_weight = false;  ///< For an argument: it seldom changes, so backends may pack it.
 
   bool is_argument() const { return argument >= 0; }
+  bool is_weight() const { return !is_argument() || holds_weight; }
   /// The present value of a parameter or constant.
   Tensor weight() const { return cell ? cell->load() : constant; }
 };
@@ -26,13 +28,25 @@ struct BoundGraph {
   Symbol graph;
   std::vector<Binding> bindings;
 
+  /// A tensor for each input, through which an operator can reach a parameter's state and gradient.
+  Tensors handles(const Tensors& arguments) const {
+    Tensors inputs;
+    inputs.reserve(bindings.size());
+    for (const Binding& binding : bindings) {
+      inputs.push_back(binding.is_argument() ? arguments[binding.argument]
+                       : binding.cell        ? binding.cell->handle()
+                                             : binding.constant);
+    }
+    return inputs;
+  }
+
   /// What inference needs to know about the inputs, for a call with these arguments.
   std::vector<GraphInput> describe_inputs(const TensorSpecs& arguments) const {
     std::vector<GraphInput> inputs;
     inputs.reserve(bindings.size());
     for (const Binding& binding : bindings) {
       if (binding.is_argument()) {
-        inputs.push_back({arguments.at(binding.argument), false});
+        inputs.push_back({arguments.at(binding.argument), binding.holds_weight});
       } else {
         inputs.push_back({binding.cell ? binding.cell->spec() : binding.constant.spec(), true});
       }

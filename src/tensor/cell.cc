@@ -1,6 +1,5 @@
 #include "tensor/cell.h"
 
-#include "base/dtype.h"
 #include "base/error.h"
 #include "graph/shape_rule.h"
 #include "tensor/random_keys.h"
@@ -12,7 +11,11 @@ namespace {
 
 // Without a link to any cell, which could otherwise end up owning itself.
 Tensor unlinked(const Tensor& value) {
-  return make_tensor({.spec = spec_of(value), .storage = storage_of(value)});
+  if (value.impl().trace != 0) storage_of(value);  // Throws.
+  Tensor::Impl impl = value_alone(value);
+  impl.placement = nullptr;
+  impl.is_weight = true;
+  return make_tensor(std::move(impl));
 }
 
 }  // namespace
@@ -63,22 +66,17 @@ void Cell::store(const Tensor& value) {
 void Cell::blend(const Tensor& observed, double momentum) {
   if (momentum == 0) return store(observed);
   const std::lock_guard lock(mutex_);
-  value_ = Tensor::create(spec_, [&](void* elements) {
-    dispatch_real(spec_.dtype, [&]<class T>() {
-      const std::span<const T> present = value_.values<T>();
-      const std::span<const T> update = observed.values<T>();
-      for (std::size_t i = 0; i < present.size(); ++i) {
-        static_cast<T*>(elements)[i] =
-            static_cast<T>(present[i] * momentum + update[i] * (1 - momentum));
-      }
-    });
-  });
+  const auto scaled = [](const Tensor& x, double factor) {
+    return invoke("_mul_scalar", {x}, {{"scalar", factor}})[0];
+  };
+  value_ = unlinked(
+      invoke("elemwise_add", {scaled(value_, momentum), scaled(observed, 1 - momentum)})[0]);
   ++version_;
 }
 
 void Cell::cast(DType dtype) {
   const std::lock_guard lock(mutex_);
-  if (value_.defined()) value_ = converted(value_, dtype);
+  if (value_.defined()) value_ = unlinked(converted(value_, dtype));
   spec_.dtype = dtype;
   ++version_;
 }

@@ -33,7 +33,7 @@ class Cell : public std::enable_shared_from_this<Cell> {
   /// The present value linked to this cell, so that operators can update it as a state. While the
   /// shape is unsettled, a handle through which an operator can settle it.
   Tensor handle();
-  /// `value` must be concrete, and its spec becomes the cell's.
+  /// `value` must not be traced, and its spec becomes the cell's.
   void store(const Tensor& value);
   /// Makes the value momentum * present + (1 - momentum) * `observed`.
   void blend(const Tensor& observed, double momentum);

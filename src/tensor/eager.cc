@@ -6,17 +6,33 @@
 #include <parton/threads.h>
 
 #include "base/error.h"
+#include "graph/analysis.h"
 #include "tensor/cell.h"
 #include "tensor/conversion.h"
+#include "tensor/observer.h"
+#include "tensor/placement.h"
 #include "tensor/tensor_impl.h"
 
 namespace parton {
+namespace {
+
+Node lone_node(const Operator& op, const TensorSpecs& specs) {
+  std::vector<GraphInput> inputs;
+  for (const TensorSpec& spec : specs) inputs.push_back({spec});
+  const std::shared_ptr<const Operator> borrowed(std::shared_ptr<void>(), &op);
+  const Node node =
+      Node::apply(borrowed, name_of_node(op.schema().name), std::vector<Value>(specs.size()));
+  return inferred_alone(node.with_sequence(1), inputs);
+}
+
+}  // namespace
 
 void run_kernel(const Operator& op, const KernelArgs& args) {
   if (std::ranges::all_of(args.outputs, [](const TensorView& out) { return out.size() == 0; })) {
     require(args.new_states.empty(), "{}: an empty batch cannot update states", op.schema().name);
     return;
   }
+  const CpuScope here;  // A kernel may compute with other operators.
   with_context([&] { return op.schema().name; }, [&] { compute_widened(op, args); });
 }
 
@@ -24,7 +40,9 @@ Tensors run_eagerly(const Operator& op, const Tensors& inputs, const TensorSpecs
                     bool training, std::uint64_t random_key) {
   const Behavior behavior = op.behavior(training);
   if (behavior.passes_input) {
-    return {make_tensor({.spec = outputs[0], .storage = storage_of(inputs[0])})};
+    return {make_tensor({.spec = outputs[0],
+                         .storage = storage_of(inputs[0]),
+                         .is_weight = inputs[0].impl().is_weight})};
   }
   TensorSpecs input_specs;
   std::vector<TensorView> views;
@@ -47,19 +65,29 @@ Tensors run_eagerly(const Operator& op, const Tensors& inputs, const TensorSpecs
     scratch.emplace(bytes);
   }
   const std::span<const TensorView> all = views;
-  run_kernel(op, {.inputs = all.first(inputs.size()),
-                  .outputs = all.subspan(inputs.size(), outputs.size()),
-                  .new_states = all.last(states.size()),
-                  .scratch = scratch ? scratch->data() : nullptr,
-                  .num_threads = threads,
-                  .training = training,
-                  .random_key = random_key});
+  const KernelArgs args{.inputs = all.first(inputs.size()),
+                        .outputs = all.subspan(inputs.size(), outputs.size()),
+                        .new_states = all.last(states.size()),
+                        .scratch = scratch ? scratch->data() : nullptr,
+                        .num_threads = threads,
+                        .training = training,
+                        .random_key = random_key};
+  const auto work = [&] { run_kernel(op, args); };
+  current_observer == nullptr ? work() : observe_kernel(lone_node(op, input_specs), args, work);
+  const CpuScope here;
+  return update_states(op, behavior, inputs, std::move(results));
+}
 
+Tensors update_states(const Operator& op, const Behavior& behavior, const Tensors& inputs,
+                      Tensors results) {
+  if (!behavior.updates_state) return results;
+  const std::vector<int> states = op.state_inputs();
+  const std::size_t outputs = results.size() - states.size();
   for (std::size_t i = 0; i < states.size(); ++i) {
     const std::shared_ptr<Cell>& cell = inputs[states[i]].impl().cell;
-    if (cell) cell->blend(results[outputs.size() + i], behavior.state_momentum);
+    if (cell) cell->blend(results[outputs + i], behavior.state_momentum);
   }
-  results.resize(outputs.size());
+  results.resize(outputs);
   return results;
 }
 

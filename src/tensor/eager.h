@@ -9,6 +9,14 @@ namespace parton {
 Tensors run_eagerly(const Operator& op, const Tensors& inputs, const TensorSpecs& outputs,
                     bool training, std::uint64_t random_key = 0);
 
+/// Takes what an operator observed for its states off the end of `results`, and blends it into the
+/// parameters among `inputs`.
+Tensors update_states(const Operator& op, const Behavior& behavior, const Tensors& inputs,
+                      Tensors results);
+
+/// invoke() for one node of a graph. The node keeps its name, which also stands in for a block's.
+Tensors invoke_node(const Node& node, const Tensors& inputs);
+
 /// invoke() for a graph, which shows each operator's inputs and outputs to `observe`.
 Tensors evaluate(
     const Symbol& graph, const Tensors& inputs,

@@ -21,9 +21,7 @@ void GradientSlot::receive(const Tensor& gradient) {
                   ? invoke("elemwise_add", {gradient_, gradient})[0]
                   : gradient;
   // What is stored must not keep a tape alive, which would hold this slot in turn.
-  if (gradient_.defined()) {
-    gradient_ = make_tensor({.spec = gradient_.spec(), .storage = storage_of(gradient_)});
-  }
+  if (gradient_.defined()) gradient_ = make_tensor(value_alone(gradient_));
 }
 
 void GradientSlot::clear() {

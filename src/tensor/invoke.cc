@@ -1,10 +1,11 @@
-// The one dispatch point: an operator either runs now or joins a trace.
+// The one dispatch point: an operator runs now, or joins a pending graph or a trace.
 #include <algorithm>
 
 #include "base/error.h"
 #include "graph/analysis.h"
 #include "graph/shape_rule.h"
 #include "tensor/eager.h"
+#include "tensor/lazy.h"
 #include "tensor/mode.h"
 #include "tensor/random_keys.h"
 #include "tensor/tape.h"
@@ -14,21 +15,26 @@
 namespace parton {
 namespace {
 
-TensorSpecs specs_of(const Tensors& inputs, std::string_view op) {
-  TensorSpecs specs;
-  specs.reserve(inputs.size());
-  for (const Tensor& input : inputs) {
-    require(input.defined(), "{}: input {} is an undefined tensor", op, specs.size());
-    specs.push_back(spec_of(input));
+// Runs a shape rule, which also settles the parameters among the inputs.
+TensorSpecs infer_from(const Tensors& inputs, std::string_view op, int num_outputs,
+                       FunctionRef<TensorSpecs(TensorSpecs&)> rule) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    require(inputs[i].defined(), "{}: input {} is an undefined tensor", op, i);
   }
-  return specs;
-}
-
-void settle_parameters(const Tensors& inputs, const TensorSpecs& inferred) {
+  TensorSpecs specs = specs_of(inputs);
+  TensorSpecs outputs;
+  try {
+    outputs = rule(specs);
+  } catch (const Error&) {
+    if (std::ranges::none_of(inputs, has_guessed_shape)) throw;
+    outputs.assign(num_outputs, {Shape::unknown(), specs[0].dtype});  // The real shapes may fit.
+    return outputs;
+  }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Tensor::Impl& input = inputs[i].impl();
-    if (input.cell && !input.spec.shape.is_known()) input.cell->settle(inferred[i].shape);
+    if (input.cell && !input.spec.shape.is_known()) input.cell->settle(specs[i].shape);
   }
+  return outputs;
 }
 
 // Arithmetic on constants is done at once even in a trace, so its values can be read there.
@@ -42,30 +48,43 @@ bool can_run_ahead(const Operator& op, const Tensors& inputs) {
 
 Tensors run_and_record(const std::shared_ptr<const Operator>& op, const Tensors& inputs,
                        const TensorSpecs& specs) {
+  if (const auto* const dynamic = dynamic_cast<const DynamicOperator*>(op.get())) {
+    Tensors outputs = dynamic->evaluate(inputs);
+    require(outputs.size() == specs.size(), "{} gave {} outputs, expected {}", op->schema().name,
+            outputs.size(), specs.size());
+    return outputs;
+  }
   const bool training = training_mode();
   const bool random = op->behavior(training).random;
   const std::uint64_t key = random ? draw_random_key() : 0;
-  Tensors outputs = run_eagerly(*op, inputs, specs, training, key);
+  const Device::Impl* const placement = placement_of(inputs);
+  Accelerator* const accelerator = accelerator_for(placement);
+  Tensors outputs =
+      placed(accelerator != nullptr ? run_lazily(*accelerator, op, inputs, specs, training, key)
+                                    : run_eagerly(*op, inputs, specs, training, key),
+             placement);
   if (!recording_mode()) return outputs;
   return record_operator(op, inputs, std::move(outputs), training,
                          random ? key_tensor(key) : Tensor());
 }
 
-// Applies one node of a graph. The node keeps its name, which also stands in for a block's.
+}  // namespace
+
 Tensors invoke_node(const Node& node, const Tensors& inputs) {
   Trace* const trace = Trace::current();
   if (trace == nullptr && node.subgraph() != nullptr) {
     const Symbol& body = node.subgraph()->body;
     return invoke(body, Tensors(inputs.begin(), inputs.begin() + std::ssize(body.inputs())));
   }
-  TensorSpecs specs = specs_of(inputs, node.op());
-  const TensorSpecs outputs = infer_node(node, specs, true).value_or(TensorSpecs());
-  settle_parameters(inputs, specs);
+  const TensorSpecs outputs = infer_from(
+      inputs, node.op(), node.num_outputs(),
+      [&](TensorSpecs& specs) { return infer_node(node, specs, true).value_or(TensorSpecs()); });
+  std::string block = join_path(current_site.block, location_of(node));
   if (trace != nullptr) {
-    const Node placed = node.with_name(join_path(trace->block, node.name()))
-                            .with_block(join_path(trace->block, location_of(node)));
-    return trace->record(placed, inputs, outputs);
+    const Node named = node.with_name(join_path(current_site.block, node.name()));
+    return trace->record(named.with_block(std::move(block)), inputs, outputs);
   }
+  const SiteScope site({std::move(block), current_site.backward});
   try {
     return run_and_record(node.kernel(), inputs, outputs);
   } catch (const Error& error) {
@@ -73,22 +92,20 @@ Tensors invoke_node(const Node& node, const Tensors& inputs) {
   }
 }
 
-}  // namespace
-
 Tensors invoke(std::string_view op, const Tensors& inputs, const Options& attrs) {
   std::shared_ptr<const Operator> created = Operator::create(op, attrs);
   check_input_count(*created, inputs.size());
-  TensorSpecs specs = specs_of(inputs, op);
-  const TensorSpecs outputs = infer_outputs(*created, specs);
-  settle_parameters(inputs, specs);
+  const TensorSpecs outputs =
+      infer_from(inputs, op, created->num_outputs(),
+                 [&](TensorSpecs& specs) { return infer_outputs(*created, specs); });
   Trace* const trace = Trace::current();
   if (trace == nullptr || can_run_ahead(*created, inputs)) {
     return run_and_record(created, inputs, outputs);
   }
-  std::string name = trace->name_for(created->schema().name);
+  std::string name = Trace::name_for(created->schema().name);
   const Node node =
       Node::apply(std::move(created), std::move(name), std::vector<Value>(inputs.size()));
-  return trace->record(node.with_block(trace->block), inputs, outputs);
+  return trace->record(node.with_block(current_site.block), inputs, outputs);
 }
 
 Tensors invoke(const Symbol& graph, const Tensors& inputs) {

@@ -6,6 +6,7 @@
 #include "tensor/conversion.h"
 #include "tensor/gradient_slot.h"
 #include "tensor/mode.h"
+#include "tensor/pending.h"
 
 namespace parton {
 namespace {
@@ -23,7 +24,11 @@ Tensors without_origins(const Tensors& tensors) {
 
 TapeNode::TapeNode(std::string name, const Tensors& inputs, const Tensors& outputs,
                    Backward backward)
-    : name(std::move(name)), order(++nodes_recorded), backward(std::move(backward)) {
+    : name(std::move(name)),
+      block(current_site.block),
+      order(++nodes_recorded),
+      marks(marks_passed()),
+      backward(std::move(backward)) {
   for (const Tensor& input : inputs) {
     origins.push_back(wants_gradient(input) ? input.impl().origin : Origin());
     input_specs.push_back(spec_of(input));
@@ -49,14 +54,10 @@ bool wants_gradient(const Tensor& tensor) {
          (origin.node || (origin.slot && origin.slot->request() != GradReq::null));
 }
 
-// It also pins a parameter's value, which a deferred handle would read later.
 Tensor with_origin(const Tensor& tensor, Origin origin) {
-  const Tensor::Impl& impl = tensor.impl();
-  return make_tensor({.spec = spec_of(tensor),
-                      .storage = impl.trace == 0 ? storage_of(tensor) : nullptr,
-                      .trace = impl.trace,
-                      .traced_value = impl.traced_value,
-                      .origin = std::move(origin)});
+  Tensor::Impl impl = value_alone(tensor);
+  impl.origin = std::move(origin);
+  return make_tensor(std::move(impl));
 }
 
 Tensors record(std::string name, const Tensors& inputs, Tensors outputs,

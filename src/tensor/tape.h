@@ -31,7 +31,9 @@ class TapeNode {
   ~TapeNode();
 
   std::string name;
+  std::string block;
   std::uint64_t order;  ///< Above that of every node that it depends on.
+  std::uint64_t marks;  ///< The calls of mark_step() before it.
   std::vector<Origin> origins;
   TensorSpecs input_specs;
   TensorSpecs output_specs;

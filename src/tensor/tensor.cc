@@ -3,6 +3,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "tensor/cell.h"
+#include "tensor/pending.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/trace.h"
 
@@ -24,14 +25,35 @@ TensorSpec spec_of(const Tensor& tensor) {
   return impl.cell && !impl.spec.shape.is_known() ? impl.cell->spec() : impl.spec;
 }
 
+TensorSpecs specs_of(const Tensors& tensors) {
+  TensorSpecs specs;
+  specs.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) specs.push_back(spec_of(tensor));
+  return specs;
+}
+
 std::shared_ptr<Storage> storage_of(const Tensor& tensor) {
   const Tensor::Impl& impl = tensor.impl();
   if (impl.storage) return impl.storage;
-  if (impl.trace == 0) return impl.cell->load().impl().storage;
+  if (impl.pending) return storage_of(*impl.pending);
+  if (impl.trace == 0) return storage_of(impl.cell->load());
   Trace::owner_of(tensor);
   fail(
       "a hybridized forward cannot read a tensor's values: it is traced once, and runs later on "
       "other inputs; use operators such as where(), or call hybridize({{.active = false}})");
+}
+
+Tensor::Impl value_alone(const Tensor& tensor) {
+  const Tensor::Impl& impl = tensor.impl();
+  if (!impl.storage && !impl.pending && impl.trace == 0) return value_alone(impl.cell->load());
+  const bool waits = is_pending(tensor);
+  return {.spec = spec_of(tensor),
+          .storage = waits || impl.trace != 0 ? nullptr : storage_of(tensor),
+          .pending = waits ? impl.pending : nullptr,
+          .placement = impl.placement,
+          .is_weight = impl.is_weight,
+          .trace = impl.trace,
+          .traced_value = impl.traced_value};
 }
 
 Tensor converted(const Tensor& tensor, DType dtype) {
@@ -43,6 +65,8 @@ Tensor converted(const Tensor& tensor, DType dtype) {
 }
 
 Shape Tensor::shape() const {
+  require(!has_guessed_shape(*this),
+          "a hybridized forward cannot read this tensor's shape, which depends on the data");
   Trace* const trace = Trace::current();
   if (trace != nullptr && impl().trace != 0) trace->guard_shape_of(*this);
   return spec_of(*this).shape;
@@ -80,7 +104,9 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
   if (!tensor.defined()) return out << "undefined";
   const TensorSpec spec = spec_of(tensor);
   out << spec;
-  if (!tensor.impl().storage) return out << (tensor.impl().trace != 0 ? " traced" : " deferred");
+  if (!tensor.impl().storage && !tensor.impl().pending) {
+    return out << (tensor.impl().trace != 0 ? " traced" : " deferred");
+  }
   constexpr std::int64_t most_shown = 8;
   const std::int64_t count = spec.shape.num_elements();
   std::vector<double> shown(std::min(count, most_shown));

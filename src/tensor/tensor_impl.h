@@ -12,6 +12,7 @@ namespace parton {
 
 class Cell;
 class GradientSlot;
+class PendingValue;
 class TapeNode;
 
 /// Where a tensor's gradient goes: into a slot, or back through the operation that made it.
@@ -23,14 +24,18 @@ struct Origin {
   explicit operator bool() const { return slot || node; }
 };
 
-/// A tensor is concrete if it has storage and traced if it has a trace. With neither, it is a
-/// parameter whose shape the first operator to take it will settle.
+/// A tensor has storage, a pending value or a trace. With none of them, it is a parameter whose
+/// shape the first operator to take it will settle.
 struct Tensor::Impl {
   TensorSpec spec{};
   std::shared_ptr<Storage> storage{};
+  std::shared_ptr<PendingValue> pending{};
+  const Device::Impl* placement = nullptr;  ///< Null for the default device.
+  bool is_weight = false;        ///< It is a parameter's value, which a backend may pack ahead.
   std::shared_ptr<Cell> cell{};  ///< The parameter that it was read from, if any.
   std::uint64_t trace = 0;
   Value traced_value{};
+  bool guessed_shape = false;
   mutable Origin origin{};  ///< attach_grad() sets it for all copies.
 };
 
@@ -41,8 +46,17 @@ inline Tensor make_tensor(Tensor::Impl impl) {
 /// The spec, without tripping a trace's guard.
 TensorSpec spec_of(const Tensor& tensor);
 
-/// The elements. Throws for a traced tensor, and for a parameter that has none yet.
+std::vector<TensorSpec> specs_of(const Tensors& tensors);
+/// Whether it is traced, and its real shape depends on data.
+inline bool has_guessed_shape(const Tensor& tensor) { return tensor.impl().guessed_shape; }
+
+/// The elements, computed first if they are pending. Throws for a traced tensor, and for a
+/// parameter that has none yet.
 std::shared_ptr<Storage> storage_of(const Tensor& tensor);
+
+/// The value, pending or traced as it may be, without its links to a cell and a tape. That pins a
+/// deferred parameter's value too.
+Tensor::Impl value_alone(const Tensor& tensor);
 
 /// A concrete tensor converted to `dtype`, even while this thread is tracing.
 Tensor converted(const Tensor& tensor, DType dtype);

@@ -6,7 +6,6 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
-#include "base/text.h"
 #include "graph/analysis.h"
 #include "graph/shape_rule.h"
 #include "tensor/mode.h"
@@ -79,6 +78,9 @@ Value Trace::value_of(const Tensor& tensor) {
   const Tensor::Impl& impl = tensor.impl();
   if (impl.trace != 0) {
     owner_of(tensor);
+    require(!lifted_.contains(impl.traced_value.node),
+            "this tensor was made inside a loop or a branch, and has no values outside it; return "
+            "it from that function");
     return impl.traced_value;
   }
   if (!variables_.contains(&impl)) {
@@ -87,10 +89,8 @@ Value Trace::value_of(const Tensor& tensor) {
   return variables_[&impl];
 }
 
-std::string Trace::name_for(const std::string& op) const {
-  const std::string name =
-      lower_case(op.substr(std::min(op.find_first_not_of('_'), op.size() - 1)));
-  return join_path(block, name);
+std::string Trace::name_for(const std::string& op) {
+  return join_path(current_site.block, name_of_node(op));
 }
 
 // A graph runs in one mode, so a mode scope inside forward has to live on in the attributes.
@@ -122,11 +122,19 @@ void Trace::check_state_read(Value value) {
   mode_read_ = true;
 }
 
-Tensors Trace::record(Node node, const Tensors& inputs, const TensorSpecs& outputs) {
-  node = with_mode_fixed(node);
+Tensors Trace::record(const Node& node, const Tensors& inputs, const TensorSpecs& outputs) {
   std::vector<Value> values;
   values.reserve(inputs.size());
   for (const Tensor& input : inputs) values.push_back(value_of(input));
+  const DynamicOperator* const dynamic = as_dynamic(node);
+  return record(node.with_inputs(std::move(values)), outputs,
+                std::ranges::none_of(inputs, has_guessed_shape) &&
+                    (dynamic == nullptr || dynamic->has_exact_shapes(specs_of(inputs))));
+}
+
+Tensors Trace::record(Node node, const TensorSpecs& outputs, bool is_exact) {
+  node = with_mode_fixed(node);
+  const std::vector<Value>& values = node.inputs();
   for (int i = 0; i < std::ssize(values); ++i) {
     if (node.has_effects(true) && std::ranges::count(node.state_inputs(), i) > 0) {
       updated_states_.insert(values[i].node);
@@ -134,13 +142,62 @@ Tensors Trace::record(Node node, const Tensors& inputs, const TensorSpecs& outpu
       check_state_read(values[i]);
     }
   }
-  const int index =
-      builder_.add(node.with_inputs(std::move(values)).with_sequence(builder_.size() + 1)).node;
+  const int index = builder_.add(node.with_sequence(builder_.size() + 1)).node;
   Tensors results;
   for (int i = 0; i < std::ssize(outputs); ++i) {
-    results.push_back(make_tensor({.spec = outputs[i], .trace = id_, .traced_value = {index, i}}));
+    results.push_back(make_tensor({.spec = outputs[i],
+                                   .trace = id_,
+                                   .traced_value = {index, i},
+                                   .guessed_shape = !is_exact}));
   }
   return results;
+}
+
+// Nothing outside the function reads its node, so it never runs, and need not compute `spec`.
+Tensor Trace::add_stand_in(const Tensor& source, const TensorSpec& spec) {
+  return record(Node::apply("_copy", name_for("item"), {{}}), {source}, {spec})[0];
+}
+
+// By node, from `first` on.
+std::vector<bool> Trace::ancestors_of(const std::vector<Value>& values, int first) const {
+  std::vector<bool> marked(size() - first);
+  const auto mark = [&](Value value) {
+    if (value.node >= first) marked[value.node - first] = true;
+  };
+  std::ranges::for_each(values, mark);
+  for (int index = size() - 1; index >= first; --index) {
+    if (marked[index - first]) std::ranges::for_each(builder_.node(index).inputs(), mark);
+  }
+  return marked;
+}
+
+bool Trace::reaches(const Tensor& source, const Tensors& results) {
+  std::vector<Value> values;
+  for (const Tensor& result : results) values.push_back(value_of(result));
+  return ancestors_of(values, value_of(source).node)[0];
+}
+
+Excerpt Trace::lift(int first, const Tensors& results) {
+  std::vector<Value> outputs;
+  for (const Tensor& result : results) {  // MXNet wants a node of its own for each.
+    const Node copy = Node::apply("_copy", name_for("result"), {{}});
+    outputs.push_back(value_of(record(copy, {result}, {spec_of(result)})[0]));
+  }
+  const std::vector<bool> needed = ancestors_of(outputs, first);
+  std::map<int, Node> members;
+  for (int index = first; index < size(); ++index) {
+    const Node& node = builder_.node(index);
+    if (node.is_variable() || !lifted_.insert(index).second) continue;
+    require(needed[index - first] || !node.has_effects(training_),
+            "nothing uses the result of {}, so a loop or a branch cannot hold its effects",
+            node.op());
+    if (needed[index - first]) members.emplace(index, node);
+  }
+  Excerpt lifted =
+      excerpt(members, outputs, [&](Value value) { return builder_.node(value.node).name(); });
+  std::vector<Value> sources;
+  for (const int input : depth_first_inputs(lifted.graph)) sources.push_back(lifted.sources[input]);
+  return {lifted.graph, std::move(sources)};
 }
 
 void Trace::guard_shape_of(const Tensor& traced) {
@@ -169,7 +226,10 @@ TracedGraph Trace::finish(const Tensors& outputs) {
     guards.shapes.emplace_back();
     if (shape_matters[graph.inputs()[i]]) guards.shapes.back() = spec.shape;
   }
-  return {{remove_dead_nodes(graph), bindings_}, std::move(guards)};
+  std::vector<bool> kept(graph.nodes().size(), true);
+  for (const int node : lifted_) kept[node] = false;
+  return {{remove_dead_nodes(lifted_.empty() ? graph : keep_nodes(graph, kept)), bindings_},
+          std::move(guards)};
 }
 
 TracePause::TracePause() : paused_(std::exchange(current_trace, nullptr)) {}

@@ -10,8 +10,11 @@
 
 #include <parton/rewrite.h>
 
+#include "graph/splice.h"
 #include "tensor/bound_graph.h"
 #include "tensor/mode.h"
+#include "tensor/placement.h"
+#include "tensor/site.h"
 
 namespace parton {
 
@@ -47,26 +50,38 @@ class Trace {
   Tensor add_parameter(const std::shared_ptr<Cell>& cell, const std::string& name,
                        const Options& attrs);
   /// Appends `node`, rewired to read `inputs`.
-  Tensors record(Node node, const Tensors& inputs, const TensorSpecs& outputs);
+  Tensors record(const Node& node, const Tensors& inputs, const TensorSpecs& outputs);
+  /// Appends `node`, which reads values of this trace. Unless `is_exact`, the shapes of its outputs
+  /// only stand in for the real ones.
+  Tensors record(Node node, const TensorSpecs& outputs, bool is_exact);
+  Value value_of(const Tensor& tensor);
+
+  // For control flow, whose functions are traced in place and then lifted out.
+  int size() const { return builder_.size(); }
+  /// A new value that a function gets for `source`, and whose shape follows from that one's.
+  Tensor add_stand_in(const Tensor& source, const TensorSpec& spec);
+  bool reaches(const Tensor& source, const Tensors& results);
+  /// Takes the operators from node `first` on out of the trace. The sources are in MXNet's order
+  /// of the graph's inputs.
+  Excerpt lift(int first, const Tensors& results);
+
   /// A name for the next node, from the block's path and the operator.
-  std::string name_for(const std::string& op) const;
+  static std::string name_for(const std::string& op);
 
   void guard_shape_of(const Tensor& traced);
   void guard_mode();
 
   TracedGraph finish(const Tensors& outputs);
 
-  /// The path of the block whose forward is running, from the one being traced.
-  std::string block;
-
  private:
-  Value value_of(const Tensor& tensor);
+  std::vector<bool> ancestors_of(const std::vector<Value>& values, int first) const;
   Value add_variable(Node variable, Binding binding);
   Node with_mode_fixed(const Node& node);
   void check_state_read(Value value);
 
   std::uint64_t id_;
   Trace* outer_;
+  SiteScope outermost_{{}};
   bool training_;
   int outer_mode_scopes_;
   SymbolBuilder builder_;
@@ -74,11 +89,13 @@ class Trace {
   TensorSpecs arguments_;
   std::map<const void*, Value> variables_;  // By cell, or by constant.
   std::set<int> updated_states_;
+  std::set<int> lifted_;
   std::vector<int> shapes_read_;
   bool mode_read_ = false;
 };
 
-/// While it lives, this thread runs operators at once and unrecorded, even inside a traced forward.
+/// While it lives, this thread runs operators at once, on the CPU and unrecorded, even inside a
+/// traced forward.
 class TracePause {
  public:
   TracePause();
@@ -89,6 +106,7 @@ class TracePause {
  private:
   Trace* paused_;
   RecordingSwitch unrecorded_{false};
+  CpuScope here_;
 };
 
 }  // namespace parton

@@ -1,5 +1,6 @@
 """The parton command, from outside."""
 
+import csv
 import json
 import os
 import resource
@@ -10,6 +11,7 @@ import tempfile
 import unittest
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 BUILD = Path(os.environ["PARTON_BUILD"])
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -131,6 +133,95 @@ class CommandTest(unittest.TestCase):
         )
         self.assertEqual(result["threads"], 3)
         self.assertTrue(0 < result["min_ms"] <= result["median_ms"] <= result["max_ms"])
+
+    def test_bench_takes_the_time_evaluators_settings(self):
+        settings = ["--number", "3", "--repeat", "2", "--min-repeat-ms", "0"]
+        result = json.loads(self.parton("bench", "nét", *INPUT, "--json", *settings))
+        self.assertEqual((result["number"], result["repeat"]), (3, 2))
+
+    def test_profile_in_every_format(self):
+        profile = ["profile", "nét", *INPUT, "--backend", "hpu", "--runs", "2"]
+        metrics = ["--metric", "os::page_faults", "--metric", "no::such"]
+        report = json.loads(self.parton(*profile, *metrics, "--json", "--trace", "trace.json"))
+        (fused,) = (row for row in report["rows"] if row["op"] == "Convolution")
+        self.assertEqual((fused["backend"], len(fused["nodes"])), ("hpu", 3))
+        self.assertIsNone(fused["metrics"]["no::such"])
+        self.assertGreaterEqual(fused["metrics"]["os::page_faults"], 0)
+        self.assertAlmostEqual(sum(row["share"] for row in report["rows"]), 1)
+        self.assertIn("partitioning", report["preparation_us"])
+        events = json.loads((self.folder / "trace.json").read_text())["traceEvents"]
+        self.assertEqual(sum(e["cat"] == "forward" for e in events), 2 * len(report["rows"]))
+        rows = list(csv.DictReader(self.parton(*profile, "--csv", "--each-alone").splitlines()))
+        self.assertEqual([row["name"] for row in rows], [row["name"] for row in report["rows"]])
+        self.assertGreater(float(rows[0]["alone_us"]), 0)
+        self.assertIn("direct convolution + BatchNorm + relu", self.parton(*profile))
+        self.assertRegex(self.parton(*profile, "--compare", "cpu"), r"hpu us +cpu us")
+        self.parton(*profile, "--repeat", "3", status=2)
+
+    def test_profile_dumps_values_and_finds_the_first_nan(self):
+        self.assertIn("every value is finite", self.parton("profile", "nét", *INPUT, "--find-nan"))
+        write_npy(self.folder / "x.npy", "f8", (2, 2, 4, 4), [float("nan")] * 64)
+        debug = ["--input", "data=x.npy", "--backend", "hpu", "--find-nan", "--dump", "all.npz"]
+        text = self.parton("profile", "nét", *debug)
+        self.assertIn("conv0_fwd_output (Convolution)", text)
+        self.assertIn("its input 0 is not finite", text)
+        self.assertIn("pool0_fwd_output.npy", zipfile.ZipFile(self.folder / "all.npz").namelist())
+
+    def test_via_sends_everything_through_the_transports_streams(self):
+        write_npy(self.folder / "x; $(y).npy", "f8", (2, 2, 4, 4), range(64))
+        # Like ssh: another folder, a greeting, pipes, and a shell that reads the words again.
+        via = ["--via", "sh -c 'cd /; echo welcome; cat | eval \"$*\" | cat' transport"]
+        model = ["nét", "--input", "data=x; $(y).npy", "--backend", "hpu", "--threads", "3"]
+        result = json.loads(self.parton("bench", *model, "--json", "--seconds", "0", *via))
+        self.assertEqual(result["threads"], 3)
+        report = json.loads(self.parton("profile", *model, "--json", "--trace", "t.json", *via))
+        self.assertIn("Convolution", [row["op"] for row in report["rows"]])
+        self.assertIn("traceEvents", json.loads((self.folder / "t.json").read_text()))
+        for file, more in (("here.npz", []), ("there.npz", via)):
+            self.parton("profile", *model, "--dump", file, *more)
+        here, there = (
+            read_floats(self.folder / f"{name}.npz", "dense0_fwd_output", 6)
+            for name in ("here", "there")
+        )
+        self.assertEqual(here, there)
+        self.assertIn("'hpuu'", self.parton("bench", *model, "--backend", "hpuu", *via, status=1))
+        self.assertIn("no result", self.parton("bench", *model, "--via", "false", status=1))
+        cut = ["--via", "sh -c '\"$@\" | head -c 40' transport"]
+        self.assertIn("cut short", self.parton("bench", *model, "--seconds", "0", *cut, status=1))
+
+    def test_processes_share_the_recipe_cache(self):
+        cache = self.folder / "cache"
+        command = [BUILD / "tools/parton", "run", "nét", *INPUT, "--backend", "hpu"]
+
+        def run_together(count):
+            settings = {**os.environ, "PARTON_RECIPE_CACHE": str(cache)}
+            started = [
+                subprocess.Popen(command, cwd=self.folder, env=settings, stdout=subprocess.PIPE)
+                for _ in range(count)
+            ]
+            return {process.communicate()[0].decode() for process in started}
+
+        expected = {self.parton(*command[1:])}
+        self.assertEqual(run_together(4), expected)
+        entries = {file: file.read_bytes() for file in cache.iterdir()}
+        self.assertGreater(len(entries), 0)
+        for file, content in entries.items():
+            file.write_bytes(content[:-2] + b"99")
+        self.assertEqual(run_together(2), expected)
+        self.assertEqual({file: file.read_bytes() for file in cache.iterdir()}, entries)
+
+    def test_bf16_conversion_needs_only_the_environment(self):
+        def report(value, status=0):
+            with mock.patch.dict(os.environ, PARTON_BF16_CONVERSION=value):
+                optimize = ["optimize", "nét", *INPUT, "--backend", "hpu", "--output", "out"]
+                return self.parton(*optimize, status=status)
+
+        self.assertNotIn("bfloat16", report("0"))
+        self.assertIn("convolution in bfloat16", report("1"))
+        (self.folder / "policy").write_bytes(b"\xef\xbb\xbf# Convolution\r\nFullyConnected\r\n")
+        self.assertIn("dense in bfloat16", report("policy"))
+        self.assertNotIn("convolution in bfloat16", report("policy"))
+        self.assertIn("must be 0, 1 or a file", report("yes", status=1))
 
     def test_inspect_gives_inputs_shapes_and_operators(self):
         text = self.parton("inspect", "nét", *INPUT)

@@ -69,12 +69,44 @@ void write_all(const std::string& folder) {
   }
 }
 
+// A scan that ignores one of its states, a branch inside a loop, and a mask.
+class Looping : public HybridBlock {
+  Tensors forward_many(const Tensors& in) override {
+    const auto scan_step = [&](const Tensors& items, const Tensors& states) {
+      const Tensor next = cell_(items[0]) + states[0] * in[1];
+      return LoopResult{{next}, {next, in[1]}};
+    };
+    const auto grow = [&](const Tensors& states) {
+      const Tensor& x = states[0];
+      return LoopResult{{},
+                        cond(
+                            sum(abs(x)) > 40, [&] { return Tensors{x * 2}; },
+                            [&] { return Tensors{x * 3 + in[1]}; })};
+    };
+    const LoopResult scan = foreach (scan_step, {in[0]}, {in[1], in[1]});
+    const LoopResult grown =
+        while_loop([](const Tensors& states) { return sum(abs(states[0])) < 500; }, grow,
+                   {scan.states[0]}, 20);
+    return {grown.states[0], boolean_mask(scan.outputs[0], sum(in[0], {1, 2}) > 0)};
+  }
+
+  nn::Dense& cell_ = add("cell", nn::Dense(4, {.activation = "tanh"}));
+};
+
+void write_control_flow(const std::string& folder) {
+  Looping net;
+  net.initialize(init::Xavier());
+  net.hybridize({.backend = "hpu"});
+  write(folder + "/control_flow", net, {"data0", "data1"},
+        {random::normal({6, 2, 3}), random::normal({2, 4})});
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 2) throw Error("usage: write_exports FOLDER");
-    write_all(argv[1]);
+    if (argc != 2 && argc != 3) throw Error("usage: write_exports FOLDER [control_flow]");
+    argc == 2 ? write_all(argv[1]) : write_control_flow(argv[1]);
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;

@@ -1,6 +1,7 @@
 // What the tests share. They use the public API alone.
 #pragma once
 
+#include <cstdlib>
 #include <filesystem>
 #include <functional>
 #include <set>
@@ -74,6 +75,28 @@ class ThreadCount {
 
  private:
   int previous_ = num_threads();
+};
+
+/// Makes a backend the default device while it lives.
+struct OnDevice {
+  explicit OnDevice(const std::string& backend, const Options& options = {}) {
+    load_module(backend, options);
+  }
+  OnDevice(const OnDevice&) = delete;
+  ~OnDevice() { load_module("cpu"); }
+};
+
+/// Sets an environment variable while it lives.
+class Environment {
+ public:
+  Environment(const char* name, const std::string& value) : name_(name) {
+    setenv(name, value.c_str(), 1);
+  }
+  Environment(const Environment&) = delete;
+  ~Environment() { unsetenv(name_); }
+
+ private:
+  const char* name_;
 };
 
 /// A block whose forward is a lambda, and that counts how often it ran.

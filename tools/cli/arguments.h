@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <parton/block.h>
+#include <parton/profiler.h>
 
 namespace parton::cli {
 
@@ -34,7 +35,18 @@ struct Arguments {
   std::string output;
   int epoch = 0;
   bool json = false;
+  bool csv = false;
   double seconds = 1;
+  std::optional<int> repeat;
+  profiler::TimingOptions timing{.number = 1, .min_repeat_ms = 0.5};
+  profiler::ProfileOptions profile;
+  bool each_alone = false;
+  std::string compare;
+  std::string trace;
+  std::string dump;
+  bool find_nan = false;
+  std::string via;
+  std::string remote_parton = "parton";
   std::uint64_t seed = 0;
   int graphs = 100;
   int variants = 8;

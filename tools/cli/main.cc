@@ -10,6 +10,7 @@
 #include <parton/version.h>
 
 #include "commands.h"
+#include "via.h"
 
 namespace parton::cli {
 namespace {
@@ -22,6 +23,7 @@ constexpr const char* examples = R"(MODEL is a -symbol.json file or its prefix. 
   parton run resnet --input data=photo.npy --backend hpu --output scores.npz
   parton optimize resnet --input data=1x3x224x224 --backend hpu --option dedup_subgraph=true --output fast
   parton bench fast --input data=1x3x224x224 --threads 2
+  parton profile resnet --input data=1x3x224x224 --backend hpu --metric os::page_faults --trace run.json
 
 Exit status: 0 done, 1 failed, 2 wrong usage.)";
 
@@ -47,10 +49,14 @@ class CommandLine {
 
     CLI::App& bench_command =
         model_command("bench", "Time a model in steady state, with the static flags on", bench);
-    bench_command.add_flag("--json", arguments_.json, "Print JSON");
+    add_measuring(bench_command);
     bench_command.add_option("--seconds", arguments_.seconds, "How long to measure")
         ->check(CLI::Range(0.0, 3600.0))
+        ->excludes("--repeat")
         ->capture_default_str();
+
+    add_profiling(
+        model_command("profile", "Show where a model's time goes, kernel by kernel", profile));
 
     add_model(command("inspect", "Describe a model; with --input, its shapes too", inspect));
     command("backends", "List the backends and their options", list_backends);
@@ -74,9 +80,9 @@ class CommandLine {
         ->type_name("FOLDER");
   }
 
-  int execute(int argc, char** argv) {
+  int execute(const std::vector<std::string>& words, Redirect redirect) {
     try {
-      app_.parse(argc, argv);
+      app_.parse(std::vector(words.rbegin(), words.rend()));
     } catch (const CLI::Success& request) {
       return app_.exit(request);
     } catch (const CLI::ParseError& error) {
@@ -85,11 +91,11 @@ class CommandLine {
     if (app_.get_subcommands().empty()) throw UsageError("name a command");
     const CLI::App& chosen = *app_.get_subcommands().front();
     collect_backends(chosen);
+    redirect(arguments_);
+    if (!arguments_.via.empty()) return run_via(arguments_, words);
     if (arguments_.threads) set_num_threads(*arguments_.threads);
     for (const std::string& library : arguments_.libraries) load_library(library);
-    const int status = handlers_.at(&chosen)(arguments_);
-    if (!std::cout.flush()) throw Error("cannot write to standard output");
-    return status;
+    return handlers_.at(&chosen)(arguments_);
   }
 
  private:
@@ -165,6 +171,71 @@ class CommandLine {
     return made;
   }
 
+  // Returns the options of the time evaluator.
+  std::vector<CLI::Option*> add_measuring(CLI::App& command) {
+    command.add_flag("--json", arguments_.json, "Print JSON");
+    CLI::Option* const via =
+        command
+            .add_option("--via", arguments_.via, "Measure through a command such as 'ssh board'")
+            ->type_name("COMMAND");
+    command
+        .add_option("--remote-parton", arguments_.remote_parton, "The program that it starts there")
+        ->needs(via)
+        ->capture_default_str();
+    profiler::TimingOptions& timing = arguments_.timing;
+    const auto add = [&](const char* name, auto& target, const char* help,
+                         const CLI::Validator& range) {
+      return command.add_option(name, target, help)->check(range)->capture_default_str();
+    };
+    return {add("--number", timing.number, "Calls in a batch, at first", CLI::PositiveNumber),
+            add_setting(command, "--repeat", arguments_.repeat, "How many batches are samples")
+                ->check(CLI::PositiveNumber),
+            add("--min-repeat-ms", timing.min_repeat_ms, "A shorter batch grows",
+                CLI::NonNegativeNumber),
+            add("--limit-zero-time-iterations", timing.limit_zero_time_iterations,
+                "How many batches may measure zero", CLI::NonNegativeNumber),
+            add("--cooldown-interval-ms", timing.cooldown_interval_ms, "A sleep between samples",
+                CLI::NonNegativeNumber),
+            add("--repeats-to-cooldown", timing.repeats_to_cooldown, "Samples between sleeps",
+                CLI::PositiveNumber),
+            add("--cache-flush-bytes", timing.cache_flush_bytes,
+                "Other memory to write before each call", CLI::NonNegativeNumber)};
+  }
+
+  void add_profiling(CLI::App& command) {
+    const std::vector<CLI::Option*> timing = add_measuring(command);
+    CLI::Option* const alone = command.add_flag("--each-alone", arguments_.each_alone,
+                                                "Also time each kernel by itself, in batches");
+    for (CLI::Option* option : timing) option->needs(alone);
+    command.add_flag("--csv", arguments_.csv, "Print CSV")->excludes("--json");
+    command.add_option("--runs", arguments_.profile.runs, "How many calls are measured")
+        ->check(CLI::PositiveNumber)
+        ->capture_default_str();
+    CLI::Option* const metric =
+        command
+            .add_option("--metric", arguments_.profile.metrics,
+                        "A counter, such as os::page_faults or any PAPI event")
+            ->type_name("EVENT")
+            ->allow_extra_args(false);
+    command.add_option("--trace", arguments_.trace, "Write a timeline that Perfetto opens")
+        ->type_name("FILE.json");
+    command
+        .add_option("--compare", arguments_.compare,
+                    "Set another backend, or 'cpu', beside it block by block")
+        ->type_name("BACKEND")
+        ->excludes(metric, alone);
+    for (CLI::Option* debugging :
+         {command
+              .add_option("--dump", arguments_.dump,
+                          "In place of timing: store every intermediate value")
+              ->type_name("FILE.npz"),
+          command.add_flag("--find-nan", arguments_.find_nan,
+                           "In place of timing: name the first node that gives NaN or infinity")}) {
+      debugging->excludes("--json", "--csv", "--runs", "--metric", "--trace", "--compare",
+                          "--each-alone");
+    }
+  }
+
   // An --option belongs to the --backend before it, so the order of the two matters.
   void collect_backends(const CLI::App& chosen) {
     std::vector<BackendCall>& backends = arguments_.backends;
@@ -201,7 +272,14 @@ class CommandLine {
 int main(int argc, char** argv) {
   using namespace parton::cli;
   try {
-    return CommandLine().execute(argc, argv);
+    const std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
+    const int status = words == std::vector<std::string>{serve_command}
+                           ? serve([](const auto& sent, Redirect redirect) {
+                               CommandLine().execute(sent, redirect);
+                             })
+                           : CommandLine().execute(words, [](Arguments& /*as_they_are*/) {});
+    if (!std::cout.flush()) throw parton::Error("cannot write to standard output");
+    return status;
   } catch (const UsageError& error) {
     std::cerr << "parton: " << error.what() << "\nTry 'parton --help'.\n";
     return misused;

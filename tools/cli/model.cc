@@ -46,18 +46,6 @@ fs::path find_params(const fs::path& prefix) {
   return fs::exists(plain, unreadable) ? plain : fs::path();
 }
 
-std::optional<Shape> parse_shape(std::string_view text) {
-  Shape shape;
-  for (std::size_t start = 0; start <= text.size();) {
-    const std::size_t end = std::min(text.find('x', start), text.size());
-    const std::optional<std::int64_t> extent = parse_count(text.substr(start, end - start));
-    if (!extent) return std::nullopt;
-    shape.push_back(*extent);
-    start = end + 1;
-  }
-  return shape;
-}
-
 Tensor read_input(const std::string& name, const std::string& source) {
   if (const std::optional<Shape> shape = parse_shape(source)) return random::uniform(*shape);
   const NamedTensors arrays = load_tensors(source);
@@ -123,6 +111,18 @@ SymbolBlock import(const ModelFiles& files, const std::vector<std::string>& inpu
 }
 
 }  // namespace
+
+std::optional<Shape> parse_shape(std::string_view text) {
+  Shape shape;
+  for (std::size_t start = 0; start <= text.size();) {
+    const std::size_t end = std::min(text.find('x', start), text.size());
+    const std::optional<std::int64_t> extent = parse_count(text.substr(start, end - start));
+    if (!extent) return std::nullopt;
+    shape.push_back(*extent);
+    start = end + 1;
+  }
+  return shape;
+}
 
 ModelFiles find_files(const Arguments& arguments) {
   std::string prefix = arguments.model;

@@ -14,6 +14,9 @@ struct ModelFiles {
 };
 ModelFiles find_files(const Arguments& arguments);
 
+/// From "1x3x224x224".
+std::optional<Shape> parse_shape(std::string_view text);
+
 /// The `--input` values. A shape stands for seeded random numbers from 0 to 1.
 NamedTensors read_inputs(const Arguments& arguments);
 

@@ -35,7 +35,11 @@ class Fusion {
     const std::optional<int> next = lowering_.uses().sole_consumer(value_);
     if (!next) return false;
     const Node& node = lowering_.graph().node(*next);
-    if (node.output_specs()[0].shape != shape()) return false;
+    if (node.output_specs()[0].shape != shape() || lowering_.is_fused(node) ||
+        lowering_.settings().rounds_results_of(node) ||
+        lowering_.settings().rounds_results_of(lowering_.graph().producer(value_))) {
+      return false;
+    }
     const std::optional<Pointwise> pointwise = as_pointwise(node);
     pointwise_ = pointwise.value_or(Pointwise{F::identity, node.op()});
     const bool reads_it_first = node.inputs()[0] == value_ && !pointwise_.reversed;
@@ -48,7 +52,11 @@ class Fusion {
 
   bool fold(const Node& node, ChannelMap& map) const {
     if (node.op() == "BatchNorm") {
-      if (shape().index_of(node.attrs().get<int>("axis")) != axis_) return false;
+      if (shape().index_of(node.attrs().get<int>("axis")) != axis_ ||
+          !std::all_of(node.inputs().begin() + 1, node.inputs().end(),
+                       [&](Value statistic) { return lowering_.has(statistic); })) {
+        return false;
+      }
       map.append(batch_norm_map(lowering_, node));
       return true;
     }
@@ -107,8 +115,8 @@ class Fusion {
     }
     const Value slopes = node.inputs()[1];
     const bool fits =
-        axis_ == 1 && lowering_.weight_input(node, 1) && lowering_.shape_of(slopes)[0] == columns;
-    return fits ? lowering_.view(slopes) : View();
+        axis_ == 1 && lowering_.has(slopes) && lowering_.shape_of(slopes)[0] == columns;
+    return fits ? lowering_.dense(slopes) : View();
   }
 
   Lowering& lowering_;
@@ -120,10 +128,11 @@ class Fusion {
 
 }  // namespace
 
-Filters filters_of(const Lowering& lowering, const Node& node, Index count) {
-  Filters filters{lowering.weight_input(node, 1).value_or(-1), ChannelMap(count)};
+Filters filters_of(Lowering& lowering, const Node& node, Index count) {
+  Filters filters{lowering.dense(node.inputs()[1]), ChannelMap(count),
+                  lowering.settings().in_bfloat16(node)};
   if (node.inputs().size() > 2) {
-    filters.map.append(ChannelMap::Bias{lowering.weight_input(node, 2).value_or(-1)});
+    filters.map.append(ChannelMap::Bias{lowering.dense(node.inputs()[2])});
   }
   return filters;
 }

@@ -8,7 +8,7 @@
 namespace parton::hpu {
 
 /// A layer's weight and bias, which are its second and third inputs, for `count` output channels.
-Filters filters_of(const Lowering& lowering, const Node& node, Index count);
+Filters filters_of(Lowering& lowering, const Node& node, Index count);
 
 /// Follows the node's output for as long as one operator alone reads it: scales, shifts and
 /// BatchNorm go into `map`, if there is one; then a residual, clamps and an activation go into the

@@ -23,7 +23,7 @@ View matrix_of(Lowering& lowering, Value value, Index columns) {
 
 void lower_dense(Lowering& lowering, const Node& node, bool filters_last) {
   const Shape& weight = node.input_specs()[1].shape;
-  const View rows = matrix_of(lowering, node.inputs()[0], weight[filters_last ? 0 : 1]);
+  const View rows = matrix_of(lowering, lowering.operand(node, 0), weight[filters_last ? 0 : 1]);
   const Geometry g{
       .batch = rows.shape[0], .channels = rows.shape[1], .filters = weight[filters_last ? 1 : 0]};
   Filters filters = filters_of(lowering, node, g.filters);
@@ -35,17 +35,17 @@ void lower_dense(Lowering& lowering, const Node& node, bool filters_last) {
 void lower_product(Lowering& lowering, const Node& node) {
   const bool transpose_a = node.attrs().get<bool>("transpose_a");
   const bool transpose_b = node.attrs().get<bool>("transpose_b");
-  if (node.op() == "dot" && !transpose_a && lowering.weight_input(node, 1)) {
+  if (node.op() == "dot" && !transpose_a && node.is_constant_input(1)) {
     return lower_dense(lowering, node, !transpose_b);
   }
   const int rank = node.output_specs()[0].shape.rank();
   const Layout swapped = with_innermost(rank, rank - 2);
   const int depth_axis = transpose_a ? rank - 2 : rank - 1;
-  const View a =
-      lowering.view(node.inputs()[0], with_innermost(rank, depth_axis), [&](const View& view) {
+  const View a = lowering.view(
+      lowering.operand(node, 0), with_innermost(rank, depth_axis), [&](const View& view) {
         return view.strides[depth_axis] == 1 || view.shape[depth_axis] == 1;
       });
-  const View b = lowering.view(node.inputs()[1]);
+  const View b = lowering.view(lowering.operand(node, 1));
   add_batch_product(lowering.program(), transpose_a ? permuted(a, swapped) : a,
                     transpose_b ? permuted(b, swapped) : b,
                     lowering.allocate({node.index()}, row_major(rank)));
@@ -64,7 +64,8 @@ void lower_layer_norm(Lowering& lowering, const Node& node) {
   const View rows = lowering.rows(node.inputs()[0], axis);
   const View gamma = lowering.rows(node.inputs()[1], 0);
   const View beta = lowering.rows(node.inputs()[2], 0);
-  add_layer_norm(lowering.program(), rows, gamma, beta, node.attrs().get<float>("eps"),
+  add_layer_norm(lowering.program(), rows, gamma, beta,
+                 lowering.program().add_constant(node.attrs().get<float>("eps")),
                  lowering.allocate_rows({node.index()}, axis));
 }
 
@@ -72,8 +73,7 @@ void lower_layer_norm(Lowering& lowering, const Node& node) {
 
 void add_layer_rules(Rules& rules) {
   rules["FullyConnected"] = {
-      [](Lowering& lowering, const Node& node) { lower_dense(lowering, node, false); },
-      [](const Node& node) { return unless_weights(node, 1); }};
+      [](Lowering& lowering, const Node& node) { lower_dense(lowering, node, false); }};
   rules["batch_dot"] = {lower_product};
   rules["dot"] = {
       lower_product, [](const Node& node) -> Objection {

@@ -17,19 +17,22 @@ std::optional<Layout> natural_layout(const Expression& expression, const Shape& 
   return std::nullopt;
 }
 
+Expression rounded(Expression value) {
+  return {Function::round_to_bfloat16, {std::move(value)}, "rounding to bfloat16"};
+}
+
 }  // namespace
 
-Lowering::Lowering(const Symbol& graph, Program& program, const Options& options)
+Lowering::Lowering(const Symbol& graph, Program& program, const Settings& settings)
     : graph_(graph),
       program_(program),
-      options_(options),
+      settings_(settings),
       uses_(graph),
-      input_of_node_(graph.nodes().size(), -1),
       fused_(graph.nodes().size()) {
   for (int input = 0; input < std::ssize(graph.inputs()); ++input) {
     const Value value{graph.inputs()[input]};
-    input_of_node_[value.node] = input;
-    values_.emplace(value, program.add_input(input, shape_of(value)));
+    values_.emplace(value,
+                    program.add_input(input, shape_of(value), graph.producer(value).is_constant()));
   }
   plan_concatenations();
 }
@@ -50,12 +53,38 @@ void Lowering::plan_concatenations() {
   }
 }
 
-std::optional<int> Lowering::weight_input(const Node& node, int input) const {
-  const int index = input_of_node_[node.inputs()[input].node];
-  return index >= 0 && node.is_constant_input(input) ? std::optional(index) : std::nullopt;
+void Lowering::mark_fused(const Node& node) {
+  fused_[node.index()] = true;
+  program_.current_nodes.push_back(node.index());
+}
+
+void Lowering::replace(std::vector<int> nodes, std::function<void()> lower) {
+  for (const int node : nodes) fused_[node] = true;
+  const int last = nodes.back();
+  replacements_.emplace(last, Replacement{std::move(nodes), std::move(lower)});
+}
+
+void Lowering::lower_all(FunctionRef<void(const Node&)> rule) {
+  for (const Node& node : graph_.nodes()) {
+    if (const auto found = replacements_.find(node.index()); found != replacements_.end()) {
+      program_.current_nodes = found->second.nodes;
+      found->second.lower();
+    } else if (!node.is_variable() && !is_fused(node)) {
+      program_.current_nodes = {node.index()};
+      rule(node);
+      if (!settings_.rounds_results_of(node)) continue;
+      for (int output = 0; output < node.num_outputs(); ++output) {
+        define({node.index(), output}, rounded(expression({node.index(), output})));
+      }
+    }
+  }
 }
 
 void Lowering::define(Value value, Expression expression) {
+  if (!expression.view && expression.node < 0 &&
+      expression.function != Function::round_to_bfloat16) {
+    expression.node = value.node;
+  }
   // A function adds itself and up to two more arguments, each of which may be this large.
   const bool may_wait =
       uses_.count(value) == 1 && expression.size() <= (max_expression_size - 1) / 3;
@@ -93,6 +122,21 @@ View Lowering::rows(Value value, int axis) {
   const auto suits = [axis](const View& candidate) { return as_rows(candidate, axis).has_value(); };
   return as_rows(view(value, with_innermost(shape_of(value).rank(), axis), suits), axis)
       .value_or(View());
+}
+
+View Lowering::dense(Value value) {
+  const Shape& shape = shape_of(value);
+  return view(value, row_major(shape.rank()), [&](const View& candidate) {
+    const std::optional<View> flat = reshaped(candidate, {shape.num_elements()});
+    return flat && as_rows(*flat, 0);
+  });
+}
+
+Value Lowering::operand(const Node& node, int input) {
+  const Value value = node.inputs()[input];
+  if (!settings_.in_bfloat16(node)) return value;
+  values_.try_emplace(rounded_twin(value), rounded(expression(value)));
+  return rounded_twin(value);
 }
 
 View Lowering::allocate(Value value, const Layout& layout) {

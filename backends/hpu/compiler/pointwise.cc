@@ -10,7 +10,7 @@ namespace {
 
 using F = Function;
 
-enum class Form { tensors, scalar, scalar_first };
+enum class Form { tensors, swapped, scalar, scalar_first };
 
 struct Spelling {
   Function function;
@@ -39,6 +39,8 @@ const std::vector<Spelling>& spellings() {
       {F::greater, "compare", tensors, {"_greater", "broadcast_greater"}},
       {F::greater_equal, "compare", tensors, {"_greater_equal", "broadcast_greater_equal"}},
       {F::equal, "compare", tensors, {"_equal", "broadcast_equal"}},
+      {F::greater, "compare", Form::swapped, {"_lesser", "broadcast_lesser"}},
+      {F::greater_equal, "compare", Form::swapped, {"_lesser_equal", "broadcast_lesser_equal"}},
       {F::greater, "compare", Form::scalar, {"_greater_scalar"}},
       {F::greater_equal, "compare", Form::scalar, {"_greater_equal_scalar"}},
       {F::equal, "compare", Form::scalar, {"_equal_scalar"}},
@@ -137,7 +139,9 @@ std::optional<Pointwise> as_pointwise(const Node& node) {
   }
   for (const Spelling& spelling : spellings()) {
     if (std::ranges::count(spelling.ops, op) == 0) continue;
-    if (spelling.form == Form::tensors) return Pointwise{spelling.function, spelling.name};
+    if (spelling.form == Form::tensors || spelling.form == Form::swapped) {
+      return Pointwise{spelling.function, spelling.name, {}, spelling.form == Form::swapped};
+    }
     return Pointwise{spelling.function,
                      spelling.name,
                      {attrs.get<float>("scalar")},
@@ -146,9 +150,9 @@ std::optional<Pointwise> as_pointwise(const Node& node) {
   return std::nullopt;
 }
 
-ChannelMap::BatchNorm batch_norm_map(const Lowering& lowering, const Node& node) {
-  const auto input = [&](int index) { return lowering.weight_input(node, index).value_or(-1); };
-  return {node.attrs().get<bool>("fix_gamma") ? -1 : input(1), input(2), input(3), input(4),
+ChannelMap::BatchNorm batch_norm_map(Lowering& lowering, const Node& node) {
+  const auto input = [&](int index) { return lowering.dense(node.inputs()[index]); };
+  return {node.attrs().get<bool>("fix_gamma") ? View() : input(1), input(2), input(3), input(4),
           node.attrs().get<double>("eps")};
 }
 
@@ -167,7 +171,7 @@ void add_pointwise_rules(Rules& rules) {
     rules.emplace(op, pointwise);
   }
   rules["add_n"] = {lower_sum};
-  rules["BatchNorm"] = {lower_batch_norm, [](const Node& node) { return unless_weights(node, 1); }};
+  rules["BatchNorm"] = {lower_batch_norm};
 }
 
 }  // namespace parton::hpu

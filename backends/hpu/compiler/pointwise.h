@@ -10,8 +10,8 @@
 
 namespace parton::hpu {
 
-/// A node as one function, whose arguments are the node's inputs and then these scalars, or the
-/// scalar first if `reversed`.
+/// A node as one function, whose arguments are the node's inputs and then these scalars. The first
+/// two change places if it is `reversed`.
 struct Pointwise {
   Function function;
   std::string name;
@@ -22,7 +22,7 @@ struct Pointwise {
 /// Nothing if the node is not such an operator.
 std::optional<Pointwise> as_pointwise(const Node& node);
 
-/// The map of a BatchNorm node whose statistics are weights.
-ChannelMap::BatchNorm batch_norm_map(const Lowering& lowering, const Node& node);
+/// The map of a BatchNorm node in prediction.
+ChannelMap::BatchNorm batch_norm_map(Lowering& lowering, const Node& node);
 
 }  // namespace parton::hpu

@@ -27,14 +27,7 @@ void add_sum_rules(Rules& rules);
 void add_pointwise_rules(Rules& rules);
 void add_movement_rules(Rules& rules);
 
-/// An objection unless the node's inputs from `first` on depend on parameters alone.
-inline Objection unless_weights(const Node& node, int first) {
-  for (int input = first; input < std::ssize(node.inputs()); ++input) {
-    if (!node.is_constant_input(input)) {
-      return "its weights depend on the data, so they cannot be packed ahead";
-    }
-  }
-  return std::nullopt;
-}
+/// Replaces each LayerNorm that is spelled out in means and elementwise operators.
+void override_layer_norms(Lowering& lowering);
 
 }  // namespace parton::hpu

@@ -115,22 +115,24 @@ Objection object_to_convolution(const Node& node) {
       return "its padding is wider than its kernel";
     }
   }
-  return unless_weights(node, 1);
+  return std::nullopt;
 }
 
 void lower_convolution(Lowering& lowering, const Node& node) {
   Program& program = lowering.program();
-  const Value input = node.inputs()[0];
   Geometry g = geometry_of(node, node.output_specs()[0].shape);
+  const bool depthwise = g.groups > 1 && g.groups == g.channels && g.groups == g.filters;
+  const Value input = depthwise ? node.inputs()[0] : lowering.operand(node, 0);
   Filters filters = filters_of(lowering, node, g.filters);
+  filters.bfloat16 &= !depthwise;  // It is no matrix product.
   View pixels;
   if (node.op() == "Deconvolution") {
     pixels = untranspose(lowering, input, g);
     filters.transposed_groups = g.groups;
   }
-  const bool depthwise = g.groups > 1 && g.groups == g.channels && g.groups == g.filters;
+  // Winograd's transforms would magnify the error of bfloat16.
   const Index winograd =
-      lowering.options().get<bool>("winograd") ? best_winograd_size(g, program.isa()) : 0;
+      lowering.settings().winograd && !filters.bfloat16 ? best_winograd_size(g, program.isa()) : 0;
   // Those two kernels deal with padding themselves.
   if (!pixels) {
     pixels = depthwise || winograd != 0 ? lowering.rows(input, channel_axis)
@@ -144,8 +146,8 @@ void lower_convolution(Lowering& lowering, const Node& node) {
 
 void lower_filter_gradient(Lowering& lowering, const Node& node) {
   Geometry g = geometry_of(node, node.input_specs()[1].shape);
-  const View pixels = padded_pixels(lowering, node.inputs()[0], g);
-  const View response = lowering.rows(node.inputs()[1], channel_axis);
+  const View pixels = padded_pixels(lowering, lowering.operand(node, 0), g);
+  const View response = lowering.rows(lowering.operand(node, 1), channel_axis);
   const Shape& shape = node.output_specs()[0].shape;
   const Layout layout = shape.rank() == 3 ? Layout{2, 1, 0} : Layout{2, 3, 1, 0};
   lowering.define(

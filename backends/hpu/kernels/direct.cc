@@ -44,19 +44,20 @@ View pack(Program& program, const Geometry& g, const Filters& source, bool filte
       }
     });
   };
-  return source.add_packed(program, fmt::format("panels {} {}", g.groups, filters_last),
+  return source.add_packed(program, fmt::format("panels {} {} {}", g.groups, filters, filters_last),
                            g.groups * padded * taps * channels, fill);
 }
 
 class Direct final : public Kernel {
  public:
   Direct(const Program& program, std::string name, const Geometry& g, const View& pixels,
-         const View& weights, Result result)
+         const View& weights, bool bfloat16, Result result)
       : isa_(program.isa()),
         name_(std::move(name)),
         g_(g),
         pixels_(pixels),
         weights_(weights),
+        bfloat16_(bfloat16),
         result_(std::move(result)),
         threads_(program.threads_for(g.multiply_adds())) {
     plan_runs();
@@ -64,7 +65,9 @@ class Direct final : public Kernel {
   }
 
   std::vector<View> views() const override { return result_.views_and({pixels_, weights_}); }
-  std::string describe() const override { return name_ + result_.fused; }
+  std::string describe() const override {
+    return name_ + (bfloat16_ ? " in bfloat16" : "") + result_.fused;
+  }
 
   void run(const Frame& frame) const override {
     const Index parts = g_.groups * chunks_;
@@ -121,21 +124,24 @@ class Direct final : public Kernel {
     const Index first = part % chunks_ * chunk_columns_;
     const Index columns = std::min(chunk_columns_, filters - first);
     const Index column = group * filters + first;
-    const float* const b =
-        frame[weights_] + (group * round_up(filters, isa_.lanes) + first) * depth();
+    const Index column_bytes = depth() * (bfloat16_ ? 2 : 4);
+    const std::byte* const b = reinterpret_cast<const std::byte*>(frame[weights_]) +
+                               (group * round_up(filters, isa_.lanes) + first) * column_bytes;
     const bool same_weights_next =
         block + 1 < blocks_ && (weights_outermost_ || g_.groups * chunks_ == 1);
-    isa_.multiply({.rows = rows,
-                   .columns = columns,
-                   .a = frame[pixels_] + group * (g_.channels / g_.groups),
-                   .row_offsets = offsets.data(),
-                   .run_offsets = run_offsets_,
-                   .run_length = run_length_,
-                   .b = b,
-                   .next_b = same_weights_next ? b : b + round_up(columns, isa_.lanes) * depth(),
-                   .c = frame[result_.rows] + row * result_.stride() + column,
-                   .c_stride = result_.stride(),
-                   .epilogue = epilogue.from(row, column)});
+    isa_.multiply(
+        {.rows = rows,
+         .columns = columns,
+         .a = frame[pixels_] + group * (g_.channels / g_.groups),
+         .row_offsets = offsets.data(),
+         .run_offsets = run_offsets_,
+         .run_length = run_length_,
+         .b = b,
+         .next_b = same_weights_next ? b : b + round_up(columns, isa_.lanes) * column_bytes,
+         .b_is_bfloat16 = bfloat16_,
+         .c = frame[result_.rows] + row * result_.stride() + column,
+         .c_stride = result_.stride(),
+         .epilogue = epilogue.from(row, column)});
   }
 
   const Isa& isa_;
@@ -143,6 +149,7 @@ class Direct final : public Kernel {
   Geometry g_;
   View pixels_;
   View weights_;
+  bool bfloat16_;
   Result result_;
   int threads_;
   std::vector<Index> run_offsets_;
@@ -159,8 +166,9 @@ class Direct final : public Kernel {
 void add_direct(Program& program, const std::string& name, const Geometry& geometry,
                 const View& pixels, const Filters& filters, bool filters_last,
                 const Result& result) {
-  program.add_kernel(std::make_unique<Direct>(
-      program, name, geometry, pixels, pack(program, geometry, filters, filters_last), result));
+  program.add_kernel(std::make_unique<Direct>(program, name, geometry, pixels,
+                                              pack(program, geometry, filters, filters_last),
+                                              filters.bfloat16, result));
 }
 
 }  // namespace parton::hpu

@@ -185,6 +185,11 @@ class Elementwise final : public Kernel {
   int threads_ = 1;
 };
 
+void collect_nodes(const Expression& expression, std::vector<int>& nodes) {
+  for (const Expression& argument : expression.arguments) collect_nodes(argument, nodes);
+  if (expression.node >= 0) nodes.push_back(expression.node);
+}
+
 }  // namespace
 
 int Expression::size() const {
@@ -194,7 +199,9 @@ int Expression::size() const {
 }
 
 void add_elementwise(Program& program, const Expression& expression, const View& output) {
-  program.add_kernel(std::make_unique<Elementwise>(program, expression, output));
+  std::vector<int> nodes;
+  collect_nodes(expression, nodes);
+  program.add_kernel(std::make_unique<Elementwise>(program, expression, output), std::move(nodes));
 }
 
 }  // namespace parton::hpu

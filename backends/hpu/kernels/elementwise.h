@@ -22,6 +22,7 @@ struct Expression {
   Function function = Function::identity;
   std::vector<Expression> arguments{};
   std::string name{};  ///< Of the operator, for describe().
+  int node = -1;       ///< The subgraph's node whose result the function gives, if any.
 };
 
 /// The most that an expression's size() may be.

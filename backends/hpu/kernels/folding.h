@@ -9,7 +9,7 @@
 
 namespace parton::hpu {
 
-/// A chain of maps x -> x * scale + shift. Integers are inputs of the subgraph.
+/// A chain of maps x -> x * scale + shift. The views are dense.
 class ChannelMap {
  public:
   struct Scalar {
@@ -17,30 +17,30 @@ class ChannelMap {
     double shift;
   };
   struct Bias {
-    int input;
+    View shifts;
   };
   struct BatchNorm {
-    int gamma;  ///< -1 if it is fixed at 1.
-    int beta;
-    int mean;
-    int variance;
+    View gamma;  ///< Empty if it is fixed at 1.
+    View beta;
+    View mean;
+    View variance;
     double epsilon;
   };
 
   explicit ChannelMap(Index channels) : channels_(channels) {}
 
   void append(Scalar map);
-  void append(Bias map);
-  void append(BatchNorm map);
+  void append(const Bias& map);
+  void append(const BatchNorm& map);
 
   Index channels() const { return channels_; }
   bool empty() const { return maps_.empty(); }
   /// For the Preparation of anything that is computed from it.
   const std::string& key() const { return key_; }
-  const std::vector<int>& inputs() const { return inputs_; }
+  const std::vector<View>& sources() const { return sources_; }
 
   /// The whole chain as one map for each channel.
-  std::vector<Scalar> evaluate(const Tensors& weights) const;
+  std::vector<Scalar> evaluate(const Frame& frame) const;
   View add_scales(Program& program) const { return add_part(program, "scales", &Scalar::scale); }
   View add_shifts(Program& program) const { return add_part(program, "shifts", &Scalar::shift); }
 
@@ -50,13 +50,15 @@ class ChannelMap {
   Index channels_;
   std::vector<std::variant<Scalar, Bias, BatchNorm>> maps_;
   std::string key_;
-  std::vector<int> inputs_;
+  std::vector<View> sources_;
 };
 
 /// A layer's weights, with the map of its output channels that follows it.
 struct Filters {
-  int input;
+  View weights;  ///< Dense and row-major.
   ChannelMap map;
+  /// Whether the packed weights are bfloat16, two to an element of the view.
+  bool bfloat16 = false;
   /// If it is not 0, the weights are a transposed convolution's, in this many groups. They are
   /// given to `fill` as those of the plain convolution that does the same.
   Index transposed_groups = 0;

@@ -59,13 +59,13 @@ void add_row_sums(Program& program, const View& input, const View& output) {
 }
 
 void add_layer_norm(Program& program, const View& input, const View& gamma, const View& beta,
-                    float epsilon, const View& output) {
+                    const View& epsilon, const View& output) {
   const auto routine = [=, &isa = program.isa()](const Frame& frame, const float* x, float* y,
                                                  Index count) {
-    isa.layer_norm(x, frame[gamma], frame[beta], epsilon, y, count);
+    isa.layer_norm(x, frame[gamma], frame[beta], *frame[epsilon], y, count);
   };
-  program.add_kernel(std::make_unique<Rows>(program, "LayerNorm",
-                                            std::vector{input, output, gamma, beta}, routine));
+  program.add_kernel(std::make_unique<Rows>(
+      program, "fused LayerNorm", std::vector{input, output, gamma, beta, epsilon}, routine));
 }
 
 }  // namespace parton::hpu

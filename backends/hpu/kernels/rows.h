@@ -8,8 +8,8 @@ namespace parton::hpu {
 void add_softmax(Program& program, const View& input, const View& output);
 /// `output` has one column.
 void add_row_sums(Program& program, const View& input, const View& output);
-/// `gamma` and `beta` are dense.
+/// `gamma` and `beta` are dense, or empty. `epsilon` is one element.
 void add_layer_norm(Program& program, const View& input, const View& gamma, const View& beta,
-                    float epsilon, const View& output);
+                    const View& epsilon, const View& output);
 
 }  // namespace parton::hpu

@@ -35,6 +35,16 @@ HWY_INLINE V gelu_of(D d, V x) {
   return hn::Mul(x, hn::IfThenElse(hn::Gt(x, hn::Zero(d)), hn::Sub(one, tail), tail));
 }
 
+template <class D, class V>
+HWY_INLINE V rounded_to_bfloat16(D d, V x) {
+  const hn::RebindToUnsigned<D> u;
+  const auto bits = hn::BitCast(u, x);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(u, 1));
+  const auto carried = hn::Add(hn::Add(bits, odd), hn::Set(u, 0x7FFF));
+  return hn::IfThenElse(hn::Eq(x, x), hn::BitCast(d, hn::And(carried, hn::Set(u, 0xFFFF0000))),
+                        hn::Set(d, NAN));
+}
+
 template <Function function, class D, class V = hn::Vec<D>>
 HWY_INLINE V evaluate(D d, const float* a, const float* b, const float* c, Index i) {
   using F = Function;
@@ -67,6 +77,7 @@ HWY_INLINE V evaluate(D d, const float* a, const float* b, const float* c, Index
   if constexpr (function == F::sigmoid) return hn::Div(one, hn::Add(one, exp_of(d, hn::Neg(x))));
   if constexpr (function == F::tanh) return unless_nan(x, hn::Tanh(d, x));
   if constexpr (function == F::gelu) return gelu_of(d, x);
+  if constexpr (function == F::round_to_bfloat16) return rounded_to_bfloat16(d, x);
   return x;
 }
 

@@ -39,7 +39,8 @@ enum class Function {
   sigmoid,
   tanh,
   gelu,
-  count,  ///< How many there are.
+  round_to_bfloat16,  ///< To the nearest, and from halfway to the even one.
+  count,              ///< How many there are.
 };
 
 /// What happens to a result on its way to memory: bias, residual, clamp, activation, in that
@@ -74,8 +75,9 @@ struct Product {
   const Index* row_offsets = nullptr;  ///< In place of the stride, if set.
   std::span<const Index> run_offsets;
   Index run_length;
-  const float* b;
-  const float* next_b;  ///< What the next product will read; it is fetched during the last panel.
+  const void* b;
+  const void* next_b;  ///< What the next product will read; it is fetched during the last panel.
+  bool b_is_bfloat16 = false;
   float* c;
   Index c_stride;
   Epilogue epilogue{};
@@ -147,6 +149,7 @@ struct Isa {
   void (*sum_columns)(const float* x, Index stride, Index rows, Index columns, float* out);
   float (*sum)(const float* x, Index count);
   void (*softmax)(const float* x, float* y, Index count);
+  /// `gamma` and `beta` may be null.
   void (*layer_norm)(const float* x, const float* gamma, const float* beta, float epsilon, float* y,
                      Index count);
 };

@@ -59,8 +59,13 @@ HWY_INLINE void store_tile(const Vector (&sums)[Rows][Vectors], const Product& p
   }
 }
 
-template <int Rows, int Vectors>
-void multiply_tile(const Product& p, Index row, Index column, const float* b,
+HWY_INLINE Vector load_weights(const float* b) { return hn::LoadU(Full(), b); }
+HWY_INLINE Vector load_weights(const hwy::bfloat16_t* b) {
+  return hn::PromoteTo(Full(), hn::LoadU(hn::Rebind<hwy::bfloat16_t, Full>(), b));
+}
+
+template <class Weight, int Rows, int Vectors>
+void multiply_tile(const Product& p, Index row, Index column, const Weight* b,
                    Prefetcher& shared_prefetcher) {
   const Full d;
   const float* a[Rows];
@@ -74,7 +79,7 @@ void multiply_tile(const Product& p, Index row, Index column, const float* b,
   const auto step = [&](Index k) PARTON_INLINE_LAMBDA {
     Vector weights[Vectors];
     PARTON_UNROLL
-    for (int v = 0; v < Vectors; ++v) weights[v] = hn::LoadU(d, b + v * lanes);
+    for (int v = 0; v < Vectors; ++v) weights[v] = load_weights(b + v * lanes);
     b += Vectors * lanes;
     PARTON_UNROLL
     for (int r = 0; r < Rows; ++r) {
@@ -100,14 +105,15 @@ void multiply_tile(const Product& p, Index row, Index column, const float* b,
   store_tile(sums, p, row, column);
 }
 
-template <int... indices>
+template <class Weight, int... indices>
 constexpr auto tile_table(std::integer_sequence<int, indices...> /*all*/) {
-  return std::array{multiply_tile<indices % tile_rows + 1, indices / tile_rows + 1>...};
+  return std::array{multiply_tile<Weight, indices % tile_rows + 1, indices / tile_rows + 1>...};
 }
 
-inline void multiply(const Product& p) {
+template <class Weight>
+void multiply_by(const Product& p) {
   static constexpr auto tiles =
-      tile_table(std::make_integer_sequence<int, tile_rows * panel_vectors>());
+      tile_table<Weight>(std::make_integer_sequence<int, tile_rows * panel_vectors>());
   const Index depth = std::ssize(p.run_offsets) * p.run_length;
   // Rows are spread evenly, since a tile of one or two cannot hide the latency of its additions.
   const auto tile_count = static_cast<int>(ceil_div(p.rows, tile_rows));
@@ -116,10 +122,10 @@ inline void multiply(const Product& p) {
   const Index fetch_step =
       std::min<Index>(cache_line, 2 * static_cast<int>(cache_line) / tile_count + 1);
 
-  const float* b = p.b;
+  const auto* b = static_cast<const Weight*>(p.b);
   for (Index column = 0; column < p.columns; column += panel_vectors * lanes) {
     const Index vectors = std::min<Index>(panel_vectors, ceil_div(p.columns - column, lanes));
-    const float* const after = b + depth * vectors * lanes;
+    const Weight* const after = b + depth * vectors * lanes;
     const bool is_last = column + vectors * lanes >= p.columns;
     Prefetcher prefetcher{reinterpret_cast<std::uintptr_t>(is_last ? p.next_b : after), fetch_step};
     if (tile_count == 1) {
@@ -134,6 +140,10 @@ inline void multiply(const Product& p) {
     b = after;
   }
   activate(p.epilogue, p.c, p.c_stride, p.rows, p.columns);
+}
+
+inline void multiply(const Product& p) {
+  p.b_is_bfloat16 ? multiply_by<hwy::bfloat16_t>(p) : multiply_by<float>(p);
 }
 
 }  // namespace parton::hpu::HWY_NAMESPACE

@@ -78,8 +78,9 @@ inline void layer_norm(const float* x, const float* gamma, const float* beta, fl
       n;
   const auto scale = static_cast<float>(1 / std::sqrt(variance + epsilon));
   for_lanes(count, [=](auto d, Index i) PARTON_INLINE_LAMBDA {
-    hn::StoreU(hn::MulAdd(hn::Mul(centered(d, i), hn::Set(d, scale)), hn::LoadU(d, gamma + i),
-                          hn::LoadU(d, beta + i)),
+    hn::StoreU(hn::MulAdd(hn::Mul(centered(d, i), hn::Set(d, scale)),
+                          gamma != nullptr ? hn::LoadU(d, gamma + i) : hn::Set(d, 1.0F),
+                          beta != nullptr ? hn::LoadU(d, beta + i) : hn::Zero(d)),
                d, y + i);
   });
 }

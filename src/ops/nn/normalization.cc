@@ -30,20 +30,25 @@ struct Standardized {
       : kept(kept),
         share(static_cast<double>(kept.num_elements()) /
               static_cast<double>(x.shape().num_elements())) {
-    const Tensor centered = x - average(x);
+    centered = x - average(x);
     scale = rsqrt(average(square(centered)) + epsilon);
-    value = centered * scale;
   }
 
   Tensor average(const Tensor& x) const { return sum_to(x, kept) * share; }
+  Tensor value() const { return centered * scale; }
+  Tensor sum_with_value(const Tensor& dy) const { return sum_to(dy * centered, kept) * scale; }
   Tensor backward(const Tensor& dy) const {
-    return (dy - average(dy) - value * average(dy * value)) * scale;
+    return backward(dy, sum_to(dy, kept), sum_with_value(dy)) * scale;
+  }
+  // The same without the last factor, from those two sums of `dy`.
+  Tensor backward(const Tensor& dy, const Tensor& total, const Tensor& with_value) const {
+    return dy - total * share - centered * (with_value * scale * share);
   }
 
   Shape kept;
   double share;
   Tensor scale;
-  Tensor value;
+  Tensor centered;
 };
 
 TensorSpecs with_statistics(const TensorSpec& y, bool wanted, const TensorSpec& statistic) {
@@ -140,8 +145,11 @@ struct BatchNorm final : RealOperator<BatchNorm> {
     const Tensor gamma = fix_gamma ? ones(channels, x.dtype()) : as_shape(args.inputs[1], channels);
     if (behavior(args.training).updates_state) {
       const Standardized s(x, channels, eps);
-      return {s.backward(dy * gamma), fix_gamma ? Tensor() : sum_along(dy * s.value, axis),
-              sum_along(dy, axis)};
+      const Tensor beta_grad = sum_to(dy, channels);
+      const Tensor gamma_grad = s.sum_with_value(dy);
+      const Shape flat = args.inputs[1].shape();
+      return {s.backward(dy, beta_grad, gamma_grad) * (gamma * s.scale),
+              fix_gamma ? Tensor() : as_shape(gamma_grad, flat), as_shape(beta_grad, flat)};
     }
     const Tensor scale = rsqrt(as_shape(args.inputs[4], channels) + eps);
     const Tensor standard = (x - as_shape(args.inputs[3], channels)) * scale;
@@ -194,7 +202,7 @@ struct LayerNorm final : RealOperator<LayerNorm> {
     lines[axis] = 1;
     const Standardized s(x, lines, eps);
     return {s.backward(dy * as_shape(args.inputs[1], along(x.shape(), axis))),
-            sum_along(dy * s.value, axis), sum_along(dy, axis)};
+            sum_along(dy * s.value(), axis), sum_along(dy, axis)};
   }
 };
 
@@ -265,7 +273,7 @@ struct GroupNorm final : RealOperator<GroupNorm> {
     const Standardized s(as_shape(args.inputs[0], shape), {shape[0], shape[1], 1}, eps);
     return {
         as_shape(s.backward(as_shape(dy * as_shape(args.inputs[1], along(scaled, 1)), shape)), x),
-        sum_along(dy * as_shape(s.value, scaled), 1), sum_along(dy, 1)};
+        sum_along(dy * as_shape(s.value(), scaled), 1), sum_along(dy, 1)};
   }
 };
 

@@ -74,8 +74,20 @@ struct Binary final : BinaryBase {
 };
 
 struct WithScalar final : BinaryBase {
-  WithScalar(BinaryFunction function, Typing typing, bool scalar_first)
-      : BinaryBase(function, typing), scalar_first(scalar_first) {}
+  WithScalar(BinaryFunction function, Typing typing, bool scalar_first,
+             std::vector<std::string> broadcast_form)
+      : BinaryBase(function, typing),
+        broadcast_form(std::move(broadcast_form)),
+        scalar_first(scalar_first) {}
+
+  std::optional<TensorForm> tensor_form() const override {
+    if (broadcast_form.empty()) return std::nullopt;
+    // A square is part of a formula, not a setting, and backends have a kernel for it.
+    if (scalar == 2 && !scalar_first && broadcast_form[0].ends_with("power")) return std::nullopt;
+    return TensorForm{broadcast_form[0], scalar, scalar_first};
+  }
+
+  std::vector<std::string> broadcast_form;
 
   bool scalar_first;
   double scalar = 1;
@@ -144,7 +156,8 @@ void register_forms(BinaryFunction function, Typing typing, const BinaryForms& f
   };
   const auto add_scalar = [&](const Names& names, bool first) {
     if (names.empty()) return;
-    register_operator<WithScalar>(schema(names, {"data"}), function, typing, first);
+    register_operator<WithScalar>(schema(names, {"data"}), function, typing, first,
+                                  forms.broadcast);
   };
   add_binary(forms.elementwise, false);
   add_binary(forms.broadcast, true);

@@ -165,8 +165,8 @@ class SubgraphRecipe final : public Recipe {
   std::unique_ptr<Executable> prepare(const Tensors& /*weights*/) const override {
     return std::make_unique<Instance>(*this);
   }
-  std::vector<std::string> describe() const override {
-    return {"the extension's " + attrs_.get(extension_json::op_key, "operator")};
+  std::vector<KernelInfo> kernels() const override {
+    return {{"the extension's " + attrs_.get(extension_json::op_key, "operator")}};
   }
 
  private:

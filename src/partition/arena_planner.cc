@@ -2,11 +2,14 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <sstream>
 #include <utility>
 
 #include <parton/memory.h>
+#include <parton/recipe.h>
 
 #include "base/error.h"
+#include "partition/disk_cache.h"
 
 namespace parton {
 namespace {
@@ -63,9 +66,7 @@ class OffsetHeap {
   std::size_t size_ = 0;
 };
 
-}  // namespace
-
-ArenaLayout plan_arena(std::span<const BufferLifetime> buffers) {
+ArenaLayout find_layout(std::span<const BufferLifetime> buffers) {
   const auto padded = [&](std::size_t index) {
     return (buffers[index].bytes + memory_alignment - 1) / memory_alignment * memory_alignment;
   };
@@ -90,6 +91,26 @@ ArenaLayout plan_arena(std::span<const BufferLifetime> buffers) {
   }
   layout.bytes = heap.size();
   return layout;
+}
+
+}  // namespace
+
+ArenaLayout plan_arena(std::span<const BufferLifetime> buffers) {
+  if (!has_disk_cache()) return find_layout(buffers);
+  std::string key = "arena";
+  for (const BufferLifetime& buffer : buffers) {
+    key += fmt::format(" {}:{}-{}", buffer.bytes, buffer.first, buffer.last);
+  }
+  std::istringstream numbers(remember(key, [&] {
+    const ArenaLayout found = find_layout(buffers);
+    std::string text = std::to_string(found.bytes);
+    for (const std::size_t offset : found.offsets) text += " " + std::to_string(offset);
+    return text;
+  }));
+  ArenaLayout layout{.offsets = std::vector<std::size_t>(buffers.size())};
+  numbers >> layout.bytes;
+  for (std::size_t& offset : layout.offsets) numbers >> offset;
+  return numbers ? layout : find_layout(buffers);
 }
 
 }  // namespace parton

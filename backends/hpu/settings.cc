@@ -1,0 +1,81 @@
+#include "settings.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+
+#include <fmt/format.h>
+
+#include <parton/error.h>
+
+namespace parton::hpu {
+namespace {
+
+// They are the default policy too.
+constexpr std::array<std::string_view, 6> matrix_products{
+    "Convolution", "Deconvolution", "FullyConnected", "batch_dot", "dot", "_filter_gradient"};
+
+// Names are separated by commas or white space, and a comment runs from '#' to the line's end.
+std::vector<std::string> names_in(std::string policy) {
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  if (policy.starts_with(byte_order_mark)) policy.erase(0, byte_order_mark.size());
+  std::ranges::replace(policy, ',', ' ');
+  std::vector<std::string> names;
+  std::istringstream lines(policy);
+  for (std::string line; std::getline(lines, line);) {
+    std::istringstream words(line.substr(0, line.find('#')));
+    for (std::string name; words >> name;) names.push_back(name);
+  }
+  return names;
+}
+
+std::string read_policy(const std::string& file) {
+  std::ifstream in(file);
+  std::ostringstream policy;
+  if (!(policy << in.rdbuf())) {
+    throw Error(fmt::format(
+        "PARTON_BF16_CONVERSION is '{}', but must be 0, 1 or a file that lists operators", file));
+  }
+  return fmt::to_string(fmt::join(names_in(policy.str()), ","));
+}
+
+}  // namespace
+
+void Settings::declare(Backend& backend) {
+  const char* const variable = std::getenv("PARTON_BF16_CONVERSION");
+  const std::string conversion = variable == nullptr || *variable == '\0' ? "0" : variable;
+  const std::string policy = conversion == "0" || conversion == "1"
+                                 ? fmt::to_string(fmt::join(matrix_products, ","))
+                                 : read_policy(conversion);
+  const Settings defaults;
+  backend
+      .add_option("winograd", defaults.winograd,
+                  "use Winograd convolution where it is faster; it needs more memory, and spreads "
+                  "a NaN over its tile")
+      .add_option("max_vector_bits", defaults.max_vector_bits, "the widest vectors to use",
+                  {"32", "128", "256", "512"})
+      .add_option("allow_op_override", defaults.allow_op_override,
+                  "replace LayerNorm, and its spelled-out pattern, with a fused kernel")
+      .add_option("bf16", conversion != "0", "compute the operators of bf16_policy in bfloat16")
+      .add_option("bf16_policy", policy, "the operators that bf16 converts, separated by commas");
+}
+
+Settings Settings::from(const Options& options) {
+  Settings settings{.winograd = options.get<bool>("winograd"),
+                    .max_vector_bits = options.get<int>("max_vector_bits"),
+                    .allow_op_override = options.get<bool>("allow_op_override")};
+  for (const std::string& name : names_in(options.get<std::string>("bf16_policy"))) {
+    const OpSchema* const schema = find_operator(name);
+    if (schema == nullptr) throw Error(fmt::format("bf16_policy: '{}' is not an operator", name));
+    if (options.get<bool>("bf16")) settings.bfloat16_ops.insert(schema->name);
+  }
+  return settings;
+}
+
+bool Settings::rounds_results_of(const Node& node) const {
+  return in_bfloat16(node) && std::ranges::count(matrix_products, node.op()) == 0;
+}
+
+}  // namespace parton::hpu

@@ -1,0 +1,29 @@
+// The backend's options.
+#pragma once
+
+#include <set>
+#include <string>
+
+#include <parton/backend.h>
+
+namespace parton::hpu {
+
+struct Settings {
+  /// Declares the options, with the defaults that PARTON_BF16_CONVERSION asks for.
+  static void declare(Backend& backend);
+  /// Throws for a policy that names what is no operator.
+  static Settings from(const Options& options);
+
+  /// Whether the policy lists the node's operator.
+  bool in_bfloat16(const Node& node) const { return bfloat16_ops.contains(node.op()); }
+  /// Matrix products round what they multiply, and keep their float32 sums. Any other operator
+  /// that is listed rounds its results.
+  bool rounds_results_of(const Node& node) const;
+
+  bool winograd = true;
+  int max_vector_bits = 512;
+  bool allow_op_override = true;
+  std::set<std::string, std::less<>> bfloat16_ops{};
+};
+
+}  // namespace parton::hpu

@@ -1,0 +1,132 @@
+// The part of the recipe cache that outlives a process: a file for each entry, which holds a
+// checksum, the whole key and the value. Files appear by renaming, so processes need no locks.
+#include "partition/disk_cache.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <mutex>
+#include <sstream>
+
+#include <zlib.h>
+
+#include <parton/io.h>
+#include <parton/recipe.h>
+#include <parton/version.h>
+
+#include "base/counters.h"
+#include "base/error.h"
+#include "base/processors.h"
+
+namespace parton {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* folder_variable = "PARTON_RECIPE_CACHE";
+constexpr const char* limit_variable = "PARTON_RECIPE_CACHE_MB";
+constexpr std::string_view extension = ".parton-recipe";
+
+std::string environment(const char* variable) {
+  const char* const value = std::getenv(variable);
+  return value == nullptr ? "" : value;
+}
+
+double limit_bytes() {
+  const std::string given = environment(limit_variable);
+  const double megabytes =
+      given.empty() ? 64 : Options{{limit_variable, given}}.get<double>(limit_variable);
+  require(megabytes > 0, "{} is {}, but must be above 0", limit_variable, given);
+  return megabytes * (1 << 20);
+}
+
+// What a file takes on a typical disk.
+double footprint(std::uintmax_t bytes) {
+  constexpr std::uintmax_t block = 4096;
+  return static_cast<double>(bytes - bytes % block + block);
+}
+
+std::string checksum_of(std::string_view text) {
+  return fmt::format("{:08x}",
+                     crc32_z(0, reinterpret_cast<const Bytef*>(text.data()), text.size()));
+}
+
+std::optional<std::string> read_entry(const fs::path& file, const std::string& header) {
+  std::error_code failed;
+  if (static_cast<double>(fs::file_size(file, failed)) > limit_bytes() || failed)
+    return std::nullopt;
+  std::ostringstream content;
+  content << std::ifstream(file, std::ios::binary).rdbuf();
+  const std::string text = content.str();
+  const std::size_t start = checksum_of("").size();
+  if (text.size() < start + header.size() || !text.starts_with(checksum_of(text.substr(start))) ||
+      text.compare(start, header.size(), header) != 0) {
+    return std::nullopt;
+  }
+  fs::last_write_time(file, fs::file_time_type::clock::now(), failed);  // It counts as just used.
+  return text.substr(start + header.size());
+}
+
+// Removes the entries that were used longest ago, and nothing that is not an entry.
+void trim(const fs::path& folder, double limit) {
+  struct Entry {
+    fs::file_time_type used;
+    fs::path file;
+    double bytes;
+  };
+  std::vector<Entry> entries;
+  for (const fs::directory_entry& item : fs::directory_iterator(folder)) {
+    if (item.path().extension() != extension) continue;
+    std::error_code gone;  // Another process may have removed it.
+    const Entry entry{item.last_write_time(gone), item.path(), footprint(item.file_size(gone))};
+    if (!gone) entries.push_back(entry);
+  }
+  std::ranges::sort(entries, std::greater(), &Entry::used);
+  for (const Entry& entry : entries) {
+    std::error_code gone;
+    if ((limit -= entry.bytes) < 0) fs::remove(entry.file, gone);
+  }
+}
+
+void write_entry(const fs::path& file, const std::string& content, double limit) {
+  static std::mutex mutex;
+  static double allowance = 0;  // What may be written before the folder is measured again.
+  static fs::path measured;
+  static fs::path unusable;
+  const fs::path folder = file.parent_path();
+  const std::lock_guard lock(mutex);
+  try {
+    fs::create_directories(folder);
+    save_text(file, checksum_of(content) + content);
+    allowance -= footprint(content.size());
+    if (allowance >= 0 && folder == measured) return;
+    allowance = limit / 16;
+    measured = folder;
+    trim(folder, limit - allowance);
+  } catch (const std::exception& error) {
+    if (std::exchange(unusable, folder) == folder) return;
+    warn(fmt::format("{}: nothing is kept for later processes: {}", folder_variable, error.what()));
+  }
+}
+
+}  // namespace
+
+bool has_disk_cache() { return !environment(folder_variable).empty(); }
+
+std::string remember(std::string_view key, FunctionRef<std::string()> find) {
+  if (!has_disk_cache()) return find();
+  const std::string header =
+      fmt::format("\nParton {}\n{}\n{}:{}\n", version(), processor_identity(), key.size(), key);
+  const fs::path file = fs::path(environment(folder_variable)) /
+                        fmt::format("{:016x}{}", std::hash<std::string>()(header), extension);
+  if (std::optional<std::string> value = read_entry(file, header)) {
+    ++counters.disk_cache_hits;
+    return std::move(*value);
+  }
+  ++counters.disk_cache_misses;
+  std::string value = find();
+  write_entry(file, header + value, limit_bytes());
+  return value;
+}
+
+}  // namespace parton

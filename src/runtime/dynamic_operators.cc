@@ -1,0 +1,407 @@
+// The operators that read their inputs' values: MXNet's control flow, and boolean_mask.
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "graph/analysis.h"
+#include "graph/shape_rule.h"
+#include "runtime/cached_op.h"
+#include "runtime/control_flow.h"
+#include "tensor/tensor_impl.h"
+#include "tensor/trace.h"
+
+namespace parton {
+namespace {
+
+// An attribute that lists positions, each below `limit`.
+Locations parse_locations(const char* key, const std::string& text, std::int64_t limit) {
+  Locations locations;
+  for (const std::string_view item : tuple_items(text)) {
+    locations.push_back(parse_integer(item).value_or(-1));
+    require(locations.back() >= 0 && locations.back() < limit,
+            "'{}' holds '{}', but must hold positions from 0 to {}", key, item, limit - 1);
+  }
+  return locations;
+}
+
+// One of a node's graphs, with the node's input that feeds each of its own.
+class Body {
+ public:
+  // `sources` is in MXNet's order of the graph's inputs.
+  Body(const Symbol& graph, const Locations& sources) : graph_(graph), sources_(sources.size()) {
+    const std::vector<int> order = depth_first_inputs(graph);
+    require(order.size() == sources.size() && order.size() == graph.inputs().size(),
+            "a subgraph has {} inputs, but the attributes place {}", graph.inputs().size(),
+            sources.size());
+    std::vector<Binding> bindings;
+    for (int i = 0; i < std::ssize(order); ++i) {
+      sources_[order[i]] = sources[i];
+      bindings.push_back({.argument = i});
+    }
+    executor_ = std::make_unique<CachedOp>(BoundGraph{graph, bindings},
+                                           ExecutorFlags{.static_alloc = true});
+  }
+
+  const Symbol& graph() const { return graph_; }
+
+  bool has_effects(bool training) const {
+    return std::ranges::any_of(graph_.nodes(),
+                               [&](const Node& node) { return node.has_effects(training); });
+  }
+
+  void add_states(std::vector<int>& states) const {
+    const std::vector<bool> is_state = state_variables(graph_);
+    for (std::size_t i = 0; i < sources_.size(); ++i) {
+      if (is_state[graph_.inputs()[i]]) states.push_back(static_cast<int>(sources_[i]));
+    }
+  }
+
+  // Settles the shapes in `inputs` that the graph's operators do.
+  TensorSpecs infer(TensorSpecs& inputs) const {
+    std::vector<GraphInput> described;
+    for (const std::int64_t source : sources_) described.push_back({inputs[source]});
+    const Symbol inferred = graph_.infer(described);
+    for (std::size_t i = 0; i < sources_.size(); ++i) {
+      const Node& variable = inferred.node(inferred.inputs()[i]);
+      if (variable.has_specs()) inputs[sources_[i]] = variable.output_specs()[0];
+    }
+    TensorSpecs outputs;
+    for (const Value output : inferred.outputs()) {
+      if (!inferred.producer(output).has_specs()) {
+        throw UnknownShapeError(
+            fmt::format("the shape of '{}' is not known", inferred.name_of(output)));
+      }
+      outputs.push_back(inferred.spec_of(output));
+    }
+    return outputs;
+  }
+
+  Tensors run(const Tensors& inputs) const {
+    Tensors arguments;
+    for (const std::int64_t source : sources_) arguments.push_back(inputs[source]);
+    const bool training = training_mode();
+    if (recording_mode() || has_effects(training) || Trace::current() != nullptr ||
+        placement_of(arguments) != nullptr || accelerator_for(nullptr) != nullptr) {
+      return invoke(graph_, arguments);
+    }
+    PlanReport unreported;
+    return executor_->run(arguments, specs_of(arguments), training, unreported);
+  }
+
+ private:
+  Symbol graph_;
+  Locations sources_;
+  std::unique_ptr<CachedOp> executor_;
+};
+
+class ControlFlow : public DynamicOperator {
+ public:
+  explicit ControlFlow(int num_graphs) : num_graphs_(num_graphs) {}
+
+  int num_inputs() const override { return num_args_ - num_graphs_; }
+  int num_outputs() const override { return num_outputs_; }
+
+  std::vector<Symbol> graphs() const override {
+    std::vector<Symbol> all;
+    all.reserve(bodies.size());
+    for (const Body& body : bodies) all.push_back(body.graph());
+    return all;
+  }
+
+  void set_graphs(const std::vector<Symbol>& graphs) override {
+    require(std::ssize(graphs) == num_graphs_, "it got {} subgraphs, but takes {}", graphs.size(),
+            num_graphs_);
+    const std::vector<Locations> sources = place_inputs(graphs);
+    for (int i = 0; i < num_graphs_; ++i) {
+      const bool is_condition = i == 0 && num_graphs_ > 1;
+      const int outputs = is_condition ? 1 : num_outputs_;
+      require(std::ssize(graphs[i].outputs()) == outputs, "subgraph {} has {} outputs, expected {}",
+              i, graphs[i].outputs().size(), outputs);
+      bodies.emplace_back(graphs[i], sources[i]);
+    }
+  }
+
+  std::vector<int> state_inputs() const override {
+    std::vector<int> states;
+    for (const Body& body : bodies) body.add_states(states);
+    return states;
+  }
+
+  // Which effects makes no difference: they happen as its graphs' operators are invoked.
+  Behavior behavior(bool training) const override {
+    return {.random = std::ranges::any_of(
+                bodies, [&](const Body& body) { return body.has_effects(training); })};
+  }
+
+  TensorSpecs infer(ShapeInputs& inputs) const final {
+    require(!bodies.empty(), "it has no subgraphs; call it through <parton/control_flow.h>");
+    TensorSpecs specs;
+    for (int i = 0; i < inputs.size(); ++i) {
+      specs.push_back(inputs.is_known(i) ? inputs[i]
+                                         : TensorSpec{Shape::unknown(), inputs.dtype(i)});
+    }
+    TensorSpecs outputs = infer_bodies(specs);
+    for (int i = 0; i < inputs.size(); ++i) {
+      if (!inputs.is_known(i) && specs[i].shape.is_known()) inputs.expect(i, specs[i]);
+    }
+    return outputs;
+  }
+
+  bool has_exact_shapes(std::span<const TensorSpec> /*inputs*/) const override {
+    bool exact = true;
+    for (const Body& body : bodies) {
+      visit_nested(body.graph(), [&](const Node& node) {
+        const DynamicOperator* const inner = as_dynamic(node);
+        exact = exact && (inner == nullptr || !inner->graphs().empty()) && node.op() != "_cond";
+      });
+    }
+    return exact;
+  }
+
+ protected:
+  // For each graph, the node's input that feeds each of its own.
+  virtual std::vector<Locations> place_inputs(const std::vector<Symbol>& graphs) = 0;
+  virtual TensorSpecs infer_bodies(TensorSpecs& inputs) const = 0;
+
+  void fields(Fields& fields) override {
+    fields.required("num_args", num_args_);
+    fields.required("num_outputs", num_outputs_);
+    require(num_args_ >= num_graphs_ && num_outputs_ >= 0,
+            "it cannot have num_args={} and num_outputs={}", num_args_, num_outputs_);
+  }
+
+  std::vector<Body> bodies;
+
+ private:
+  int num_graphs_;
+  int num_args_ = 0;
+  int num_outputs_ = 0;
+};
+
+class Loop : public ControlFlow {
+ protected:
+  using ControlFlow::ControlFlow;
+
+  void fields(Fields& fields) override {
+    ControlFlow::fields(fields);
+    fields.required("num_out_data", num_stacked_);
+  }
+
+  void set_states(Locations inputs) {
+    require(num_stacked_ >= 0 && num_outputs() - num_stacked_ == std::ssize(inputs),
+            "it has {} outputs, but num_out_data is {} and there are {} states", num_outputs(),
+            num_stacked_, inputs.size());
+    states_ = std::move(inputs);
+  }
+
+  template <class List>
+  List states_in(const List& inputs) const {
+    List states;
+    for (const std::int64_t input : states_) states.push_back(inputs[input]);
+    return states;
+  }
+
+  Tensors with_states(Tensors inputs, const Tensors& states) const {
+    for (std::size_t i = 0; i < states.size(); ++i) inputs[states_[i]] = states[i];
+    return inputs;
+  }
+
+  LoopResult step(const Tensors& inputs) const {
+    const Tensors all = bodies.back().run(inputs);
+    return {{all.begin(), all.begin() + num_stacked_}, {all.begin() + num_stacked_, all.end()}};
+  }
+
+  static Tensors flattened(LoopResult result) {
+    result.outputs.insert(result.outputs.end(), result.states.begin(), result.states.end());
+    return std::move(result.outputs);
+  }
+
+  TensorSpecs infer_steps(TensorSpecs& inputs, std::int64_t count) const {
+    TensorSpecs outputs = bodies.back().infer(inputs);
+    if (has_exact_shapes({}))
+      check_states(states_in(inputs), {outputs.begin() + num_stacked_, outputs.end()});
+    for (int i = 0; i < num_stacked_; ++i) outputs[i] = stack_of(outputs[i], count);
+    return outputs;
+  }
+
+ private:
+  int num_stacked_ = 0;
+  Locations states_;  // Among the node's inputs.
+};
+
+// Its inputs are the data, the states, and whatever else the step reads.
+class Foreach final : public Loop {
+ public:
+  Foreach() : Loop(1) {}
+
+  Tensors evaluate(const Tensors& inputs) const override {
+    const auto one_step = [&](const Tensors& items, const Tensors& states) {
+      Tensors present = with_states(inputs, states);
+      std::ranges::copy(items, present.begin());
+      return step(present);
+    };
+    return flattened(
+        foreach (one_step, {inputs.begin(), inputs.begin() + num_data_}, states_in(inputs)));
+  }
+
+ private:
+  void fields(Fields& fields) override {
+    Loop::fields(fields);
+    fields.required("in_data_locs", data_locs_);
+    fields.required("in_state_locs", state_locs_);
+    fields.required("remain_locs", remain_locs_);
+    fields.hints({"in_state_index"});
+  }
+
+  std::vector<Locations> place_inputs(const std::vector<Symbol>& graphs) override {
+    Locations sources(graphs[0].inputs().size(), -1);
+    std::int64_t next = 0;
+    const auto place = [&](const char* key, const std::string& text) {
+      Locations inputs;
+      for (const std::int64_t location : parse_locations(key, text, std::ssize(sources))) {
+        inputs.push_back(sources[location] = next++);
+      }
+      return inputs;
+    };
+    num_data_ = std::ssize(place("in_data_locs", data_locs_));
+    set_states(place("in_state_locs", state_locs_));
+    place("remain_locs", remain_locs_);
+    require(next == num_inputs() && std::ranges::count(sources, -1) == 0,
+            "its attributes do not match its {} inputs to the subgraph's {}", num_inputs(),
+            sources.size());
+    return {sources};
+  }
+
+  TensorSpecs infer_bodies(TensorSpecs& inputs) const override {
+    const TensorSpecs data(inputs.begin(), inputs.begin() + num_data_);
+    for (const TensorSpec& spec : data) {
+      if (!spec.shape.is_known()) throw UnknownShapeError("the shape of its data is not known");
+    }
+    const std::int64_t count = count_items(data);
+    std::ranges::transform(data, inputs.begin(), item_of);
+    return infer_steps(inputs, count);
+  }
+
+  std::string data_locs_;
+  std::string state_locs_;
+  std::string remain_locs_;
+  std::int64_t num_data_ = 0;
+};
+
+class WhileLoop final : public Loop {
+ public:
+  WhileLoop() : Loop(2) {}
+
+  Tensors evaluate(const Tensors& inputs) const override {
+    return flattened(while_loop(
+        [&](const Tensors& states) { return bodies[0].run(with_states(inputs, states))[0]; },
+        [&](const Tensors& states) { return step(with_states(inputs, states)); }, states_in(inputs),
+        max_iterations_));
+  }
+
+ private:
+  void fields(Fields& fields) override {
+    Loop::fields(fields);
+    fields.required("max_iterations", max_iterations_);
+    fields.required("cond_input_locs", condition_locs_);
+    fields.required("func_input_locs", step_locs_);
+    fields.required("func_var_locs", state_locs_);
+  }
+
+  std::vector<Locations> place_inputs(const std::vector<Symbol>& /*graphs*/) override {
+    const Locations sources = parse_locations("func_input_locs", step_locs_, num_inputs());
+    Locations states = parse_locations("func_var_locs", state_locs_, std::ssize(sources));
+    for (std::int64_t& state : states) state = sources[state];
+    set_states(std::move(states));
+    return {parse_locations("cond_input_locs", condition_locs_, num_inputs()), sources};
+  }
+
+  TensorSpecs infer_bodies(TensorSpecs& inputs) const override {
+    check_iterations(max_iterations_);
+    check_condition(bodies[0].infer(inputs)[0]);
+    return infer_steps(inputs, max_iterations_);
+  }
+
+  std::int64_t max_iterations_ = 0;
+  std::string condition_locs_;
+  std::string step_locs_;
+  std::string state_locs_;
+};
+
+class Cond final : public ControlFlow {
+ public:
+  Cond() : ControlFlow(3) {}
+
+  Tensors evaluate(const Tensors& inputs) const override {
+    return cond(
+        bodies[0].run(inputs)[0], [&] { return bodies[1].run(inputs); },
+        [&] { return bodies[2].run(inputs); });
+  }
+
+  bool has_exact_shapes(std::span<const TensorSpec> inputs) const override {
+    TensorSpecs specs(inputs.begin(), inputs.end());
+    return ControlFlow::has_exact_shapes(inputs) &&
+           bodies[1].infer(specs) == bodies[2].infer(specs);
+  }
+
+ private:
+  static constexpr std::array keys{"cond_input_locs", "then_input_locs", "else_input_locs"};
+
+  void fields(Fields& fields) override {
+    ControlFlow::fields(fields);
+    for (std::size_t i = 0; i < keys.size(); ++i) fields.required(keys[i], locs_[i]);
+  }
+
+  std::vector<Locations> place_inputs(const std::vector<Symbol>& /*graphs*/) override {
+    std::vector<Locations> sources;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      sources.push_back(parse_locations(keys[i], locs_[i], num_inputs()));
+    }
+    return sources;
+  }
+
+  TensorSpecs infer_bodies(TensorSpecs& inputs) const override {
+    check_condition(bodies[0].infer(inputs)[0]);
+    TensorSpecs outputs = bodies[1].infer(inputs);
+    check_branches(outputs, bodies[2].infer(inputs));
+    return outputs;
+  }
+
+  std::array<std::string, keys.size()> locs_;
+};
+
+class BooleanMask final : public DynamicOperator {
+ public:
+  // As if the mask kept everything.
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    inputs.expect(1, {{inputs[0].shape[axis_]}, inputs.dtype(1)});
+    return {inputs[0]};
+  }
+  bool has_exact_shapes(std::span<const TensorSpec> /*inputs*/) const override { return false; }
+
+  Tensors evaluate(const Tensors& inputs) const override {
+    const std::vector<double> mask = read_decision(inputs[1]);
+    std::vector<std::int64_t> kept;
+    for (std::int64_t i = 0; i < std::ssize(mask); ++i) {
+      if (mask[i] != 0) kept.push_back(i);
+    }
+    return invoke("take", {inputs[0], Tensor::from(kept, {std::ssize(kept)})}, {{"axis", axis_}});
+  }
+
+ private:
+  void fields(Fields& fields) override { fields.optional("axis", axis_); }
+
+  int axis_ = 0;
+};
+
+const bool registered = []() noexcept {
+  constexpr OpKind general = OpKind::general;
+  register_operator<Foreach>({"_foreach", {}, general, {"_npx_foreach"}});
+  register_operator<WhileLoop>({"_while_loop", {}, general, {"_npx_while_loop"}});
+  register_operator<Cond>({"_cond", {}, general, {"_npx_cond"}});
+  register_operator<BooleanMask>({"_contrib_boolean_mask", {"data", "index"}});
+  return true;
+}();
+
+}  // namespace
+}  // namespace parton

@@ -1,0 +1,51 @@
+// A backend as a device: it partitions, caches and runs the graphs that threads have left pending.
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "partition/step.h"
+#include "runtime/cached_op.h"
+#include "runtime/recompiles.h"
+
+namespace parton {
+
+class LazyDevice final : public Accelerator {
+ public:
+  /// Throws for a backend or an option that does not exist.
+  LazyDevice(std::string_view backend, const Options& options);
+
+  /// The device on which this thread would run an operator on `inputs`, or null for the CPU.
+  static const LazyDevice* for_inputs(const Tensors& inputs);
+
+  const Step& step() const { return step_; }
+  StepResult partition(const BoundGraph& bound, const Tensors& arguments,
+                       const TensorSpecs& specs) const;
+
+  Tensors launch(const LazyGraph& graph, const Tensors& inputs) override;
+  /// Empties the cache, once other options have taken the place of these.
+  void retire();
+
+ private:
+  /// Only the graphs that ran last keep their arenas and their packed weights.
+  static constexpr std::size_t max_warm_graphs = 8;
+
+  struct Compiled : KnownGraph {
+    std::unique_ptr<CachedOp> executor;
+  };
+
+  std::shared_ptr<Compiled> compile(const LazyGraph& graph, const Tensors& inputs,
+                                    const TensorSpecs& specs) const;
+  // These need the lock.
+  void admit(const std::string& key, const std::shared_ptr<Compiled>& compiled,
+             std::string& warning);
+  std::shared_ptr<Compiled> warm_up(const std::shared_ptr<Compiled>& compiled);
+
+  const Step step_;
+  std::mutex mutex_;
+  LruCache<std::string, std::shared_ptr<Compiled>> graphs_;
+  std::deque<std::shared_ptr<Compiled>> warm_;
+  bool has_warned_ = false;
+};
+
+}  // namespace parton

@@ -1,0 +1,27 @@
+// Saying why a lazy graph had to be compiled, although one like it was cached.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "tensor/accelerator.h"
+
+namespace parton {
+
+struct KnownGraph {
+  LazyGraph graph;
+  int recompiles = 0;  ///< How many like it were compiled before it.
+};
+
+struct Recompile {
+  std::string differences;  ///< From the nearest known graph: "input 2 was 128x10, now 96x10".
+  std::string advice;       ///< Where a mark_step() would help, or what would.
+  int count;
+};
+
+/// Nothing unless one of `known` starts like `graph`, for half of the shorter one.
+std::optional<Recompile> explain_recompile(const LazyGraph& graph,
+                                           std::span<const KnownGraph* const> known);
+
+}  // namespace parton

@@ -1,0 +1,38 @@
+// Which device an operator runs on.
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include <parton/tensor.h>
+
+#include "base/scoped_value.h"
+
+namespace parton {
+
+class Accelerator;
+
+/// One for each name, for the life of the process.
+struct Device::Impl {
+  std::string name;
+  std::atomic<Accelerator*> accelerator{nullptr};  ///< Null for the CPU.
+};
+
+const Device::Impl& cpu_device();
+const Device::Impl& default_device();
+void set_default_device(const Device::Impl& device);
+
+/// The device that to() chose for an operator on these inputs, or null if it chose none.
+const Device::Impl* placement_of(const Tensors& inputs);
+/// What runs this thread's operators under that placement, or null if the CPU does so at once.
+Accelerator* accelerator_for(const Device::Impl* placement);
+/// The results of an operator inherit its placement.
+Tensors placed(Tensors results, const Device::Impl* placement);
+
+/// While it lives, this thread's operators run at once on the CPU. Kernels, backends' hooks and
+/// data loaders compute that way.
+struct CpuScope : ScopedValue<bool> {
+  CpuScope();
+};
+
+}  // namespace parton

@@ -1,0 +1,3 @@
+test_sources += files(
+  'profiler_test.cc',
+)

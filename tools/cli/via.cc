@@ -1,0 +1,217 @@
+// A message is a line that names the protocol, parts of the form "NAME SIZE\n" and that many bytes,
+// and a last part "end". What the user typed travels in parts, and never through a remote shell.
+#include "via.h"
+
+#include <cstdlib>
+#include <fstream>
+#include <iostream>
+#include <map>
+#include <sstream>
+#include <sys/wait.h>
+
+#include <fmt/core.h>
+
+#include <parton/error.h>
+
+#include "model.h"
+
+namespace parton::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view request_line = "parton-via 1 request";
+constexpr std::string_view reply_line = "parton-via 1 reply";
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() {
+    std::string name = (fs::temp_directory_path() / "parton-via-XXXXXX").string();
+    if (mkdtemp(name.data()) == nullptr)
+      throw Error(fmt::format("cannot make the folder {}", name));
+    path_ = name;
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  std::string operator/(std::string_view name) const { return (path_ / name).string(); }
+
+ private:
+  fs::path path_;
+};
+
+void copy_bytes(std::istream& in, std::ostream& out, std::uintmax_t count) {
+  std::vector<char> buffer(1 << 16);
+  while (count > 0) {
+    const auto chunk = static_cast<std::streamsize>(std::min<std::uintmax_t>(count, buffer.size()));
+    if (!in.read(buffer.data(), chunk)) throw Error("--via: the message was cut short");
+    if (!out.write(buffer.data(), chunk))
+      throw Error("--via: cannot write the message; is the disk full?");
+    count -= chunk;
+  }
+}
+
+void send_text(std::ostream& out, std::string_view name, std::string_view text) {
+  out << name << ' ' << text.size() << '\n' << text;
+}
+
+void send_file(std::ostream& out, std::string_view name, const fs::path& file) {
+  std::ifstream in(file, std::ios::binary);
+  std::error_code failed;
+  const std::uintmax_t size = fs::file_size(file, failed);
+  if (!in || failed) throw Error(fmt::format("{}: cannot read it", file.string()));
+  out << name << ' ' << size << '\n';
+  copy_bytes(in, out, size);
+}
+
+// `take` must read each part's bytes. What comes before the first line, such as a login's greeting,
+// is skipped. False if there is no message.
+bool receive(std::istream& in, std::string_view first_line,
+             FunctionRef<void(const std::string& name, std::uintmax_t size)> take) {
+  for (std::string line; !line.ends_with(first_line);) {
+    if (!std::getline(in, line)) return false;
+  }
+  for (;;) {
+    std::string name;
+    std::uintmax_t size = 0;
+    if (!(in >> name >> size) || in.get() != '\n') throw Error("--via: the message was cut short");
+    if (name == "end") return true;
+    take(name, size);
+  }
+}
+
+std::string read_text(std::istream& in, std::uintmax_t size) {
+  std::ostringstream text;
+  copy_bytes(in, text, size);
+  return std::move(text).str();
+}
+
+// The file that an --input names, or nothing for a shape.
+std::optional<fs::path> file_of(const std::string& input) {
+  const std::size_t equals = input.find('=');
+  if (equals == std::string::npos || parse_shape(input.substr(equals + 1))) return std::nullopt;
+  return input.substr(equals + 1);
+}
+
+std::string shell_word(const std::string& text) {
+  std::string word = "'";
+  for (const char letter : text)
+    word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return word + "'";
+}
+
+void write_request(const std::string& file, const Arguments& arguments,
+                   const std::vector<std::string>& command_line) {
+  std::ofstream out(file, std::ios::binary);
+  out << request_line << '\n';
+  for (const std::string& word : command_line) send_text(out, "word", word);
+  const ModelFiles files = find_files(arguments);
+  send_file(out, "symbol", files.symbol);
+  if (!files.params.empty()) send_file(out, "params", files.params);
+  for (const std::string& input : arguments.inputs) {
+    if (const std::optional<fs::path> source = file_of(input)) send_file(out, "input", *source);
+  }
+  send_text(out, "end", "");
+  if (!out.flush()) throw Error(fmt::format("{}: cannot write it", file));
+}
+
+// Standard output goes into a string while it lives.
+class CapturedOutput {
+ public:
+  CapturedOutput() = default;
+  CapturedOutput(const CapturedOutput&) = delete;
+  CapturedOutput& operator=(const CapturedOutput&) = delete;
+  ~CapturedOutput() { std::cout.rdbuf(previous_); }
+
+  std::string text() const { return text_.str(); }
+
+ private:
+  std::ostringstream text_;
+  std::streambuf* previous_ = std::cout.rdbuf(text_.rdbuf());
+};
+
+}  // namespace
+
+int run_via(const Arguments& arguments, const std::vector<std::string>& command_line) {
+  const TemporaryFolder folder;
+  write_request(folder / "request", arguments, command_line);
+  // A transport that stays on this machine finds this program, if there is no other.
+  std::error_code unknown;
+  const std::string script =
+      fmt::format("PATH=\"$PATH\":{}; export PATH; exec <{} >{}\n{} {} {}",
+                  shell_word(fs::read_symlink("/proc/self/exe", unknown).parent_path().string()),
+                  shell_word(folder / "request"), shell_word(folder / "reply"), arguments.via,
+                  shell_word(arguments.remote_parton), serve_command);
+  const int status = std::system(script.c_str());
+
+  std::ifstream reply(folder / "reply", std::ios::binary);
+  std::map<std::string, std::string> parts;
+  const bool answered = receive(
+      reply, reply_line,
+      [&](const std::string& name, std::uintmax_t size) { parts[name] = read_text(reply, size); });
+  if (!answered) {
+    throw Error(fmt::format("--via: '{} {}' ended with status {} and no result", arguments.via,
+                            arguments.remote_parton,
+                            WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status)));
+  }
+  if (parts.contains("error"))
+    throw Error(fmt::format("through '{}': {}", arguments.via, parts["error"]));
+  if (!arguments.trace.empty()) save_text(arguments.trace, parts["trace"]);
+  if (!arguments.dump.empty()) save_text(arguments.dump, parts["dump"]);
+  std::cout << parts["output"];
+  return 0;
+}
+
+int serve(FunctionRef<void(const std::vector<std::string>&, Redirect)> execute) {
+  const TemporaryFolder folder;
+  std::vector<std::string> command_line;
+  std::map<std::string, std::vector<std::string>> files;
+  int count = 0;
+  const bool asked =
+      receive(std::cin, request_line, [&](const std::string& name, std::uintmax_t size) {
+        if (name == "word") return command_line.push_back(read_text(std::cin, size));
+        std::ofstream out(files[name].emplace_back(folder / std::to_string(count++)),
+                          std::ios::binary);
+        copy_bytes(std::cin, out, size);
+      });
+  if (!asked || files["symbol"].empty())
+    throw UsageError(
+        fmt::format("{} is the other end of --via, of the same version", serve_command));
+
+  std::map<std::string, std::string> results;
+  const auto redirect = [&](Arguments& arguments) {
+    arguments.via.clear();
+    arguments.model = files["symbol"][0];
+    if (!files["params"].empty()) arguments.params = files["params"][0];
+    std::size_t next = 0;
+    for (std::string& input : arguments.inputs) {
+      if (file_of(input)) input = input.substr(0, input.find('=') + 1) + files["input"].at(next++);
+    }
+    if (!arguments.trace.empty()) results["trace"] = arguments.trace = folder / "trace.json";
+    if (!arguments.dump.empty()) {
+      results["dump"] = arguments.dump =
+          folder / ("dump" + fs::path(arguments.dump).extension().string());
+    }
+  };
+  std::string output;
+  std::optional<std::string> error;
+  try {
+    const CapturedOutput captured;
+    execute(command_line, redirect);
+    output = captured.text();
+  } catch (const std::exception& failure) {
+    error = failure.what();
+    results.clear();
+  }
+  std::cout << reply_line << '\n';
+  send_text(std::cout, error ? "error" : "output", error.value_or(output));
+  for (const auto& [name, file] : results) send_file(std::cout, name, file);
+  send_text(std::cout, "end", "");
+  return 0;
+}
+
+}  // namespace parton::cli
