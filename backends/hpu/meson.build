@@ -4,6 +4,8 @@ if highway.found()
   backends += {
     'hpu': {
       'sources': files(
+        'compiler/batch_norm.cc',
+        'compiler/convolution.cc',
         'compiler/fusion.cc',
         'compiler/layer_norm.cc',
         'compiler/layers.cc',
@@ -11,12 +13,17 @@ if highway.found()
         'compiler/movement.cc',
         'compiler/pointwise.cc',
         'compiler/sum.cc',
+        'compiler/tuning.cc',
         'compiler/windows.cc',
         'kernels/batch_product.cc',
+        'kernels/block_copy.cc',
         'kernels/direct.cc',
         'kernels/elementwise.cc',
+        'kernels/filter_gradient.cc',
         'kernels/folding.cc',
+        'kernels/pipeline.cc',
         'kernels/rows.cc',
+        'kernels/scatter.cc',
         'kernels/sums.cc',
         'kernels/window.cc',
         'kernels/winograd.cc',

@@ -2,6 +2,7 @@
 #include <parton/plugin.h>
 
 #include "compiler/rules.h"
+#include "kernels/pipeline.h"
 
 namespace parton::hpu {
 namespace {
@@ -10,7 +11,9 @@ const Rules& rules() {
   static const Rules all = [] {
     Rules made;
     add_layer_rules(made);
-    add_window_rules(made);
+    add_batch_norm_rules(made);
+    add_convolution_rules(made);
+    add_pooling_rules(made);
     add_sum_rules(made);
     add_pointwise_rules(made);
     add_movement_rules(made);
@@ -69,7 +72,8 @@ class HpuPartitioner final : public Partitioner {
   }
 
   std::unique_ptr<Recipe> compile(const CompileRequest& request) const override {
-    const Settings settings = Settings::from(request.options);
+    Settings settings = Settings::from(request.options);
+    settings.pack_ahead &= !request.node_attrs.contains("__weights_change__");
     for (const Node& node : request.subgraph.nodes()) {  // It may have accepted other shapes.
       if (!node.is_variable() && objection_to(node, settings)) return nullptr;
     }
@@ -80,6 +84,7 @@ class HpuPartitioner final : public Partitioner {
     if (settings.allow_op_override) override_layer_norms(lowering);
     lowering.lower_all([&](const Node& node) { rules().at(node.op()).lower(lowering, node); });
     lowering.bind_outputs();
+    form_pipelines(*program);
     program->finish();
     return program;
   }

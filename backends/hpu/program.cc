@@ -62,8 +62,8 @@ class Program::Prepared final : public Executable {
     for (std::size_t i = 0; i < program_.buffers_.size(); ++i) {
       table[i] = static_cast<float*>(address_of(program_.buffers_[i], bindings));
     }
-    for (int i = 0; i < std::ssize(program_.kernels_); ++i) {
-      bindings.run_kernel(i, [&] { program_.kernels_[i]->run({table}); });
+    for (int i = 0; i < std::ssize(program_.steps_); ++i) {
+      bindings.run_kernel(i, [&] { program_.steps_[i].kernel->run({table}); });
     }
   }
 
@@ -108,12 +108,18 @@ View Program::add_temporary(const Shape& shape, const Layout& layout) {
   return add_buffer(Buffer::Kind::temporary, -1, shape, layout);
 }
 
+bool Program::is_prepared_ahead(const View& source) const {
+  const Buffer& buffer = buffers_[source.buffer];
+  return buffer.kind == Buffer::Kind::weight && buffer.size == source.shape.num_elements();
+}
+
+int Program::threads_to_pack(const View& source) const {
+  return threads_for(4 * static_cast<double>(source.shape.num_elements()));
+}
+
 View Program::add_prepared(Preparation preparation) {
-  const auto is_whole_weight = [&](const View& source) {
-    const Buffer& buffer = buffers_[source.buffer];
-    return buffer.kind == Buffer::Kind::weight && buffer.size == source.shape.num_elements();
-  };
-  if (!std::ranges::all_of(preparation.sources, is_whole_weight)) {
+  if (!std::ranges::all_of(preparation.sources,
+                           [&](const View& source) { return is_prepared_ahead(source); })) {
     const View target = add_temporary(preparation.size);
     add_kernel(std::make_unique<LatePreparation>(std::move(preparation), target), {});
     return target;
@@ -131,27 +137,28 @@ View Program::add_constant(float value) {
   return {.buffer = one.buffer};
 }
 
-bool Program::try_make_output(const View& view, int index) {
-  Buffer& buffer = buffers_[view.buffer];
+bool Program::is_whole_temporary(const View& view) const {
+  const Buffer& buffer = buffers_[view.buffer];
   const Index size = view.shape.num_elements();
   const std::optional<View> flat = reshaped(view, {size});
-  if (buffer.kind != Buffer::Kind::temporary || buffer.size != size || !flat ||
-      flat->strides[0] != 1) {
-    return false;
-  }
-  buffer = {Buffer::Kind::output, index, size};
+  return buffer.kind == Buffer::Kind::temporary && buffer.size == size && flat &&
+         flat->strides[0] == 1;
+}
+
+bool Program::try_make_output(const View& view, int index) {
+  if (!is_whole_temporary(view)) return false;
+  buffers_[view.buffer] = {Buffer::Kind::output, index, view.shape.num_elements()};
   return true;
 }
 
 void Program::add_kernel(std::unique_ptr<Kernel> kernel, std::vector<int> nodes) {
-  kernels_.push_back(std::move(kernel));
-  nodes_of_kernels_.push_back(std::move(nodes));
+  steps_.push_back({std::move(kernel), std::move(nodes)});
 }
 
 void Program::finish() {
   std::vector<BufferLifetime> lifetimes(buffers_.size());
-  for (int step = 0; step < std::ssize(kernels_); ++step) {
-    for (const View& view : kernels_[step]->views()) {
+  for (int step = 0; step < std::ssize(steps_); ++step) {
+    for (const View& view : steps_[step].kernel->views()) {
       if (!view || buffers_[view.buffer].kind != Buffer::Kind::temporary) continue;
       BufferLifetime& lifetime = lifetimes[view.buffer];
       lifetime = {buffers_[view.buffer].size * sizeof(float),
@@ -170,9 +177,9 @@ std::unique_ptr<Executable> Program::prepare(const Tensors& weights) const {
 
 std::vector<KernelInfo> Program::kernels() const {
   std::vector<KernelInfo> all;
-  for (std::size_t i = 0; i < kernels_.size(); ++i) {
-    all.push_back({kernels_[i]->describe(), nodes_of_kernels_[i]});
-    for (const View& view : kernels_[i]->views()) all.back().bytes += distinct_bytes(view);
+  for (const auto& [kernel, nodes] : steps_) {
+    all.push_back({kernel->describe(), nodes});
+    for (const View& view : kernel->views()) all.back().bytes += distinct_bytes(view);
   }
   if (all.empty()) all.push_back({"nothing"});
   return all;

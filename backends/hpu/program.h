@@ -1,6 +1,7 @@
 // The recipe: a list of kernels over numbered buffers.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <string>
@@ -14,11 +15,21 @@ namespace parton::hpu {
 
 /// The addresses of one launch.
 struct Frame {
+  struct Move {
+    int buffer = -1;
+    float* address = nullptr;
+  };
+
   float* const* buffers;
+  std::array<Move, 2> moved{};  ///< Buffers that are elsewhere for this thread.
 
   /// Null for an empty view.
   float* operator[](const View& view) const {
-    return view ? buffers[view.buffer] + view.offset : nullptr;
+    if (!view) return nullptr;
+    for (const Move& move : moved) {
+      if (move.buffer == view.buffer) return move.address + view.offset;
+    }
+    return buffers[view.buffer] + view.offset;
   }
 };
 
@@ -43,6 +54,11 @@ struct Preparation {
 
 class Program final : public Recipe {
  public:
+  struct Step {
+    std::unique_ptr<Kernel> kernel;
+    std::vector<int> nodes;
+  };
+
   Program(const Isa& isa, int num_threads) : isa_(isa), num_threads_(num_threads) {}
 
   const Isa& isa() const { return isa_; }
@@ -54,15 +70,22 @@ class Program final : public Recipe {
   View add_output(int index, const Shape& shape);
   View add_temporary(const Shape& shape, const Layout& layout);
   View add_temporary(Index size) { return add_temporary({size}, row_major(1)); }
+  /// Whether a Preparation from this source could be made ahead of the launches.
+  bool is_prepared_ahead(const View& source) const;
+  int threads_to_pack(const View& source) const;
   View add_prepared(Preparation preparation);
   /// One element.
   View add_constant(float value);
-  /// Makes a temporary buffer the output itself, if `view` is all of it in row-major order.
+  /// Makes the view's buffer the output itself, if it is_whole_temporary().
   bool try_make_output(const View& view, int index);
   /// The subgraph's nodes that the next kernels compute, unless they name their own.
   std::vector<int> current_nodes;
   void add_kernel(std::unique_ptr<Kernel> kernel) { add_kernel(std::move(kernel), current_nodes); }
   void add_kernel(std::unique_ptr<Kernel> kernel, std::vector<int> nodes);
+  std::vector<Step>& steps() { return steps_; }
+  const std::vector<Step>& steps() const { return steps_; }
+  /// Whether `view` is all of a temporary buffer, in row-major order.
+  bool is_whole_temporary(const View& view) const;
   /// Lays out the scratch memory. Call it once, last.
   void finish();
 
@@ -86,8 +109,7 @@ class Program final : public Recipe {
   int num_threads_;
   std::vector<Buffer> buffers_;
   std::vector<Preparation> preparations_;
-  std::vector<std::unique_ptr<Kernel>> kernels_;
-  std::vector<std::vector<int>> nodes_of_kernels_;
+  std::vector<Step> steps_;
   std::size_t address_table_offset_ = 0;
   std::size_t scratch_bytes_ = 0;
 };

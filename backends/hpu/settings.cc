@@ -58,6 +58,12 @@ void Settings::declare(Backend& backend) {
                   {"32", "128", "256", "512"})
       .add_option("allow_op_override", defaults.allow_op_override,
                   "replace LayerNorm, and its spelled-out pattern, with a fused kernel")
+      .add_option("pack_ahead", defaults.pack_ahead,
+                  "keep a packed copy of the weights; false packs them in each call, which saves "
+                  "memory and costs time")
+      .add_option("tune", defaults.tune,
+                  "choose each 3x3 convolution's algorithm by measuring; rounding may then differ "
+                  "from one process to the next")
       .add_option("bf16", conversion != "0", "compute the operators of bf16_policy in bfloat16")
       .add_option("bf16_policy", policy, "the operators that bf16 converts, separated by commas");
 }
@@ -65,7 +71,9 @@ void Settings::declare(Backend& backend) {
 Settings Settings::from(const Options& options) {
   Settings settings{.winograd = options.get<bool>("winograd"),
                     .max_vector_bits = options.get<int>("max_vector_bits"),
-                    .allow_op_override = options.get<bool>("allow_op_override")};
+                    .allow_op_override = options.get<bool>("allow_op_override"),
+                    .pack_ahead = options.get<bool>("pack_ahead"),
+                    .tune = options.get<bool>("tune")};
   for (const std::string& name : names_in(options.get<std::string>("bf16_policy"))) {
     const OpSchema* const schema = find_operator(name);
     if (schema == nullptr) throw Error(fmt::format("bf16_policy: '{}' is not an operator", name));

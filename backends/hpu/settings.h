@@ -23,6 +23,8 @@ struct Settings {
   bool winograd = true;
   int max_vector_bits = 512;
   bool allow_op_override = true;
+  bool pack_ahead = true;
+  bool tune = false;
   std::set<std::string, std::less<>> bfloat16_ops{};
 };
 

@@ -59,6 +59,14 @@ View broadcast(const View& view, const Shape& shape) {
   return result;
 }
 
+View along_axis(const View& vector, const Shape& shape, int axis) {
+  View view{vector.buffer, vector.offset, Shape::filled(shape.rank(), 1),
+            Shape::filled(shape.rank(), 0)};
+  view.shape[axis] = vector.shape[0];
+  view.strides[axis] = vector.strides[0];
+  return view;
+}
+
 // From the inside out, each new axis takes its elements from a run of old axes that are dense
 // among themselves.
 std::optional<View> reshaped(const View& view, const Shape& shape) {

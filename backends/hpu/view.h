@@ -35,6 +35,8 @@ View permuted(const View& view, const Shape& axes);
 View narrowed(View view, int axis, Index begin, Index count);
 /// With stride 0 along the axes that `shape` adds or stretches, by NumPy's rules.
 View broadcast(const View& view, const Shape& shape);
+/// A vector, made to broadcast along `axis` of `shape`.
+View along_axis(const View& vector, const Shape& shape, int axis);
 /// The same elements in row-major order under another shape, if strides can express that.
 std::optional<View> reshaped(const View& view, const Shape& shape);
 

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <deque>
+#include <mutex>
 #include <sys/mman.h>
 
 #include <parton/memory.h>
 
 #include "base/error.h"
+#include "base/lru_cache.h"
 
 namespace parton {
 namespace {
@@ -19,19 +22,97 @@ std::atomic<std::int64_t> allocations;
 std::atomic<std::size_t> live_bytes;
 std::atomic<std::size_t> peak_bytes;
 
-}  // namespace
+// The system takes a large block back when it is freed, and a training step would spend much of its
+// time on the page faults of getting it again. So blocks of sizes that recur are kept, up to a
+// limit, and those that have waited longest go first.
+class SpareBlocks {
+ public:
+  static constexpr std::size_t least_bytes = std::size_t{64} << 10;
 
-Storage::Storage(std::size_t bytes) : size_(bytes) {
+  void* take(std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    if (bool* const recurs = freed_sizes_.find(bytes)) *recurs = true;
+    const auto latest = std::ranges::find(blocks_, bytes, &Block::bytes);
+    if (latest == blocks_.end()) return nullptr;
+    void* const memory = latest->memory;
+    bytes_ -= bytes;
+    blocks_.erase(latest);
+    return memory;
+  }
+
+  void give(void* memory, std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    const bool* const recurs = freed_sizes_.find(bytes);
+    if (recurs == nullptr || !*recurs || bytes > most_bytes) {
+      std::free(memory);
+      if (recurs == nullptr) freed_sizes_.insert(bytes, false);
+      return;
+    }
+    blocks_.push_front({memory, bytes});
+    bytes_ += bytes;
+    // In proportion to the tensors that are alive, so that it shrinks when the work is over.
+    shrink_to(std::clamp<std::size_t>(2 * live_bytes, always_allowed, most_bytes));
+  }
+
+  void release_all() {
+    const std::lock_guard lock(mutex_);
+    shrink_to(0);
+  }
+
+ private:
+  static constexpr std::size_t always_allowed = std::size_t{32} << 20;
+  static constexpr std::size_t most_bytes = std::size_t{512} << 20;
+  static constexpr std::size_t most_blocks = 512;
+
+  struct Block {
+    void* memory;
+    std::size_t bytes;
+  };
+
+  void shrink_to(std::size_t limit) {
+    for (; bytes_ > limit || blocks_.size() > most_blocks; blocks_.pop_back()) {
+      std::free(blocks_.back().memory);
+      bytes_ -= blocks_.back().bytes;
+    }
+  }
+
+  std::mutex mutex_;
+  std::deque<Block> blocks_;  // The latest comes first.
+  std::size_t bytes_ = 0;
+  LruCache<std::size_t, bool> freed_sizes_{256};  // Whether each was asked for again.
+};
+
+SpareBlocks& spare_blocks() {
+  static SpareBlocks& blocks = *new SpareBlocks;  // Outlives static tensors.
+  return blocks;
+}
+
+void* allocate(std::size_t bytes) {
+  if (void* const spare =
+          bytes >= SpareBlocks::least_bytes ? spare_blocks().take(bytes) : nullptr) {
+    return spare;
+  }
   // Huge pages spare large tensors most of their page faults and TLB misses.
   const bool huge = bytes >= huge_page_bytes;
   void* memory = nullptr;
-  const int status = posix_memalign(&memory, huge ? huge_page_bytes : memory_alignment,
-                                    std::max<std::size_t>(bytes, 1));
-  require(status == 0, "out of memory: cannot allocate {} bytes", bytes);
+  const auto succeeds = [&] {
+    return posix_memalign(&memory, huge ? huge_page_bytes : memory_alignment,
+                          std::max<std::size_t>(bytes, 1)) == 0;
+  };
+  if (!succeeds()) {
+    spare_blocks().release_all();
+    require(succeeds(), "out of memory: cannot allocate {} bytes", bytes);
+  }
 #ifdef MADV_HUGEPAGE
   if (huge) madvise(memory, bytes - bytes % huge_page_bytes, MADV_HUGEPAGE);
 #endif
-  data_ = static_cast<std::byte*>(memory);
+  return memory;
+}
+
+}  // namespace
+
+Storage::Storage(std::size_t bytes)
+    : data_(static_cast<std::byte*>(allocate(bytes))), size_(bytes) {
   version_ = ++versions;
   ++allocations;
   const std::size_t live = live_bytes += bytes;
@@ -48,8 +129,8 @@ Storage::~Storage() {
     release_();
     return;
   }
-  std::free(data_);
   live_bytes -= size_;
+  size_ >= SpareBlocks::least_bytes ? spare_blocks().give(data_, size_) : std::free(data_);
 }
 
 MemoryStats memory_stats() { return {allocations, live_bytes, peak_bytes}; }

@@ -153,8 +153,9 @@ BoundGraph carve_derived(const Step& step, const BoundGraph& derived, const Tens
                [&] {
                  for (int stage = 0; stage < std::ssize(step.backend->stages()); ++stage) {
                    if (step.backend->stages()[stage].partitioner) {
-                     context.set_partitioned(carve(*step.backend, stage, context, unreported,
-                                                   {.training = training, .exportable = false}));
+                     context.set_partitioned(carve(
+                         *step.backend, stage, context, unreported,
+                         {.training = training, .exportable = false, .weights_change = true}));
                    }
                  }
                });
@@ -171,7 +172,12 @@ StepResult apply_step(const Step& step, const BoundGraph& source, const Samples&
 
   Reasons reasons;
   with_context(backend, [&] {
-    run_stages(*step.backend, context, reasons, {.exportable = !samples.on_device});
+    const bool trains =
+        samples.on_device && std::ranges::any_of(source.graph.nodes(), [](const Node& node) {
+          return node.attrs().get(training_key, false) || node.attrs().get(backward_key, false);
+        });
+    run_stages(*step.backend, context, reasons,
+               {.exportable = !samples.on_device, .weights_change = trains});
     if (reserved.strict) require_all_claimed(context.graph(), reserved, reasons);
   });
   Names fresh = subgraph_names(context.graph());

@@ -1,9 +1,12 @@
 #include "runtime/differentiate.h"
 
 #include <algorithm>
+#include <set>
 
 #include <parton/rewrite.h>
 
+#include "graph/analysis.h"
+#include "graph/pure.h"
 #include "graph/splice.h"
 #include "tensor/backward.h"
 #include "tensor/trace.h"
@@ -88,6 +91,7 @@ class Differentiation {
       result_.bindings.push_back(variable_bindings[i]);
     }
     keep_what_is_read(trace_.finish(nonzero).bound, graph, bound.bindings);
+    bring_out_state_updates(training);
   }
 
   Derivative take() && { return std::move(result_); }
@@ -126,12 +130,76 @@ class Differentiation {
     result_.forward = {Symbol(forward.nodes(), std::move(outputs)), forward_bindings};
   }
 
+  void bring_out_state_updates(bool training) {
+    const Symbol& graph = result_.forward.graph;
+    std::vector<Node> nodes = graph.nodes();
+    std::vector<Value> outputs = graph.outputs();
+    std::map<int, Node*> updaters;  // By sequence.
+    for (Node& node : nodes) {
+      if (node.is_variable() || !node.kernel()->behavior(training).updates_state) continue;
+      if (node.kernel()->behavior(training).random) return;  // The plan orders those.
+      updaters[node.sequence()] = &node;
+    }
+    for (const auto& [sequence, node] : updaters) {
+      int observed = node->num_outputs();
+      for (const int state : node->state_inputs()) {
+        const auto input = std::ranges::find(graph.inputs(), node->inputs()[state].node);
+        const Value value{node->index(), observed++};
+        if (input == graph.inputs().end()) continue;
+        const std::shared_ptr<Cell>& cell =
+            result_.forward.bindings[input - graph.inputs().begin()].cell;
+        if (!cell) continue;
+        result_.state_updates.push_back({cell, static_cast<int>(outputs.size()),
+                                         node->kernel()->behavior(training).state_momentum});
+        outputs.push_back(value);
+      }
+      *node = Node::apply(as_pure_function(*node->kernel(), training), node->name(), node->inputs())
+                  .with_attrs({{written_op_key, node->op()}})
+                  .with_block(node->block())
+                  .with_sequence(sequence);
+    }
+    result_.forward.graph = Symbol(std::move(nodes), std::move(outputs));
+  }
+
   Trace trace_;
   std::vector<Argument> arguments_;
   Derivative result_;
 };
 
 }  // namespace
+
+std::optional<Derivative> with_images_saved_channels_last(Derivative derivative) {
+  const auto transposed = [](Value image, const Shape& axes) {
+    return Node::apply("transpose", "saved", {image}, {{"axes", axes}});
+  };
+  const Symbol forward = derivative.forward.graph;
+  SymbolBuilder extended;
+  for (const Node& node : forward.nodes()) extended.add(node);
+  std::vector<Value> outputs = forward.outputs();
+  std::set<int> variables;  // Of the backward graph.
+  for (std::size_t i = 0; i < derivative.backward.bindings.size(); ++i) {
+    const Binding& binding = derivative.backward.bindings[i];
+    if (!binding.is_argument() || binding.holds_weight) continue;
+    const Derivative::Source source = derivative.sources[binding.argument];
+    Shape& shape = derivative.backward_specs[binding.argument].shape;
+    if (source.kind != Kind::saved || shape.rank() != 4) continue;
+    const Node& producer = forward.producer(outputs[source.index]);
+    if (producer.is_variable()) continue;
+    outputs[source.index] = extended.add(transposed(outputs[source.index], {0, 2, 3, 1})
+                                             .with_block(producer.block())
+                                             .with_sequence(producer.sequence()));
+    shape = {shape[0], shape[2], shape[3], shape[1]};
+    variables.insert(derivative.backward.graph.inputs()[i]);
+  }
+  if (variables.empty()) return std::nullopt;
+  derivative.forward.graph = extended.build(std::move(outputs));
+  derivative.backward.graph = rewrite(
+      derivative.backward.graph, [&](const Node& node, SymbolBuilder& builder) -> Replacement {
+        if (!variables.contains(node.index())) return std::nullopt;
+        return builder.add_all(transposed(builder.add(node), {0, 3, 1, 2}));
+      });
+  return derivative;
+}
 
 Derivative differentiate(const BoundGraph& bound, const TensorSpecs& arguments, bool training,
                          const std::vector<bool>& needed) {

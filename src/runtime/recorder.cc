@@ -2,11 +2,14 @@
 
 #include <algorithm>
 
+#include <parton/threads.h>
+
 #include "base/counters.h"
 #include "base/error.h"
 #include "graph/analysis.h"
 #include "graph/splice.h"
 #include "partition/plugins.h"
+#include "partition/recipes.h"
 #include "runtime/differentiate.h"
 #include "tensor/mode.h"
 #include "tensor/observer.h"
@@ -16,6 +19,39 @@
 #include "tensor/tape.h"
 
 namespace parton {
+namespace {
+
+std::size_t count_kernels(const Symbol& graph) {
+  std::size_t count = 0;
+  for (const Node& node : graph.nodes()) {
+    if (node.subgraph() == nullptr) {
+      count += node.is_variable() ? 0 : 1;
+      continue;
+    }
+    const std::shared_ptr<const Recipe> recipe =
+        node.has_specs() ? recipe_for(node, num_threads()) : nullptr;
+    count += recipe ? recipe->kernels().size() : count_kernels(node.subgraph()->body);
+  }
+  return count;
+}
+
+// Saved values are row-major between the two graphs. A backend that keeps images channels-last
+// would convert each twice, so it is also offered them in that form, and its kernels are counted.
+Derivative carved(Derivative derivative, const std::vector<Step>& steps, const TensorSpecs& specs,
+                  bool training) {
+  const auto carve = [&](Derivative& graphs) {
+    for (const Step& step : steps) {
+      graphs.forward = carve_derived(step, graphs.forward, specs, training);
+      graphs.backward = carve_derived(step, graphs.backward, graphs.backward_specs, false);
+    }
+    return count_kernels(graphs.forward.graph) + count_kernels(graphs.backward.graph);
+  };
+  std::optional<Derivative> other = with_images_saved_channels_last(derivative);
+  const std::size_t kernels = carve(derivative);
+  return other && carve(*other) < kernels ? std::move(*other) : std::move(derivative);
+}
+
+}  // namespace
 
 struct Recorder::Compiled {
   Compiled(Derivative derived, const ExecutorFlags& flags, const ExecutorFlags& backward_flags)
@@ -102,13 +138,10 @@ std::shared_ptr<Recorder::Compiled> Recorder::compiled_for(const TensorSpecs& sp
   Derivative derivative;
   prepare(Preparation::tracing,
           [&] { derivative = differentiate(bound_, specs, training, needed); });
-  prepare(Preparation::partitioning, [&] {
-    for (const Step& step : backends()) {
-      derivative.forward = carve_derived(step, derivative.forward, specs, training);
-      derivative.backward =
-          carve_derived(step, derivative.backward, derivative.backward_specs, false);
-    }
-  });
+  if (const std::vector<Step> steps = backends(); !steps.empty()) {
+    prepare(Preparation::partitioning,
+            [&] { derivative = carved(std::move(derivative), steps, specs, training); });
+  }
   ExecutorFlags backward_flags = flags_;
   backward_flags.forward_bulk_size = flags_.backward_bulk_size;
   auto compiled = std::make_shared<Compiled>(std::move(derivative), flags_, backward_flags);
@@ -129,6 +162,10 @@ Tensors Recorder::run(const Tensors& arguments, const TensorSpecs& specs, bool t
   std::vector<std::uint64_t> keys(compiled->derivative.random_draws);
   std::ranges::generate(keys, draw_random_key);
   Tensors results = compiled->forward.run(arguments, specs, training, report, keys);
+  for (const Derivative::StateUpdate& update : compiled->derivative.state_updates) {
+    const CpuScope here;
+    update.cell->blend(results[update.output], update.momentum);
+  }
   report.backward_segments = compiled->backward_segments;
   const Device::Impl* const placement = placement_of(arguments);
   Tensors outputs(results.begin(), results.begin() + std::ssize(bound_.graph.outputs()));

@@ -114,8 +114,8 @@ TEST_CASE("hpu keeps one layout across a network, and concatenates in place", "[
   };
   const Tensor x = random::normal({2, 3, 60, 60});
   randomize(net, x);
-  CHECK(run_on_hpu(net, {x}) == Strings{"copy", "direct convolution", "max pooling",
-                                        "direct convolution + relu", "elementwise BatchNorm + relu",
+  CHECK(run_on_hpu(net, {x}) == Strings{"copy", "pipeline of direct convolution, then max pooling",
+                                        "direct convolution + relu", "scaling by channel + relu",
                                         "direct convolution", "average pooling", "dense + gelu",
                                         "softmax"});
 }
@@ -275,6 +275,130 @@ TEST_CASE("hpu packs weights that depend on the data in each launch", "[hpu]") {
                                              random::normal({20, 24, 3, 3}), random::normal({24})});
     CHECK(std::ranges::count(kernels, "packing of weights") > 0);
   }
+}
+
+TEST_CASE("hpu's 3x3 windows are right at every edge", "[hpu]") {
+  const int bits = GENERATE(512, 128, 32);
+  const int stride = GENERATE(1, 2);
+  for (const Shape& image : {Shape{1, 1}, Shape{2, 3}, Shape{3, 4}, Shape{4, 71}}) {
+    for (int pad = image[0] < 3 ? 1 : 0; pad < 2; ++pad) {
+      const Tensor filters = random::normal({19, 1, 3, 3});
+      const Tensor bias = random::normal({19});
+      const Shape strides{stride, stride};
+      const Shape pads{pad, pad};
+      const ConvolutionOptions depthwise{.stride = strides, .pad = pads, .groups = 19};
+      Fn net([&](const Tensor& x) {
+        return concat(
+            {flatten(leaky_relu(convolution(x, filters, bias, depthwise))),
+             flatten(convolution(x, filters, {}, depthwise)),
+             flatten(pooling(x, {3, 3}, {.stride = strides, .pad = pads})),
+             flatten(clip(pooling(x, {3, 3}, {.stride = strides, .pad = pads, .ceil_mode = true}),
+                          -9, 9))});
+      });
+      CAPTURE(bits, stride, image, pad);
+      run_on_hpu(net, {random::normal({2, 19, image[0], image[1]})}, {{"max_vector_bits", bits}});
+    }
+  }
+}
+
+TEST_CASE("hpu runs chains of large images a few lines at a time", "[hpu]") {
+  const int stride = GENERATE(1, 2);
+  nn::HybridSequential net;
+  net.add(nn::Conv2D(40, 3, {.strides = {stride, stride}, .activation = "relu"}));
+  net.add(nn::Conv2D(40, 5, {.padding = {2, 2}, .groups = 40}));
+  net.add(nn::MaxPool2D(3, {.strides = {stride, stride}, .ceil_mode = true}));
+  net.add(nn::BatchNorm());
+  net.add(nn::Conv2D(12, 1));
+  const Tensor x = random::normal({GENERATE(1, 2, 3), 3, 90 * stride + 1, 70 * stride});
+  randomize(net, x);
+  CHECK_THAT(
+      without_copies(run_on_hpu(net, {x}))[0],
+      says("pipeline of direct convolution + relu, then depthwise convolution, then max pooling"));
+}
+
+TEST_CASE("hpu averages before a 1x1 convolution, where the two commute", "[hpu]") {
+  const int pad = GENERATE(0, 1);
+  nn::HybridSequential net;
+  net.add(nn::Conv2D(10, 1));
+  net.add(nn::AvgPool2D(2, {.padding = {pad, pad}}));
+  net.add(nn::Activation("relu"));
+  const Tensor x = random::normal({2, 7, 9, 8});
+  randomize(net, x);
+  CHECK(without_copies(run_on_hpu(net, {x})) ==
+        (pad == 0 ? Strings{"average pooling", "direct convolution + relu"}
+                  : Strings{"direct convolution", "average pooling + relu"}));
+}
+
+TEST_CASE("hpu scatters a transposed convolution that enlarges a batch", "[hpu]") {
+  const int bits = GENERATE(512, 128, 32);
+  const Tensor filters = random::normal({17, 5, 3, 4});
+  const Tensor bias = GENERATE(false, true) ? random::normal({5}) : Tensor();
+  const ConvolutionOptions options = GENERATE(ConvolutionOptions{.dilate = {2, 1}},
+                                              ConvolutionOptions{.stride = {2, 3}, .pad = {1, 2}});
+  Fn net([&](const Tensor& x) { return deconvolution(x, filters, bias, options); });
+  CHECK(without_copies(
+            run_on_hpu(net, {random::normal({5, 17, 6, 11})}, {{"max_vector_bits", bits}})) ==
+        Strings{"transposed convolution by patches"});
+}
+
+TEST_CASE("pack_ahead=false keeps no copy of the weights", "[hpu]") {
+  nn::HybridSequential net;
+  for (int layer = 0; layer < 3; ++layer) net.add(nn::Dense(256));
+  const Tensor x = random::normal({2, 256});
+  randomize(net, x);
+  const std::size_t before = memory_stats().live_bytes;
+  CHECK(std::ranges::count(run_on_hpu(net, {x}, {{"pack_ahead", false}}), "packing of weights") >=
+        3);
+  CHECK(memory_stats().live_bytes == before);
+}
+
+TEST_CASE("tune measures each convolution once, and keeps its choice", "[hpu]") {
+  const TempFolder folder;
+  const Environment cache("PARTON_RECIPE_CACHE", (folder / "").string());
+  nn::Conv2D net(17, 3, {.padding = {1, 1}});
+  const Tensor x = random::normal({1, 18, 9, 9});
+  randomize(net, x);
+  const Tensor expected = net(x);
+  REQUIRE(net.optimize_for(x, {.backend = "hpu"}, {{"tune", true}}).claimed_nodes() == 1);
+  CHECK_CLOSE(net(x), expected);
+  CHECK(std::ranges::count_if(folder.files(), [&](const std::string& file) {
+          return read_file(folder / file).find("hpu convolution") != std::string::npos;
+        }) == 1);
+}
+
+TEST_CASE("hpu trains through BatchNorm and large filters, with images saved in place", "[hpu]") {
+  const Tensor x = random::normal({6, 40, 13, 12}) + 3;
+  const Tensor head = random::normal({6, 150, 7, 6});
+  const auto step = [&](const HybridizeFlags& flags) {
+    random::seed(1);
+    nn::HybridSequential net;
+    net.add(nn::Conv2D(37, 3, {.padding = {1, 1}, .use_bias = false}));
+    net.add(nn::BatchNorm());
+    net.add(nn::Activation("tanh"));
+    net.add(nn::Conv2D(150, 3, {.strides = {2, 2}, .padding = {1, 1}}));
+    randomize(net, x);
+    net.hybridize(flags);
+    const profiler::Report report = profiler::profile(
+        [&] {
+          const autograd::Record recording;
+          autograd::backward({net(x)}, {.head_grads = {head}});
+        },
+        {.warmup = 0, .runs = 1});
+    for (const profiler::Row& row : report.rows) {
+      if (row.op == "BatchNorm" || row.op == "_filter_gradient")
+        CHECK(row.backend == (flags.active ? "hpu" : "cpu"));
+      CHECK(row.op != "transpose");
+    }
+    Tensors results;
+    for (const auto& [path, parameter] : net.collect_params()) {
+      results.push_back(parameter->is_differentiable() ? parameter->grad() : parameter->data());
+    }
+    return results;
+  };
+  const Tensors expected = step({.active = false});
+  const Tensors actual = step({.backend = "hpu"});
+  for (std::size_t i = 0; i < actual.size(); ++i)
+    CHECK(relative_error(actual[i], expected[i]) <= backend_tolerance);
 }
 
 Tensor spelled_layer_norm(const Tensors& in, int form) {

@@ -57,7 +57,8 @@ class Fusion {
                        [&](Value statistic) { return lowering_.has(statistic); })) {
         return false;
       }
-      map.append(batch_norm_map(lowering_, node));
+      map.append(batch_norm_map(lowering_, node, lowering_.dense(node.inputs()[3]),
+                                lowering_.dense(node.inputs()[4])));
       return true;
     }
     // Zero and infinity would not commute with the sum.
@@ -97,10 +98,9 @@ class Fusion {
     const F function = pointwise_.function;
     if (function == F::leaky_relu) {
       result_.slopes = slopes_of(node);
-      if (!result_.slopes) return false;
-    } else if (function != F::gelu && function != F::sigmoid && function != F::tanh) {
-      return false;
+      return static_cast<bool>(result_.slopes);
     }
+    if (function != F::gelu && function != F::sigmoid && function != F::tanh) return false;
     result_.settings.activation = function;
     return true;
   }
@@ -135,6 +135,12 @@ Filters filters_of(Lowering& lowering, const Node& node, Index count) {
     filters.map.append(ChannelMap::Bias{lowering.dense(node.inputs()[2])});
   }
   return filters;
+}
+
+ChannelMap::BatchNorm batch_norm_map(Lowering& lowering, const Node& node, const View& mean,
+                                     const View& variance) {
+  return {node.attrs().get<bool>("fix_gamma") ? View() : lowering.dense(node.inputs()[1]),
+          lowering.dense(node.inputs()[2]), mean, variance, node.attrs().get<double>("eps")};
 }
 
 Result fuse_followers(Lowering& lowering, const Node& node, int axis, ChannelMap* map) {

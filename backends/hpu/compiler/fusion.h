@@ -10,6 +10,10 @@ namespace parton::hpu {
 /// A layer's weight and bias, which are its second and third inputs, for `count` output channels.
 Filters filters_of(Lowering& lowering, const Node& node, Index count);
 
+/// The map of a BatchNorm node with these statistics.
+ChannelMap::BatchNorm batch_norm_map(Lowering& lowering, const Node& node, const View& mean,
+                                     const View& variance);
+
 /// Follows the node's output for as long as one operator alone reads it: scales, shifts and
 /// BatchNorm go into `map`, if there is one; then a residual, clamps and an activation go into the
 /// epilogue. It allocates the last value of that chain, with dense rows along `axis`.

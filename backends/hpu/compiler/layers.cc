@@ -8,8 +8,6 @@
 namespace parton::hpu {
 namespace {
 
-constexpr int channel_axis = 1;
-
 // The value in row-major order as a matrix with dense rows of `columns`.
 View matrix_of(Lowering& lowering, Value value, Index columns) {
   const Shape& shape = lowering.shape_of(value);
@@ -27,9 +25,10 @@ void lower_dense(Lowering& lowering, const Node& node, bool filters_last) {
   const Geometry g{
       .batch = rows.shape[0], .channels = rows.shape[1], .filters = weight[filters_last ? 1 : 0]};
   Filters filters = filters_of(lowering, node, g.filters);
+  filters.transposed_groups = filters_last ? 1 : 0;
   const Result result =
       fuse_followers(lowering, node, node.output_specs()[0].shape.rank() - 1, &filters.map);
-  add_direct(lowering.program(), "dense", g, rows, filters, filters_last, result);
+  add_direct(lowering.program(), "dense", g, rows, filters, result);
 }
 
 void lower_product(Lowering& lowering, const Node& node) {
@@ -55,8 +54,23 @@ void lower_softmax(Lowering& lowering, const Node& node) {
   const Shape& shape = node.output_specs()[0].shape;
   const int axis = shape.index_of(
       node.attrs().get("mode", "") == "channel" ? channel_axis : node.attrs().get("axis", -1));
+  Program& program = lowering.program();
+  const bool logarithm = node.op() == "log_softmax";
+  // Attention scales its scores first, which the kernel can do as it reads them.
+  const Expression input = lowering.expression(node.inputs()[0]);
+  if (input.function == Function::multiply) {
+    const View& scores = input.arguments[0].view;
+    const View& factor = input.arguments[1].view;
+    if (scores && factor && factor.shape.num_elements() == 1 && scores.shape == shape &&
+        as_rows(scores, axis)) {
+      if (input.node >= 0) program.current_nodes.insert(program.current_nodes.begin(), input.node);
+      return add_softmax(program, logarithm, as_rows(scores, axis).value_or(View()), factor,
+                         lowering.allocate_rows({node.index()}, axis));
+    }
+  }
   const View rows = lowering.rows(node.inputs()[0], axis);
-  add_softmax(lowering.program(), rows, lowering.allocate_rows({node.index()}, axis));
+  add_softmax(program, logarithm, rows, program.add_constant(1),
+              lowering.allocate_rows({node.index()}, axis));
 }
 
 void lower_layer_norm(Lowering& lowering, const Node& node) {
@@ -82,7 +96,7 @@ void add_layer_rules(Rules& rules) {
         }
         return "hpu multiplies only matrices";
       }};
-  rules["softmax"] = {
+  rules["softmax"] = rules["log_softmax"] = {
       lower_softmax, [](const Node& node) -> Objection {
         if (node.inputs().size() > 1) return "hpu has no kernel for lengths";
         if (node.attrs().get<std::optional<double>>("temperature").value_or(1) == 1) {

@@ -32,7 +32,8 @@ Lowering::Lowering(const Symbol& graph, Program& program, const Settings& settin
   for (int input = 0; input < std::ssize(graph.inputs()); ++input) {
     const Value value{graph.inputs()[input]};
     values_.emplace(value,
-                    program.add_input(input, shape_of(value), graph.producer(value).is_constant()));
+                    program.add_input(input, shape_of(value),
+                                      settings.pack_ahead && graph.producer(value).is_constant()));
   }
   plan_concatenations();
 }

@@ -70,15 +70,16 @@ void lower_concat(Lowering& lowering, const Node& node) {
 }  // namespace
 
 void add_movement_rules(Rules& rules) {
-  for (const char* op : {"Reshape", "_np_reshape", "reshape_like", "Flatten", "expand_dims",
-                         "squeeze", "_copy", "BlockGrad"}) {
+  for (const char* op :
+       {"Reshape", "_np_reshape", "_npx_reshape", "_np_squeeze", "_np_copy", "reshape_like",
+        "Flatten", "expand_dims", "squeeze", "_copy", "BlockGrad"}) {
     rules[op] = {lower_reshape};
   }
   rules["Dropout"] = {lower_identity, [](const Node& node) -> Objection {
                         if (!node.has_effects(false)) return std::nullopt;
                         return "it draws random numbers in inference too";
                       }};
-  rules["transpose"] = rules["SwapAxis"] = {lower_transpose};
+  rules["transpose"] = rules["_np_transpose"] = rules["SwapAxis"] = {lower_transpose};
   rules["slice_axis"] = {lower_slice};
   rules["SliceChannel"] = {lower_split};
   rules["Concat"] = {lower_concat};

@@ -25,17 +25,17 @@ const std::vector<Spelling>& spellings() {
       {F::add, "add", tensors, {"elemwise_add", "broadcast_add", "_npi_add"}},
       {F::subtract, "subtract", tensors, {"elemwise_sub", "broadcast_sub", "_npi_subtract"}},
       {F::multiply, "multiply", tensors, {"elemwise_mul", "broadcast_mul", "_npi_multiply"}},
-      {F::divide, "divide", tensors, {"elemwise_div", "broadcast_div"}},
+      {F::divide, "divide", tensors, {"elemwise_div", "broadcast_div", "_npi_true_divide"}},
       {F::maximum, "maximum", tensors, {"_maximum", "broadcast_maximum"}},
       {F::minimum, "minimum", tensors, {"_minimum", "broadcast_minimum"}},
       {F::add, "shift", Form::scalar, {"_plus_scalar", "_npi_add_scalar"}},
       {F::subtract, "shift", Form::scalar, {"_minus_scalar", "_npi_subtract_scalar"}},
       {F::multiply, "scale", Form::scalar, {"_mul_scalar", "_npi_multiply_scalar"}},
-      {F::divide, "scale", Form::scalar, {"_div_scalar"}},
+      {F::divide, "scale", Form::scalar, {"_div_scalar", "_npi_true_divide_scalar"}},
       {F::maximum, "maximum", Form::scalar, {"_maximum_scalar"}},
       {F::minimum, "minimum", Form::scalar, {"_minimum_scalar"}},
       {F::subtract, "subtract", Form::scalar_first, {"_rminus_scalar", "_npi_rsubtract_scalar"}},
-      {F::divide, "divide", Form::scalar_first, {"_rdiv_scalar"}},
+      {F::divide, "divide", Form::scalar_first, {"_rdiv_scalar", "_npi_rtrue_divide_scalar"}},
       {F::greater, "compare", tensors, {"_greater", "broadcast_greater"}},
       {F::greater_equal, "compare", tensors, {"_greater_equal", "broadcast_greater_equal"}},
       {F::equal, "compare", tensors, {"_equal", "broadcast_equal"}},
@@ -46,28 +46,19 @@ const std::vector<Spelling>& spellings() {
       {F::equal, "compare", Form::scalar, {"_equal_scalar"}},
       {F::greater, "compare", Form::scalar_first, {"_lesser_scalar"}},
       {F::greater_equal, "compare", Form::scalar_first, {"_lesser_equal_scalar"}},
-      {F::negate, "negate", tensors, {"negative"}},
+      {F::negate, "negate", tensors, {"negative", "_npi_negative"}},
       {F::abs, "abs", tensors, {"abs"}},
-      {F::square, "square", tensors, {"square"}},
-      {F::sqrt, "sqrt", tensors, {"sqrt"}},
+      {F::square, "square", tensors, {"square", "_npi_square"}},
+      {F::sqrt, "sqrt", tensors, {"sqrt", "_npi_sqrt"}},
       {F::rsqrt, "rsqrt", tensors, {"rsqrt"}},
-      {F::reciprocal, "reciprocal", tensors, {"reciprocal"}},
-      {F::exp, "exp", tensors, {"exp"}},
-      {F::log, "log", tensors, {"log"}},
+      {F::reciprocal, "reciprocal", tensors, {"reciprocal", "_npi_reciprocal"}},
+      {F::exp, "exp", tensors, {"exp", "_npi_exp"}},
+      {F::log, "log", tensors, {"log", "_npi_log"}},
       {F::sigmoid, "sigmoid", tensors, {"sigmoid", "_npx_sigmoid"}},
-      {F::tanh, "tanh", tensors, {"tanh"}},
+      {F::tanh, "tanh", tensors, {"tanh", "_npi_tanh"}},
       {F::gelu, "gelu", tensors, {"gelu"}},
       {F::leaky_relu, "prelu", tensors, {"prelu"}}};
   return all;
-}
-
-// A vector of channels, made to broadcast along `axis` of `shape`.
-View along_axis(const View& vector, const Shape& shape, int axis) {
-  View view{vector.buffer, vector.offset, Shape::filled(shape.rank(), 1),
-            Shape::filled(shape.rank(), 0)};
-  view.shape[axis] = vector.shape[0];
-  view.strides[axis] = vector.strides[0];
-  return view;
 }
 
 // A smaller operand is stored, since the chain would compute it again for each element it meets.
@@ -108,18 +99,6 @@ void lower_sum(Lowering& lowering, const Node& node) {
   lowering.define(result, std::move(total));
 }
 
-void lower_batch_norm(Lowering& lowering, const Node& node) {
-  const Shape& shape = node.output_specs()[0].shape;
-  const int axis = node.attrs().get<int>("axis");
-  ChannelMap map(shape[axis]);
-  map.append(batch_norm_map(lowering, node));
-  lowering.define({node.index()}, {F::multiply_add,
-                                   {lowering.expression(node.inputs()[0]),
-                                    along_axis(map.add_scales(lowering.program()), shape, axis),
-                                    along_axis(map.add_shifts(lowering.program()), shape, axis)},
-                                   "BatchNorm"});
-}
-
 }  // namespace
 
 std::optional<Pointwise> as_pointwise(const Node& node) {
@@ -150,12 +129,6 @@ std::optional<Pointwise> as_pointwise(const Node& node) {
   return std::nullopt;
 }
 
-ChannelMap::BatchNorm batch_norm_map(Lowering& lowering, const Node& node) {
-  const auto input = [&](int index) { return lowering.dense(node.inputs()[index]); };
-  return {node.attrs().get<bool>("fix_gamma") ? View() : input(1), input(2), input(3), input(4),
-          node.attrs().get<double>("eps")};
-}
-
 void add_pointwise_rules(Rules& rules) {
   const Rule pointwise{lower_pointwise, [](const Node& node) -> Objection {
                          if (as_pointwise(node)) return std::nullopt;
@@ -171,7 +144,6 @@ void add_pointwise_rules(Rules& rules) {
     rules.emplace(op, pointwise);
   }
   rules["add_n"] = {lower_sum};
-  rules["BatchNorm"] = {lower_batch_norm};
 }
 
 }  // namespace parton::hpu

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "compiler/lowering.h"
-#include "kernels/folding.h"
 
 namespace parton::hpu {
 
@@ -21,8 +20,5 @@ struct Pointwise {
 
 /// Nothing if the node is not such an operator.
 std::optional<Pointwise> as_pointwise(const Node& node);
-
-/// The map of a BatchNorm node in prediction.
-ChannelMap::BatchNorm batch_norm_map(Lowering& lowering, const Node& node);
 
 }  // namespace parton::hpu

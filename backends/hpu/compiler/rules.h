@@ -10,6 +10,8 @@
 
 namespace parton::hpu {
 
+inline constexpr int channel_axis = 1;
+
 /// Why a node cannot run on hpu, or nothing if it can.
 using Objection = std::optional<std::string>;
 
@@ -22,7 +24,9 @@ struct Rule {
 using Rules = std::map<std::string, Rule, std::less<>>;
 
 void add_layer_rules(Rules& rules);
-void add_window_rules(Rules& rules);
+void add_batch_norm_rules(Rules& rules);
+void add_convolution_rules(Rules& rules);
+void add_pooling_rules(Rules& rules);
 void add_sum_rules(Rules& rules);
 void add_pointwise_rules(Rules& rules);
 void add_movement_rules(Rules& rules);

@@ -40,6 +40,23 @@ std::optional<View> as_matrix(const View& view, const Layout& layout, Index colu
   return matrix ? as_rows(*matrix, 1) : std::nullopt;
 }
 
+// If the value is a product or a square that has not been stored, and need not be.
+std::optional<ColumnViews> factors_of(const Lowering& lowering, Value value, const Layout& layout,
+                                      Index columns) {
+  const Expression product = lowering.expression(value);
+  if (columns == 1 ||
+      (product.function != Function::multiply && product.function != Function::square)) {
+    return std::nullopt;
+  }
+  const auto matrix_of = [&](const View& view) {
+    return view && view.shape == lowering.shape_of(value) ? as_matrix(view, layout, columns)
+                                                          : std::nullopt;
+  };
+  const std::optional<View> x = matrix_of(product.arguments.front().view);
+  const std::optional<View> y = matrix_of(product.arguments.back().view);
+  return x && y ? std::optional(ColumnViews{*x, *y}) : std::nullopt;
+}
+
 void lower_sum(Lowering& lowering, const Node& node) {
   Program& program = lowering.program();
   const Axes axes(node);
@@ -47,18 +64,22 @@ void lower_sum(Lowering& lowering, const Node& node) {
   const Placing place = [&](const View& vector) {
     return reshaped(vector, node.output_specs()[0].shape).value_or(View());
   };
+  const Layout layout = Axes::joined(axes.reduced, axes.kept);
   const auto sum = [&]() -> Expression {
+    if (const std::optional<ColumnViews> factors =
+            factors_of(lowering, input, layout, axes.results)) {
+      return add_column_sums(program, *factors, place);
+    }
     if (const std::optional<View> rows =
             as_matrix(lowering.view(input), Axes::joined(axes.kept, axes.reduced), axes.terms)) {
       const View totals = program.add_temporary({axes.results, 1}, row_major(2));
       add_row_sums(program, *rows, totals);
       return place(totals);
     }
-    const Layout layout = Axes::joined(axes.reduced, axes.kept);
     const View source = lowering.view(input, layout, [&](const View& view) {
       return as_matrix(view, layout, axes.results).has_value();
     });
-    return add_column_sums(program, as_matrix(source, layout, axes.results).value_or(View()),
+    return add_column_sums(program, {as_matrix(source, layout, axes.results).value_or(View())},
                            place);
   }();
   if (node.op() == "sum") return lowering.define({node.index()}, sum);

@@ -7,6 +7,9 @@
 
 #include <parton/threads.h>
 
+#include "kernels/block_copy.h"
+#include "kernels/line_kernel.h"
+
 namespace parton::hpu {
 namespace {
 
@@ -17,89 +20,115 @@ constexpr Index most_block_rows = 96;
 constexpr Index tasks_per_thread = 4;
 
 // Each group's filters in panels, with rows ordered by tap and then by channel.
-View pack(Program& program, const Geometry& g, const Filters& source, bool filters_last) {
+View pack(Program& program, const Geometry& g, const Filters& source) {
   const Isa& isa = program.isa();
   const Index channels = g.channels / g.groups;
   const Index filters = g.filters / g.groups;
   const Index taps = g.taps();
   const Index padded = round_up(filters, isa.lanes);
   const Index panels = ceil_div(filters, isa.panel_width);
-  const auto fill = [=, &isa, groups = g.groups](const float* weights,
-                                                 const std::vector<float>& scales, float* out) {
-    parallel_for(groups * panels, num_threads(), [&](Index task, int /*worker*/) {
+  const int threads = program.threads_to_pack(source.weights);
+  const auto fill = [=, &isa, groups = g.groups](const FilterReader& reader, float* out) {
+    parallel_for(groups * panels, threads, [&](Index task, int /*worker*/) {
       const Index first = task % panels * isa.panel_width;
       const Index width = std::min(isa.panel_width, padded - first);
       const Index real = std::min(width, filters - first);
       const Index filter = task / panels * filters + first;
-      const Index filter_step = filters_last ? 1 : channels * taps;
       float* const panel = out + (task / panels * padded + first) * taps * channels;
-      for (Index channel = 0; channel < channels; ++channel) {
+      if (taps == 1) return reader.read(filter, real, 0, channels, panel, width);
+      constexpr Index most_channels = 16;
+      std::vector<float> block(most_channels * taps * width);
+      for (Index channel = 0; channel < channels; channel += most_channels) {
+        const Index count = std::min(most_channels, channels - channel);
+        reader.read(filter, real, channel, count, block.data(), width);
         for (Index tap = 0; tap < taps; ++tap) {
-          const float* const from = weights + filter * filter_step +
-                                    (filters_last ? channel * filters : channel * taps + tap);
-          float* const row = panel + (tap * channels + channel) * width;
-          for (Index i = 0; i < real; ++i) row[i] = from[i * filter_step] * scales[filter + i];
-          std::fill(row + real, row + width, 0.0F);
+          copy_block({block.data() + tap * width, taps * width, 1},
+                     {panel + (tap * channels + channel) * width, width, 1}, count, width);
         }
       }
     });
   };
-  return source.add_packed(program, fmt::format("panels {} {} {}", g.groups, filters, filters_last),
+  return source.add_packed(program, fmt::format("panels {}", g.groups),
                            g.groups * padded * taps * channels, fill);
 }
 
-class Direct final : public Kernel {
+class Direct final : public LineKernel {
  public:
   Direct(const Program& program, std::string name, const Geometry& g, const View& pixels,
          const View& weights, bool bfloat16, Result result)
-      : isa_(program.isa()),
+      : LineKernel(g, pixels, std::move(result)),
+        isa_(program.isa()),
         name_(std::move(name)),
-        g_(g),
-        pixels_(pixels),
         weights_(weights),
         bfloat16_(bfloat16),
-        result_(std::move(result)),
         threads_(program.threads_for(g.multiply_adds())) {
     plan_runs();
     plan_tasks();
   }
 
-  std::vector<View> views() const override { return result_.views_and({pixels_, weights_}); }
+  std::vector<View> views() const override { return result.views_and({pixels, weights_}); }
   std::string describe() const override {
-    return name_ + (bfloat16_ ? " in bfloat16" : "") + result_.fused;
+    return name_ + (bfloat16_ ? " in bfloat16" : "") + result.fused;
   }
 
   void run(const Frame& frame) const override {
-    const Index parts = g_.groups * chunks_;
-    const Epilogue epilogue = result_.epilogue(frame);
+    const Index parts = g.groups * chunks_;
     parallel_for(blocks_ * parts, threads_, [&](Index task, int /*worker*/) {
-      run_task(frame, epilogue, weights_outermost_ ? task % blocks_ : task / parts,
-               weights_outermost_ ? task / blocks_ : task % parts);
+      const Index block = weights_outermost_ ? task % blocks_ : task / parts;
+      const Index part = weights_outermost_ ? task / blocks_ : task % parts;
+      const Index row = block * block_rows_;
+      multiply(frame,
+               {.row = row,
+                .rows = std::min(block_rows_, g.output_pixels() - row),
+                .group = part / chunks_,
+                .first = part % chunks_ * chunk_columns_,
+                .most_columns = chunk_columns_,
+                .same_weights_next = block + 1 < blocks_ && (weights_outermost_ || parts == 1)});
     });
   }
 
+  void run_lines(const Frame& frame, Index first, Index last) const override {
+    const Index end = last * g.output_width;
+    for (Index row = first * g.output_width; row < end;) {
+      const Index rows = std::min(
+          end - row, round_up(ceil_div(end - row, ceil_div(end - row, most_block_rows)), 6));
+      for (Index group = 0; group < g.groups; ++group)
+        multiply(frame, {row, rows, group, 0, g.filters, true});
+      row += rows;
+    }
+  }
+
  private:
-  Index pixel_stride() const { return pixels_.strides[0]; }
-  Index depth() const { return g_.taps() * (g_.channels / g_.groups); }
+  struct Block {
+    Index row;
+    Index rows;
+    Index group;
+    Index first;  // Among the group's filters.
+    Index most_columns;
+    bool same_weights_next;
+  };
+
+  Index pixel_stride() const { return pixels.strides[0]; }
+  Index depth() const { return g.taps() * (g.channels / g.groups); }
 
   // Where pixels are dense, a whole line of the window is one run.
   void plan_runs() {
-    const Index channels = g_.channels / g_.groups;
-    const bool whole_lines = g_.horizontal.dilate == 1 && pixel_stride() == channels;
-    run_length_ = whole_lines ? g_.horizontal.kernel * channels : channels;
-    for (Index y = 0; y < g_.vertical.kernel; ++y) {
-      for (Index x = 0; x < (whole_lines ? 1 : g_.horizontal.kernel); ++x) {
-        run_offsets_.push_back((y * g_.vertical.dilate * g_.width + x * g_.horizontal.dilate) *
+    const Index channels = g.channels / g.groups;
+    const bool whole_lines = g.horizontal.dilate == 1 && pixel_stride() == channels;
+    run_length_ = whole_lines ? g.horizontal.kernel * channels : channels;
+    for (Index y = 0; y < g.vertical.kernel; ++y) {
+      for (Index x = 0; x < (whole_lines ? 1 : g.horizontal.kernel); ++x) {
+        run_offsets_.push_back((y * g.vertical.dilate * g.width + x * g.horizontal.dilate) *
                                pixel_stride());
       }
     }
   }
 
   void plan_tasks() {
-    const Index rows = g_.output_pixels();
-    const Index filters = g_.filters / g_.groups;
+    const Index rows = g.output_pixels();
+    const Index filters = g.filters / g.groups;
     const Index fresh_per_row =
-        std::min(depth(), g_.channels * g_.vertical.stride * g_.horizontal.stride * 2);
+        std::min(depth(), g.channels * g.vertical.stride * g.horizontal.stride * 2);
     const Index wanted = std::clamp(block_input_bytes / (fresh_per_row * Index{sizeof(float)}),
                                     least_block_rows, most_block_rows);
     blocks_ = std::max(rows / wanted, ceil_div(rows, most_block_rows));
@@ -108,49 +137,41 @@ class Direct final : public Kernel {
     // Neighbouring tasks go to one thread, so each reads only its share of the larger operand.
     weights_outermost_ = threads_ > 1 && filters * depth() > rows * fresh_per_row;
     const Index least_chunks =
-        ceil_div(threads_ * tasks_per_thread, (weights_outermost_ ? 1 : blocks_) * g_.groups);
+        ceil_div(threads_ * tasks_per_thread, (weights_outermost_ ? 1 : blocks_) * g.groups);
     chunk_columns_ =
         round_up(ceil_div(filters, threads_ == 1 ? 1 : least_chunks), isa_.panel_width);
     chunks_ = ceil_div(filters, chunk_columns_);
   }
 
-  void run_task(const Frame& frame, const Epilogue& epilogue, Index block, Index part) const {
-    const Index row = block * block_rows_;
-    const Index rows = std::min(block_rows_, g_.output_pixels() - row);
+  void multiply(const Frame& frame, const Block& block) const {
+    const auto [row, rows, group, first, most_columns, same_weights_next] = block;
     std::array<Index, most_block_rows> offsets;
-    g_.find_windows(row, {offsets.data(), static_cast<std::size_t>(rows)}, pixel_stride());
-    const Index group = part / chunks_;
-    const Index filters = g_.filters / g_.groups;
-    const Index first = part % chunks_ * chunk_columns_;
-    const Index columns = std::min(chunk_columns_, filters - first);
+    g.find_windows(row, {offsets.data(), static_cast<std::size_t>(rows)}, pixel_stride());
+    const Index filters = g.filters / g.groups;
+    const Index columns = std::min(most_columns, filters - first);
     const Index column = group * filters + first;
     const Index column_bytes = depth() * (bfloat16_ ? 2 : 4);
     const std::byte* const b = reinterpret_cast<const std::byte*>(frame[weights_]) +
                                (group * round_up(filters, isa_.lanes) + first) * column_bytes;
-    const bool same_weights_next =
-        block + 1 < blocks_ && (weights_outermost_ || g_.groups * chunks_ == 1);
     isa_.multiply(
         {.rows = rows,
          .columns = columns,
-         .a = frame[pixels_] + group * (g_.channels / g_.groups),
+         .a = frame[pixels] + group * (g.channels / g.groups),
          .row_offsets = offsets.data(),
          .run_offsets = run_offsets_,
          .run_length = run_length_,
          .b = b,
          .next_b = same_weights_next ? b : b + round_up(columns, isa_.lanes) * column_bytes,
          .b_is_bfloat16 = bfloat16_,
-         .c = frame[result_.rows] + row * result_.stride() + column,
-         .c_stride = result_.stride(),
-         .epilogue = epilogue.from(row, column)});
+         .c = frame[result.rows] + row * result.stride() + column,
+         .c_stride = result.stride(),
+         .epilogue = result.epilogue(frame).from(row, column)});
   }
 
   const Isa& isa_;
   std::string name_;
-  Geometry g_;
-  View pixels_;
   View weights_;
   bool bfloat16_;
-  Result result_;
   int threads_;
   std::vector<Index> run_offsets_;
   Index run_length_ = 0;
@@ -164,11 +185,9 @@ class Direct final : public Kernel {
 }  // namespace
 
 void add_direct(Program& program, const std::string& name, const Geometry& geometry,
-                const View& pixels, const Filters& filters, bool filters_last,
-                const Result& result) {
-  program.add_kernel(std::make_unique<Direct>(program, name, geometry, pixels,
-                                              pack(program, geometry, filters, filters_last),
-                                              filters.bfloat16, result));
+                const View& pixels, const Filters& filters, const Result& result) {
+  program.add_kernel(std::make_unique<Direct>(
+      program, name, geometry, pixels, pack(program, geometry, filters), filters.bfloat16, result));
 }
 
 }  // namespace parton::hpu

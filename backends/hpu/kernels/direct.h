@@ -8,9 +8,8 @@
 namespace parton::hpu {
 
 /// `pixels` has a row for each input pixel. Any padding is already part of the image, so the
-/// geometry has none. Weights are filters x channels x taps, or else channels x filters.
+/// geometry has none.
 void add_direct(Program& program, const std::string& name, const Geometry& geometry,
-                const View& pixels, const Filters& filters, bool filters_last,
-                const Result& result);
+                const View& pixels, const Filters& filters, const Result& result);
 
 }  // namespace parton::hpu

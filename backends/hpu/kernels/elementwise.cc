@@ -22,14 +22,18 @@ class Elementwise final : public Kernel {
       : isa_(program.isa()), operands_{output} {
     compile(expression);
     merge_axes();
+    // A few channels are too short a run. All of them then share a block, as its rows.
+    const bool is_narrow = axes_[0].extent < 8 && axes_[1].extent > axes_[0].extent;
+    if (is_narrow) std::swap(axes_[0], axes_[1]);
     const bool transposes =
         std::ranges::any_of(axes_[0].strides, [](Index stride) { return stride > 1; });
     block_columns_ =
-        std::min(axes_[0].extent,
-                 transposes && axes_[1].extent >= 8 ? transposed_block_columns : block_size);
+        std::min(axes_[0].extent, transposes && axes_[1].extent >= 8
+                                      ? transposed_block_columns
+                                      : block_size / (is_narrow ? axes_[1].extent : 1));
     block_rows_ = block_size / block_columns_;
     // A task runs down the rows, which reuses what is the same in each, or else along one row.
-    const bool has_rows = axes_[1].extent > 1;
+    const bool has_rows = axes_[1].extent > 1 && !is_narrow;
     task_rows_ = block_rows_ * (has_rows ? blocks_per_task : 1);
     task_columns_ = block_columns_ * (has_rows ? 1 : blocks_per_task);
     threads_ = program.threads_for(static_cast<double>(output.shape.num_elements()) * 2 *

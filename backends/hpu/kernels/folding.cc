@@ -6,26 +6,11 @@
 
 #include <fmt/core.h>
 
+#include "kernels/block_copy.h"
+
 namespace parton::hpu {
 
 namespace {
-
-// Swaps channels and filters within each group, and mirrors each window.
-std::vector<float> untransposed(const float* weights, const Shape& shape, Index groups) {
-  const Index channels = shape[0] / groups;
-  const Index filters = shape[1];
-  const Index taps = shape.slice(2).num_elements();
-  const std::span<const float> from(weights, shape.num_elements());
-  std::vector<float> result(from.size());
-  for (Index window = 0; window < shape[0] * filters; ++window) {
-    const Index channel = window / filters;
-    const Index target =
-        (channel / channels * filters + window % filters) * channels + channel % channels;
-    std::reverse_copy(from.begin() + window * taps, from.begin() + (window + 1) * taps,
-                      result.begin() + target * taps);
-  }
-  return result;
-}
 
 void narrow_to_bfloat16(const Isa& isa, std::vector<float>& values, void* out) {
   isa.apply(Function::round_to_bfloat16, values.data(), nullptr, nullptr, values.data(),
@@ -83,6 +68,35 @@ View ChannelMap::add_part(Program& program, const std::string& name, double Scal
                                }});
 }
 
+FilterReader::FilterReader(const float* weights, const Filters& filters, std::vector<float> scales)
+    : weights_(weights),
+      scales_(std::move(scales)),
+      taps_(filters.weights.shape.slice(2).num_elements()),
+      is_transposed_(filters.transposed_groups != 0),
+      inner_(filters.weights.shape[1]),
+      group_rows_(filters.weights.shape[0] / std::max<Index>(filters.transposed_groups, 1)) {}
+
+void FilterReader::read(Index filter, Index filters, Index channel, Index channels, float* out,
+                        Index width) const {
+  if (is_transposed_) {
+    const float* const start =
+        weights_ + ((filter / inner_ * group_rows_ + channel) * inner_ + filter % inner_) * taps_;
+    for (Index i = 0; i < channels; ++i) {  // With the taps mirrored.
+      copy_block({start + i * inner_ * taps_, 1, taps_},
+                 {out + ((i + 1) * taps_ - 1) * width, -width, 1}, taps_, filters);
+    }
+  } else {
+    copy_block({weights_ + (filter * inner_ + channel) * taps_, 1, inner_ * taps_}, {out, width, 1},
+               channels * taps_, filters);
+  }
+  const std::span<const float> scales(scales_.data() + filter, filters);
+  if (filters == width && std::ranges::count(scales, 1.0F) == filters) return;
+  for (float* row = out; row < out + channels * taps_ * width; row += width) {
+    for (Index i = 0; i < filters; ++i) row[i] *= scales[i];
+    std::fill(row + filters, row + width, 0.0F);
+  }
+}
+
 View Filters::add_packed(Program& program, const std::string& key, Index size, Fill fill) const {
   std::vector<View> sources = map.sources();
   sources.push_back(weights);
@@ -93,15 +107,10 @@ View Filters::add_packed(Program& program, const std::string& key, Index size, F
     for (const ChannelMap::Scalar& channel : filters.map.evaluate(frame)) {
       scales.push_back(static_cast<float>(channel.scale));
     }
-    const float* given = frame[filters.weights];
-    std::vector<float> plain;
-    if (filters.transposed_groups != 0) {
-      plain = untransposed(given, filters.weights.shape, filters.transposed_groups);
-      given = plain.data();
-    }
-    if (!filters.bfloat16) return fill(given, scales, out);
+    const FilterReader given(frame[filters.weights], filters, std::move(scales));
+    if (!filters.bfloat16) return fill(given, out);
     std::vector<float> wide(size);
-    fill(given, scales, wide.data());
+    fill(given, wide.data());
     narrow_to_bfloat16(isa, wide, out);
   };
   return program.add_prepared(

@@ -53,19 +53,37 @@ class ChannelMap {
   std::vector<View> sources_;
 };
 
+struct Filters;
+
+/// Gives the weights as those of a plain convolution, with their scales folded in.
+class FilterReader {
+ public:
+  FilterReader(const float* weights, const Filters& filters, std::vector<float> scales);
+  /// Writes a row of `width` for each tap of each channel. It holds the filters, which are of one
+  /// group, and then zeros.
+  void read(Index filter, Index filters, Index channel, Index channels, float* out,
+            Index width) const;
+
+ private:
+  const float* weights_;
+  std::vector<float> scales_;
+  Index taps_;
+  bool is_transposed_;
+  Index inner_;
+  Index group_rows_;
+};
+
 /// A layer's weights, with the map of its output channels that follows it.
 struct Filters {
   View weights;  ///< Dense and row-major.
   ChannelMap map;
   /// Whether the packed weights are bfloat16, two to an element of the view.
   bool bfloat16 = false;
-  /// If it is not 0, the weights are a transposed convolution's, in this many groups. They are
-  /// given to `fill` as those of the plain convolution that does the same.
+  /// If it is not 0, the weights are channels x filters x taps, in this many groups, and mirrored:
+  /// those of a transposed convolution, or a matrix that multiplies from the right.
   Index transposed_groups = 0;
 
-  /// `fill(weights, scales, out)` gets the raw weights, and the factor for each output channel.
-  using Fill =
-      std::function<void(const float* weights, const std::vector<float>& scales, float* out)>;
+  using Fill = std::function<void(const FilterReader& filters, float* out)>;
   View add_packed(Program& program, const std::string& key, Index size, Fill fill) const;
 };
 

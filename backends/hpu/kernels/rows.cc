@@ -44,11 +44,15 @@ class Rows final : public Kernel {
 
 }  // namespace
 
-void add_softmax(Program& program, const View& input, const View& output) {
-  const auto routine = [&isa = program.isa()](const Frame& /*frame*/, const float* x, float* y,
-                                              Index count) { isa.softmax(x, y, count); };
-  program.add_kernel(
-      std::make_unique<Rows>(program, "softmax", std::vector{input, output}, routine));
+void add_softmax(Program& program, bool logarithm, const View& input, const View& factor,
+                 const View& output) {
+  const auto routine = [factor,
+                        softmax = logarithm ? program.isa().log_softmax : program.isa().softmax](
+                           const Frame& frame, const float* x, float* y, Index count) {
+    softmax(x, *frame[factor], y, count);
+  };
+  program.add_kernel(std::make_unique<Rows>(program, logarithm ? "log softmax" : "softmax",
+                                            std::vector{input, output, factor}, routine));
 }
 
 void add_row_sums(Program& program, const View& input, const View& output) {

@@ -5,7 +5,9 @@
 
 namespace parton::hpu {
 
-void add_softmax(Program& program, const View& input, const View& output);
+/// Of the input times `factor`, which is one element.
+void add_softmax(Program& program, bool logarithm, const View& input, const View& factor,
+                 const View& output);
 /// `output` has one column.
 void add_row_sums(Program& program, const View& input, const View& output);
 /// `gamma` and `beta` are dense, or empty. `epsilon` is one element.

@@ -3,18 +3,22 @@
 #pragma once
 
 #include "kernels/elementwise.h"
-#include "kernels/geometry.h"
 
 namespace parton::hpu {
 
 /// `place` turns a dense vector with an entry for each column into a view of the result's shape.
 using Placing = std::function<View(const View& vector)>;
 
-Expression add_column_sums(Program& program, const View& matrix, const Placing& place);
+inline constexpr Index most_parts = 8;
+/// The sum of the rows of `parts`.
+Expression total_of(const View& parts, const Placing& place);
 
-/// The gradient of a convolution's filters, ordered by tap, channel and filter. `pixels` includes
-/// any padding, and `response` has a row for each output pixel.
-Expression add_filter_gradient(Program& program, const Geometry& geometry, const View& pixels,
-                               const View& response, const Placing& place);
+/// The views of ColumnTerms. `x` and `y` have one shape.
+struct ColumnViews {
+  View x;
+  View y{};
+  View center{};
+};
+Expression add_column_sums(Program& program, const ColumnViews& terms, const Placing& place);
 
 }  // namespace parton::hpu

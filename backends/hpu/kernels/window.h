@@ -10,8 +10,9 @@ namespace parton::hpu {
 /// For one filter to each channel.
 void add_depthwise(Program& program, const Geometry& geometry, const View& pixels,
                    const Filters& filters, const Result& result);
-void add_pooling(Program& program, WindowRow::Mode mode, const Geometry& geometry,
-                 const View& pixels, const Result& result);
+/// A pooling, or a window with `weights` that are packed already.
+void add_window(Program& program, WindowRow::Mode mode, const Geometry& geometry,
+                const View& pixels, const View& weights, const Result& result);
 
 /// From a pooling's input and its output's gradient, to its input's gradient, which must be dense.
 void add_pooling_gradient(Program& program, WindowRow::Mode mode, const Geometry& geometry,

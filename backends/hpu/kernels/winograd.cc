@@ -18,61 +18,28 @@ constexpr Index most_block_tiles = 30;
 // Keeps the positions of one tile from falling into one set of the cache.
 constexpr Index position_skew = 16;
 
-using FilterTransform = std::array<std::array<float, 3>, 6>;
-
-// Row i evaluates a filter at point i, divided by the product of that point's distances to the
-// rest.
-FilterTransform filter_transform(Index size) {
-  if (size == 2) return {{{1, 0, 0}, {0.5F, 0.5F, 0.5F}, {0.5F, -0.5F, 0.5F}, {0, 0, 1}}};
-  const auto at = [](double point, double other) {
-    const double norm = 2 * point * point * (point * point - other * other);
-    return std::array{static_cast<float>(1 / norm), static_cast<float>(point / norm),
-                      static_cast<float>(point * point / norm)};
-  };
-  constexpr double p = winograd_inner_point;
-  constexpr double q = winograd_outer_point;
-  return {{{1, 0, 0}, at(p, q), at(-p, q), at(q, p), at(-q, p), {0, 0, 1}}};
-}
-
 // By chunk, then position, then panel: the order in which the kernel reads them.
 View pack(Program& program, Index size, const Geometry& g, const Filters& source) {
   const Isa& isa = program.isa();
   const Index span = size + 2;
   const Index padded = round_up(g.filters, isa.lanes);
-  const auto fill = [=, &isa](const float* weights, const std::vector<float>& scales, float* out) {
-    const FilterTransform t = filter_transform(size);
-    parallel_for(
-        ceil_div(padded, isa.panel_width), num_threads(), [&](Index panel, int /*worker*/) {
-          using Row = std::array<float, chunk_filters>;
-          const Index first = panel * isa.panel_width;
-          const Index width = std::min(isa.panel_width, padded - first);
-          const Index chunk = first / chunk_filters * chunk_filters;
-          const Index position_size = std::min(chunk_filters, padded - chunk) * g.channels;
-          float* const start = out + (chunk * span * span + first - chunk) * g.channels;
-          std::array<Row, 9> taps{};
-          std::array<Row, 3> half{};
-          for (Index channel = 0; channel < g.channels; ++channel) {
-            for (Index i = 0; i < std::min(width, g.filters - first); ++i) {
-              const float* const filter = weights + ((first + i) * g.channels + channel) * 9;
-              for (int tap = 0; tap < 9; ++tap) taps[tap][i] = filter[tap] * scales[first + i];
-            }
-            for (Index y = 0; y < span; ++y) {
-              for (int x = 0; x < 3; ++x) {
-                for (Index i = 0; i < width; ++i) {
-                  half[x][i] =
-                      t[y][0] * taps[x][i] + t[y][1] * taps[3 + x][i] + t[y][2] * taps[6 + x][i];
-                }
-              }
-              for (Index x = 0; x < span; ++x) {
-                float* const row = start + (y * span + x) * position_size + channel * width;
-                const std::array<float, 3> c = t[x];
-                for (Index i = 0; i < width; ++i) {
-                  row[i] = c[0] * half[0][i] + c[1] * half[1][i] + c[2] * half[2][i];
-                }
-              }
-            }
-          }
-        });
+  const int threads = program.threads_to_pack(source.weights);
+  const auto fill = [=, &isa](const FilterReader& reader, float* out) {
+    parallel_for(ceil_div(padded, isa.panel_width), threads, [&](Index panel, int /*worker*/) {
+      constexpr Index most_channels = winograd_filter_channels;
+      const Index first = panel * isa.panel_width;
+      const Index width = std::min(isa.panel_width, padded - first);
+      const Index chunk = first / chunk_filters * chunk_filters;
+      const Index position_size = std::min(chunk_filters, padded - chunk) * g.channels;
+      float* const start = out + (chunk * span * span + first - chunk) * g.channels;
+      std::array<float, most_channels * 9 * chunk_filters> block;
+      for (Index channel = 0; channel < g.channels; channel += most_channels) {
+        const Index count = std::min(most_channels, g.channels - channel);
+        reader.read(first, std::min(width, g.filters - first), channel, count, block.data(), width);
+        isa.winograd_filters(size, block.data(), count, width, start + channel * width,
+                             position_size);
+      }
+    });
   };
   return source.add_packed(program, fmt::format("winograd {}", size),
                            span * span * g.channels * padded, fill);
@@ -218,8 +185,9 @@ class Winograd final : public Kernel {
 };
 
 // In cycles. Weights stream from memory during the arithmetic, but the two never overlap fully.
-double estimate(const Geometry& g, const Isa& isa, Index size) {
+double estimate(const Geometry& g, const Isa& isa, Index size, bool packs_each_time) {
   constexpr double bytes_per_cycle = 4;
+  constexpr double cycles_per_packed_weight = 1.5;
   constexpr double cycles_per_transformed_vector = 4;
   const auto lanes = static_cast<double>(isa.lanes);
   const auto positions = static_cast<double>(size == 0 ? 9 : (size + 2) * (size + 2));
@@ -232,21 +200,24 @@ double estimate(const Geometry& g, const Isa& isa, Index size) {
                                 ? 0
                                 : rows * positions * static_cast<double>(g.channels + g.filters) /
                                       lanes * cycles_per_transformed_vector;
-  return std::max(arithmetic, memory) + 0.3 * std::min(arithmetic, memory) + transforms;
+  const double packing = packs_each_time ? weights * cycles_per_packed_weight : 0;
+  return packing + std::max(arithmetic, memory) + 0.3 * std::min(arithmetic, memory) + transforms;
 }
 
 }  // namespace
 
-Index best_winograd_size(const Geometry& g, const Isa& isa) {
+bool suits_winograd(const Geometry& g) {
   const auto is_plain = [](const Slide& s) {
     return s.kernel == 3 && s.stride == 1 && s.dilate == 1;
   };
-  if (!is_plain(g.vertical) || !is_plain(g.horizontal) || g.groups != 1 ||
-      std::min(g.channels, g.filters) < 16) {
-    return 0;
-  }
-  return std::min({Index{0}, Index{2}, Index{4}},
-                  [&](Index a, Index b) { return estimate(g, isa, a) < estimate(g, isa, b); });
+  return is_plain(g.vertical) && is_plain(g.horizontal) && g.groups == 1 &&
+         std::min(g.channels, g.filters) >= 16;
+}
+
+Index best_winograd_size(const Geometry& g, const Isa& isa, bool packs_each_time) {
+  return std::min({Index{0}, Index{2}, Index{4}}, [&](Index a, Index b) {
+    return estimate(g, isa, a, packs_each_time) < estimate(g, isa, b, packs_each_time);
+  });
 }
 
 void add_winograd(Program& program, Index size, const Geometry& geometry, const View& pixels,

@@ -8,7 +8,8 @@ HWY_INLINE V finished(D d, V sum, const Epilogue& epilogue, Index row, Index col
   if (epilogue.residual != nullptr) {
     sum = hn::Add(sum, hn::LoadU(d, epilogue.residual + row * epilogue.residual_stride + column));
   }
-  return clamped(sum, hn::Set(d, epilogue.low), hn::Set(d, epilogue.high));
+  sum = clamped(sum, hn::Set(d, epilogue.low), hn::Set(d, epilogue.high));
+  return epilogue.slopes == nullptr ? sum : leaky(d, sum, hn::LoadU(d, epilogue.slopes + column));
 }
 
 /// The rest, on results that were just stored and are still in cache.
@@ -16,7 +17,7 @@ HWY_INLINE void activate(const Epilogue& epilogue, float* results, Index stride,
                          Index columns) {
   if (epilogue.activation == Function::identity) return;
   for (Index row = 0; row < rows; ++row, results += stride) {
-    apply(epilogue.activation, results, epilogue.slopes, nullptr, results, columns);
+    apply(epilogue.activation, results, nullptr, nullptr, results, columns);
   }
 }
 

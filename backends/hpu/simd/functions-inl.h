@@ -7,9 +7,33 @@ HWY_INLINE V unless_nan(V x, V result) {
 }
 
 template <class D, class V>
+HWY_INLINE V leaky(D d, V x, V slope) {
+  return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), x, hn::Mul(x, slope));
+}
+
+template <class D, class V>
 HWY_INLINE V exp_of(D d, V x) {
   // Highway's Exp holds up to 104, and the result overflows well before 100.
   return unless_nan(x, hn::Exp(d, smaller(hn::Set(d, 100.0F), x)));
+}
+
+// For x <= 0, in half the steps of exp_of(). What would be subnormal is 0.
+template <class D, class V>
+HWY_INLINE V exp_of_negative(D d, V x) {
+  const V magic =
+      hn::Set(d, 0x1.8p23F + 127);  // Adding it leaves a biased exponent in the low bits.
+  const V shifted = hn::MulAdd(x, hn::Set(d, 1.44269504F), magic);
+  const V twos = hn::Sub(shifted, magic);
+  const V rest = hn::NegMulAdd(twos, hn::Set(d, -2.12194440e-4F),
+                               hn::NegMulAdd(twos, hn::Set(d, 0.693359375F), x));
+  V series = hn::Set(d, 1 / 720.0F);
+  PARTON_UNROLL
+  for (const float term : {1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 0.5F, 1.0F, 1.0F}) {
+    series = hn::MulAdd(series, rest, hn::Set(d, term));
+  }
+  const V power =
+      hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), shifted)));
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -87.3F)), hn::Mul(series, power));
 }
 
 template <class D, class V>
@@ -31,7 +55,8 @@ HWY_INLINE V gelu_of(D d, V x) {
        {-1.453152027F / 2, 1.421413741F / 2, -0.284496736F / 2, 0.254829592F / 2}) {
     series = hn::MulAdd(series, t, hn::Set(d, term));
   }
-  const V tail = hn::Mul(hn::Mul(series, t), hn::Exp(d, hn::Mul(hn::Mul(x, x), hn::Set(d, -0.5F))));
+  const V tail =
+      hn::Mul(hn::Mul(series, t), exp_of_negative(d, hn::Mul(hn::Mul(x, x), hn::Set(d, -0.5F))));
   return hn::Mul(x, hn::IfThenElse(hn::Gt(x, hn::Zero(d)), hn::Sub(one, tail), tail));
 }
 
@@ -60,9 +85,7 @@ HWY_INLINE V evaluate(D d, const float* a, const float* b, const float* c, Index
   if constexpr (function == F::minimum) return unless_nan(x, smaller(x, at(b)));
   if constexpr (function == F::multiply_add) return hn::MulAdd(x, at(b), at(c));
   if constexpr (function == F::clamp) return clamped(x, at(b), at(c));
-  if constexpr (function == F::leaky_relu) {
-    return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), x, hn::Mul(x, at(b)));
-  }
+  if constexpr (function == F::leaky_relu) return leaky(d, x, at(b));
   if constexpr (function == F::greater) return hn::IfThenElseZero(hn::Gt(x, at(b)), one);
   if constexpr (function == F::greater_equal) return hn::IfThenElseZero(hn::Ge(x, at(b)), one);
   if constexpr (function == F::equal) return hn::IfThenElseZero(hn::Eq(x, at(b)), one);

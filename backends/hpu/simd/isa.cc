@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 // Register tiles are arrays of vectors, which those of scalable size cannot form.
@@ -21,6 +22,7 @@ HWY_BEFORE_NAMESPACE();
 #include "simd/epilogue-inl.h"
 #include "simd/product-inl.h"
 #include "simd/rows-inl.h"
+#include "simd/three_taps-inl.h"
 #include "simd/window-inl.h"
 #include "simd/winograd-inl.h"
 // clang-format on
@@ -33,6 +35,7 @@ Isa routines() {
           .panel_width = panel_vectors * lanes,
           .apply = apply,
           .multiply = multiply,
+          .winograd_filters = winograd_filters,
           .winograd_input = winograd_input,
           .winograd_output = winograd_output,
           .window_row = window_row,
@@ -40,6 +43,7 @@ Isa routines() {
           .sum_columns = sum_columns,
           .sum = sum,
           .softmax = softmax,
+          .log_softmax = log_softmax,
           .layer_norm = layer_norm};
 }
 

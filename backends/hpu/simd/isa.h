@@ -43,16 +43,16 @@ enum class Function {
   count,              ///< How many there are.
 };
 
-/// What happens to a result on its way to memory: bias, residual, clamp, activation, in that
-/// order. Results are rows of columns, and the pointers are those of row 0 and column 0.
+/// What happens to a result on its way to memory: bias, residual, clamp, slopes, activation, in
+/// that order. Results are rows of columns, and the pointers are those of row 0 and column 0.
 struct Epilogue {
   const float* bias = nullptr;  ///< By column.
   const float* residual = nullptr;
   Index residual_stride = 0;
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
+  const float* slopes = nullptr;  ///< By column: the factor for what is not positive.
   Function activation = Function::identity;
-  const float* slopes = nullptr;  ///< By column, for leaky_relu.
 
   /// The same for the part that starts at a row and a column.
   Epilogue from(Index row, Index column) const {
@@ -106,6 +106,7 @@ struct Slide {
   Index pad = 0;
 
   Index reach() const { return (kernel - 1) * dilate + 1; }
+  bool operator==(const Slide& other) const = default;
 };
 
 /// One output row of a depthwise convolution or a pooling.
@@ -125,6 +126,14 @@ struct WindowRow {
   Epilogue epilogue;
 };
 
+struct ColumnTerms {
+  const float* x;
+  Index x_stride;
+  const float* y = nullptr;
+  Index y_stride = 0;
+  const float* center = nullptr;
+};
+
 struct Isa {
   const char* name;
   Index lanes;
@@ -134,6 +143,10 @@ struct Isa {
   void (*apply)(Function function, const float* a, const float* b, const float* c, float* out,
                 Index count);
   void (*multiply)(const Product& product);
+  /// Transforms one panel of filters, from a row of `width` for each tap of each channel. Position
+  /// p goes to out + p * stride.
+  void (*winograd_filters)(Index size, const float* taps, Index channels, Index width, float* out,
+                           Index stride);
   /// Transforms the inputs of a tile of `size` x `size` outputs, where the size is 2 or 4. Position
   /// p goes to out + p * stride. `zeros` holds `channels` of them, to stand for padding.
   void (*winograd_input)(Index size, Image<const float> image, WinogradTile corner, Index channels,
@@ -145,10 +158,13 @@ struct Isa {
   /// For a pooling: reads `row.output` as its gradient, and adds the input's to `gradient`, a dense
   /// image.
   void (*window_gradient)(const WindowRow& row, float* gradient);
-  /// out = the sum of the rows, for each column.
-  void (*sum_columns)(const float* x, Index stride, Index rows, Index columns, float* out);
+  /// out = the sum over the rows of x, or of x * y if that is not null, for each column. Both have
+  /// `center`, if that is not null, taken off first.
+  void (*sum_columns)(const ColumnTerms& terms, Index rows, Index columns, float* out);
   float (*sum)(const float* x, Index count);
-  void (*softmax)(const float* x, float* y, Index count);
+  /// Of x * factor.
+  void (*softmax)(const float* x, float factor, float* y, Index count);
+  void (*log_softmax)(const float* x, float factor, float* y, Index count);
   /// `gamma` and `beta` may be null.
   void (*layer_norm)(const float* x, const float* gamma, const float* beta, float epsilon, float* y,
                      Index count);
@@ -157,6 +173,9 @@ struct Isa {
 /// The best instruction set of this processor whose vectors have at most `max_bits`, or else the
 /// narrowest.
 const Isa& choose_isa(Index max_bits);
+
+/// The most channels for one call of winograd_filters.
+inline constexpr Index winograd_filter_channels = 16;
 
 /// F(4, 3) interpolates at 0, infinity, and plus and minus these two. They round about three times
 /// better than the usual 1 and 2, and their product of 1 saves a multiplication.

@@ -8,7 +8,7 @@ constexpr int panel_vectors =
     HWY_ARCH_X86 && HWY_TARGET >= HWY_AVX2 && HWY_TARGET <= HWY_SSE4 ? 2 : 4;
 
 constexpr Index cache_line = 64;
-constexpr Index unrolled_steps = 4;
+constexpr Index unrolled_steps = 8;
 
 // Walks through the next panel while this one is in use, so weights that come from memory arrive
 // during the arithmetic. It holds an integer because it may run past the end.
@@ -28,21 +28,45 @@ constexpr Index fetches_per_unrolled_steps(Index vectors) {
 }
 
 template <int Rows, int Vectors>
-HWY_INLINE void store_tile(const Vector (&sums)[Rows][Vectors], const Product& p, Index row,
+HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const Product& p, Index row,
                            Index column) {
   const Full d;
-  const Epilogue epilogue = p.epilogue;
+  const Epilogue& epilogue = p.epilogue;
   const Index stride = p.c_stride;
   float* const c = p.c + row * stride + column;
   if (column + Vectors * lanes <= p.columns) {
-    PARTON_UNROLL
-    for (int r = 0; r < Rows; ++r) {
+    // finished(), with each of its questions asked once for the tile.
+    const auto each = [&](const auto& change) PARTON_INLINE_LAMBDA {
       PARTON_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        hn::StoreU(finished(d, sums[r][v], epilogue, row + r, column + v * lanes), d,
-                   c + r * stride + v * lanes);
+      for (int r = 0; r < Rows; ++r) {
+        PARTON_UNROLL
+        for (int v = 0; v < Vectors; ++v) change(sums[r][v], r, v * lanes);
       }
+    };
+    const auto add = [&](const float* terms, Index row_stride) PARTON_INLINE_LAMBDA {
+      each([&](Vector& sum, int r, Index i) PARTON_INLINE_LAMBDA {
+        sum = hn::Add(sum, hn::LoadU(d, terms + r * row_stride + i));
+      });
+    };
+    if (epilogue.bias != nullptr) add(epilogue.bias + column, 0);
+    if (epilogue.residual != nullptr) {
+      add(epilogue.residual + row * epilogue.residual_stride + column, epilogue.residual_stride);
     }
+    if (epilogue.low > -INFINITY) {
+      each([&](Vector& sum, int, Index)
+               PARTON_INLINE_LAMBDA { sum = larger(hn::Set(d, epilogue.low), sum); });
+    }
+    if (epilogue.high < INFINITY) {
+      each([&](Vector& sum, int, Index)
+               PARTON_INLINE_LAMBDA { sum = smaller(hn::Set(d, epilogue.high), sum); });
+    }
+    if (epilogue.slopes != nullptr) {
+      each([&](Vector& sum, int, Index i) PARTON_INLINE_LAMBDA {
+        sum = leaky(d, sum, hn::LoadU(d, epilogue.slopes + column + i));
+      });
+    }
+    each([&](Vector& sum, int r, Index i)
+             PARTON_INLINE_LAMBDA { hn::StoreU(sum, d, c + r * stride + i); });
     return;
   }
   HWY_ALIGN float spilled[Rows][Vectors * lanes];
@@ -65,8 +89,8 @@ HWY_INLINE Vector load_weights(const hwy::bfloat16_t* b) {
 }
 
 template <class Weight, int Rows, int Vectors>
-void multiply_tile(const Product& p, Index row, Index column, const Weight* b,
-                   Prefetcher& shared_prefetcher) {
+HWY_INLINE void multiply_tile(const Product& p, Index row, Index column, const Weight* b,
+                              Prefetcher& prefetcher) {
   const Full d;
   const float* a[Rows];
   Vector sums[Rows][Vectors];
@@ -85,11 +109,18 @@ void multiply_tile(const Product& p, Index row, Index column, const Weight* b,
     for (int r = 0; r < Rows; ++r) {
       const Vector x = hn::Set(d, a[r][k]);
       PARTON_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
+      for (int v = 0; v < Vectors; ++v) {
+        sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
+        keep_in_register(sums[r][v]);
+      }
     }
   };
 
-  Prefetcher prefetcher = shared_prefetcher;
+  if (p.run_length == 1) {
+    PARTON_UNROLL_BY_FOUR
+    for (const Index k : p.run_offsets) step(k);
+    return store_tile(sums, p, row, column);
+  }
   for (Index k : p.run_offsets) {
     const Index end = k + p.run_length;
     for (; k + unrolled_steps <= end; k += unrolled_steps) {
@@ -101,13 +132,23 @@ void multiply_tile(const Product& p, Index row, Index column, const Weight* b,
     }
     for (; k < end; ++k) step(k);
   }
-  shared_prefetcher = prefetcher;
   store_tile(sums, p, row, column);
+}
+
+// Down one panel, from `first` to `last`.
+template <class Weight, int Rows, int Vectors>
+void multiply_tiles(const Product& p, Index first, Index last, Index column, const Weight* b,
+                    Prefetcher& shared_prefetcher) {
+  Prefetcher prefetcher = shared_prefetcher;
+  for (Index row = first; row < last; row += Rows) {
+    multiply_tile<Weight, Rows, Vectors>(p, row, column, b, prefetcher);
+  }
+  shared_prefetcher = prefetcher;
 }
 
 template <class Weight, int... indices>
 constexpr auto tile_table(std::integer_sequence<int, indices...> /*all*/) {
-  return std::array{multiply_tile<Weight, indices % tile_rows + 1, indices / tile_rows + 1>...};
+  return std::array{multiply_tiles<Weight, indices % tile_rows + 1, indices / tile_rows + 1>...};
 }
 
 template <class Weight>
@@ -131,12 +172,10 @@ void multiply_by(const Product& p) {
     if (tile_count == 1) {
       prefetcher = {reinterpret_cast<std::uintptr_t>(b), 0};  // It streams by itself.
     }
-    Index row = 0;
-    for (int tile = 0; tile < tile_count; ++tile) {
-      const int rows = least_rows + (tile < larger_tiles ? 1 : 0);
-      tiles[(vectors - 1) * tile_rows + rows - 1](p, row, column, b, prefetcher);
-      row += rows;
-    }
+    const auto* const by_rows = tiles.data() + (vectors - 1) * tile_rows;
+    const Index middle = larger_tiles * (least_rows + 1);
+    if (middle > 0) by_rows[least_rows](p, 0, middle, column, b, prefetcher);
+    by_rows[least_rows - 1](p, middle, p.rows, column, b, prefetcher);
     b = after;
   }
   activate(p.epilogue, p.c, p.c_stride, p.rows, p.columns);

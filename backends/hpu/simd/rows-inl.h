@@ -25,32 +25,58 @@ inline float sum(const float* x, Index count) {
 }
 
 // In batches of rows, which stay in cache and keep the rounding small.
-inline void sum_columns(const float* x, Index stride, Index rows, Index columns, float* out) {
-  constexpr Index batch = 64;
+inline void sum_columns(const ColumnTerms& terms, Index rows, Index columns, float* out) {
+  constexpr Index batch = 16;
   std::fill_n(out, columns, 0.0F);
   for (Index first = 0; first < rows; first += batch) {
-    for_lanes(columns, [=](auto d, Index c) PARTON_INLINE_LAMBDA {
+    for_lanes(columns, [=, t = terms](auto d, Index c) PARTON_INLINE_LAMBDA {
+      const auto center = t.center != nullptr ? hn::LoadU(d, t.center + c) : hn::Zero(d);
       auto partial = hn::Zero(d);
       for (Index row = first; row < std::min(rows, first + batch); ++row) {
-        partial = hn::Add(partial, hn::LoadU(d, x + row * stride + c));
+        const auto x = hn::Sub(hn::LoadU(d, t.x + row * t.x_stride + c), center);
+        partial =
+            t.y == nullptr
+                ? hn::Add(partial, x)
+                : hn::MulAdd(x, hn::Sub(hn::LoadU(d, t.y + row * t.y_stride + c), center), partial);
       }
       hn::StoreU(hn::Add(partial, hn::LoadU(d, out + c)), d, out + c);
     });
   }
 }
 
-inline void softmax(const float* x, float* y, Index count) {
+// Stores x * factor, and returns the largest of those.
+HWY_INLINE float scale_row(const float* x, float factor, float* y, Index count) {
   const Full full;
   Vector largest_lanes = hn::Set(full, -INFINITY);
   Index i = 0;
   for (; i + lanes <= count; i += lanes) {
-    largest_lanes = larger(hn::LoadU(full, x + i), largest_lanes);
+    const Vector value = hn::Mul(hn::LoadU(full, x + i), hn::Set(full, factor));
+    hn::StoreU(value, full, y + i);
+    largest_lanes = larger(value, largest_lanes);
   }
   float largest = hn::GetLane(hn::MaxOfLanes(full, largest_lanes));
-  for (; i < count; ++i) largest = std::max(largest, x[i]);
+  for (; i < count; ++i) largest = std::max(largest, y[i] = x[i] * factor);
+  return largest;
+}
 
+inline void log_softmax(const float* x, float factor, float* y, Index count) {
+  const float largest = scale_row(x, factor, y, count);
+  const auto shifted = [=](auto d, Index at) PARTON_INLINE_LAMBDA {
+    return hn::Sub(hn::LoadU(d, y + at), hn::Set(d, largest));
+  };
+  const float logarithm =
+      std::log(static_cast<float>(sum_of(count, [=](auto d, Index at) PARTON_INLINE_LAMBDA {
+        return exp_of_negative(d, shifted(d, at));
+      })));
+  for_lanes(count, [=](auto d, Index at) PARTON_INLINE_LAMBDA {
+    hn::StoreU(hn::Sub(shifted(d, at), hn::Set(d, logarithm)), d, y + at);
+  });
+}
+
+inline void softmax(const float* x, float factor, float* y, Index count) {
+  const float largest = scale_row(x, factor, y, count);
   const double total = sum_of(count, [=](auto d, Index at) PARTON_INLINE_LAMBDA {
-    const auto value = exp_of(d, hn::Sub(hn::LoadU(d, x + at), hn::Set(d, largest)));
+    const auto value = exp_of_negative(d, hn::Sub(hn::LoadU(d, y + at), hn::Set(d, largest)));
     hn::StoreU(value, d, y + at);
     return value;
   });

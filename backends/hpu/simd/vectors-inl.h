@@ -10,6 +10,7 @@ using Vector = hn::Vec<Full>;
 constexpr Index lanes = hn::MaxLanes(Full());
 
 #define PARTON_UNROLL _Pragma("GCC unroll 8")
+#define PARTON_UNROLL_BY_FOUR _Pragma("GCC unroll 4")
 #define PARTON_INLINE_LAMBDA __attribute__((always_inline)) HWY_ATTR
 
 /// Calls `body(d, i)` for whole vectors and then for single elements, so nothing is read or
@@ -19,6 +20,14 @@ HWY_INLINE void for_lanes(Index count, const Body& body) {
   Index i = 0;
   for (; i + lanes <= count; i += lanes) body(Full(), i);
   for (; i < count; ++i) body(Single(), i);
+}
+
+/// With nearly all 16 registers in use, GCC otherwise moves a tile's sums about and spills some,
+/// which costs up to a third of the speed.
+HWY_INLINE void keep_in_register([[maybe_unused]] Vector& value) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  asm volatile("" : "+v"(value.raw));
+#endif
 }
 
 // Whether Max and Min return their second operand when either is NaN.

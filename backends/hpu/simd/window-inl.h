@@ -113,7 +113,12 @@ void slide_along_row(const WindowRow& row) {
          : window_pixels<mode, group, 0>)(row, ys, Taps(slide, first, row.input.width), first);
     x = first + group;
   }
-  activate(row.epilogue, row.output, row.output_stride, row.output_width, row.channels);
+}
+
+template <WindowRow::Mode mode>
+void slide_by_best_means(const WindowRow& row) {
+  if (!has_three_taps(row)) return slide_along_row<mode>(row);
+  row.horizontal.stride == 1 ? three_taps_row<mode, 1>(row) : three_taps_row<mode, 2>(row);
 }
 
 inline void window_gradient(const WindowRow& row, float* gradient) {
@@ -155,9 +160,16 @@ inline void window_gradient(const WindowRow& row, float* gradient) {
 
 inline void window_row(const WindowRow& row) {
   using Mode = WindowRow::Mode;
-  if (row.mode == Mode::weighted) return slide_along_row<Mode::weighted>(row);
-  if (row.mode == Mode::max) return slide_along_row<Mode::max>(row);
-  slide_along_row<Mode::sum>(row);
+  if (row.mode == Mode::weighted && row.vertical == Slide() && row.horizontal == Slide()) {
+    one_tap_row(row);
+  } else if (row.mode == Mode::weighted) {
+    slide_by_best_means<Mode::weighted>(row);
+  } else if (row.mode == Mode::max) {
+    slide_by_best_means<Mode::max>(row);
+  } else {
+    slide_along_row<Mode::sum>(row);
+  }
+  activate(row.epilogue, row.output, row.output_stride, row.output_width, row.channels);
 }
 
 }  // namespace parton::hpu::HWY_NAMESPACE

@@ -121,6 +121,59 @@ void restore_tile(const float* in, Index stride, Index channels, Image<float> im
   }
 }
 
+// Row i evaluates a filter at point i, divided by the product of that point's distances to the
+// rest.
+template <int Size>
+constexpr std::array<std::array<float, 3>, Size + 2> filter_transform() {
+  if constexpr (Size == 2) {
+    return {{{1, 0, 0}, {0.5F, 0.5F, 0.5F}, {0.5F, -0.5F, 0.5F}, {0, 0, 1}}};
+  } else {
+    const auto at = [](double point, double other) {
+      const double norm = 2 * point * point * (point * point - other * other);
+      return std::array{static_cast<float>(1 / norm), static_cast<float>(point / norm),
+                        static_cast<float>(point * point / norm)};
+    };
+    constexpr double p = winograd_inner_point;
+    constexpr double q = winograd_outer_point;
+    return {{{1, 0, 0}, at(p, q), at(-p, q), at(q, p), at(-q, p), {0, 0, 1}}};
+  }
+}
+
+// One position at a time, since their rows would all fall into one set of the cache.
+template <int Size>
+void transform_filters(const float* taps, Index channels, Index width, float* out, Index stride) {
+  static constexpr auto t = filter_transform<Size>();
+  const Full d;
+  const auto mix = [&](const std::array<float, 3>& row, const float* terms,
+                       Index step) PARTON_INLINE_LAMBDA {
+    return hn::MulAdd(hn::Set(d, row[2]), hn::LoadU(d, terms + 2 * step),
+                      hn::MulAdd(hn::Set(d, row[1]), hn::LoadU(d, terms + step),
+                                 hn::Mul(hn::Set(d, row[0]), hn::LoadU(d, terms))));
+  };
+  constexpr Index half_size = winograd_filter_channels * panel_vectors * lanes;
+  HWY_ALIGN float half[3 * half_size];
+  for (const std::array<float, 3>& vertical : t) {
+    for (Index channel = 0; channel < channels; ++channel) {
+      for (Index x = 0; x < 3; ++x) {
+        for (Index i = 0; i < width; i += lanes) {
+          hn::Store(mix(vertical, taps + (channel * 9 + x) * width + i, 3 * width), d,
+                    half + x * half_size + channel * width + i);
+        }
+      }
+    }
+    for (const std::array<float, 3> horizontal : t) {
+      for (Index i = 0; i < channels * width; i += lanes)
+        hn::StoreU(mix(horizontal, half + i, half_size), d, out + i);
+      out += stride;
+    }
+  }
+}
+
+inline void winograd_filters(Index size, const float* taps, Index channels, Index width, float* out,
+                             Index stride) {
+  (size == 2 ? transform_filters<2> : transform_filters<4>)(taps, channels, width, out, stride);
+}
+
 inline void winograd_input(Index size, Image<const float> image, WinogradTile corner,
                            Index channels, const float* zeros, float* out, Index stride) {
   (size == 2 ? transform_tile<2> : transform_tile<4>)(image, corner, channels, zeros, out, stride);

@@ -1,0 +1,15 @@
+// A transposed convolution as it is defined: each input pixel adds a patch to the output. Unlike a
+// plain convolution over a spread-out input, it multiplies no zeros.
+#pragma once
+
+#include "kernels/folding.h"
+#include "kernels/geometry.h"
+
+namespace parton::hpu {
+
+/// The geometry has one group and no horizontal dilation. `output` is a dense
+/// channels-last image, `weights` are channels x filters x taps, and `bias` may be empty.
+void add_scatter(Program& program, const Geometry& geometry, const View& pixels,
+                 const View& weights, const View& bias, const View& output);
+
+}  // namespace parton::hpu
