@@ -47,7 +47,9 @@ View spaced_pixels(Lowering& lowering, Value input, Spacing vertical, Spacing ho
     inside = narrowed(inside, axis, spacing.first, given[axis]);
     inside.strides[axis] *= spacing.step;
   }
-  add_elementwise(program, lowering.expression(input), inside);
+  // With few channels a line is little work, too little to interpret an expression for.
+  add_elementwise(
+      program, given[channel_axis] < 8 ? lowering.view(input) : lowering.expression(input), inside);
   g.height = vertical.extent;
   g.width = horizontal.extent;
   g.vertical.pad = g.horizontal.pad = 0;
