@@ -167,6 +167,22 @@ TEST_CASE("new learning rates, scalars and seeds compile nothing", "[lazy]") {
   CHECK(since(&Metrics::recipe_cache_hits) == 2 * 99);
 }
 
+TEST_CASE("a classifier's forward and backward pass are one recipe", "[lazy]") {
+  nn::HybridSequential net = small_mlp();
+  loss::SoftmaxCrossEntropy cross_entropy;
+  const Tensor x = random::normal({4, 5});
+  const auto gradient = [&] {
+    const autograd::Record recording;
+    mean(cross_entropy(net(x), vector_of({0, 1.5, -3, 99}))).backward();
+    return net.collect_params().at("0.weight").grad();
+  };
+  const Tensor expected = gradient();
+  const OnDevice hpu("hpu", {{"strict", true}});
+  const Since since;
+  CHECK_CLOSE(gradient(), expected);
+  CHECK(since(&Metrics::recipes_compiled) == 1);
+}
+
 TEST_CASE("pending work is capped without any mark", "[lazy]") {
   Since since;
   {

@@ -1,5 +1,6 @@
 // Operators that only move elements. Most become a change of view, and cost nothing.
 #include "compiler/rules.h"
+#include "kernels/rows.h"
 
 namespace parton::hpu {
 namespace {
@@ -67,12 +68,33 @@ void lower_concat(Lowering& lowering, const Node& node) {
   }
 }
 
+// These stay expressions, so whatever reads them never needs the repeats in memory.
+void lower_broadcast(Lowering& lowering, const Node& node) {
+  lowering.define({node.index()},
+                  {Function::identity, {lowering.view(node.inputs()[0])}, "broadcast"});
+}
+
+void lower_fill(Lowering& lowering, const Node& node) {
+  const View value = lowering.program().add_constant(node.op() == "ones_like" ? 1 : 0);
+  lowering.define({node.index()}, {Function::identity, {value}, "fill"});
+}
+
+void lower_pick(Lowering& lowering, const Node& node) {
+  const Value input = node.inputs()[0];
+  const View rows =
+      lowering.rows(input, lowering.shape_of(input).index_of(node.attrs().get<int>("axis")));
+  const View indices = lowering.dense(node.inputs()[1]);
+  const View picked = lowering.program().add_temporary({rows.shape[0], 1}, row_major(2));
+  add_pick(lowering.program(), rows, indices, picked);
+  lowering.define({node.index()}, reshaped(picked, node.output_specs()[0].shape).value_or(View()));
+}
+
 }  // namespace
 
 void add_movement_rules(Rules& rules) {
   for (const char* op :
        {"Reshape", "_np_reshape", "_npx_reshape", "_np_squeeze", "_np_copy", "reshape_like",
-        "Flatten", "expand_dims", "squeeze", "_copy", "BlockGrad"}) {
+        "Flatten", "expand_dims", "squeeze", "_copy", "Cast", "BlockGrad"}) {
     rules[op] = {lower_reshape};
   }
   rules["Dropout"] = {lower_identity, [](const Node& node) -> Objection {
@@ -82,6 +104,12 @@ void add_movement_rules(Rules& rules) {
   rules["transpose"] = rules["_np_transpose"] = rules["SwapAxis"] = {lower_transpose};
   rules["slice_axis"] = {lower_slice};
   rules["SliceChannel"] = {lower_split};
+  rules["broadcast_to"] = {lower_broadcast};
+  rules["ones_like"] = rules["zeros_like"] = {lower_fill};
+  rules["pick"] = {lower_pick, [](const Node& node) -> Objection {
+                     if (node.attrs().get("mode", "") == "clip") return std::nullopt;
+                     return "hpu only clips indices";
+                   }};
   rules["Concat"] = {lower_concat};
 }
 

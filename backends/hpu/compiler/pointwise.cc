@@ -47,6 +47,7 @@ const std::vector<Spelling>& spellings() {
       {F::greater, "compare", Form::scalar_first, {"_lesser_scalar"}},
       {F::greater_equal, "compare", Form::scalar_first, {"_lesser_equal_scalar"}},
       {F::negate, "negate", tensors, {"negative", "_npi_negative"}},
+      {F::floor, "floor", tensors, {"floor"}},
       {F::abs, "abs", tensors, {"abs"}},
       {F::square, "square", tensors, {"square", "_npi_square"}},
       {F::sqrt, "sqrt", tensors, {"sqrt", "_npi_sqrt"}},

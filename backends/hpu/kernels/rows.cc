@@ -62,6 +62,15 @@ void add_row_sums(Program& program, const View& input, const View& output) {
       std::make_unique<Rows>(program, "row sums", std::vector{input, output}, routine));
 }
 
+void add_pick(Program& program, const View& input, const View& indices, const View& output) {
+  const auto routine = [=](const Frame& frame, const float* x, float* y, Index count) {
+    const double index = frame[indices][y - frame[output]];
+    *y = x[index > 0 ? static_cast<Index>(std::min(index, static_cast<double>(count - 1))) : 0];
+  };
+  program.add_kernel(
+      std::make_unique<Rows>(program, "pick", std::vector{input, output, indices}, routine));
+}
+
 void add_layer_norm(Program& program, const View& input, const View& gamma, const View& beta,
                     const View& epsilon, const View& output) {
   const auto routine = [=, &isa = program.isa()](const Frame& frame, const float* x, float* y,

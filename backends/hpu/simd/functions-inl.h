@@ -91,6 +91,7 @@ HWY_INLINE V evaluate(D d, const float* a, const float* b, const float* c, Index
   if constexpr (function == F::equal) return hn::IfThenElseZero(hn::Eq(x, at(b)), one);
   if constexpr (function == F::negate) return hn::Neg(x);
   if constexpr (function == F::abs) return hn::Abs(x);
+  if constexpr (function == F::floor) return hn::Floor(x);
   if constexpr (function == F::square) return hn::Mul(x, x);
   if constexpr (function == F::sqrt) return hn::Sqrt(x);
   if constexpr (function == F::rsqrt) return hn::Div(one, hn::Sqrt(x));

@@ -30,6 +30,7 @@ enum class Function {
   equal,
   negate,
   abs,
+  floor,
   square,
   sqrt,
   rsqrt,
