@@ -14,7 +14,10 @@ Tensors run_forward(Block::Impl& block, const Tensors& inputs) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     require(inputs[i].defined(), "input {} is an undefined tensor", i);
   }
-  const SiteScope site({join_path(current_site.block, CallFrame::current()->name_in_caller())});
+  std::optional<SiteScope> site;
+  if (const std::string name = CallFrame::current()->name_in_caller(); !name.empty()) {
+    site.emplace(Site{join_path(current_site.block, name)});
+  }
   if (Trace::current() == nullptr) {
     return block.hybrid && !EagerCalls::active() ? block.hybrid->call(inputs)
                                                  : block.forward(inputs);

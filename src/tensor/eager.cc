@@ -73,8 +73,8 @@ Tensors run_eagerly(const Operator& op, const Tensors& inputs, const TensorSpecs
                         .training = training,
                         .random_key = random_key};
   const auto work = [&] { run_kernel(op, args); };
-  current_observer == nullptr ? work() : observe_kernel(lone_node(op, input_specs), args, work);
   const CpuScope here;
+  current_observer == nullptr ? work() : observe_kernel(lone_node(op, input_specs), args, work);
   return update_states(op, behavior, inputs, std::move(results));
 }
 

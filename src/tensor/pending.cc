@@ -242,15 +242,14 @@ Tensors append_pending(Accelerator& accelerator, LazyGraph::Operation operation,
 }
 
 void flush_pending(std::string_view cause) {
-  if (const std::shared_ptr<PendingGraph> graph = std::exchange(own_graph, nullptr)) {
-    graph->flush(cause);
-  }
+  if (!own_graph || CpuScope::is_active()) return;
+  std::exchange(own_graph, nullptr)->flush(cause);
 }
 
 std::uint64_t marks_passed() { return marks; }
 
 void mark_step() {
-  if (Trace::current() != nullptr) return;
+  if (Trace::current() != nullptr || CpuScope::is_active()) return;
   ++marks;
   flush_pending(flush_cause::mark);
 }

@@ -21,7 +21,7 @@ Tensor with_placement(const Tensor& tensor, const Device::Impl* placement) {
 Tensor moved(const Tensor& tensor, const Device::Impl* placement) {
   const Device::Impl* const source = tensor.impl().placement;
   if (placement == &cpu_device() && is_pending(tensor)) flush_pending(flush_cause::move);
-  const Tensor result = with_placement(with_origin(tensor, {}), placement);
+  Tensor result = with_placement(with_origin(tensor, {}), placement);
   if (!recording_mode()) return result;
   return record("a move between devices", {tensor}, {result}, [source](const TapeNode::Call& call) {
     return Tensors{moved(call.output_grads[0], source)};
@@ -66,6 +66,8 @@ Tensors placed(Tensors results, const Device::Impl* placement) {
 }
 
 CpuScope::CpuScope() : ScopedValue(kept_on_cpu, true) {}
+
+bool CpuScope::is_active() { return kept_on_cpu; }
 
 std::string Device::name() const { return impl_->name; }
 

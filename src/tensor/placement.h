@@ -29,10 +29,11 @@ Accelerator* accelerator_for(const Device::Impl* placement);
 /// The results of an operator inherit its placement.
 Tensors placed(Tensors results, const Device::Impl* placement);
 
-/// While it lives, this thread's operators run at once on the CPU. Kernels, backends' hooks and
-/// data loaders compute that way.
+/// While it lives, this thread's operators run at once on the CPU, and its pending graph is left
+/// alone. Kernels, backends' hooks and data loaders compute that way.
 struct CpuScope : ScopedValue<bool> {
   CpuScope();
+  static bool is_active();
 };
 
 }  // namespace parton

@@ -131,6 +131,20 @@ TEST_CASE("backward passes are profiled by block in every mode", "[profiler][hpu
   CHECK(report.preparation_us.contains("partitioning") == (mode != "eager"));
 }
 
+TEST_CASE("timing each kernel alone leaves a lazy program's graphs as they are",
+          "[profiler][hpu]") {
+  const OnDevice hpu("hpu");
+  const Tensor x = ones({3});
+  const Report report = profile(
+      [&] {
+        const Tensor y = exp(x);
+        sum(y * ones({3})).item();
+      },
+      {.each_alone = TimingOptions()});
+  CHECK(report.rows.back().backend == "hpu");
+  for (const Row& row : report.rows) CHECK((row.alone && row.mean_us > 0));
+}
+
 TEST_CASE("a comparison joins the blocks that either side fuses", "[profiler][hpu]") {
   nn::HybridSequential net;
   net.add(nn::Dense(8));

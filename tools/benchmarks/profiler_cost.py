@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 PARTON = Path(__file__).resolve().parents[2] / "build/tools/parton"
-TURNS = 9
+TURNS = 15
 
 
 def main() -> None:
@@ -29,12 +29,12 @@ def main() -> None:
     for threads in (1, 2):
         ratios: dict[str, list[float]] = {}
         for _ in range(TURNS):
-            plain = measure(PARTON, "bench", threads, "--seconds=0.5")["median_ms"]
-            rows = measure(PARTON, "profile", threads, "--runs=100")["rows"]
+            plain = measure(PARTON, "bench", threads, "--seconds=0.2")["median_ms"]
+            rows = measure(PARTON, "profile", threads, "--runs=30")["rows"]
             total = sum(row["mean_us"] for row in rows) / 1000
             ratios.setdefault("rows over unprofiled", []).append(total / plain)
             if arguments.baseline:
-                before = measure(arguments.baseline, "bench", threads, "--seconds=0.5")["median_ms"]
+                before = measure(arguments.baseline, "bench", threads, "--seconds=0.2")["median_ms"]
                 ratios.setdefault("unprofiled over baseline", []).append(plain / before)
         for name, values in ratios.items():
             spread = f"{min(values):.2f} to {max(values):.2f}"
