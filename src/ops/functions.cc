@@ -3,19 +3,17 @@
 #include <parton/random.h>
 
 #include "base/error.h"
+#include "ops/call.h"
 
 namespace parton {
 namespace {
-
-Tensor call(std::string_view op, const Tensors& inputs, const Options& attrs = {}) {
-  return std::move(invoke(op, inputs, attrs).front());
-}
 
 Tensor with_scalar(std::string_view op, const Tensor& x, double scalar) {
   return call(op, {x}, {{"scalar", scalar}});
 }
 
-Tensor along(std::string_view op, const Tensor& x, const Options::Value& axis, bool keepdims) {
+Tensor reduce_along(std::string_view op, const Tensor& x, const Options::Value& axis,
+                    bool keepdims) {
   return call(op, {x}, {{"axis", axis}, {"keepdims", keepdims}});
 }
 
@@ -159,32 +157,32 @@ Tensor activation(const Tensor& x, const std::string& name) {
 }
 
 Tensor sum(const Tensor& x, const Shape& axes, bool keepdims) {
-  return along("sum", x, axes, keepdims);
+  return reduce_along("sum", x, axes, keepdims);
 }
 Tensor mean(const Tensor& x, const Shape& axes, bool keepdims) {
-  return along("mean", x, axes, keepdims);
+  return reduce_along("mean", x, axes, keepdims);
 }
 Tensor prod(const Tensor& x, const Shape& axes, bool keepdims) {
-  return along("prod", x, axes, keepdims);
+  return reduce_along("prod", x, axes, keepdims);
 }
 Tensor max(const Tensor& x, const Shape& axes, bool keepdims) {
-  return along("max", x, axes, keepdims);
+  return reduce_along("max", x, axes, keepdims);
 }
 Tensor min(const Tensor& x, const Shape& axes, bool keepdims) {
-  return along("min", x, axes, keepdims);
+  return reduce_along("min", x, axes, keepdims);
 }
 Tensor norm(const Tensor& x, const Shape& axes, bool keepdims) {
-  return along("norm", x, axes, keepdims);
+  return reduce_along("norm", x, axes, keepdims);
 }
 // MXNet takes no negative axis here, so one is resolved, at the cost of a guard.
 Tensor cumsum(const Tensor& x, int axis) {
   return call("_np_cumsum", {x}, {{"axis", axis < 0 ? x.shape().index_of(axis) : axis}});
 }
 Tensor argmax(const Tensor& x, int axis, bool keepdims) {
-  return along("argmax", x, axis, keepdims);
+  return reduce_along("argmax", x, axis, keepdims);
 }
 Tensor argmin(const Tensor& x, int axis, bool keepdims) {
-  return along("argmin", x, axis, keepdims);
+  return reduce_along("argmin", x, axis, keepdims);
 }
 
 Tensor dot(const Tensor& a, const Tensor& b, TransposeOptions options) {

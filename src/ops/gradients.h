@@ -7,6 +7,9 @@
 
 namespace parton::ops {
 
+/// Keeps the lambdas in tables of derivatives to a line each.
+using In = const Tensor&;
+
 /// A reshape that takes its extents literally, 0 and rank 0 included.
 inline Tensor as_shape(const Tensor& x, const Shape& shape) {
   return x.shape() == shape ? x : invoke("_np_reshape", {x}, {{"newshape", shape}})[0];

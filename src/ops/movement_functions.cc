@@ -1,14 +1,9 @@
 // The typed functions of <parton/ops.h> that rearrange, order and index.
 #include <parton/ops.h>
 
+#include "ops/call.h"
+
 namespace parton {
-namespace {
-
-Tensor call(std::string_view op, const Tensors& inputs, const Options& attrs = {}) {
-  return std::move(invoke(op, inputs, attrs).front());
-}
-
-}  // namespace
 
 Tensor reshape(const Tensor& x, const Shape& shape) {
   return call("Reshape", {x}, {{"shape", shape}});

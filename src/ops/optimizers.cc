@@ -109,11 +109,11 @@ struct Update final : RealOperator<Update> {
   }
 };
 
-void register_all() {
+void register_optimizers() {
   register_operator<Update>({"_optimizer_update", {"weight", "grad", "rates", "state0", "state1"}});
 }
 
-const Family family(register_all);
+const Family optimizers_family(register_optimizers);
 
 }  // namespace
 }  // namespace parton::ops

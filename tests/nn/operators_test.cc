@@ -1,14 +1,11 @@
 // What MXNet 1.9.1 cannot answer on a CPU, checked against definitions.
 #include <cmath>
 
+#include "ops/call.h"
 #include "support/support.h"
 
 namespace parton::test {
 namespace {
-
-Tensor call(const std::string& op, const Tensors& inputs, const Options& attrs = {}) {
-  return invoke(op, inputs, attrs)[0];
-}
 
 // The result, then the gradient of its squares for each input.
 Tensors differentiated(const std::function<Tensor(const Tensors&)>& forward, Tensors inputs) {

@@ -70,8 +70,8 @@ TEST_CASE("recurrent layers and cells load Gluon's parameters, and match it", "[
     CHECK_CLOSE(outputs[i], expected.at(name + "." + std::to_string(i)));
   }
   if (name == "projected") return;
-  const auto call = [&](const Tensors& x) { return net(x); };
-  CHECK_CLOSE(with_gradients(call, {expected.at("x")}, 1).back(), expected.at(name + ".x"));
+  const auto forward = [&](const Tensors& x) { return net(x); };
+  CHECK_CLOSE(with_gradients(forward, {expected.at("x")}, 1).back(), expected.at(name + ".x"));
   for (const auto& [path, parameter] : net.collect_params()) {
     CAPTURE(path);
     if (path.starts_with(name)) CHECK_CLOSE(parameter->grad(), expected.at(path));

@@ -1,14 +1,11 @@
 // What MXNet 1.9.1's answers cannot check: bad indices, chance, 16-bit training and 2.0's forms.
 #include <cmath>
 
+#include "ops/call.h"
 #include "support/support.h"
 
 namespace parton::test {
 namespace {
-
-Tensor call(std::string_view op, const Tensors& inputs, const Options& attrs = {}) {
-  return invoke(op, inputs, attrs)[0];
-}
 
 Tensor counting(const Shape& shape) {
   return reshape(arange(0, static_cast<double>(shape.num_elements())), shape);

@@ -249,7 +249,7 @@ struct Proposal final : BoxOperator<Proposal> {
   }
 };
 
-void register_all() {
+void register_anchors() {
   constexpr OpKind general = OpKind::general;
   // The names without a prefix date from when these were plugins of the examples.
   register_operator<MultiBoxPrior>(
@@ -263,7 +263,7 @@ void register_all() {
   register_operator<Proposal>({"_contrib_MultiProposal", inputs});
 }
 
-const Family family(register_all);
+const Family anchors_family(register_anchors);
 
 }  // namespace
 }  // namespace parton::ops

@@ -134,7 +134,7 @@ struct Interleaved final : KernelPair<Interleaved> {
   }
 };
 
-void register_all() {
+void register_attention() {
   const auto add = [](const std::string& name, const std::vector<std::string>& inputs) {
     register_operator<Interleaved>({"_contrib_interleaved_matmul_" + name,
                                     inputs,
@@ -148,7 +148,7 @@ void register_all() {
   add("encdec_valatt", {"keys_values", "attention"});
 }
 
-const Family family(register_all);
+const Family attention_family(register_attention);
 
 }  // namespace
 }  // namespace parton::ops

@@ -204,7 +204,7 @@ struct BoxDecode final : BoxOperator<BoxDecode> {
   }
 };
 
-void register_all() {
+void register_boxes() {
   constexpr OpKind general = OpKind::general;
   register_operator<BoxNms>({"_contrib_box_nms",
                              {"data"},
@@ -219,7 +219,7 @@ void register_all() {
       {"_contrib_box_decode", {"data", "anchors"}, general, {"_npx_box_decode"}});
 }
 
-const Family family(register_all);
+const Family boxes_family(register_boxes);
 
 }  // namespace
 }  // namespace parton::ops

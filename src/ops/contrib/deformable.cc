@@ -204,7 +204,7 @@ struct Deformable final : KernelPair<Deformable> {
   }
 };
 
-void register_all() {
+void register_deformable() {
   register_operator<Deformable>({"_contrib_DeformableConvolution",
                                  {"data", "offset", "weight", "bias"},
                                  OpKind::general,
@@ -217,7 +217,7 @@ void register_all() {
                                 true);
 }
 
-const Family family(register_all);
+const Family deformable_family(register_deformable);
 
 }  // namespace
 }  // namespace parton::ops

@@ -258,14 +258,14 @@ struct PositionSensitivePooling final : RegionAverage<PositionSensitivePooling> 
   }
 };
 
-void register_all() {
+void register_regions() {
   const std::vector<std::string> inputs{"data", "rois"};
   register_operator<RoiPooling>({"ROIPooling", inputs, OpKind::general, {"_npx_roi_pooling"}});
   register_operator<RoiAlign>({"_contrib_ROIAlign", inputs});
   register_operator<PositionSensitivePooling>({"_contrib_PSROIPooling", inputs});
 }
 
-const Family family(register_all);
+const Family regions_family(register_regions);
 
 }  // namespace
 }  // namespace parton::ops

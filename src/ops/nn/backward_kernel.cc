@@ -62,9 +62,9 @@ struct Backward final : Operator {
   }
 };
 
-void register_all() { register_operator<Backward>({"_backward"}); }
+void register_backward() { register_operator<Backward>({"_backward"}); }
 
-const Family family(register_all);
+const Family backward_family(register_backward);
 
 }  // namespace
 

@@ -261,7 +261,7 @@ struct FilterGradient final : Filtering<FilterGradient> {
   }
 };
 
-void register_all() {
+void register_convolution() {
   register_operator<FilterGradient>({"_filter_gradient", {"data", "response"}});
   const std::vector<std::string> inputs{"data", "weight", "bias"};
   register_operator<AnyLayout<Convolution, 2>>(
@@ -270,7 +270,7 @@ void register_all() {
       {"Deconvolution", inputs, OpKind::general, {"_npx_deconvolution"}});
 }
 
-const Family family(register_all);
+const Family convolution_family(register_convolution);
 
 }  // namespace
 }  // namespace parton::ops

@@ -147,7 +147,7 @@ struct CtcLoss final : KernelPair<CtcLoss> {
   }
 };
 
-void register_all() {
+void register_ctc() {
   register_operator<CtcLoss>(
       {"CTCLoss",
        {"data", "label", "data_lengths", "label_lengths"},
@@ -155,7 +155,7 @@ void register_all() {
        {"ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss", "_npx_ctc_loss"}});
 }
 
-const Family family(register_all);
+const Family ctc_family(register_ctc);
 
 }  // namespace
 }  // namespace parton::ops

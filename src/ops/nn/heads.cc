@@ -168,7 +168,7 @@ struct MakeLoss final : Operator {
   }
 };
 
-void register_all() {
+void register_heads() {
   const std::vector<std::string> inputs{"data", "label"};
   register_operator<SoftmaxOutput>({"SoftmaxOutput", inputs, OpKind::general, {"Softmax"}});
   register_operator<RegressionOutput>({"LinearRegressionOutput", inputs}, false);
@@ -178,7 +178,7 @@ void register_all() {
   register_operator<MakeLoss>({"MakeLoss", {"data"}, OpKind::general, {"make_loss"}});
 }
 
-const Family family(register_all);
+const Family heads_family(register_heads);
 
 }  // namespace
 }  // namespace parton::ops

@@ -167,13 +167,13 @@ struct Columns final : RealOperator<Columns> {
   }
 };
 
-void register_all() {
+void register_margins() {
   register_operator<Pad>({"Pad", {"data"}, OpKind::general, {"pad", "_npx_pad"}});
   register_operator<Columns>({"im2col", {"data"}}, false);
   register_operator<Columns>({"col2im", {"data"}}, true);
 }
 
-const Family family(register_all);
+const Family margins_family(register_margins);
 
 }  // namespace
 }  // namespace parton::ops

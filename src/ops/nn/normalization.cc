@@ -277,7 +277,7 @@ struct GroupNorm final : RealOperator<GroupNorm> {
   }
 };
 
-void register_all() {
+void register_normalization() {
   constexpr OpKind general = OpKind::general;
   const std::vector<std::string> inputs{"data", "gamma", "beta"};
   const std::vector<std::string> with_states{"data", "gamma", "beta", "moving_mean", "moving_var"};
@@ -294,7 +294,7 @@ void register_all() {
   register_operator<GroupNorm>({"InstanceNorm", inputs, general, {"_npx_instance_norm"}}, true);
 }
 
-const Family family(register_all);
+const Family normalization_family(register_normalization);
 
 }  // namespace
 }  // namespace parton::ops

@@ -282,14 +282,14 @@ struct FirstPooling final : Operator {
   }
 };
 
-void register_all() {
+void register_pooling() {
   register_operator<AnyLayout<Pooling, 1>>(
       {"Pooling", {"data"}, OpKind::general, {"_npx_pooling"}});
   register_operator<FirstPooling>({"Pooling_v1", {"data"}});
   register_operator<PoolingGradient>({"_pooling_gradient", {"data", "output_grad"}});
 }
 
-const Family family(register_all);
+const Family pooling_family(register_pooling);
 
 }  // namespace
 }  // namespace parton::ops

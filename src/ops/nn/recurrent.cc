@@ -227,14 +227,14 @@ struct Rnn final : KernelPair<Rnn> {
   }
 };
 
-void register_all() {
+void register_recurrent() {
   register_operator<Rnn>({"RNN",
                           {"data", "parameters", "state", "state_cell", "sequence_length"},
                           OpKind::general,
                           {"_npx_rnn"}});
 }
 
-const Family family(register_all);
+const Family recurrent_family(register_recurrent);
 
 }  // namespace
 }  // namespace parton::ops

@@ -105,12 +105,12 @@ struct Lrn final : RealOperator<Lrn> {
   }
 };
 
-void register_all() {
+void register_rescaling() {
   register_operator<L2Normalization>({"L2Normalization", {"data"}});
   register_operator<Lrn>({"LRN", {"data"}});
 }
 
-const Family family(register_all);
+const Family rescaling_family(register_rescaling);
 
 }  // namespace
 }  // namespace parton::ops

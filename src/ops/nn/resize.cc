@@ -207,13 +207,13 @@ struct UpSampling final : Resize {
   }
 };
 
-void register_all() {
+void register_resizing() {
   register_operator<BilinearResize>({"_contrib_BilinearResize2D", {"data", "like"}});
   register_operator<AdaptivePooling>({"_contrib_AdaptiveAvgPooling2D", {"data"}});
   register_operator<UpSampling>({"UpSampling", {"data", "weight"}});
 }
 
-const Family family(register_all);
+const Family resizing_family(register_resizing);
 
 }  // namespace
 }  // namespace parton::ops

@@ -13,14 +13,14 @@ Tensor softmax_gradient(const Tensor& y, const Tensor& dy, int axis) {
   return y * (dy - sum(dy * y, {axis}, true));
 }
 
-enum class Form { plain, logarithm, negated };
+enum class SoftmaxForm { plain, logarithm, negated };
 
 // A second input leaves elements out: a length for each line, or else a mask that broadcasts. They
 // get a probability of 0.
 struct Softmax final : Operator {
-  Softmax(Form form, bool masked) : form(form), masked(masked) {}
+  Softmax(SoftmaxForm form, bool masked) : form(form), masked(masked) {}
 
-  Form form;
+  SoftmaxForm form;
   bool masked;
   int axis = -1;
   std::optional<double> temperature;
@@ -37,14 +37,16 @@ struct Softmax final : Operator {
 
   bool has_lengths() const { return use_length.value_or(false); }
   int num_inputs() const override { return masked || has_lengths() ? 2 : 1; }
-  double divisor() const { return temperature.value_or(1) * (form == Form::negated ? -1 : 1); }
+  double divisor() const {
+    return temperature.value_or(1) * (form == SoftmaxForm::negated ? -1 : 1);
+  }
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
     const TensorSpec& x = require_real(inputs[0]);
     const int along = x.shape.index_of(axis);
     require(temperature.value_or(1) > 0, "'temperature' must be positive");
     if (has_lengths()) {
-      require(form == Form::plain, "only softmax itself takes lengths");
+      require(form == SoftmaxForm::plain, "only softmax itself takes lengths");
       Shape lines = x.shape.slice(0, along);
       for (const Index extent : x.shape.slice(along + 1)) lines.push_back(extent);
       inputs.expect(1, {lines.rank() == 0 ? Shape{1} : lines, inputs.dtype(1)});
@@ -71,7 +73,7 @@ struct Softmax final : Operator {
     for_lines<T>(args, s, [&](Line<const T> x, Line<T> y, Index line) {
       const Index length = has_lengths() ? convert<Index>(args.inputs[1].as<T>()[line]) : s.extent;
       const Index count = std::clamp<Index>(length, 0, s.extent);
-      softmax_line(x, y, count, static_cast<T>(divisor()), form == Form::logarithm);
+      softmax_line(x, y, count, static_cast<T>(divisor()), form == SoftmaxForm::logarithm);
       for (Index i = count; i < s.extent; ++i) y[i] = 0;
     });
   }
@@ -91,8 +93,8 @@ struct Softmax final : Operator {
       }
       if (any) {
         softmax_line<T>({y.start, y.step}, y, s.extent, static_cast<T>(divisor()),
-                        form == Form::logarithm);
-      } else if (form == Form::plain) {
+                        form == SoftmaxForm::logarithm);
+      } else if (form == SoftmaxForm::plain) {
         for (Index i = 0; i < s.extent; ++i) y[i] = 0;
       }
     });
@@ -101,7 +103,7 @@ struct Softmax final : Operator {
   Tensors gradient(const GradientArgs& args) const override {
     const Tensor& y = args.outputs[0];
     Tensor dx = args.output_grads[0];
-    if (form == Form::logarithm) {
+    if (form == SoftmaxForm::logarithm) {
       if (masked) dx *= not_equal(as_dtype(args.inputs[1], y.dtype()), 0);
       dx -= exp(y) * sum(dx, {axis}, true);
     } else {
@@ -166,23 +168,23 @@ struct CrossEntropy final : RealOperator<CrossEntropy> {
   }
 };
 
-void register_all() {
+void register_softmax() {
   constexpr OpKind general = OpKind::general;
   register_operator<Softmax>({"softmax", {"data", "length"}, general, {"_npx_softmax"}},
-                             Form::plain, false);
+                             SoftmaxForm::plain, false);
   register_operator<Softmax>({"log_softmax", {"data"}, general, {"_npx_log_softmax"}},
-                             Form::logarithm, false);
-  register_operator<Softmax>({"softmin", {"data"}}, Form::negated, false);
+                             SoftmaxForm::logarithm, false);
+  register_operator<Softmax>({"softmin", {"data"}}, SoftmaxForm::negated, false);
   register_operator<Softmax>({"masked_softmax", {"data", "mask"}, general, {"_npx_masked_softmax"}},
-                             Form::plain, true);
+                             SoftmaxForm::plain, true);
   register_operator<Softmax>(
       {"masked_log_softmax", {"data", "mask"}, general, {"_npx_masked_log_softmax"}},
-      Form::logarithm, true);
+      SoftmaxForm::logarithm, true);
   register_operator<SoftmaxActivation>({"SoftmaxActivation", {"data"}});
   register_operator<CrossEntropy>({"softmax_cross_entropy", {"data", "label"}});
 }
 
-const Family family(register_all);
+const Family softmax_family(register_softmax);
 
 }  // namespace
 }  // namespace parton::ops

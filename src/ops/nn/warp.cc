@@ -188,13 +188,13 @@ struct Warp final : KernelPair<Warp> {
   }
 };
 
-void register_all() {
+void register_warping() {
   register_operator<GridGenerator>({"GridGenerator", {"data"}});
   register_operator<Warp>({"BilinearSampler", {"data", "grid"}}, false);
   register_operator<Warp>({"SpatialTransformer", {"data", "loc"}}, true);
 }
 
-const Family family(register_all);
+const Family warping_family(register_warping);
 
 }  // namespace
 }  // namespace parton::ops

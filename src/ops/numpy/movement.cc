@@ -227,7 +227,7 @@ struct Diagonal final : Moving {
   }
 };
 
-void register_all() {
+void register_numpy_movement() {
   constexpr OpKind general = OpKind::general;
   register_operator<MoveAxis>({"_np_moveaxis", {"a"}, general, {"_npi_moveaxis"}});
   register_operator<Roll>({"_np_roll", {"data"}, general, {"_npi_roll"}});
@@ -240,7 +240,7 @@ void register_all() {
                               true);
 }
 
-const Family family(register_all);
+const Family numpy_movement_family(register_numpy_movement);
 
 }  // namespace
 }  // namespace parton::ops

@@ -223,7 +223,7 @@ struct Gemm final : Contraction {
   }
 };
 
-void register_all() {
+void register_numpy_products() {
   constexpr OpKind general = OpKind::general;
   register_operator<NumpyDot>({"_np_dot", {"a", "b"}, general, {"_npi_dot"}});
   register_operator<TensorDot>({"_npi_tensordot", {"a", "b"}});
@@ -234,7 +234,7 @@ void register_all() {
   register_operator<Gemm>({"_linalg_gemm2", {"A", "B"}, general, {"linalg_gemm2"}});
 }
 
-const Family family(register_all);
+const Family numpy_products_family(register_numpy_products);
 
 }  // namespace
 }  // namespace parton::ops

@@ -123,14 +123,14 @@ struct Cumsum final : Operator {
   }
 };
 
-void register_all() {
+void register_statistics() {
   register_operator<Spread>({"moments", {"data"}}, Spread::Kind::moments);
   register_operator<Spread>({"_npi_var", {"a"}}, Spread::Kind::variance);
   register_operator<Spread>({"_npi_std", {"a"}}, Spread::Kind::deviation);
   register_operator<Cumsum>({"_np_cumsum", {"a"}, OpKind::general, {"cumsum", "_npi_cumsum"}});
 }
 
-const Family family(register_all);
+const Family statistics_family(register_statistics);
 
 }  // namespace
 }  // namespace parton::ops

@@ -263,7 +263,7 @@ struct Around final : Mapping<Around> {
   Tensors gradient(const GradientArgs& /*args*/) const override { return {}; }
 };
 
-void register_all() {
+void register_activations() {
   constexpr OpKind elementwise = OpKind::elementwise;
   register_operator<Activation>({"Activation", {"data"}, elementwise, {"_npx_activation"}});
   register_operator<LeakyRelu>({"LeakyReLU", {"data", "gamma"}, elementwise, {"_npx_leaky_relu"}});
@@ -274,7 +274,7 @@ void register_all() {
   register_operator<Around>({"_npi_around", {"x"}, elementwise});
 }
 
-const Family family(register_all);
+const Family activations_family(register_activations);
 
 }  // namespace
 }  // namespace parton::ops

@@ -7,8 +7,6 @@
 namespace parton::ops {
 namespace {
 
-using In = const Tensor&;
-
 template <class Function>
 KernelFor real_kernels_of(Function /*function*/) {
   return [](DType dtype) {
@@ -30,12 +28,12 @@ void add_classic(BinaryFunction function, const BinaryForms& forms) {
   register_forms(function, Typing::classic, forms);
 }
 
-enum class Order { commutes, matters };
+enum class OperandOrder { commutes, matters };
 
-void add_numpy(const std::string& name, BinaryFunction function, Order order = Order::commutes,
-               Typing typing = Typing::numpy) {
+void add_numpy(const std::string& name, BinaryFunction function,
+               OperandOrder order = OperandOrder::commutes, Typing typing = Typing::numpy) {
   BinaryForms forms{.broadcast = {"_npi_" + name}, .scalar = {"_npi_" + name + "_scalar"}};
-  if (order == Order::matters) forms.scalar_first = {"_npi_r" + name + "_scalar"};
+  if (order == OperandOrder::matters) forms.scalar_first = {"_npi_r" + name + "_scalar"};
   register_forms(function, typing, forms);
 }
 
@@ -47,7 +45,7 @@ void add_test(const std::string& name, const std::string& old_name, const std::s
   add_classic(
       {kernel_for},
       {{"_" + name, "_" + old_name}, {"broadcast_" + name}, {"_" + name + "_scalar", old_scalar}});
-  add_numpy(numpy_name, {kernel_for}, Order::commutes, Typing::test);
+  add_numpy(numpy_name, {kernel_for}, OperandOrder::commutes, Typing::test);
 }
 
 constexpr auto plus = [](auto a, auto b) { return a + b; };
@@ -124,7 +122,7 @@ void register_arithmetic() {
                          {"broadcast_sub", "broadcast_minus"},
                          {"_minus_scalar", "_MinusScalar"},
                          {"_rminus_scalar", "_RMinusScalar"}});
-  add_numpy("subtract", subtract, Order::matters);
+  add_numpy("subtract", subtract, OperandOrder::matters);
 
   const BinaryFunction multiply{
       kernels_of([](auto a, auto b) { return a * b; }),
@@ -140,8 +138,8 @@ void register_arithmetic() {
                        {"broadcast_div"},
                        {"_div_scalar", "_DivScalar"},
                        {"_rdiv_scalar", "_RDivScalar"}});
-  add_numpy("true_divide", divide, Order::matters, Typing::quotient);
-  add_numpy("floor_divide", {kernels_of(floored_quotient)}, Order::matters);
+  add_numpy("true_divide", divide, OperandOrder::matters, Typing::quotient);
+  add_numpy("floor_divide", {kernels_of(floored_quotient)}, OperandOrder::matters);
 
   const BinaryFunction mod{kernels_of(modulo), [](int side, In a, In b, In, In dy) {
                              return side == 0 ? dy : -dy * floor(a / b);
@@ -150,7 +148,7 @@ void register_arithmetic() {
                     {"broadcast_mod"},
                     {"_mod_scalar", "_ModScalar"},
                     {"_rmod_scalar", "_RModScalar"}});
-  add_numpy("mod", mod, Order::matters);
+  add_numpy("mod", mod, OperandOrder::matters);
 
   const BinaryFunction power{kernels_of([](auto a, auto b) { return std::pow(a, b); }),
                              [](int side, In a, In b, In y, In dy) {
@@ -160,7 +158,7 @@ void register_arithmetic() {
                       {"broadcast_power"},
                       {"_power_scalar", "_PowerScalar"},
                       {"_rpower_scalar", "_RPowerScalar"}});
-  add_numpy("power", power, Order::matters);
+  add_numpy("power", power, OperandOrder::matters);
 }
 
 void register_geometry() {
@@ -188,7 +186,7 @@ void register_geometry() {
              [](int side, In a, In b, In, In dy) {
                return dy * (side == 0 ? b : -a) / (square(a) + square(b));
              }},
-            Order::matters);
+            OperandOrder::matters);
 }
 
 void register_logic() {
@@ -212,13 +210,13 @@ void register_logic() {
   add_numpy("bitwise_xor", {integer_kernels_of([](auto a, auto b) { return a ^ b; })});
 }
 
-void register_all() {
+void register_binary_functions() {
   register_arithmetic();
   register_geometry();
   register_logic();
 }
 
-const Family family(register_all);
+const Family binary_functions_family(register_binary_functions);
 
 }  // namespace
 }  // namespace parton::ops

@@ -69,7 +69,7 @@ struct Multicast final : Casting {
   }
 };
 
-void register_all() {
+void register_casts() {
   constexpr OpKind elementwise = OpKind::elementwise;
   register_operator<Cast>({"Cast", {"data"}, elementwise, {"cast", "_npi_cast", "_npx_cast"}},
                           false);
@@ -77,7 +77,7 @@ void register_all() {
   register_operator<Multicast>({"amp_multicast", {}, OpKind::general, {"_npi_amp_multicast"}});
 }
 
-const Family family(register_all);
+const Family casts_family(register_casts);
 
 }  // namespace
 }  // namespace parton::ops

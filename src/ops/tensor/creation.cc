@@ -213,7 +213,7 @@ struct Eye final : Creating {
   }
 };
 
-void register_all() {
+void register_creation() {
   constexpr OpKind general = OpKind::general;
   using Value = std::optional<double>;
   register_operator<Full>({"_zeros"}, Value(0));
@@ -232,7 +232,7 @@ void register_all() {
   register_operator<Eye>({"_npi_eye"}, std::optional<Index>());
 }
 
-const Family family(register_all);
+const Family creation_family(register_creation);
 
 }  // namespace
 }  // namespace parton::ops

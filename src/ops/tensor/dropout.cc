@@ -72,12 +72,12 @@ struct Dropout final : RealOperator<Dropout> {
   }
 };
 
-void register_all() {
+void register_dropout() {
   register_operator<Dropout>({"Dropout", {"data"}, OpKind::general, {"_npx_dropout"}}, false);
   register_operator<Dropout>({"_dropout_with_key", {"data", "key"}}, true);
 }
 
-const Family family(register_all);
+const Family dropout_family(register_dropout);
 
 }  // namespace
 }  // namespace parton::ops

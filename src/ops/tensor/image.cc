@@ -5,7 +5,7 @@
 namespace parton::ops {
 namespace {
 
-const Shape& require_images(const Shape& shape) {
+const Shape& require_image_or_batch(const Shape& shape) {
   require(shape.rank() == 3 || shape.rank() == 4, "expected an image or a batch of images");
   return shape;
 }
@@ -13,7 +13,7 @@ const Shape& require_images(const Shape& shape) {
 // From channels last and 0 to 255, to channels first and 0 to 1.
 struct ToTensor final : PiecewiseConstant {
   TensorSpecs infer(ShapeInputs& inputs) const override {
-    const Shape& x = require_images(inputs[0].shape);
+    const Shape& x = require_image_or_batch(inputs[0].shape);
     Shape y = x.slice(0, x.rank() - 3);
     for (const int axis : {-1, -3, -2}) y.push_back(x[axis]);
     return {{y, DType::float32}};
@@ -67,7 +67,7 @@ struct Normalize final : RealOperator<Normalize> {
   }
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
-    const Index channels = require_images(inputs[0].shape)[-3];
+    const Index channels = require_image_or_batch(inputs[0].shape)[-3];
     require(mean.fits(channels) && deviation.fits(channels),
             "mean {} and std {} must have one number, or one for each of {} channels", mean.text,
             deviation.text, channels);
@@ -93,13 +93,13 @@ struct Normalize final : RealOperator<Normalize> {
   }
 };
 
-void register_all() {
+void register_image() {
   constexpr OpKind general = OpKind::general;
   register_operator<ToTensor>({"_image_to_tensor", {"data"}, general, {"_npx__image_to_tensor"}});
   register_operator<Normalize>({"_image_normalize", {"data"}, general, {"_npx__image_normalize"}});
 }
 
-const Family family(register_all);
+const Family image_family(register_image);
 
 }  // namespace
 }  // namespace parton::ops

@@ -269,7 +269,7 @@ struct IndexCopy final : Moving {
   }
 };
 
-void register_all() {
+void register_indexing() {
   constexpr OpKind general = OpKind::general;
   register_operator<Embedding>({"Embedding", {"data", "weight"}, general, {"_npx_embedding"}});
   register_operator<SumRows>({"_sum_rows", {"indices", "data"}});
@@ -287,7 +287,7 @@ void register_all() {
       {"_contrib_index_copy", {"old_tensor", "index_vector", "new_tensor"}});
 }
 
-const Family family(register_all);
+const Family indexing_family(register_indexing);
 
 }  // namespace
 }  // namespace parton::ops

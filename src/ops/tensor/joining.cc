@@ -234,7 +234,7 @@ struct SplitAt final : Splitting {
   }
 };
 
-void register_all() {
+void register_joining() {
   constexpr OpKind general = OpKind::general;
   register_operator<Concat>(
       {"Concat", {}, general, {"concat", "_rnn_param_concat", "_npi_rnn_param_concat"}});
@@ -259,7 +259,7 @@ void register_all() {
   register_operator<SplitAt>({"_npi_dsplit", {"data"}}, false);
 }
 
-const Family family(register_all);
+const Family joining_family(register_joining);
 
 }  // namespace
 }  // namespace parton::ops

@@ -149,14 +149,14 @@ struct Dot final : RealOperator<Dot> {
   }
 };
 
-void register_all() {
+void register_matrix_products() {
   register_operator<FullyConnected>(
       {"FullyConnected", {"data", "weight", "bias"}, OpKind::general, {"_npx_fully_connected"}});
   register_operator<Dot>({"dot", {"lhs", "rhs"}}, false);
   register_operator<Dot>({"batch_dot", {"lhs", "rhs"}, OpKind::general, {"_npx_batch_dot"}}, true);
 }
 
-const Family family(register_all);
+const Family matrix_products_family(register_matrix_products);
 
 }  // namespace
 }  // namespace parton::ops

@@ -27,8 +27,8 @@ void write_indices(std::vector<Index>& indices, const TensorView& y, int threads
 }
 
 // topk, of which sort and argsort are the cases that keep the whole axis.
-struct Order final : Moving {
-  explicit Order(const char* fixed_result)
+struct Sorting final : Moving {
+  explicit Sorting(const char* fixed_result)
       : is_topk(fixed_result == nullptr),
         result(is_topk ? "indices" : fixed_result),
         k(is_topk ? 1 : 0),
@@ -168,11 +168,11 @@ struct ArgExtreme final : PiecewiseConstant {
   }
 };
 
-void register_all() {
+void register_ordering() {
   constexpr OpKind general = OpKind::general;
-  register_operator<Order>({"topk", {"data"}, general, {"_npx_topk"}}, nullptr);
-  register_operator<Order>({"sort", {"data"}, general, {"_npi_sort"}}, "value");
-  register_operator<Order>({"argsort", {"data"}, general, {"_npi_argsort"}}, "indices");
+  register_operator<Sorting>({"topk", {"data"}, general, {"_npx_topk"}}, nullptr);
+  register_operator<Sorting>({"sort", {"data"}, general, {"_npi_sort"}}, "value");
+  register_operator<Sorting>({"argsort", {"data"}, general, {"_npi_argsort"}}, "indices");
   register_operator<ArgExtreme>({"argmax", {"data"}}, true, false);
   register_operator<ArgExtreme>({"argmin", {"data"}}, false, false);
   register_operator<ArgExtreme>({"argmax_channel", {"data"}}, true, false);
@@ -180,7 +180,7 @@ void register_all() {
   register_operator<ArgExtreme>({"_npi_argmin", {"data"}}, false, true);
 }
 
-const Family family(register_all);
+const Family ordering_family(register_ordering);
 
 }  // namespace
 }  // namespace parton::ops

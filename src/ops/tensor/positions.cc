@@ -133,7 +133,7 @@ struct Ravel final : PiecewiseConstant {
   }
 };
 
-void register_all() {
+void register_positions() {
   constexpr OpKind general = OpKind::general;
   register_operator<OneHot>({"one_hot", {"indices"}, general, {"_npx_one_hot"}});
   register_operator<ShapeArray>({"shape_array", {"data"}, general, {"_npx_shape_array"}});
@@ -143,7 +143,7 @@ void register_all() {
   register_operator<Ravel>({"_unravel_index", {"data"}, general, {"unravel_index"}}, true);
 }
 
-const Family family(register_all);
+const Family positions_family(register_positions);
 
 }  // namespace
 }  // namespace parton::ops

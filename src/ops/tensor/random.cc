@@ -12,11 +12,11 @@ struct Drawing : Operator {
   Tensors gradient(const GradientArgs& /*args*/) const override { return {}; }
 };
 
-struct Parameter {
+struct SamplerParameter {
   const char* key;
   std::optional<double> value;  // Without one, it is the next input.
 };
-using Parameters = std::vector<Parameter>;
+using SamplerParameters = std::vector<SamplerParameter>;
 
 // Draws from a distribution, each of whose parameters is an attribute or a tensor.
 struct Sampler final : Drawing {
@@ -27,19 +27,19 @@ struct Sampler final : Drawing {
     numpy,        // In `size`, to which the parameters broadcast.
     numpy_batch,  // `size` many of the parameters' shape.
   };
-  Sampler(const Distribution* distribution, Parameters parameters, Form form)
+  Sampler(const Distribution* distribution, SamplerParameters parameters, Form form)
       : distribution(*distribution), parameters(std::move(parameters)), form(form) {
     if (form == Form::plain) shape = Shape{1};
   }
 
   const Distribution& distribution;
-  Parameters parameters;
+  SamplerParameters parameters;
   Form form;
   std::optional<Shape> shape;
   std::optional<DType> dtype;
 
   void fields(Fields& fields) override {
-    for (Parameter& parameter : parameters) {
+    for (SamplerParameter& parameter : parameters) {
       if (form != Form::per_element) fields.optional(parameter.key, parameter.value);
     }
     if (form == Form::like) return;
@@ -60,7 +60,7 @@ struct Sampler final : Drawing {
   int num_inputs() const override {
     if (form == Form::like) return 1;
     return static_cast<int>(
-        std::ranges::count_if(parameters, [](const Parameter& p) { return !p.value; }));
+        std::ranges::count_if(parameters, [](const SamplerParameter& p) { return !p.value; }));
   }
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
@@ -242,7 +242,7 @@ struct Shuffle final : Operator {
 };
 
 void add_classic_forms(const std::string& name, const Distribution& distribution,
-                       Parameters parameters, std::vector<std::string> aliases = {}) {
+                       SamplerParameters parameters, std::vector<std::string> aliases = {}) {
   using Form = Sampler::Form;
   aliases.push_back("random_" + name);
   register_operator<Sampler>({"_random_" + name, {}, OpKind::general, std::move(aliases)},
@@ -250,7 +250,7 @@ void add_classic_forms(const std::string& name, const Distribution& distribution
   register_operator<Sampler>({"_random_" + name + "_like", {"data"}}, &distribution, parameters,
                              Form::like);
   OpSchema schema{"_sample_" + name, {}, OpKind::general, {"sample_" + name}};
-  for (Parameter& parameter : parameters) {
+  for (SamplerParameter& parameter : parameters) {
     schema.inputs.emplace_back(parameter.key);
     parameter.value.reset();
   }
@@ -258,13 +258,13 @@ void add_classic_forms(const std::string& name, const Distribution& distribution
 }
 
 void add_numpy_forms(const std::string& name, const Distribution& distribution,
-                     const Parameters& parameters) {
+                     const SamplerParameters& parameters) {
   using Form = Sampler::Form;
   register_operator<Sampler>({"_npi_" + name}, &distribution, parameters, Form::numpy);
   register_operator<Sampler>({"_npi_" + name + "_n"}, &distribution, parameters, Form::numpy_batch);
 }
 
-void register_all() {
+void register_random() {
   namespace d = distributions;
   constexpr OpKind general = OpKind::general;
   add_classic_forms("uniform", d::uniform, {{"low", 0}, {"high", 1}}, {"uniform"});
@@ -284,7 +284,7 @@ void register_all() {
   register_operator<Shuffle>({"_shuffle", {"data"}, general, {"shuffle", "_npi_shuffle"}});
 }
 
-const Family family(register_all);
+const Family random_family(register_random);
 
 }  // namespace
 }  // namespace parton::ops

@@ -158,7 +158,7 @@ struct BroadcastLike final : Repeating {
   }
 };
 
-struct Tile final : Repeating {
+struct Tiling final : Repeating {
   Shape reps;
 
   void fields(Fields& fields) override { fields.required("reps", reps); }
@@ -209,7 +209,7 @@ struct Repeat final : Repeating {
   }
 };
 
-void register_all() {
+void register_rearranging() {
   constexpr OpKind general = OpKind::general;
   register_operator<Transpose>({"transpose", {"data"}}, Shape());
   register_operator<Transpose>({"_np_transpose", {"a"}, general, {"_npi_transpose"}},
@@ -224,11 +224,11 @@ void register_all() {
   register_operator<BroadcastAxis>({"broadcast_axis", {"data"}, general, {"broadcast_axes"}});
   register_operator<BroadcastLike>(
       {"broadcast_like", {"lhs", "rhs"}, general, {"_npx_broadcast_like"}});
-  register_operator<Tile>({"tile", {"data"}, general, {"_npi_tile"}});
+  register_operator<Tiling>({"tile", {"data"}, general, {"_npi_tile"}});
   register_operator<Repeat>({"repeat", {"data"}, general, {"_np_repeat", "_npi_repeats"}});
 }
 
-const Family family(register_all);
+const Family rearranging_family(register_rearranging);
 
 }  // namespace
 }  // namespace parton::ops

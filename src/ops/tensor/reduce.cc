@@ -171,7 +171,7 @@ struct NumpyNorm final : Reducing {
   }
 };
 
-void register_all() {
+void register_reductions() {
   const auto add = [](const char* name, Reducer reducer, std::vector<std::string> aliases = {}) {
     register_operator<Reduce>({name, {"data"}, OpKind::general, std::move(aliases)}, reducer);
   };
@@ -197,7 +197,7 @@ void register_all() {
   register_operator<NumpyNorm>(numpy("_npi_norm", {}));
 }
 
-const Family family(register_all);
+const Family reductions_family(register_reductions);
 
 }  // namespace
 }  // namespace parton::ops

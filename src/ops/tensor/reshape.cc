@@ -221,7 +221,7 @@ struct GradientMultiplier final : Operator {
   }
 };
 
-void register_all() {
+void register_reshaping() {
   constexpr OpKind view = OpKind::view;
   register_operator<Reshape>({"Reshape", {"data"}, view, {"reshape"}});
   register_operator<NumpyReshape>({"_np_reshape", {"a"}, view}, false);
@@ -240,7 +240,7 @@ void register_all() {
   register_operator<GradientMultiplier>({"_contrib_gradientmultiplier", {"data"}, view});
 }
 
-const Family family(register_all);
+const Family reshaping_family(register_reshaping);
 
 }  // namespace
 }  // namespace parton::ops

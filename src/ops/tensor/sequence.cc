@@ -99,7 +99,7 @@ struct SequenceReverse final : Sequences {
   }
 };
 
-void register_all() {
+void register_sequence() {
   constexpr OpKind general = OpKind::general;
   const std::vector<std::string> inputs{"data", "sequence_length"};
   register_operator<SequenceMask>({"SequenceMask", inputs, general, {"_npx_sequence_mask"}});
@@ -108,7 +108,7 @@ void register_all() {
       {"SequenceReverse", inputs, general, {"_npx_sequence_reverse"}});
 }
 
-const Family family(register_all);
+const Family sequence_family(register_sequence);
 
 }  // namespace
 }  // namespace parton::ops

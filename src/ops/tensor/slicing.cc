@@ -211,7 +211,7 @@ struct Crop final : Selecting {
   }
 };
 
-void register_all() {
+void register_slicing() {
   constexpr OpKind general = OpKind::general;
   register_operator<Slice>({"slice", {"data"}, general, {"crop", "_npi_slice", "_npx_slice"}});
   register_operator<SliceAssign>(
@@ -225,7 +225,7 @@ void register_all() {
   register_operator<Crop>({"Crop", {"data", "crop_like"}});
 }
 
-const Family family(register_all);
+const Family slicing_family(register_slicing);
 
 }  // namespace
 }  // namespace parton::ops

@@ -4,10 +4,11 @@
 #include <map>
 #include <numbers>
 
+#include "ops/call.h"
+
 namespace parton::ops {
 namespace {
 
-using In = const Tensor&;
 using std::numbers::pi;
 
 template <class Function>
@@ -78,11 +79,10 @@ double digamma(double x) {
          r * (1 / 12.0 - r * (1 / 120.0 - r * (1 / 252.0 - r * (1 / 240.0 - r / 132))));
 }
 
-Tensor call(const char* op, In x) { return invoke(op, {x})[0]; }
 Tensor constant(In x, double value) { return full({}, value, x.dtype()); }
 Tensor no_slope(In /*x*/, In /*y*/) { fail("it has none"); }
 
-const std::map<std::string_view, UnaryFunction>& functions() {
+const std::map<std::string_view, UnaryFunction>& unary_functions() {
   // clang-format off
   static const std::map<std::string_view, UnaryFunction> all{
       {"negative", on_numbers([](auto x) { return -x; }, [](In x, In) { return constant(x, -1); })},
@@ -139,8 +139,8 @@ const std::map<std::string_view, UnaryFunction>& functions() {
       {"log10", in_float64<::log10>([](In x, In) { return std::numbers::log10e / x; })},
       {"cbrt", in_float64<::cbrt>([](In, In y) { return 1 / (square(y) * 3); })},
       {"tan", in_float64<::tan>([](In, In y) { return square(y) + 1; })},
-      {"sinh", in_float64<::sinh>([](In x, In) { return call("cosh", x); })},
-      {"cosh", in_float64<::cosh>([](In x, In) { return call("sinh", x); })},
+      {"sinh", in_float64<::sinh>([](In x, In) { return call("cosh", {x}); })},
+      {"cosh", in_float64<::cosh>([](In x, In) { return call("sinh", {x}); })},
       {"arcsin", in_float64<::asin>([](In x, In) { return rsqrt(1 - square(x)); })},
       {"arccos", in_float64<::acos>([](In x, In) { return -rsqrt(1 - square(x)); })},
       {"arctan", in_float64<::atan>([](In x, In) { return 1 / (square(x) + 1); })},
@@ -149,8 +149,8 @@ const std::map<std::string_view, UnaryFunction>& functions() {
       {"arctanh", in_float64<::atanh>([](In x, In) { return 1 / (1 - square(x)); })},
       {"erfinv", in_float64<inverse_erf>(
                      [](In, In y) { return exp(square(y)) / (2 * std::numbers::inv_sqrtpi); })},
-      {"gamma", in_float64<::tgamma>([](In x, In y) { return y * call("digamma", x); })},
-      {"gammaln", in_float64<log_gamma>([](In x, In) { return call("digamma", x); })},
+      {"gamma", in_float64<::tgamma>([](In x, In y) { return y * call("digamma", {x}); })},
+      {"gammaln", in_float64<log_gamma>([](In x, In) { return call("digamma", {x}); })},
       {"digamma", in_float64<digamma>(no_slope)}};
   // clang-format on
   return all;
@@ -198,7 +198,7 @@ void add_predicate(const char* name, Predicate::Test test) {
   register_operator<Predicate>({name, {"x"}, OpKind::elementwise}, test);
 }
 
-void register_all() {
+void register_unary_functions() {
   for (const std::string name :
        {"negative", "square", "sign",       "floor",  "ceil",    "trunc",   "fix",    "rint",
         "exp",      "log",    "reciprocal", "sqrt",   "tanh",    "sin",     "cos",    "degrees",
@@ -230,10 +230,10 @@ void register_all() {
   add_predicate("_npi_isneginf", [](double x) { return x == -HUGE_VAL; });
 }
 
-const Family family(register_all);
+const Family unary_functions_family(register_unary_functions);
 
 }  // namespace
 
-const UnaryFunction& unary_function(std::string_view name) { return functions().at(name); }
+const UnaryFunction& unary_function(std::string_view name) { return unary_functions().at(name); }
 
 }  // namespace parton::ops

@@ -163,7 +163,7 @@ struct BitwiseNot final : PiecewiseConstant {
   }
 };
 
-void register_all() {
+void register_where() {
   constexpr OpKind elementwise = OpKind::elementwise;
   const auto add_where = [](OpSchema schema, const char* first_key, const char* second_key) {
     const bool numpy = schema.name != "where";
@@ -178,7 +178,7 @@ void register_all() {
   register_operator<BitwiseNot>({"_npi_bitwise_not", {"x"}, elementwise});
 }
 
-const Family family(register_all);
+const Family where_family(register_where);
 
 }  // namespace
 }  // namespace parton::ops
