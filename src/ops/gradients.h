@@ -3,7 +3,7 @@
 
 #include <parton/ops.h>
 
-#include "ops/common.h"
+#include "ops/shapes.h"
 
 namespace parton::ops {
 

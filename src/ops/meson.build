@@ -1,8 +1,10 @@
 operator_sources = files(
   'blas.cc',
   'functions.cc',
+  'indices.cc',
   'movement_functions.cc',
   'optimizers.cc',
+  'shapes.cc',
   'strided.cc',
 )
 subdir('tensor')

@@ -2,6 +2,7 @@
 #include "ops/contrib/boxes.h"
 
 #include "ops/nn/backward_kernel.h"
+#include "ops/shapes.h"
 
 namespace parton::ops {
 namespace {
@@ -108,7 +109,7 @@ struct BoxIou final : BoxOperator<BoxIou> {
       require(shape.rank() >= 2, "each input needs an axis of boxes and one of their coordinates");
       shape[-1] = 4;
       inputs.expect(input, {shape, y.dtype});
-      for (const Index extent : shape.slice(0, shape.rank() - 1)) y.shape.push_back(extent);
+      y.shape = joined(y.shape, with_axis_replaced(shape, -1, {}));
     }
     return {y};
   }

@@ -3,7 +3,7 @@
 
 #include <parton/ops.h>
 
-#include "ops/common.h"
+#include "ops/shapes.h"
 #include "ops/strided.h"
 
 namespace parton::ops {
@@ -83,13 +83,8 @@ struct AnyLayout final : Op {
   bool is_last() const { return this->layout.ends_with('C'); }
 
   static Shape moved(const Shape& shape, bool to_first) {
-    Shape result{shape[0]};
-    if (to_first) result.push_back(shape[-1]);
-    for (const Index extent : to_first ? shape.slice(1, shape.rank() - 1) : shape.slice(2)) {
-      result.push_back(extent);
-    }
-    if (!to_first) result.push_back(shape[1]);
-    return result;
+    return to_first ? joined({shape[0], shape[-1]}, shape.slice(1, shape.rank() - 1))
+                    : joined(with_axis_replaced(shape, 1, {}), {shape[1]});
   }
   static TensorSpec channels_first(const TensorSpec& x) { return {moved(x.shape, true), x.dtype}; }
   static TensorSpec channels_last(const TensorSpec& x) { return {moved(x.shape, false), x.dtype}; }

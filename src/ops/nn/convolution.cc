@@ -9,11 +9,8 @@ namespace {
 
 struct Convolution : Filtering<Convolution> {
   TensorSpecs infer(ShapeInputs& inputs) const override {
-    TensorSpec y = check_inputs(inputs, false);
-    for (const Index extent : window_positions(inputs[0].shape, kernel, stride, dilate, pad)) {
-      y.shape.push_back(extent);
-    }
-    return {y};
+    const auto [lead, dtype] = check_inputs(inputs, false);
+    return {{joined(lead, window_positions(inputs[0].shape, kernel, stride, dilate, pad)), dtype}};
   }
 
   double flops(SpecSpan inputs, SpecSpan outputs) const override {
@@ -206,9 +203,7 @@ struct FilterGradient final : Filtering<FilterGradient> {
     response[0] = x.shape[0];
     response[1] = num_filter;
     inputs.expect(1, {response, x.dtype});
-    Shape filters{num_filter, x.shape[1] / num_group};
-    for (const Index extent : kernel) filters.push_back(extent);
-    return {{filters, x.dtype}};
+    return {{joined({num_filter, x.shape[1] / num_group}, kernel), x.dtype}};
   }
 
   double flops(SpecSpan inputs, SpecSpan outputs) const override {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/indices.h"
 #include "ops/nn/backward_kernel.h"
-#include "ops/nn/lengths.h"
 
 namespace parton::ops {
 namespace {
@@ -93,10 +93,10 @@ struct CtcLoss final : KernelPair<CtcLoss> {
                    FunctionRef<void(Index, const Alignments&)> visit) const {
     const Index batch = inputs[0].shape()[1], classes = inputs[0].shape()[2];
     const auto lengths = [&](bool given, const TensorView& input, Index most) {
-      return given ? lengths_of(input, most) : std::vector<Index>(batch, most);
+      return given ? read_lengths(input, most) : std::vector<Index>(batch, most);
     };
     const Index width = inputs[1].shape()[1];
-    const std::vector<Index> labels = integers_of(inputs[1]);
+    const std::vector<Index> labels = read_indices(inputs[1]);
     const std::vector<Index> steps =
         lengths(use_data_lengths, inputs[use_data_lengths ? 2 : 0], inputs[0].shape()[0]);
     const std::vector<Index> symbols = lengths(use_label_lengths, inputs.back(), width);

@@ -47,10 +47,9 @@ struct Filtering : RealOperator<Derived> {
     const Index channels = x.shape[1];
     require(channels % num_group == 0, "{} channels do not divide into {} groups", channels,
             num_group);
-    Shape weight = transposed ? Shape{channels, num_filter / num_group}
-                              : Shape{num_filter, channels / num_group};
-    for (const Index extent : kernel) weight.push_back(extent);
-    inputs.expect(1, {weight, x.dtype});
+    const Shape weight = transposed ? Shape{channels, num_filter / num_group}
+                                    : Shape{num_filter, channels / num_group};
+    inputs.expect(1, {joined(weight, kernel), x.dtype});
     if (!no_bias) inputs.expect(2, {{num_filter}, x.dtype});
     return {{x.shape[0], num_filter}, x.dtype};
   }

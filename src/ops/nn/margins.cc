@@ -132,8 +132,7 @@ struct Columns final : RealOperator<Columns> {
     auto [image, dtype] = require_real(inputs[0]);
     if (to_image) {
       require(image.rank() == 3, "the input must have 3 axes: batch, taps and positions");
-      image = {image[0], image[1] / kernel.num_elements()};
-      for (const Index extent : output_size) image.push_back(extent);
+      image = joined({image[0], image[1] / kernel.num_elements()}, output_size);
     }
     require_spatial_input(image, kernel.rank());
     const Shape columns{image[0], Shape{image[1], kernel.num_elements()}.num_elements(),

@@ -1,7 +1,7 @@
 // The fused recurrent network: layers of passes, with all their weights in one vector.
 #include "ops/gradients.h"
+#include "ops/indices.h"
 #include "ops/nn/backward_kernel.h"
-#include "ops/nn/lengths.h"
 #include "ops/nn/recurrent_pass.h"
 #include "tensor/random_keys.h"
 
@@ -130,7 +130,7 @@ struct Rnn final : KernelPair<Rnn> {
 
   std::vector<Index> lengths_in(std::span<const TensorView> inputs) const {
     const Shape& x = inputs[0].shape();
-    return use_sequence_length ? lengths_of(inputs.back(), x[0]) : std::vector<Index>(x[1], x[0]);
+    return use_sequence_length ? read_lengths(inputs.back(), x[0]) : std::vector<Index>(x[1], x[0]);
   }
 
   template <class T>

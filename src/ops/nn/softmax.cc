@@ -47,9 +47,7 @@ struct Softmax final : Operator {
     require(temperature.value_or(1) > 0, "'temperature' must be positive");
     if (has_lengths()) {
       require(form == SoftmaxForm::plain, "only softmax itself takes lengths");
-      Shape lines = x.shape.slice(0, along);
-      for (const Index extent : x.shape.slice(along + 1)) lines.push_back(extent);
-      inputs.expect(1, {lines.rank() == 0 ? Shape{1} : lines, inputs.dtype(1)});
+      inputs.expect(1, {at_least_1d(with_axis_replaced(x.shape, along, {})), inputs.dtype(1)});
     }
     if (masked) {
       require(broadcast_shapes(x.shape, inputs[1].shape) == x.shape,

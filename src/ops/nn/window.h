@@ -15,8 +15,6 @@ struct WindowAxis {
   Index dilate = 1;
   Index pad = 0;
 
-  /// The extent that the window covers.
-  Index reach() const { return (kernel - 1) * dilate + 1; }
   /// Where tap `tap` of the window at `position` reads; it may be in the padding.
   Index source(Index position, Index tap) const { return position * stride + tap * dilate - pad; }
   bool holds(Index source) const { return source >= 0 && source < input; }

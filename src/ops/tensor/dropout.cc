@@ -33,10 +33,7 @@ struct Dropout final : RealOperator<Dropout> {
   }
 
   Shape mask_shape(Shape shape) const {
-    for (const Index axis : axes) {
-      require(axis >= -shape.rank() && axis < shape.rank(), "the input has no axis {}", axis);
-      shape[static_cast<int>(axis)] = 1;
-    }
+    for (const Index axis : axes) shape[axis_in(shape, axis)] = 1;
     return shape;
   }
 

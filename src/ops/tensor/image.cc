@@ -14,9 +14,7 @@ const Shape& require_image_or_batch(const Shape& shape) {
 struct ToTensor final : PiecewiseConstant {
   TensorSpecs infer(ShapeInputs& inputs) const override {
     const Shape& x = require_image_or_batch(inputs[0].shape);
-    Shape y = x.slice(0, x.rank() - 3);
-    for (const int axis : {-1, -3, -2}) y.push_back(x[axis]);
-    return {{y, DType::float32}};
+    return {{joined(x.slice(0, x.rank() - 3), {x[-1], x[-3], x[-2]}), DType::float32}};
   }
 
   void compute(const KernelArgs& given) const override {

@@ -21,11 +21,9 @@ struct Embedding final : Moving {
   TensorSpecs infer(ShapeInputs& inputs) const override {
     require_count("input_dim", input_dim, 1);
     require_count("output_dim", output_dim, 1);
-    Shape shape = inputs[0].shape;
-    shape.push_back(output_dim);
     // As in MXNet, a weight that exists has the last word on the type.
     inputs.expect(1, {{input_dim, output_dim}, inputs.dtype(1)});
-    return {{shape, inputs[1].dtype}};
+    return {{joined(inputs[0].shape, {output_dim}), inputs[1].dtype}};
   }
 
   double flops(SpecSpan /*inputs*/, SpecSpan outputs) const override {

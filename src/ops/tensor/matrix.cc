@@ -32,9 +32,7 @@ struct FullyConnected final : RealOperator<FullyConnected> {
     require_count("num_hidden", num_hidden, 1);
     inputs.expect(1, {{num_hidden, size(x.shape).depth}, x.dtype});
     if (!no_bias) inputs.expect(2, {{num_hidden}, x.dtype});
-    Shape shape = x.shape.slice(0, first_feature_axis(x.shape));
-    shape.push_back(num_hidden);
-    return {{shape, x.dtype}};
+    return {{joined(x.shape.slice(0, first_feature_axis(x.shape)), {num_hidden}), x.dtype}};
   }
 
   double flops(SpecSpan inputs, SpecSpan /*outputs*/) const override {
@@ -100,10 +98,7 @@ struct Dot final : RealOperator<Dot> {
     const Index other_depth = transpose_b ? b[-1] : b[lead];
     require(depth == other_depth, "the contracted extents are {} and {}, but must be equal", depth,
             other_depth);
-    Shape output = a.slice(0, lead);
-    for (const Index extent : rows) output.push_back(extent);
-    for (const Index extent : columns) output.push_back(extent);
-    return {output.rank() == 0 ? Shape{1} : output,
+    return {at_least_1d(joined(joined(a.slice(0, lead), rows), columns)),
             a.slice(0, lead).num_elements(),
             {rows.num_elements(), columns.num_elements(), depth}};
   }

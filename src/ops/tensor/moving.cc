@@ -13,59 +13,6 @@ Tensor numbers_from(Index first, const Shape& shape) {
 
 }  // namespace
 
-Shape joined(Shape first, const Shape& second) {
-  for (const Index extent : second) first.push_back(extent);
-  return first;
-}
-
-Shape with_axis_replaced(const Shape& shape, int axis, const Shape& replacement) {
-  const int position = shape.index_of(axis);
-  return joined(joined(shape.slice(0, position), replacement), shape.slice(position + 1));
-}
-
-Shape with_axis_inserted(const Shape& shape, int axis, Index extent) {
-  const int position = Shape::filled(shape.rank() + 1, 1).index_of(axis);
-  return joined(joined(shape.slice(0, position), {extent}), shape.slice(position));
-}
-
-int axis_in(const Shape& shape, Index axis) {
-  require(axis >= -shape.rank() && axis < shape.rank(), "a shape of {} has no axis {}", shape,
-          axis);
-  return shape.index_of(static_cast<int>(axis));
-}
-
-Shape listed_axes(const Shape& shape, const Shape& axes) {
-  Shape listed = Shape::filled(shape.rank(), 0);
-  for (const Index axis : axes) {
-    require(listed[axis_in(shape, axis)]++ == 0, "axes {} must be distinct", axes);
-  }
-  return listed;
-}
-
-std::vector<Index> read_indices(const TensorView& tensor) {
-  std::vector<Index> indices(tensor.size());
-  convert_elements(tensor.data, tensor.spec.dtype, indices.data(), DType::int64, tensor.size());
-  return indices;
-}
-
-Index checked_index(Index index, Index extent) {
-  require(index >= -extent && index < extent, "the index {} is out of range for an extent of {}",
-          index, extent);
-  return index < 0 ? index + extent : index;
-}
-
-std::vector<Index> read_indices(const TensorView& tensor, Index extent, std::string_view mode) {
-  std::vector<Index> indices = read_indices(tensor);
-  const bool raises = mode == "raise" || extent == 0;
-  const bool wraps = mode == "wrap";
-  for (Index& index : indices) {
-    index = raises  ? checked_index(index, extent)
-            : wraps ? checked_index(index % extent, extent)
-                    : std::clamp<Index>(index, 0, extent - 1);
-  }
-  return indices;
-}
-
 void gather_rows(const KernelArgs& args, Index width, FunctionRef<Index(Index)> source_of,
                  double padding) {
   const TensorView& y = args.outputs[0];

@@ -2,33 +2,11 @@
 #pragma once
 
 #include "ops/gradients.h"
+#include "ops/indices.h"
+#include "ops/shapes.h"
 #include "ops/strided.h"
 
 namespace parton::ops {
-
-// ---- Shapes ---------------------------------------------------------------------------------
-
-Shape joined(Shape first, const Shape& second);
-/// With `replacement` in place of one axis.
-Shape with_axis_replaced(const Shape& shape, int axis, const Shape& replacement);
-/// With a new axis, whose position `axis` is counted in the result.
-Shape with_axis_inserted(const Shape& shape, int axis, Index extent);
-/// Classic operators have no scalars.
-inline Shape at_least_1d(const Shape& shape) { return shape.rank() == 0 ? Shape{1} : shape; }
-/// An entry of a tuple attribute as an index from 0. Throws unless `shape` has that axis.
-int axis_in(const Shape& shape, Index axis);
-/// 1 for each axis of `shape` that is listed, and 0 for the others. Throws for a repeated one.
-Shape listed_axes(const Shape& shape, const Shape& axes);
-
-// ---- Indices --------------------------------------------------------------------------------
-
-/// The elements as integers, truncated.
-std::vector<Index> read_indices(const TensorView& tensor);
-
-/// The same, brought within `extent` by MXNet's `mode`: "clip", "wrap", or "raise", for which
-/// negative ones count from the end and the others must be in range.
-std::vector<Index> read_indices(const TensorView& tensor, Index extent, std::string_view mode);
-Index checked_index(Index index, Index extent);
 
 /// Writes the first output in rows of `width` elements. Each is the row of the first input that
 /// `source_of` names, or all `padding` where that is negative.
@@ -39,8 +17,6 @@ void gather_rows(const KernelArgs& args, Index width, FunctionRef<Index(Index ro
 Tensor sum_at(const Tensor& positions, const Tensor& values, const Shape& shape);
 /// The flat positions in `shape` of the elements that `indices`, of its rank, name along `axis`.
 Tensor positions_along(const Shape& shape, int axis, const Tensor& indices);
-
-// ---- Operators ------------------------------------------------------------------------------
 
 struct Moving : Operator {
   bool takes_16_bit_floats() const override { return true; }

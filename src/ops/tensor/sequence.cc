@@ -40,7 +40,7 @@ struct Sequences : Moving {
     return {x[axis],
             x.slice(2).num_elements(),
             {axis == 0 ? x[1] : 1, axis == 0 ? 1 : x[1]},
-            use_sequence_length ? read_indices(args.inputs[1], x[axis] + 1, "clip")
+            use_sequence_length ? read_lengths(args.inputs[1], x[axis])
                                 : std::vector<Index>(x[1 - axis], x[axis])};
   }
 };

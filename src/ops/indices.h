@@ -1,0 +1,26 @@
+// Inputs that hold positions, classes or lengths, in whatever type.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "ops/common.h"
+
+namespace parton::ops {
+
+/// The elements as integers, truncated.
+std::vector<Index> read_indices(const TensorView& tensor);
+
+/// The same, brought within `extent` by MXNet's `mode`: "clip", "wrap", or "raise", for which
+/// negative ones count from the end and the others must be in range.
+std::vector<Index> read_indices(const TensorView& tensor, Index extent, std::string_view mode);
+
+/// An index from 0, where negative ones count from the end. Throws for one that is out of range.
+Index checked_index(Index index, Index extent);
+
+/// The elements as lengths, clipped to the range from 0 to `most`.
+inline std::vector<Index> read_lengths(const TensorView& tensor, Index most) {
+  return read_indices(tensor, most + 1, "clip");
+}
+
+}  // namespace parton::ops
