@@ -20,6 +20,11 @@ inline std::int64_t deferrable(const char* what, std::int64_t value) {
   return value == 0 || value == -1 ? -1 : positive(what, value);
 }
 
+inline double dropout_rate(const char* what, double rate) {
+  require(rate >= 0 && rate <= 1, "{}: the rate is {}, but must be from 0 to 1", what, rate);
+  return rate;
+}
+
 /// Throws unless parton::activation() takes that name.
 inline std::string checked_activation(std::string name) {
   if (name != "gelu") Operator::create("Activation", {{"act_type", name}});

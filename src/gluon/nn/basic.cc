@@ -74,9 +74,8 @@ Tensor PReLU::forward(const Tensor& x) {
   return invoke("LeakyReLU", {x, alpha_.data()}, {{"act_type", "prelu"}})[0];
 }
 
-Dropout::Dropout(double rate, const Shape& axes) : rate_(rate), axes_(axes) {
-  require(rate >= 0 && rate <= 1, "Dropout: the rate is {}, but must be from 0 to 1", rate);
-}
+Dropout::Dropout(double rate, const Shape& axes)
+    : rate_(dropout_rate("Dropout", rate)), axes_(axes) {}
 
 Tensor Dropout::forward(const Tensor& x) { return rate_ > 0 ? dropout(x, rate_, axes_) : x; }
 

@@ -25,14 +25,8 @@ class StateDealer {
   Tensors::const_iterator next_;
 };
 
-// Applies one of the sequence operators, with lengths if there are any.
-Tensor by_length(const char* op, const Tensor& x, const Tensor& lengths) {
-  if (!lengths.defined()) return invoke(op, {x})[0];
-  return invoke(op, {x, lengths}, {{"use_sequence_length", true}})[0];
-}
-
 Tensor masked(const Tensor& x, const Tensor& lengths) {
-  return lengths.defined() ? by_length("SequenceMask", x, lengths) : x;
+  return lengths.defined() ? sequence_mask(x, lengths) : x;
 }
 
 Unrolled unroll_time_first(RecurrentCell& cell, int length, const Tensor& inputs, Tensors states,
@@ -99,7 +93,7 @@ Unrolled RecurrentCell::scan(int length, const Tensor& inputs, const Tensors& st
     }
   }
   for (std::size_t i = 1; i < history.size(); ++i) {
-    values[i] = by_length("SequenceLast", concat(history[i], 0), valid_length);
+    values[i] = sequence_last(concat(history[i], 0), valid_length);
   }
   return {masked(concat(history[0], 0), valid_length), {values.begin() + 1, values.end()}};
 }
@@ -202,7 +196,7 @@ Tensors BidirectionalCell::step(const Tensors& /*inputs*/) {
 Unrolled BidirectionalCell::scan(int length, const Tensor& inputs, const Tensors& states,
                                  const Tensor& valid_length) {
   const auto reversed = [&](const Tensor& x) {
-    return by_length("SequenceReverse", x, valid_length);
+    return valid_length.defined() ? sequence_reverse(x, valid_length) : flip(x, {0});
   };
   StateDealer dealer(states.begin());
   Unrolled result =
@@ -227,9 +221,8 @@ Unrolled ResidualCell::scan(int length, const Tensor& inputs, const Tensors& sta
   return result;
 }
 
-DropoutCell::DropoutCell(double rate, const Shape& axes) : rate_(rate), axes_(axes) {
-  require(rate >= 0 && rate <= 1, "DropoutCell: the rate is {}, but must be from 0 to 1", rate);
-}
+DropoutCell::DropoutCell(double rate, const Shape& axes)
+    : rate_(dropout_rate("DropoutCell", rate)), axes_(axes) {}
 
 Tensors DropoutCell::step(const Tensors& inputs) { return {dropout(inputs[0], rate_, axes_)}; }
 

@@ -92,8 +92,7 @@ void RecurrentLayer::set_packed_parameters(const Tensor& packed) {
     Shape shape = parameter->shape();
     if (!shape.is_known()) shape[1] = features;
     const std::int64_t begin = std::exchange(done, done + shape.num_elements());
-    const Options range{{"axis", 0}, {"begin", begin}, {"end", done}};
-    parameter->set_data(reshape(invoke("slice_axis", {packed.detach()}, range)[0], shape));
+    parameter->set_data(reshape(slice(packed.detach(), {{begin, done}}), shape));
   }
 }
 

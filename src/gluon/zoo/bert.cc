@@ -68,8 +68,7 @@ Tensors Bert::forward_many(const Tensors& inputs) {
   x += inputs.size() == 3 ? token_types_(inputs[2])
                           : slice_axis(token_types_.weight().data(), 0, 0, 1);
   // Unlike reading the length, slice_like leaves the trace good for every length.
-  x += invoke("slice_like", {expand_dims(positions_.weight().data(), 0), x},
-              {{"axes", Shape{1}}})[0];
+  x += slice_like(expand_dims(positions_.weight().data(), 0), x, {1});
   Tensors values{dropout_(norm_(x))};
   if (inputs.size() > 1) {
     const Tensor& mask = inputs[1];

@@ -1,5 +1,6 @@
 // The anchors of single-shot detectors and region proposal networks, and what is found from them.
 #include "ops/contrib/boxes.h"
+#include "ops/real_tuple.h"
 
 namespace parton::ops {
 namespace {

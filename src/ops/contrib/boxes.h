@@ -5,7 +5,6 @@
 #include <cmath>
 #include <vector>
 
-#include "base/text.h"
 #include "ops/common.h"
 
 namespace parton::ops {
@@ -91,26 +90,6 @@ void suppress(std::vector<Detection<T>>& sorted, const Suppression& rule) {
     if (!next.suppressed) kept.push_back(next);
   }
 }
-
-/// An attribute that is a tuple of real numbers.
-struct RealTuple {
-  std::string text;
-  std::vector<float> values{};
-
-  /// Reads the text, which must have `count` entries, or any number but none if that is 0.
-  void parse(std::string_view key, std::size_t count = 0) {
-    for (const std::string_view item : tuple_items(text)) {
-      const std::optional<double> value = parse_real(item);
-      if (!value) fail("'{}' is '{}', but must be a tuple of numbers", key, text);
-      values.push_back(static_cast<float>(*value));
-    }
-    require(!values.empty(), "'{}' must not be empty", key);
-    require(count == 0 || values.size() == count, "'{}' is {}, but must have {} entries", key, text,
-            count);
-  }
-  float operator[](Index i) const { return values[i]; }
-  Index size() const { return std::ssize(values); }
-};
 
 /// As in MXNet, no gradient passes through it.
 template <class Derived>

@@ -1,6 +1,6 @@
 // The two steps of Gluon's image preprocessing that exported models carry inside them.
-#include "base/text.h"
 #include "ops/gradients.h"
+#include "ops/real_tuple.h"
 
 namespace parton::ops {
 namespace {
@@ -32,26 +32,10 @@ struct ToTensor final : PiecewiseConstant {
   }
 };
 
-// A tuple with a number for each channel, or one for all.
-struct PerChannel {
-  std::string text;
-  std::vector<double> values{};
-
-  void parse(std::string_view key) {
-    for (const std::string_view item : tuple_items(text)) {
-      const std::optional<double> value = parse_real(item);
-      require(value.has_value(), "'{}' is '{}', but must be a tuple of numbers", key, text);
-      values.push_back(value.value_or(0));
-    }
-  }
-
-  bool fits(Index channels) const { return values.size() == 1 || std::ssize(values) == channels; }
-  double operator[](Index channel) const { return values[channel % values.size()]; }
-};
-
+// Each tuple has a number for each channel, or one for all.
 struct Normalize final : RealOperator<Normalize> {
-  PerChannel mean{"(0,)"};
-  PerChannel deviation{"(1,)"};
+  RealTuple mean{"(0,)"};
+  RealTuple deviation{"(1,)"};
 
   void fields(Fields& fields) override {
     fields.optional("mean", mean.text);
@@ -66,7 +50,8 @@ struct Normalize final : RealOperator<Normalize> {
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
     const Index channels = require_image_or_batch(inputs[0].shape)[-3];
-    require(mean.fits(channels) && deviation.fits(channels),
+    const auto fits = [&](const RealTuple& x) { return x.size() == 1 || x.size() == channels; };
+    require(fits(mean) && fits(deviation),
             "mean {} and std {} must have one number, or one for each of {} channels", mean.text,
             deviation.text, channels);
     return {require_real(inputs[0])};
@@ -77,8 +62,8 @@ struct Normalize final : RealOperator<Normalize> {
     const AxisSplit s(args.inputs[0].shape(), -3);
     for_ranges(s.outer * s.extent, s.inner, args.num_threads, [&](Index first, Index last) {
       for (Index plane = first; plane < last; ++plane) {
-        const auto shift = static_cast<T>(mean[plane % s.extent]);
-        const auto scale = static_cast<T>(deviation[plane % s.extent]);
+        const T shift = mean[plane % mean.size()];
+        const T scale = deviation[plane % deviation.size()];
         const T* const x = args.inputs[0].as<T>() + plane * s.inner;
         T* const y = args.outputs[0].as<T>() + plane * s.inner;
         for (Index i = 0; i < s.inner; ++i) y[i] = (x[i] - shift) / scale;
