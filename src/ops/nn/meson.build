@@ -1,10 +1,11 @@
 operator_sources += files(
   'backward_kernel.cc',
+  'columns.cc',
   'convolution.cc',
   'ctc.cc',
   'heads.cc',
-  'margins.cc',
   'normalization.cc',
+  'padding.cc',
   'pooling.cc',
   'recurrent.cc',
   'rescaling.cc',

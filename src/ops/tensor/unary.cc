@@ -11,6 +11,11 @@ namespace {
 
 using std::numbers::pi;
 
+// A comparison this way round keeps NaN.
+constexpr auto relu_of = [](auto x) { return x <= 0 ? decltype(x){0} : x; };
+constexpr auto sigmoid_of = [](auto x) { return 1 / (1 + std::exp(-x)); };
+constexpr auto softrelu_of = [](auto x) { return x > 20 ? x : std::log1p(std::exp(x)); };
+
 template <class Function>
 UnaryFunction on_reals(Function /*function*/, Slope slope) {
   return {[](const KernelArgs& args) {
@@ -189,6 +194,22 @@ struct Predicate final : PiecewiseConstant {
   }
 };
 
+// NumPy's ~, which is `not` for booleans.
+struct BitwiseNot final : PiecewiseConstant {
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    require(!is_floating(inputs.dtype(0)), "expected integers or booleans");
+    return {inputs[0]};
+  }
+
+  void compute(const KernelArgs& args) const override {
+    const TensorView& x = args.inputs[0];
+    std::transform(x.as<std::uint8_t>(), x.as<std::uint8_t>() + x.spec.num_bytes(),
+                   args.outputs[0].as<std::uint8_t>(), [&](std::uint8_t byte) {
+                     return x.spec.dtype == DType::boolean ? static_cast<int>(byte == 0) : ~byte;
+                   });
+  }
+};
+
 void add_unary(const std::string& name, UnaryFunction function,
                std::vector<std::string> aliases = {}) {
   register_operator<Unary>({name, {"data"}, OpKind::elementwise, std::move(aliases)}, function);
@@ -222,6 +243,7 @@ void register_unary_functions() {
     add_unary("_contrib_" + name + "_ste",
               {unary_function(name).kernel, [](In x, In) { return constant(x, 1); }, true});
   }
+  register_operator<BitwiseNot>({"_npi_bitwise_not", {"x"}, OpKind::elementwise});
   add_predicate("_npi_logical_not", [](double x) { return x == 0; });
   add_predicate("_npi_isnan", [](double x) { return std::isnan(x); });
   add_predicate("_npi_isinf", [](double x) { return std::isinf(x); });

@@ -7,11 +7,6 @@
 
 namespace parton::ops {
 
-// A comparison this way round keeps NaN.
-constexpr auto relu_of = [](auto x) { return x <= 0 ? decltype(x){0} : x; };
-constexpr auto sigmoid_of = [](auto x) { return 1 / (1 + std::exp(-x)); };
-constexpr auto softrelu_of = [](auto x) { return x > 20 ? x : std::log1p(std::exp(x)); };
-
 template <class T, class Function>
 void map_elements(const KernelArgs& args, const Function& function) {
   const T* const x = args.inputs[0].as<T>();

@@ -147,22 +147,6 @@ struct NanToNum final : Operator {
   }
 };
 
-// NumPy's ~, which is `not` for booleans.
-struct BitwiseNot final : PiecewiseConstant {
-  TensorSpecs infer(ShapeInputs& inputs) const override {
-    require(!is_floating(inputs.dtype(0)), "expected integers or booleans");
-    return {inputs[0]};
-  }
-
-  void compute(const KernelArgs& args) const override {
-    const TensorView& x = args.inputs[0];
-    std::transform(x.as<std::uint8_t>(), x.as<std::uint8_t>() + x.spec.num_bytes(),
-                   args.outputs[0].as<std::uint8_t>(), [&](std::uint8_t byte) {
-                     return x.spec.dtype == DType::boolean ? static_cast<int>(byte == 0) : ~byte;
-                   });
-  }
-};
-
 void register_where() {
   constexpr OpKind elementwise = OpKind::elementwise;
   const auto add_where = [](OpSchema schema, const char* first_key, const char* second_key) {
@@ -175,7 +159,6 @@ void register_where() {
   add_where({"_npi_where_rscalar", {"condition", "y"}, elementwise}, nullptr, "scalar");
   add_where({"_npi_where_scalar2", {"condition"}, elementwise}, "x", "y");
   register_operator<NanToNum>({"_npi_nan_to_num", {"data"}, elementwise});
-  register_operator<BitwiseNot>({"_npi_bitwise_not", {"x"}, elementwise});
 }
 
 const Family where_family(register_where);
