@@ -1,4 +1,5 @@
 test_sources += files(
+  'empty_batch_test.cc',
   'operators_test.cc',
   'recurrent_test.cc',
 )

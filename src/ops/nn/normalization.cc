@@ -119,8 +119,10 @@ struct BatchNorm final : RealOperator<BatchNorm> {
       };
       Moments m{args.inputs[3].as<T>()[channel], args.inputs[4].as<T>()[channel]};
       if (!args.new_states.empty()) {
-        m = moments_of(s.outer * s.inner,
-                       [&](const auto& add) { each_index([&](Index i) { add(x[i]); }); });
+        // An empty batch has no statistics, so it leaves the moving ones where they are.
+        if (const Index count = s.outer * s.inner; count > 0) {
+          m = moments_of(count, [&](const auto& add) { each_index([&](Index i) { add(x[i]); }); });
+        }
         args.new_states[0].as<T>()[channel] = static_cast<T>(m.mean);
         args.new_states[1].as<T>()[channel] = static_cast<T>(m.variance);
       }
@@ -143,7 +145,7 @@ struct BatchNorm final : RealOperator<BatchNorm> {
         rectifies ? args.output_grads[0] * (args.outputs[0] > 0) : args.output_grads[0];
     const Shape channels = along(x.shape(), axis);
     const Tensor gamma = fix_gamma ? ones(channels, x.dtype()) : as_shape(args.inputs[1], channels);
-    if (behavior(args.training).updates_state) {
+    if (behavior(args.training).updates_state && x.shape().num_elements() > 0) {
       const Standardized s(x, channels, eps);
       const Tensor beta_grad = sum_to(dy, channels);
       const Tensor gamma_grad = s.sum_with_value(dy);
