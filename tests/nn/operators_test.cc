@@ -119,6 +119,16 @@ TEST_CASE("a masked softmax is that of the elements that the mask keeps", "[nn]"
   CHECK(masked(x, {0, 0, 0}).to_vector() == Floats(24, nothing));
 }
 
+TEST_CASE("attention spreads evenly where its mask allows nothing, in every type", "[nn]") {
+  const DType dtype = GENERATE(DType::float32, DType::float16, DType::bfloat16);
+  nn::MultiHeadAttention attention(1, 1, {.use_bias = false});
+  attention.initialize(init::One());
+  attention.cast(dtype);
+  const Tensor memory = cast(reshape(vector_of({1, 3}), {1, 2, 1}), dtype);
+  const Tensor mask = cast(reshape(vector_of({0, 0, 1, 0}), {1, 2, 2}), dtype);
+  CHECK(attention({ones({1, 2, 1}, dtype), memory, mask})[0].to_vector() == Floats{2, 1});
+}
+
 TEST_CASE("the normalizations that MXNet has only on MKLDNN, or from 2.0 on", "[nn]") {
   const autograd::ModeScope mode(GENERATE(false, true));
   const Tensors inputs{random::normal({3, 4, 5}), random::normal({4}), random::normal({4})};

@@ -40,7 +40,7 @@ Tensors MultiHeadAttention::forward_many(const Tensors& inputs) {
       by_head(query_(inputs[0]) * (1 / std::sqrt(static_cast<double>(head_units))));
   Tensor scores = batch_dot(queries, by_head(key_(memory)), {.transpose_b = true});
   // Finite, so that a row with nothing to attend to gives an even spread and not NaN.
-  constexpr double forbidden = 1e18;
+  const double forbidden = scores.dtype() == DType::float16 ? 0x1p15 : 1e18;
   if (inputs.size() == 3) scores += (expand_dims(inputs[2], 1) - 1) * forbidden;
   const Tensor weights = dropout_(softmax(scores));
   const Tensor heads = batch_dot(weights, by_head(value_(memory)));
