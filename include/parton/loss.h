@@ -5,15 +5,19 @@
 
 namespace parton::loss {
 
-/// Takes predictions and labels, and then perhaps weights, which broadcast against the loss of
-/// each element.
+/// Takes predictions and labels, and then perhaps weights, which broadcast against the loss of each
+/// element: those of samples are batch x 1 for predictions of two axes. Labels are reshaped to the
+/// predictions' shape, and must have their type, unless a loss says otherwise. Each loss's `weight`
+/// scales its result. A loss of your own overrides unreduced().
 class PARTON_API Loss : public HybridBlock {
  public:
   using HybridBlock::operator();
+  /// A vector with a value for each sample. For more inputs, pass them as Tensors.
   Tensor operator()(const Tensor& predictions, const Tensor& labels);
 
  protected:
-  /// `weight` scales the result. `operands` counts the inputs before the optional weights.
+  /// `operands` counts the inputs before the optional weights. With `sums`, each sample's elements
+  /// are summed and not averaged.
   explicit Loss(double weight, std::size_t operands = 2, bool sums = false)
       : weight_(weight), operands_(operands), sums_(sums) {}
   /// The loss of each element, or of each sample.
@@ -46,7 +50,8 @@ class PARTON_API L2 : public Loss {
   Tensor unreduced(const Tensors& inputs) const override;
 };
 
-/// Quadratic within `rho` of the label, and linear beyond.
+/// Quadratic within `rho` of the label, and linear beyond. `rho` must be positive, and is 1 by
+/// default.
 class PARTON_API Huber : public Loss {
  public:
   Huber() : Huber(1) {}
@@ -59,6 +64,7 @@ class PARTON_API Huber : public Loss {
   double rho_;
 };
 
+/// By default, raw scores on the last axis and a class number for each line.
 struct SoftmaxOptions {
   int axis = -1;
   bool sparse_label = true;  ///< Labels are class numbers, and not distributions.
@@ -66,6 +72,8 @@ struct SoftmaxOptions {
   double weight = 1;
 };
 
+/// Minus the log-probability of the label. Class numbers may have any type, lack the axis of the
+/// classes, and are clipped to its range. Weights must keep that axis, with extent 1.
 class PARTON_API SoftmaxCrossEntropy : public Loss {
  public:
   SoftmaxCrossEntropy() : SoftmaxCrossEntropy(SoftmaxOptions()) {}
@@ -79,11 +87,13 @@ class PARTON_API SoftmaxCrossEntropy : public Loss {
   SoftmaxOptions options_;
 };
 
+/// By default, raw scores, which is the more accurate form.
 struct SigmoidOptions {
   bool from_sigmoid = false;  ///< The predictions are probabilities already.
   double weight = 1;
 };
 
+/// Each element is a yes-or-no question of its own, with a label from 0 to 1.
 class PARTON_API SigmoidBinaryCrossEntropy : public Loss {
  public:
   SigmoidBinaryCrossEntropy() : SigmoidBinaryCrossEntropy(SigmoidOptions()) {}
@@ -97,12 +107,14 @@ class PARTON_API SigmoidBinaryCrossEntropy : public Loss {
   bool from_sigmoid_;
 };
 
+/// Without `from_logits`, a log_softmax along `axis` is applied to the predictions first.
 struct KLDivOptions {
   bool from_logits = true;  ///< The predictions are log-probabilities already.
   int axis = -1;
   double weight = 1;
 };
 
+/// label * (log(label) - prediction), where the labels are distributions in the predictions' shape.
 /// As in Gluon 1.9, it sums over each sample.
 class PARTON_API KLDiv : public Loss {
  public:
@@ -117,7 +129,7 @@ class PARTON_API KLDiv : public Loss {
   KLDivOptions options_;
 };
 
-/// Labels are 1 or -1.
+/// max(0, margin - prediction * label), where labels are 1 or -1. The margin is 1 by default.
 class PARTON_API Hinge : public Loss {
  public:
   Hinge() : Hinge(1) {}
@@ -130,7 +142,8 @@ class PARTON_API Hinge : public Loss {
   double margin_;
 };
 
-/// Takes (anchors, positives, negatives).
+/// Takes (anchors, positives, negatives), and gives max(0, margin + |anchor - positive|^2 - |anchor
+/// - negative|^2). The margin is 1 by default, and weights are a vector.
 class PARTON_API Triplet : public Loss {
  public:
   Triplet() : Triplet(1) {}
@@ -143,7 +156,8 @@ class PARTON_API Triplet : public Loss {
   double margin_;
 };
 
-/// Takes two batches of vectors, and labels: 1 where they should be alike and -1 where not.
+/// Takes two batches of vectors, and labels. Where a label is 1 it gives 1 - cosine, and where it
+/// is -1, max(0, cosine - margin). The margin is 0 by default.
 class PARTON_API CosineEmbedding : public Loss {
  public:
   CosineEmbedding() : CosineEmbedding(0) {}

@@ -19,15 +19,18 @@ namespace parton {
 /// leaves the array out.
 class PARTON_API NameMap {
  public:
+  /// Two patterns for the same arrays.
   struct Rule {
     std::string in_file;
     std::string in_block;
   };
 
+  /// With no rules, every name stays as it is. Rules are checked as by add().
   NameMap() = default;
   NameMap(std::initializer_list<Rule> rules);
 
-  /// Throws if the two sides have different numbers of stars, or if a star is not a whole part.
+  /// Appends a rule, which all earlier ones precede. Throws if the two sides have different numbers
+  /// of stars, or if a star is not a whole part.
   NameMap& add(std::string in_file, std::string in_block);
 
   /// These return an empty name for an array that is left out.

@@ -17,6 +17,8 @@ PARTON_API Tensor resize_bilinear(const Tensor& x, std::int64_t height, std::int
 PARTON_API Tensor resize_like(const Tensor& x, const Tensor& like, bool align_corners = true);
 /// Repeats each pixel `scale` times in both directions.
 PARTON_API Tensor upsample_nearest(const Tensor& x, std::int64_t scale);
+/// Averages over `height` x `width` bins that cover the image, and overlap where they do not divide
+/// it.
 PARTON_API Tensor adaptive_avg_pool(const Tensor& x, std::int64_t height, std::int64_t width);
 /// `margins` are top, bottom, left and right. `mode` is "constant", "edge" or "reflect".
 PARTON_API Tensor pad_image(const Tensor& x, const Shape& margins,
@@ -29,9 +31,11 @@ PARTON_API Tensor grid_sample(const Tensor& x, const Tensor& grid);
 /// first ratio of width to height, then one of the first size with each other ratio.
 PARTON_API Tensor anchor_boxes(const Tensor& x, const std::vector<double>& sizes,
                                const std::vector<double>& ratios = {1});
-/// The intersection over union of every box of `a` with every box of `b`.
+/// The intersection over union of every box of `a` with every box of `b`. The result has the axes
+/// of both but their last, which holds the four coordinates.
 PARTON_API Tensor box_iou(const Tensor& a, const Tensor& b);
 
+/// The default columns fit rows of class, score and box.
 struct NmsOptions {
   double overlap_thresh = 0.5;  ///< A better box that overlaps by more suppresses a box.
   double valid_thresh = 0;      ///< A score must be higher to count at all.
@@ -44,14 +48,12 @@ struct NmsOptions {
 /// the survivors by falling score, then rows of -1.
 PARTON_API Tensor box_nms(const Tensor& boxes, const NmsOptions& options = {});
 
-// Each row of `regions` is an index into the batch, then a box that `spatial_scale` brings to the
-// pixels of `x`. The result is regions x channels x `size`.
-
-/// The maximum of each bin.
+/// The maximum of each bin of each region. A row of `regions` is an index into the batch, then a
+/// box that `spatial_scale` brings to the pixels of `x`. The result is regions x channels x `size`.
 PARTON_API Tensor roi_pool(const Tensor& x, const Tensor& regions, const Shape& size,
                            double spatial_scale);
-/// The mean of `samples` x `samples` interpolated points in each bin; by default, one for each
-/// pixel. `aligned` puts the pixels' centers at half-integers.
+/// The same with the mean of `samples` x `samples` interpolated points in each bin; by default, one
+/// for each pixel. `aligned` puts the pixels' centers at half-integers.
 PARTON_API Tensor roi_align(const Tensor& x, const Tensor& regions, const Shape& size,
                             double spatial_scale, int samples = -1, bool aligned = false);
 

@@ -17,12 +17,13 @@ namespace parton::zoo {
 /// From images, batch x 3 x height x width, to scores, batch x classes, before any softmax.
 class PARTON_API ImageClassifier : public HybridBlock {
  public:
+  /// Takes over both parts, as the children "features" and "output".
   template <std::derived_from<HybridBlock> Output>
   ImageClassifier(nn::HybridSequential features, Output output)
       : features_(add("features", std::move(features))),
         output_(add("output", std::move(output))) {}
 
-  /// All but the last layer. It can be called by itself.
+  /// All but the last layer, and that layer. Each can be called by itself.
   nn::HybridSequential& features() const { return features_; }
   HybridBlock& output() const { return output_; }
 
@@ -34,15 +35,17 @@ class PARTON_API ImageClassifier : public HybridBlock {
   HybridBlock& output_;
 };
 
+/// The defaults give Gluon's ResNet v1 for ImageNet.
 struct ResNetOptions {
   std::int64_t classes = 1000;
   int version = 1;         ///< 2 normalizes and activates before each convolution.
   bool thumbnail = false;  ///< For small images: it starts with one 3x3 convolution and no pooling.
   std::int64_t width = 64;  ///< The channels of the first convolution.
 };
-/// `depth` is 18, 34, 50, 101 or 152.
+/// `depth` is 18, 34, 50, 101 or 152. Like the other builders, it throws for a variant that it does
+/// not have, and its parameters have no values until they are initialized or loaded.
 PARTON_API ImageClassifier resnet(int depth, const ResNetOptions& options = {});
-/// `multiplier` scales the channels.
+/// `multiplier` scales the channels, and may be from 1/16 to 1024.
 PARTON_API ImageClassifier mobilenet(double multiplier = 1, std::int64_t classes = 1000);
 PARTON_API ImageClassifier mobilenet_v2(double multiplier = 1, std::int64_t classes = 1000);
 /// `version` is "1.0" or "1.1". It takes images of 224 x 224.
@@ -54,6 +57,7 @@ PARTON_API ImageClassifier densenet(int depth, std::int64_t classes = 1000);
 
 /// By Gluon's name, such as "resnet50_v2", "mobilenetv2_1.0" or "vgg16_bn".
 PARTON_API ImageClassifier get_model(std::string_view name, std::int64_t classes = 1000);
+/// All that get_model() takes, sorted.
 PARTON_API std::vector<std::string> model_names();
 
 /// For resnet(18) and resnet(34) with the weights of timm's or torchvision's.
@@ -62,14 +66,14 @@ PARTON_API NameMap torch_resnet_names();
 /// The defaults are those of BERT-base.
 struct BertOptions {
   std::int64_t vocabulary = 30522;
-  std::int64_t units = 768;
+  std::int64_t units = 768;          ///< Of each token's vector.
   std::int64_t hidden_units = 3072;  ///< Inside each feed-forward part.
   int layers = 12;
   std::int64_t heads = 12;
-  std::int64_t max_length = 512;
+  std::int64_t max_length = 512;  ///< A longer input is an error.
   std::int64_t token_types = 2;
   double dropout = 0.1;
-  double epsilon = 1e-12;
+  double epsilon = 1e-12;  ///< That of the layer normalizations.
 };
 
 /// A BERT encoder. It takes (ids), (ids, mask) or (ids, mask, token types), each batch x length.
@@ -78,6 +82,7 @@ struct BertOptions {
 /// One trace serves every batch size and length.
 class PARTON_API Bert : public HybridBlock {
  public:
+  /// Throws unless the sizes are positive, and `units` divides by `heads`.
   explicit Bert(const BertOptions& options = {});
 
  protected:

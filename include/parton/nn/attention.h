@@ -7,6 +7,7 @@
 
 namespace parton::nn {
 
+/// `use_bias` holds for all four dense layers.
 struct AttentionOptions {
   double dropout = 0;  ///< On the attention weights.
   bool use_bias = true;
@@ -17,10 +18,10 @@ struct AttentionOptions {
 ///  - (x), for self-attention;
 ///  - (x, memory), to attend to another sequence;
 ///  - (x, memory, mask), where the mask is batch x (length of x, or 1) x length of memory, with 1
-///    where attention is allowed and 0 elsewhere.
+///    where attention is allowed and 0 elsewhere, in the type of x.
 class PARTON_API MultiHeadAttention : public HybridBlock {
  public:
-  /// `units` must divide by `heads`.
+  /// `units` is the number of the output's features, and must divide by `heads`.
   MultiHeadAttention(std::int64_t units, std::int64_t heads, const AttentionOptions& options = {});
 
  protected:

@@ -2,33 +2,38 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include <parton/block.h>
 
 namespace parton::nn {
 
-/// A layer with a weight, and perhaps a bias and an activation.
+/// What dense and convolution layers share: the parameters "weight" and perhaps "bias".
 class PARTON_API WeightedLayer : public HybridBlock {
  public:
+  /// Its shape has an extent of -1 until the first call, unless the input's size was given.
   Parameter& weight() const { return weight_; }
   /// Throws if the layer has none.
   Parameter& bias() const;
 
- protected:
-  /// `bias_size` is 0 for no bias.
+ private:
+  friend class Dense;
+  friend class ConvLayer;
+
+  // `bias_size` is 0 for no bias.
   WeightedLayer(const Shape& weight_shape, const Initializer& weight_init, std::int64_t bias_size,
                 const Initializer& bias_init, std::string activation);
-  /// Undefined if the layer has no bias.
+  // Undefined if the layer has no bias.
   Tensor bias_data() const;
   Tensor activate(const Tensor& y) const;
 
- private:
   Parameter& weight_;
   Parameter* bias_ = nullptr;
   std::string activation_;
 };
 
+/// An initializer that is left empty is the one that initialize() is given.
 struct DenseOptions {
   std::string activation{};  ///< A name that parton::activation() takes, or none.
   bool use_bias = true;
@@ -38,6 +43,8 @@ struct DenseOptions {
   Initializer bias_initializer = init::Zero();
 };
 
+/// activation(x * transposed weight + bias), with a weight of units x in_units. It gives batch x
+/// units, or without `flatten` replaces the last axis. Throws unless `units` is positive.
 class PARTON_API Dense : public WeightedLayer {
  public:
   explicit Dense(std::int64_t units, const DenseOptions& options = {});
@@ -55,9 +62,10 @@ class PARTON_API Flatten : public HybridBlock {
   Tensor forward(const Tensor& x) override;
 };
 
+/// Applies a function to each element. It has no parameters.
 class PARTON_API Activation : public HybridBlock {
  public:
-  /// A name that parton::activation() takes.
+  /// Throws unless parton::activation() takes that name.
   explicit Activation(std::string name);
 
  protected:
@@ -67,6 +75,7 @@ class PARTON_API Activation : public HybridBlock {
   std::string name_;
 };
 
+/// x where it is positive, and alpha * x elsewhere.
 class PARTON_API LeakyReLU : public HybridBlock {
  public:
   explicit LeakyReLU(double alpha) : alpha_(alpha) {}
@@ -78,11 +87,13 @@ class PARTON_API LeakyReLU : public HybridBlock {
   double alpha_;
 };
 
+/// The exact form, with erf, and not its approximation with tanh.
 struct GELU : Activation {
   GELU() : Activation("gelu") {}
 };
 
-/// A function of one tensor as a layer. It has no parameters.
+/// A function of one tensor as a layer. It has no parameters, and is traced like any forward.
+/// Throws for an empty function.
 class PARTON_API HybridLambda : public HybridBlock {
  public:
   explicit HybridLambda(std::function<Tensor(const Tensor&)> function);
@@ -106,10 +117,12 @@ class PARTON_API Lambda : public Block {
   std::function<Tensor(const Tensor&)> function_;
 };
 
+/// x where it is positive, and alpha * (exp(x) - 1) elsewhere.
 struct PARTON_API ELU : HybridLambda {
   explicit ELU(double alpha = 1);
 };
 
+/// An ELU whose two constants keep activations near mean 0 and variance 1.
 struct PARTON_API SELU : HybridLambda {
   SELU();
 };
@@ -132,9 +145,10 @@ class PARTON_API PReLU : public HybridBlock {
   Parameter& alpha_;
 };
 
+/// In training, zeroes a share of the elements and scales up the others. Otherwise it does nothing.
 class PARTON_API Dropout : public HybridBlock {
  public:
-  /// Along `axes`, one decision serves the whole axis.
+  /// `rate` must be from 0 to 1. Along `axes`, one decision serves the whole axis.
   explicit Dropout(double rate, const Shape& axes = {});
 
  protected:
@@ -145,11 +159,14 @@ class PARTON_API Dropout : public HybridBlock {
   Shape axes_;
 };
 
-/// Turns indices below `input_dim` into vectors.
+/// Turns indices of any type into vectors, along a new last axis. Those that are not from 0 up to
+/// `input_dim` are clipped.
 class PARTON_API Embedding : public HybridBlock {
  public:
+  /// Throws unless both sizes are positive.
   Embedding(std::int64_t input_dim, std::int64_t output_dim,
             const Initializer& weight_initializer = {});
+  /// `input_dim` x `output_dim`.
   Parameter& weight() const { return weight_; }
 
  protected:

@@ -11,11 +11,12 @@
 
 namespace parton::nn {
 
-/// Feeds each child's outputs to the next.
+/// Feeds each child's outputs to the next. With no children, it gives its inputs.
 template <std::derived_from<Block> Base>
 class BasicSequential : public Base {
  public:
-  /// Children are named "0", "1", ...
+  /// Takes over the child, under the name "0", "1", ... The reference lives as long as the
+  /// container, and survives a move of it.
   template <std::derived_from<Block> B>
   B& add(B&& child) {
     return Base::add(std::to_string(size()), std::forward<B>(child));
@@ -25,6 +26,7 @@ class BasicSequential : public Base {
     return Base::add(std::to_string(size()), std::move(child));
   }
 
+  /// The children, in the order in which they were added. An index past them throws.
   std::size_t size() const { return this->num_children(); }
   Block& operator[](std::size_t index) const { return this->child(index); }
 
@@ -36,6 +38,7 @@ class BasicSequential : public Base {
   }
 };
 
+/// Only the second can be hybridized as a whole; in the first, each hybrid child is by itself.
 struct Sequential : BasicSequential<Block> {};
 struct HybridSequential : BasicSequential<HybridBlock> {};
 
@@ -57,6 +60,7 @@ class BasicConcatenate : public BasicSequential<Base> {
  private:
   int axis_;
 };
+/// They differ as Sequential and HybridSequential do.
 using Concatenate = BasicConcatenate<Block>;
 using HybridConcatenate = BasicConcatenate<HybridBlock>;
 

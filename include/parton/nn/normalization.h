@@ -8,6 +8,8 @@
 
 namespace parton::nn {
 
+/// `axis` is that of the channels, and `momentum` the share of a running statistic that an update
+/// keeps.
 struct BatchNormOptions {
   int axis = 1;
   double momentum = 0.9;
@@ -18,7 +20,8 @@ struct BatchNormOptions {
   std::int64_t in_channels = -1;  ///< By default, settled at the first call.
 };
 
-/// Its parameters are gamma, beta, running_mean and running_var.
+/// Normalizes each channel by the batch's statistics in training, and otherwise by their running
+/// averages. Its parameters are gamma, beta, running_mean and running_var, one entry a channel.
 class PARTON_API BatchNorm : public HybridBlock {
  public:
   BatchNorm() : BatchNorm(BatchNormOptions()) {}
@@ -35,13 +38,15 @@ class PARTON_API BatchNorm : public HybridBlock {
   Parameter& running_var_;
 };
 
+/// `epsilon` is added to the variance, and `in_channels` is the extent of `axis`.
 struct LayerNormOptions {
   int axis = -1;
   double epsilon = 1e-5;
   std::int64_t in_channels = -1;  ///< By default, settled at the first call.
 };
 
-/// Its parameters are gamma and beta.
+/// Normalizes each line along an axis, alike in both modes. Its parameters, gamma and beta, are as
+/// long as that axis.
 class PARTON_API LayerNorm : public HybridBlock {
  public:
   LayerNorm() : LayerNorm(LayerNormOptions()) {}
@@ -60,6 +65,7 @@ class PARTON_API LayerNorm : public HybridBlock {
 /// each group.
 class PARTON_API GroupNorm : public HybridBlock {
  public:
+  /// Inputs need three or more axes, and channels that divide into `num_groups`.
   explicit GroupNorm(std::int64_t num_groups, double epsilon = 1e-5);
 
  protected:
@@ -71,13 +77,15 @@ class PARTON_API GroupNorm : public HybridBlock {
   Parameter& beta_;
 };
 
+/// As in Gluon, gamma is not trained by default.
 struct InstanceNormOptions {
   double epsilon = 1e-5;
   bool center = true;  ///< Whether beta is trained.
   bool scale = false;  ///< Whether gamma is trained.
 };
 
-/// Normalizes each channel of each sample.
+/// Normalizes each channel of each sample, which needs three or more axes. Its parameters, gamma
+/// and beta, have an entry for each channel.
 class PARTON_API InstanceNorm : public HybridBlock {
  public:
   InstanceNorm() : InstanceNorm(InstanceNormOptions()) {}

@@ -13,7 +13,8 @@
 
 namespace parton::nn {
 
-/// "i2h" takes the input to the gates, "h2h" takes the state there, and "h2r" is the projection.
+/// "i2h" takes the input to the gates, and "h2h" takes the state there. "h2r" is the projection,
+/// which only an LSTM with a `projection_size` has. Those left empty are initialize()'s.
 struct RecurrentInitializers {
   Initializer i2h_weight{};
   Initializer h2h_weight{};
@@ -22,6 +23,7 @@ struct RecurrentInitializers {
   Initializer h2r_weight{};
 };
 
+/// A layer's constructor throws for a combination that it cannot run.
 struct RecurrentOptions {
   std::int64_t num_layers = 1;
   std::string layout = "TNC";  ///< Or "NTC": the order of time, batch and features.
@@ -42,18 +44,22 @@ struct RecurrentOptions {
 /// An LSTM has two states and the others one. Each is (layers x directions) x batch x features.
 class PARTON_API RecurrentLayer : public HybridBlock {
  public:
-  /// Zeros.
+  /// Zeros for each state, in the parameters' type.
   Tensors begin_state(std::int64_t batch_size) const;
   /// Sets all parameters from one vector in the order of the operator `RNN`, which is what
   /// Gluon 2.0 saves as "rnn_param". If it throws, none has changed.
   void set_packed_parameters(const Tensor& packed);
 
  protected:
-  RecurrentLayer(const std::string& mode, std::int64_t hidden_size,
-                 const RecurrentOptions& options);
   Tensors forward_many(const Tensors& inputs) override;
 
  private:
+  friend class RNN;
+  friend class LSTM;
+  friend class GRU;
+
+  RecurrentLayer(const std::string& mode, std::int64_t hidden_size,
+                 const RecurrentOptions& options);
   Tensor packed_parameters(const Tensor& x) const;
 
   Options attrs_;
@@ -65,6 +71,8 @@ class PARTON_API RecurrentLayer : public HybridBlock {
   std::vector<Parameter*> biases_;
 };
 
+/// Elman's network: each state is the activation of an affine function of the input and the state
+/// before.
 class PARTON_API RNN : public RecurrentLayer {
  public:
   /// `activation` is "relu" or "tanh".
@@ -72,11 +80,15 @@ class PARTON_API RNN : public RecurrentLayer {
                const std::string& activation = "relu");
 };
 
+/// Its states are the output and the memory. In its parameters, the gates are in the order input,
+/// forget, candidate, output.
 class PARTON_API LSTM : public RecurrentLayer {
  public:
   explicit LSTM(std::int64_t hidden_size, const RecurrentOptions& options = {});
 };
 
+/// In its parameters, the gates are in the order reset, update, candidate. As in cuDNN, the reset
+/// gate applies after the state's product.
 class PARTON_API GRU : public RecurrentLayer {
  public:
   explicit GRU(std::int64_t hidden_size, const RecurrentOptions& options = {});
@@ -84,6 +96,7 @@ class PARTON_API GRU : public RecurrentLayer {
 
 // ---- Cells ------------------------------------------------------------------------------------
 
+/// The default layout has the batch first, as in Gluon, and unlike that of the layers.
 struct UnrollOptions {
   Tensors begin_state{};       ///< By default, zeros.
   std::string layout = "NTC";  ///< Or "TNC".
@@ -91,6 +104,7 @@ struct UnrollOptions {
   Tensor valid_length{};
 };
 
+/// Every step's output, and the states after the last.
 struct Unrolled {
   Tensor outputs;  ///< In the layout of the inputs.
   Tensors states;
@@ -102,7 +116,7 @@ class PARTON_API RecurrentCell : public HybridBlock {
  public:
   /// The features of each state.
   virtual std::vector<std::int64_t> state_sizes() const = 0;
-  /// Zeros.
+  /// Zeros of batch x features for each state.
   Tensors begin_state(std::int64_t batch_size, DType dtype = DType::float32) const;
   /// Takes `length` steps, which must be all that `inputs` has. It reads no shapes.
   Unrolled unroll(int length, const Tensor& inputs, const UnrollOptions& options = {});
@@ -114,10 +128,11 @@ class PARTON_API RecurrentCell : public HybridBlock {
   virtual Unrolled scan(int length, const Tensor& inputs, const Tensors& states,
                         const Tensor& valid_length);
   Tensors forward_many(const Tensors& inputs) final;
-  /// A child that is a cell.
+  /// A child by position. Throws unless it is a cell.
   RecurrentCell& cell(std::size_t index) const;
 };
 
+/// The parameters are i2h_weight, h2h_weight, i2h_bias and h2h_bias.
 struct CellOptions {
   std::int64_t input_size = -1;  ///< By default, settled at the first call.
   RecurrentInitializers initializers{};
@@ -129,7 +144,10 @@ class PARTON_API GatedCell : public RecurrentCell {
   std::vector<std::int64_t> state_sizes() const override { return state_sizes_; }
 
  protected:
+  /// The weights have `gates` * `hidden_size` rows, and each of the states has `hidden_size`
+  /// features.
   GatedCell(std::int64_t hidden_size, int gates, int states, const CellOptions& options);
+  /// The two affine functions. Each gives batch x (gates * hidden_size).
   Tensor from_input(const Tensor& x) const;
   Tensor from_state(const Tensor& state) const;
 
@@ -141,7 +159,7 @@ class PARTON_API GatedCell : public RecurrentCell {
   Parameter& h2h_bias_;
 };
 
-/// Activations are names that parton::activation() takes.
+/// One step of RNN, with one state. Activations are names that parton::activation() takes.
 class PARTON_API RNNCell : public GatedCell {
  public:
   explicit RNNCell(std::int64_t hidden_size, const CellOptions& options = {},
@@ -154,6 +172,7 @@ class PARTON_API RNNCell : public GatedCell {
   std::string activation_;
 };
 
+/// One step of LSTM, with its two states. `recurrent_activation` is that of the gates.
 class PARTON_API LSTMCell : public GatedCell {
  public:
   explicit LSTMCell(std::int64_t hidden_size, const CellOptions& options = {},
@@ -168,6 +187,7 @@ class PARTON_API LSTMCell : public GatedCell {
   std::string recurrent_activation_;
 };
 
+/// One step of GRU, whose one state is also its output.
 class PARTON_API GRUCell : public GatedCell {
  public:
   explicit GRUCell(std::int64_t hidden_size, const CellOptions& options = {});
@@ -195,6 +215,7 @@ class PARTON_API SequentialRNNCell : public RecurrentCell {
 /// Joins the outputs of a cell that runs forwards and one that runs backwards. It can only unroll.
 class PARTON_API BidirectionalCell : public RecurrentCell {
  public:
+  /// Takes over both, as the children "l_cell" and "r_cell". The states of the first come first.
   template <std::derived_from<RecurrentCell> Left, std::derived_from<RecurrentCell> Right>
   BidirectionalCell(Left l_cell, Right r_cell) {
     add("l_cell", std::move(l_cell));
@@ -211,6 +232,7 @@ class PARTON_API BidirectionalCell : public RecurrentCell {
 /// Adds the input to another cell's output.
 class PARTON_API ResidualCell : public RecurrentCell {
  public:
+  /// Takes it over, as the child "base_cell". Its output must have the input's shape.
   template <std::derived_from<RecurrentCell> Cell>
   explicit ResidualCell(Cell base_cell) {
     add("base_cell", std::move(base_cell));

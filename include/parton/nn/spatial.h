@@ -17,14 +17,19 @@ class PARTON_API Extents {
   Extents(std::int64_t each) : values_{each} {}
   Extents(std::initializer_list<std::int64_t> values) : values_(values) {}
 
+ private:
+  friend class ConvLayer;
+  friend class PoolLayer;
+
   bool empty() const { return values_.rank() == 0; }
-  /// Throws, naming `what`, unless it fits `rank` axes.
+  // Throws, naming `what`, unless it fits `rank` axes.
   Shape for_rank(int rank, const char* what) const;
 
- private:
   Shape values_;
 };
 
+/// `padding` is zeros on both sides, and `groups` must divide the channels of both input and
+/// output. The other members are as in DenseOptions.
 struct ConvOptions {
   Extents strides = 1;
   Extents padding = 0;
@@ -37,17 +42,25 @@ struct ConvOptions {
   Initializer bias_initializer = init::Zero();
 };
 
+/// What the convolution layers of every rank share.
 class PARTON_API ConvLayer : public WeightedLayer {
  protected:
-  ConvLayer(int rank, bool transposed, std::int64_t channels, const Extents& kernel_size,
-            const ConvOptions& options);
   Tensor forward(const Tensor& x) override;
 
  private:
+  template <int Rank, bool Transposed>
+  friend struct Conv;
+
+  ConvLayer(int rank, bool transposed, std::int64_t channels, const Extents& kernel_size,
+            const ConvOptions& options);
+
   bool transposed_;
   ConvolutionOptions options_;
 };
 
+/// From batch x in_channels x `Rank` axes to batch x `channels` x `Rank` axes. The weight is
+/// channels x in_channels / groups x kernel, or if transposed in_channels x channels / groups x
+/// kernel. Throws for sizes that are not positive or that do not fit the rank.
 template <int Rank, bool Transposed>
 struct Conv : ConvLayer {
   Conv(std::int64_t channels, const Extents& kernel_size, const ConvOptions& options = {})
@@ -60,6 +73,7 @@ using Conv1DTranspose = Conv<1, true>;
 using Conv2DTranspose = Conv<2, true>;
 using Conv3DTranspose = Conv<3, true>;
 
+/// With `ceil_mode`, a last window may reach past the padding.
 struct PoolOptions {
   Extents strides{};  ///< By default, the pool size.
   Extents padding = 0;
@@ -67,16 +81,23 @@ struct PoolOptions {
   bool count_include_pad = true;  ///< For averages.
 };
 
+/// What the pooling layers of every rank share.
 class PARTON_API PoolLayer : public HybridBlock {
  protected:
-  PoolLayer(int rank, const char* type, const Extents& pool_size, const PoolOptions& options);
   Tensor forward(const Tensor& x) override;
 
  private:
+  template <int Rank, bool Average>
+  friend struct Pool;
+
+  PoolLayer(int rank, const char* type, const Extents& pool_size, const PoolOptions& options);
+
   Shape kernel_;
   PoolingOptions options_;
 };
 
+/// The maximum or the mean of each window of batch x channels x `Rank` axes. Throws for sizes that
+/// do not fit the rank.
 template <int Rank, bool Average>
 struct Pool : PoolLayer {
   explicit Pool(const Extents& pool_size = 2, const PoolOptions& options = {})
