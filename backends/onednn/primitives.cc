@@ -6,7 +6,6 @@ namespace parton::onednn {
 namespace {
 
 using dnnl::algorithm;
-using dnnl::memory;
 
 constexpr dnnl::prop_kind inference = dnnl::prop_kind::forward_inference;
 

@@ -7,12 +7,14 @@
 
 namespace parton::onednn {
 
+using memory = dnnl::memory;
+
 /// A primitive that has chosen its own layouts, and the row-major ones of Parton's tensors.
 struct Description {
   dnnl::primitive_desc primitive{};
-  dnnl::memory::desc source{};
-  dnnl::memory::desc weights{};
-  dnnl::memory::desc result{};
+  memory::desc source{};
+  memory::desc weights{};
+  memory::desc result{};
 };
 
 const dnnl::engine& cpu_engine();

@@ -12,8 +12,6 @@
 namespace parton::onednn {
 namespace {
 
-using dnnl::memory;
-
 // oneDNN sizes its OpenMP team from this thread's setting, both when it plans and when it runs.
 class TeamSize {
  public:

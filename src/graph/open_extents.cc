@@ -20,9 +20,9 @@ bool is_open(const Node& node) {
   return std::ranges::find(shape, -1) != shape.end();
 }
 
-class Search {
+class ExtentSearch {
  public:
-  Search(const Symbol& graph, std::span<const GraphInput> given) {
+  ExtentSearch(const Symbol& graph, std::span<const GraphInput> given) {
     // As variables, the open constants block only what depends on them.
     std::vector<Node> nodes = graph.nodes();
     auto next = given.begin();
@@ -122,7 +122,7 @@ bool has_open_extents(const Symbol& graph) { return std::ranges::any_of(graph.no
 Symbol settle_open_extents(const Symbol& graph, std::span<const GraphInput> inputs) {
   if (inputs.size() != graph.inputs().size() || !has_open_extents(graph)) return graph;
   std::vector<Node> nodes = graph.nodes();
-  for (const auto& [index, shape] : Search(graph, inputs).run()) {
+  for (const auto& [index, shape] : ExtentSearch(graph, inputs).run()) {
     nodes[index] = nodes[index].with_attrs({{"shape", shape}});
   }
   return {std::move(nodes), graph.outputs()};

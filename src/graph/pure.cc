@@ -7,8 +7,8 @@ namespace parton {
 namespace {
 
 constexpr const char* pure_name = "_pure";
-constexpr const char* op_key = "pure_op";
-constexpr const char* training_key = "pure_training";
+constexpr const char* wrapped_op_key = "pure_op";
+constexpr const char* wrapped_mode_key = "pure_training";
 
 // Its other attributes are those of the operator that it wraps.
 class Pure final : public Operator {
@@ -61,12 +61,12 @@ class Pure final : public Operator {
   void configure(const Options& attrs) override {
     attrs_.assign(attrs.begin(), attrs.end());
     Options inner = attrs;
-    inner.erase(op_key);
-    inner.erase(training_key);
-    const auto name = attrs.get<std::string>(op_key);
+    inner.erase(wrapped_op_key);
+    inner.erase(wrapped_mode_key);
+    const auto name = attrs.get<std::string>(wrapped_op_key);
     require(name != pure_name, "it cannot wrap itself");
     inner_ = create(name, inner);
-    training_ = attrs.get<bool>(training_key);
+    training_ = attrs.get<bool>(wrapped_mode_key);
     behavior_ = inner_->behavior(training_);
     if (behavior_.updates_state) states_ = inner_->state_inputs();
   }
@@ -79,7 +79,7 @@ class Pure final : public Operator {
   std::vector<int> states_;
 };
 
-const bool registered = []() noexcept {
+const bool pure_is_registered = []() noexcept {
   register_operator<Pure>({pure_name});
   return true;
 }();
@@ -88,8 +88,8 @@ const bool registered = []() noexcept {
 
 std::shared_ptr<const Operator> as_pure_function(const Operator& op, bool training) {
   Options attrs = op.attrs();
-  attrs.set(op_key, op.schema().name);
-  attrs.set(training_key, training);
+  attrs.set(wrapped_op_key, op.schema().name);
+  attrs.set(wrapped_mode_key, training);
   return Operator::create(pure_name, attrs);
 }
 

@@ -10,8 +10,6 @@
 namespace parton {
 namespace {
 
-using Type = OptionInfo::Type;
-
 constexpr std::array<std::string_view, 9> flag_names{"active",
                                                      "backend",
                                                      "clear",
@@ -24,10 +22,10 @@ constexpr std::array<std::string_view, 9> flag_names{"active",
 
 void check_value(const OptionInfo& option, const Options& kwargs) {
   switch (option.type) {
-    case Type::boolean: kwargs.get<bool>(option.name); break;
-    case Type::integer: kwargs.get<std::int64_t>(option.name); break;
-    case Type::number: kwargs.get<double>(option.name); break;
-    case Type::text: break;
+    case OptionInfo::Type::boolean: kwargs.get<bool>(option.name); break;
+    case OptionInfo::Type::integer: kwargs.get<std::int64_t>(option.name); break;
+    case OptionInfo::Type::number: kwargs.get<double>(option.name); break;
+    case OptionInfo::Type::text: break;
   }
   const auto text = kwargs.get<std::string>(option.name);
   require(option.choices.empty() || std::ranges::count(option.choices, text) > 0,
@@ -41,6 +39,7 @@ bool is_within(std::string_view path, std::string_view outer) {
 }  // namespace
 
 const std::vector<OptionInfo>& reserved_options() {
+  using Type = OptionInfo::Type;
   static const std::vector<OptionInfo> options{
       {"dedup_subgraph", Type::boolean, "False",
        "one input for each distinct value, one output for each distinct result"},

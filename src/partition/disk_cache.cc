@@ -25,7 +25,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* folder_variable = "PARTON_RECIPE_CACHE";
 constexpr const char* limit_variable = "PARTON_RECIPE_CACHE_MB";
-constexpr std::string_view extension = ".parton-recipe";
+constexpr std::string_view entry_extension = ".parton-recipe";
 
 std::string environment(const char* variable) {
   const char* const value = std::getenv(variable);
@@ -51,7 +51,7 @@ std::string checksum_of(std::string_view text) {
                      crc32_z(0, reinterpret_cast<const Bytef*>(text.data()), text.size()));
 }
 
-std::optional<std::string> read_entry(const fs::path& file, const std::string& header) {
+std::optional<std::string> read_cache_entry(const fs::path& file, const std::string& header) {
   std::error_code failed;
   if (static_cast<double>(fs::file_size(file, failed)) > limit_bytes() || failed)
     return std::nullopt;
@@ -68,7 +68,7 @@ std::optional<std::string> read_entry(const fs::path& file, const std::string& h
 }
 
 // Removes the entries that were used longest ago, and nothing that is not an entry.
-void trim(const fs::path& folder, double limit) {
+void evict_down_to(const fs::path& folder, double limit) {
   struct Entry {
     fs::file_time_type used;
     fs::path file;
@@ -76,7 +76,7 @@ void trim(const fs::path& folder, double limit) {
   };
   std::vector<Entry> entries;
   for (const fs::directory_entry& item : fs::directory_iterator(folder)) {
-    if (item.path().extension() != extension) continue;
+    if (item.path().extension() != entry_extension) continue;
     std::error_code gone;  // Another process may have removed it.
     const Entry entry{item.last_write_time(gone), item.path(), footprint(item.file_size(gone))};
     if (!gone) entries.push_back(entry);
@@ -88,7 +88,7 @@ void trim(const fs::path& folder, double limit) {
   }
 }
 
-void write_entry(const fs::path& file, const std::string& content, double limit) {
+void write_cache_entry(const fs::path& file, const std::string& content, double limit) {
   static std::mutex mutex;
   static double allowance = 0;  // What may be written before the folder is measured again.
   static fs::path measured;
@@ -102,7 +102,7 @@ void write_entry(const fs::path& file, const std::string& content, double limit)
     if (allowance >= 0 && folder == measured) return;
     allowance = limit / 16;
     measured = folder;
-    trim(folder, limit - allowance);
+    evict_down_to(folder, limit - allowance);
   } catch (const std::exception& error) {
     if (std::exchange(unusable, folder) == folder) return;
     warn(fmt::format("{}: nothing is kept for later processes: {}", folder_variable, error.what()));
@@ -118,14 +118,14 @@ std::string remember(std::string_view key, FunctionRef<std::string()> find) {
   const std::string header =
       fmt::format("\nParton {}\n{}\n{}:{}\n", version(), processor_identity(), key.size(), key);
   const fs::path file = fs::path(environment(folder_variable)) /
-                        fmt::format("{:016x}{}", std::hash<std::string>()(header), extension);
-  if (std::optional<std::string> value = read_entry(file, header)) {
+                        fmt::format("{:016x}{}", std::hash<std::string>()(header), entry_extension);
+  if (std::optional<std::string> value = read_cache_entry(file, header)) {
     ++counters.disk_cache_hits;
     return std::move(*value);
   }
   ++counters.disk_cache_misses;
   std::string value = find();
-  write_entry(file, header + value, limit_bytes());
+  write_cache_entry(file, header + value, limit_bytes());
   return value;
 }
 

@@ -20,10 +20,10 @@
 namespace parton {
 namespace {
 
-using Names = std::unordered_set<std::string>;
+using NameSet = std::unordered_set<std::string>;
 
-Names subgraph_names(const Symbol& graph) {
-  Names names;
+NameSet subgraph_names(const Symbol& graph) {
+  NameSet names;
   for (const Node& node : graph.nodes()) {
     if (node.subgraph() != nullptr) names.insert(node.name());
   }
@@ -76,7 +76,7 @@ PartitionReport::SubgraphEntry describe_subgraph(const Node& node) {
   return entry;
 }
 
-PartitionReport make_report(const Symbol& graph, const Names& fresh, Reasons& reasons) {
+PartitionReport make_report(const Symbol& graph, const NameSet& fresh, Reasons& reasons) {
   PartitionReport report;
   double total = 0;
   for (const Node& node : graph.nodes()) {
@@ -180,7 +180,7 @@ StepResult apply_step(const Step& step, const BoundGraph& source, const Samples&
                {.exportable = !samples.on_device, .weights_change = trains});
     if (reserved.strict) require_all_claimed(context.graph(), reserved, reasons);
   });
-  Names fresh = subgraph_names(context.graph());
+  NameSet fresh = subgraph_names(context.graph());
   for (const std::string& name : subgraph_names(source.graph)) fresh.erase(name);
 
   StepResult result = context.result();

@@ -9,8 +9,6 @@
 namespace parton::profiler {
 namespace {
 
-using Kind = MetricInfo::Kind;
-
 // getrusage() would give it only to the scheduler's last tick.
 double cpu_time_us(const rusage& /*usage*/) {
   timespec time{};
@@ -20,24 +18,24 @@ double cpu_time_us(const rusage& /*usage*/) {
 
 struct Counter {
   std::string_view name;
-  Kind kind;
+  MetricInfo::Kind kind;
   double (*read)(const rusage& usage);
 };
 
-constexpr std::array<Counter, 4> counters{
-    {{"os::cpu_time_us", Kind::counter, cpu_time_us},
-     {"os::page_faults", Kind::counter,
+constexpr std::array<Counter, 4> os_counters{
+    {{"os::cpu_time_us", MetricInfo::Kind::counter, cpu_time_us},
+     {"os::page_faults", MetricInfo::Kind::counter,
       [](const rusage& usage) { return static_cast<double>(usage.ru_minflt + usage.ru_majflt); }},
-     {"os::context_switches", Kind::counter,
+     {"os::context_switches", MetricInfo::Kind::counter,
       [](const rusage& usage) { return static_cast<double>(usage.ru_nvcsw + usage.ru_nivcsw); }},
-     {"os::peak_memory_bytes", Kind::peak,
+     {"os::peak_memory_bytes", MetricInfo::Kind::peak,
       [](const rusage& usage) { return static_cast<double>(usage.ru_maxrss) * 1024; }}}};
 
 class OsCollector final : public MetricCollector {
  public:
   std::optional<MetricInfo> add(const std::string& name) override {
-    const auto* const found = std::ranges::find(counters, name, &Counter::name);
-    if (found == counters.end()) return std::nullopt;
+    const auto* const found = std::ranges::find(os_counters, name, &Counter::name);
+    if (found == os_counters.end()) return std::nullopt;
     chosen_.push_back(found);
     return MetricInfo{found->kind};
   }

@@ -12,8 +12,6 @@
 namespace parton::profiler {
 namespace {
 
-using Kind = MetricInfo::Kind;
-
 constexpr std::size_t most_events = 1'000'000;
 
 const char* name_of(Preparation kind) {
@@ -76,7 +74,7 @@ class Profiler final : public Observer {
     const double microseconds = timed({.preparation = "", .row = row}, work);
     collectors_->read(after_);
     for (const Collectors::Metric& metric : collectors_->metrics()) {
-      if (metric.slot >= 0 && metric.kind == Kind::counter)
+      if (metric.slot >= 0 && metric.kind == MetricInfo::Kind::counter)
         after_[metric.slot] -= before_[metric.slot];
     }
     sums_[row].add({microseconds, call.flops, call.bytes, 1, after_, after_});
@@ -148,9 +146,10 @@ class Profiler final : public Observer {
     for (const Collectors::Metric& metric : collectors_->metrics()) {
       std::optional<double>& value = cost.metrics[metric.name];
       if (report_.unavailable.contains(metric.name) || sums.calls == 0) continue;
-      value = metric.kind == Kind::peak
+      value = metric.kind == MetricInfo::Kind::peak
                   ? sums.peaks[metric.slot]
-                  : sums.values[metric.slot] / (metric.kind == Kind::gauge ? sums.calls : runs);
+                  : sums.values[metric.slot] /
+                        (metric.kind == MetricInfo::Kind::gauge ? sums.calls : runs);
     }
     return cost;
   }

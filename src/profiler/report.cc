@@ -28,8 +28,8 @@ Names shapes_of(const TensorSpecs& specs) {
   return shapes;
 }
 
-template <class List>
-List operator+(List first, const List& second) {
+template <class T>
+std::vector<T> operator+(std::vector<T> first, const std::vector<T>& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
 }

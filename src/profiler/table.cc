@@ -10,8 +10,19 @@ namespace {
 
 constexpr const char* unavailable = "unavailable";
 
-std::string text_of(const Table::Cell& cell) {
-  if (const auto* const text = std::get_if<std::string>(&cell)) return printable(*text);
+// So that it stays on its line and moves no cursor.
+std::string with_controls_spelled_out(const std::string& text) {
+  std::string result;
+  for (const char letter : text) {
+    const auto code = static_cast<unsigned char>(letter);
+    result += code < ' ' || code == 0x7F ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
+  }
+  return result;
+}
+
+std::string cell_text(const Table::Cell& cell) {
+  if (const auto* const text = std::get_if<std::string>(&cell))
+    return with_controls_spelled_out(*text);
   const auto& [value, decimals] = std::get<Table::Number>(cell);
   if (!value) return unavailable;
   return decimals < 0 && std::abs(*value) < 1e4
@@ -38,15 +49,6 @@ std::size_t width_of(const std::string& text) {
 
 }  // namespace
 
-std::string printable(const std::string& text) {
-  std::string result;
-  for (const char letter : text) {
-    const auto code = static_cast<unsigned char>(letter);
-    result += code < ' ' || code == 0x7F ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
-  }
-  return result;
-}
-
 std::string joined(const std::vector<std::string>& parts, const char* separator) {
   return fmt::to_string(fmt::join(parts, separator));
 }
@@ -59,12 +61,12 @@ std::string Table::to_text() const {
   std::vector<std::size_t> widths(rows_[0].size());
   for (const std::vector<Cell>& row : rows_) {
     for (std::size_t i = 0; i < row.size(); ++i)
-      widths[i] = std::max(widths[i], width_of(text_of(row[i])));
+      widths[i] = std::max(widths[i], width_of(cell_text(row[i])));
   }
   std::string table;
   for (const std::vector<Cell>& row : rows_) {
     for (std::size_t i = 0; i < row.size(); ++i) {
-      const std::string text = text_of(row[i]);
+      const std::string text = cell_text(row[i]);
       const std::string padding(widths[i] - width_of(text), ' ');
       table += std::holds_alternative<Number>(rows_.back()[i]) ? padding + text : text + padding;
       table += "  ";

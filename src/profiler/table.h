@@ -29,8 +29,6 @@ class Table {
   std::vector<std::vector<Cell>> rows_;
 };
 
-/// With control characters spelled out, so that it stays on its line and moves no cursor.
-std::string printable(const std::string& text);
 std::string joined(const std::vector<std::string>& parts, const char* separator);
 
 using Json = nlohmann::ordered_json;

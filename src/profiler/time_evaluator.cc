@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::int64_t most_calls = std::int64_t{1} << 30;
 
-void check(const TimingOptions& options) {
+void check_timing_options(const TimingOptions& options) {
   const auto at_least = [](const char* name, double value, double least) {
     require(value >= least && std::isfinite(value),
             "time_evaluator: {} is {}, but must be {} or more", name, value, least);
@@ -120,7 +120,7 @@ Timing summarize(const std::vector<double>& samples, std::int64_t number) {
 }  // namespace
 
 Timing time_evaluator(FunctionRef<void()> work, const TimingOptions& options) {
-  check(options);
+  check_timing_options(options);
   Evaluator evaluator(work, options);
   evaluator.call();
   std::vector<double> samples;

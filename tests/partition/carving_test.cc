@@ -6,11 +6,11 @@
 namespace parton::test {
 namespace {
 
-using Groups = std::vector<Strings>;
+using OperatorGroups = std::vector<Strings>;
 
 // The operators of each subgraph.
-Groups groups_of(const PartitionReport& report) {
-  Groups groups;
+OperatorGroups groups_of(const PartitionReport& report) {
+  OperatorGroups groups;
   for (const PartitionReport::SubgraphEntry& subgraph : report.subgraphs) {
     groups.emplace_back();
     for (const PartitionReport::NodeEntry& node : subgraph.nodes) groups.back().push_back(node.op);
@@ -36,19 +36,20 @@ PartitionReport partition(Fn& net, const Tensors& inputs, const std::string& bac
   return report;
 }
 
-Tensors sample() { return {vector_of({0.5, 1, 2})}; }
+Tensors three_numbers() { return {vector_of({0.5, 1, 2})}; }
 
 TEST_CASE("subgraphs are maximal, and single nodes count", "[partition]") {
   Fn net([](const Tensor& x) { return exp(sin(log(exp(x)))); });
-  CHECK(groups_of(partition(net, sample(), backend_claiming({"exp", "log"}))) ==
-        Groups{{"exp", "log"}, {"exp"}});
+  CHECK(groups_of(partition(net, three_numbers(), backend_claiming({"exp", "log"}))) ==
+        OperatorGroups{{"exp", "log"}, {"exp"}});
   // A side branch joins the later subgraph that it feeds.
   Fn branch([](const Tensor& x) {
     const Tensor side = log(x);
     return exp(sin(x)) + side;
   });
-  CHECK(groups_of(partition(branch, sample(), backend_claiming({"exp", "log", "broadcast_add"}))) ==
-        Groups{{"log", "exp", "broadcast_add"}});
+  CHECK(groups_of(partition(branch, three_numbers(),
+                            backend_claiming({"exp", "log", "broadcast_add"}))) ==
+        OperatorGroups{{"log", "exp", "broadcast_add"}});
 }
 
 TEST_CASE("five inputs of one shape keep their names, order and meaning", "[partition]") {
@@ -70,8 +71,8 @@ TEST_CASE("groups are split where they would make a cycle", "[partition]") {
       const Tensor a = exp(x);
       return a + sin(a);
     });
-    CHECK(groups_of(partition(net, sample(), backend_claiming({"exp", "broadcast_add"}))) ==
-          Groups{{"exp"}, {"broadcast_add"}});
+    CHECK(groups_of(partition(net, three_numbers(), backend_claiming({"exp", "broadcast_add"}))) ==
+          OperatorGroups{{"exp"}, {"broadcast_add"}});
   }
   SECTION("two groups that feed each other") {
     Fn net([](const Tensors& x) {
@@ -82,7 +83,7 @@ TEST_CASE("groups are split where they would make a cycle", "[partition]") {
     const std::string backend = backend_of({.supports = [](const Node& node) {
       return Verdict::in_group(node.op() == "exp" || node.op() == "broadcast_add" ? 1 : 2);
     }});
-    const PartitionReport report = partition(net, sample(), backend);
+    const PartitionReport report = partition(net, three_numbers(), backend);
     CHECK(report.claimed_nodes() == 4);
     CHECK(report.subgraphs.size() == 3);
   }
@@ -92,10 +93,10 @@ TEST_CASE("groups are split where they would make a cycle", "[partition]") {
       return a + log(a);
     });
     const PartitionReport report =
-        partition(net, sample(), backend_of({.filter = [](const std::vector<int>& nodes) {
+        partition(net, three_numbers(), backend_of({.filter = [](const std::vector<int>& nodes) {
                     return nodes.size() == 3 ? std::vector{nodes[0], nodes[2]} : std::vector<int>();
                   }}));
-    CHECK(groups_of(report) == Groups{{"exp"}, {"broadcast_add"}});
+    CHECK(groups_of(report) == OperatorGroups{{"exp"}, {"broadcast_add"}});
     CHECK_THAT(report.left_out.at(0).reason, says("filter"));
   }
 }
@@ -106,7 +107,7 @@ TEST_CASE("outputs keep their names, order and values", "[partition]") {
     return Tensors{parts[2], parts[0], x[0], parts[2]};
   });
   const bool dedup = GENERATE(false, true);
-  CHECK(partition(net, sample(), backend_of({}), {{"dedup_subgraph", dedup}})
+  CHECK(partition(net, three_numbers(), backend_of({}), {{"dedup_subgraph", dedup}})
             .subgraphs.at(0)
             .num_outputs == (dedup ? 2 : 3));
 }
@@ -120,11 +121,12 @@ TEST_CASE("dedup gives one input for each value and one output for each result",
   RecipeCounts counts;
   const std::string backend = backend_of(
       {.supports = only({"broadcast_mul", "broadcast_add"}), .compile = interpreting(counts)});
-  const PartitionReport::SubgraphEntry plain = partition(net, sample(), backend).subgraphs.at(0);
+  const PartitionReport::SubgraphEntry plain =
+      partition(net, three_numbers(), backend).subgraphs.at(0);
   CHECK(plain.num_inputs == 3);
   CHECK(plain.num_outputs == 3);
   const PartitionReport::SubgraphEntry deduped =
-      partition(net, sample(), backend, {{"dedup_subgraph", GENERATE("true", "True", "1")}})
+      partition(net, three_numbers(), backend, {{"dedup_subgraph", GENERATE("true", "True", "1")}})
           .subgraphs.at(0);
   CHECK(deduped.num_inputs == 1);
   CHECK(deduped.num_outputs == 2);
@@ -139,8 +141,8 @@ TEST_CASE("a review sees shapes, and may reject or annotate", "[partition]") {
          attrs.set("source", body.node(0).attrs().get("__source__", ""));
          return ops_of(body) == Strings{"exp"} ? Verdict(true) : Verdict::decline("no logs today");
        }});
-  const PartitionReport report = partition(net, sample(), backend);
-  CHECK(groups_of(report) == Groups{{"exp"}});
+  const PartitionReport report = partition(net, three_numbers(), backend);
+  CHECK(groups_of(report) == OperatorGroups{{"exp"}});
   CHECK_THAT(report.left_out.at(1).reason, says("no logs today"));
   CHECK(to_string(net.symbol().node(1).attrs()) == "elements=3, source=data");
 }
@@ -152,7 +154,8 @@ TEST_CASE("selector hooks decide where candidates start and how they grow", "[pa
        .grows_to_input = [](const Node& member, const Node&) { return member.op() == "exp"; },
        .grows_to_output = [](const Node&,
                              const Node& consumer) { return consumer.op() != "cos"; }});
-  CHECK(groups_of(partition(net, sample(), backend)) == Groups{{"sin", "exp", "abs"}});
+  CHECK(groups_of(partition(net, three_numbers(), backend)) ==
+        OperatorGroups{{"sin", "exp", "abs"}});
 }
 
 TEST_CASE("a pattern makes one subgraph of each chain that can be fused", "[partition]") {
@@ -168,8 +171,8 @@ TEST_CASE("a pattern makes one subgraph of each chain that can be fused", "[part
     const Tensor shared = exp(activation(exp(skipped), "tanh"));
     return abs(shared) + shared;
   });
-  CHECK(groups_of(partition(net, sample(), backend)) ==
-        Groups{{"exp", "abs", "Activation"}, {"exp", "Activation"}, {"exp"}, {"exp"}});
+  CHECK(groups_of(partition(net, three_numbers(), backend)) ==
+        OperatorGroups{{"exp", "abs", "Activation"}, {"exp", "Activation"}, {"exp"}, {"exp"}});
 }
 
 TEST_CASE("a second partitioner sees the first one's graph, with fresh shapes", "[partition]") {
@@ -181,7 +184,8 @@ TEST_CASE("a second partitioner sees the first one's graph, with fresh shapes", 
                               to_string(node.output_specs()[0].shape));
                return node.op() == "sin";
              }});
-  CHECK(groups_of(partition(net, sample(), backend.name())) == Groups{{"exp", "sum"}, {"sin"}});
+  CHECK(groups_of(partition(net, three_numbers(), backend.name())) ==
+        OperatorGroups{{"exp", "sum"}, {"sin"}});
   CHECK(seen == Strings{"_CachedOp (3,)(1,)", "sin (1,)(1,)"});
 }
 
@@ -195,9 +199,10 @@ TEST_CASE("reserved options hold for every backend", "[partition]") {
   const std::string none =
       backend_of({.supports = [](const Node&) { return Verdict::decline("asleep"); }});
 
-  CHECK(groups_of(optimize(all, {{"exclude", "1"}})) == Groups{{"FullyConnected", "Activation"}});
+  CHECK(groups_of(optimize(all, {{"exclude", "1"}})) ==
+        OperatorGroups{{"FullyConnected", "Activation"}});
   CHECK(groups_of(optimize(all, {{"exclude", "0.activation, 1"}, {"strict", true}})) ==
-        Groups{{"FullyConnected"}});
+        OperatorGroups{{"FullyConnected"}});
   CHECK(optimize(all, {{"exclude", "Activation"}}).subgraphs.size() == 2);
   const PartitionReport small =
       optimize(all, {{"exclude", "Activation"}, {"min_subgraph_size", 2}});
@@ -225,9 +230,10 @@ TEST_CASE("verify names the first subgraph that differs", "[partition]") {
                                          : request.options.get("error", 0.0))(request);
        }});
   Fn net([](const Tensor& x) { return abs(sin(log(square(exp(x))))); });
-  CHECK(net.optimize_for(sample(), {.backend = backend}, {{"verify", true}}).subgraphs.size() == 3);
+  CHECK(net.optimize_for(three_numbers(), {.backend = backend}, {{"verify", true}})
+            .subgraphs.size() == 3);
   CHECK(counts.launched == 3);
-  CHECK_ERROR(net.optimize_for(sample(), {.backend = backend, .clear = true},
+  CHECK_ERROR(net.optimize_for(three_numbers(), {.backend = backend, .clear = true},
                                {{"verify", true}, {"error", 0.01}}),
               says("subgraph '" + backend + "_1' differs") && says("log_output"));
 }
@@ -304,7 +310,7 @@ TEST_CASE("tangled graphs are carved into maximal acyclic pieces", "[partition]"
       return Tensors(values.end() - 60, values.end());
     });
     CAPTURE(seed);
-    CHECK(partition(net, sample(), backend).claimed_nodes() > 0);
+    CHECK(partition(net, three_numbers(), backend).claimed_nodes() > 0);
     CHECK(!could_merge_more(net.symbol(), backend));
   }
 }

@@ -6,7 +6,7 @@
 namespace parton::test {
 namespace {
 
-std::filesystem::path plugin(const std::string& name) {
+std::filesystem::path test_plugin(const std::string& name) {
   return std::filesystem::path(PARTON_TEST_PLUGINS) / (name + ".so");
 }
 
@@ -20,11 +20,12 @@ TEST_CASE("a library that cannot be used says why, and registers nothing", "[plu
   write_file(folder / "text.so", "not a library");
   CHECK_ERROR(load_library(folder / "absent.so"), says("absent.so: there is no such file"));
   CHECK_ERROR(load_library(folder / "text.so"), says("cannot load") && says("text.so"));
-  CHECK_ERROR(load_library(plugin("no_entry")), says("no_entry.so") && says("no plugin"));
-  CHECK_ERROR(load_library(plugin("other_version")),
+  CHECK_ERROR(load_library(test_plugin("no_entry")), says("no_entry.so") && says("no plugin"));
+  CHECK_ERROR(load_library(test_plugin("other_version")),
               says("other_version.so") && says("version 999"));
-  CHECK_ERROR(load_library(plugin("throwing")), says("throwing.so") && says("no licence found"));
-  CHECK_ERROR(load_library(plugin("name_taken")), says("'exp' is already registered"));
+  CHECK_ERROR(load_library(test_plugin("throwing")),
+              says("throwing.so") && says("no licence found"));
+  CHECK_ERROR(load_library(test_plugin("name_taken")), says("'exp' is already registered"));
   CHECK(backend_names() == before);
   CHECK(find_operator("half_registered") == nullptr);
   CHECK_ERROR(register_backend(new_backend().name()), says("already registered"));
@@ -33,14 +34,14 @@ TEST_CASE("a library that cannot be used says why, and registers nothing", "[plu
 TEST_CASE("a backend is found by name on the path, and check_backend catches its mistake",
           "[plugins]") {
   const TempFolder folder;
-  std::filesystem::copy_file(plugin("sloppy"), folder / "sloppy.so");
+  std::filesystem::copy_file(test_plugin("sloppy"), folder / "sloppy.so");
   CHECK(!is_registered("sloppy"));
   setenv("PARTON_BACKEND_PATH", ("/no/such/folder:" + (folder / "").string()).c_str(), 1);
   CHECK(is_registered("sloppy"));
   CHECK(find_backend("sloppy").options().at(0).name == "correct");
   unsetenv("PARTON_BACKEND_PATH");
   load_library(folder / "sloppy.so");  // A second time does nothing.
-  CHECK_ERROR(load_library(plugin("sloppy")), says("'sloppy' is already registered"));
+  CHECK_ERROR(load_library(test_plugin("sloppy")), says("'sloppy' is already registered"));
 
   CHECK(testing::check_backend("sloppy", {.backend_options = {{"correct", true}}, .graphs = 20})
             .passed());

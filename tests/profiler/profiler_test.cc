@@ -10,42 +10,40 @@
 namespace parton::test {
 namespace {
 
-using namespace profiler;
-using Kind = MetricInfo::Kind;
-
 TEST_CASE("the time evaluator stops for a clock that never advances", "[profiler]") {
   int calls = 0;
-  const Timing timing = time_evaluator(
+  const profiler::Timing timing = profiler::time_evaluator(
       [&] { ++calls; }, {.number = 3, .repeat = 2, .min_repeat_ms = 50, .clock = [] { return 7; }});
   CHECK(calls == 1 + 2 * 100 * 3);
   CHECK(timing.samples_ms == std::vector<double>{0, 0});
   CHECK((timing.median_ms == 0 && timing.mean_ms == 0 && timing.stddev_ms == 0));
   CHECK(timing.number == 3);
   calls = 0;
-  time_evaluator([&] { ++calls; },
-                 {.number = 1, .min_repeat_ms = 1, .limit_zero_time_iterations = 0, .clock = [] {
-                    return 0;
-                  }});
+  profiler::time_evaluator([&] { ++calls; }, {.number = 1,
+                                              .min_repeat_ms = 1,
+                                              .limit_zero_time_iterations = 0,
+                                              .clock = [] { return 0; }});
   CHECK(calls == 2);
-  CHECK_ERROR(time_evaluator([] {}, {.repeat = 0}), says("repeat is 0, but must be 1 or more"));
+  CHECK_ERROR(profiler::time_evaluator([] {}, {.repeat = 0}),
+              says("repeat is 0, but must be 1 or more"));
 }
 
 TEST_CASE("the time evaluator grows its batches, and summarizes them", "[profiler]") {
   std::int64_t now = 0;
   const auto clock = [&] { return now; };
-  const Timing grown = time_evaluator(
+  const profiler::Timing grown = profiler::time_evaluator(
       [&] { now += 100'000; }, {.number = 1, .repeat = 3, .min_repeat_ms = 5, .clock = clock});
   CHECK((grown.number >= 50 && grown.number < 60));
   CHECK(std::abs(grown.median_ms - 0.1) < 1e-12);
 
   const std::vector<std::int64_t> durations{99, 4, 2, 8, 2};
   std::size_t next = 0;
-  const Timing spread =
-      time_evaluator([&] { now += durations.at(next++) * 1'000'000; }, {.number = 1,
-                                                                        .repeat = 4,
-                                                                        .cooldown_interval_ms = 1,
-                                                                        .cache_flush_bytes = 4096,
-                                                                        .clock = clock});
+  const profiler::Timing spread = profiler::time_evaluator(
+      [&] { now += durations.at(next++) * 1'000'000; }, {.number = 1,
+                                                         .repeat = 4,
+                                                         .cooldown_interval_ms = 1,
+                                                         .cache_flush_bytes = 4096,
+                                                         .clock = clock});
   CHECK(spread.samples_ms == std::vector<double>{4, 2, 8, 2});
   CHECK((spread.median_ms == 3 && spread.mean_ms == 4 && spread.min_ms == 2 && spread.max_ms == 8));
   CHECK(spread.stddev_ms == std::sqrt(6.0));
@@ -60,9 +58,9 @@ nn::HybridSequential three_layers() {
   return net;
 }
 
-Strings blocks_of(const Report& report, const std::string& op, bool backward = false) {
+Strings blocks_of(const profiler::Report& report, const std::string& op, bool backward = false) {
   Strings blocks;
-  for (const Row& row : report.rows) {
+  for (const profiler::Row& row : report.rows) {
     if (row.op == op && row.backward == backward) blocks.push_back(row.block);
   }
   return blocks;
@@ -73,12 +71,12 @@ TEST_CASE("eager and hybridized kernels get rows, totals and events", "[profiler
   const bool hybridizes = GENERATE(false, true);
   net.hybridize({.active = hybridizes});
   const Tensor x = ones({2, 5});
-  const Report report =
-      profile([&] { net(x); }, {.runs = 4, .each_alone = TimingOptions{.number = 2}});
+  const profiler::Report report = profiler::profile(
+      [&] { net(x); }, {.runs = 4, .each_alone = profiler::TimingOptions{.number = 2}});
   CHECK(blocks_of(report, "FullyConnected") == Strings{"0", "1", "2"});
   CHECK(report.rows[0].flops == 2 * 2 * 5 * 8);
   CHECK(report.rows[0].bytes == 4 * (10 + 40 + 8 + 16));
-  CHECK(report.rows[0].alone.value_or(Timing()).number == 2);
+  CHECK(report.rows[0].alone.value_or(profiler::Timing()).number == 2);
   CHECK(report.by_block.size() == 3);
   CHECK(report.by_operator.size() == 2);
   CHECK(report.preparation_us.contains("tracing") == hybridizes);
@@ -86,7 +84,7 @@ TEST_CASE("eager and hybridized kernels get rows, totals and events", "[profiler
   double kernels_us = 0;
   double end = 0;
   int kernel_events = 0;
-  for (const Event& event : report.events) {
+  for (const profiler::Event& event : report.events) {
     CHECK(event.start_us >= end - 1e-6);
     end = event.start_us + event.duration_us;
     kernel_events += event.row >= 0 ? 1 : 0;
@@ -101,7 +99,7 @@ TEST_CASE("a profile sees inside a subgraph", "[profiler][hpu]") {
   nn::HybridSequential net = three_layers();
   const Tensor x = ones({2, 5});
   REQUIRE(net.optimize_for(x, {.backend = "hpu"}, {{"exclude", "2"}}).claimed_nodes() == 3);
-  const Report report = profile([&] { net(x); });
+  const profiler::Report report = profiler::profile([&] { net(x); });
   CHECK(net.plan().forward_segments == 1);
   REQUIRE(report.rows.size() == 3);
   CHECK(blocks_of(report, "FullyConnected") == Strings{"0", "1", "2"});
@@ -117,13 +115,13 @@ TEST_CASE("backward passes are profiled by block in every mode", "[profiler][hpu
   const std::string mode = GENERATE("eager", "hybridized", "lazy");
   if (mode == "hybridized") net.hybridize({.backend = "hpu"});
   const OnDevice device(mode == "lazy" ? "hpu" : "cpu");
-  const Report report = profile([&] {
+  const profiler::Report report = profiler::profile([&] {
     const autograd::Record recording;
     net(ones({2, 5})).backward();
   });
   CHECK(blocks_of(report, "FullyConnected") == Strings{"0", "1", "2"});
   std::set<std::string> backward;
-  for (const Row& row : report.rows) {
+  for (const profiler::Row& row : report.rows) {
     if (row.backward && row.op == "dot") backward.insert(row.block);
     if (row.op == "dot") CHECK(row.backend == (mode == "eager" ? "cpu" : "hpu"));
   }
@@ -135,14 +133,14 @@ TEST_CASE("timing each kernel alone leaves a lazy program's graphs as they are",
           "[profiler][hpu]") {
   const OnDevice hpu("hpu");
   const Tensor x = ones({3});
-  const Report report = profile(
+  const profiler::Report report = profiler::profile(
       [&] {
         const Tensor y = exp(x);
         sum(y * ones({3})).item();
       },
-      {.each_alone = TimingOptions()});
+      {.each_alone = profiler::TimingOptions()});
   CHECK(report.rows.back().backend == "hpu");
-  for (const Row& row : report.rows) CHECK((row.alone && row.mean_us > 0));
+  for (const profiler::Row& row : report.rows) CHECK((row.alone && row.mean_us > 0));
 }
 
 TEST_CASE("a comparison joins the blocks that either side fuses", "[profiler][hpu]") {
@@ -152,10 +150,10 @@ TEST_CASE("a comparison joins the blocks that either side fuses", "[profiler][hp
   net.add(nn::Dense(4));
   net.initialize();
   const Tensor x = ones({2, 5});
-  const Report plain = profile([&] { net(x); });
+  const profiler::Report plain = profiler::profile([&] { net(x); });
   net.optimize_for(x, {.backend = "hpu"});
-  const Report fused = profile([&] { net(x); });
-  const Comparison comparison = compare(plain, fused);
+  const profiler::Report fused = profiler::profile([&] { net(x); });
+  const profiler::Comparison comparison = profiler::compare(plain, fused);
   REQUIRE(comparison.entries.size() == 2);
   CHECK(comparison.entries[0].blocks == Strings{"0", "1"});
   CHECK(comparison.entries[0].first_us == plain.rows[0].mean_us + plain.rows[1].mean_us);
@@ -168,15 +166,16 @@ TEST_CASE("values can be watched inside a subgraph, and the first NaN is named",
   Fn net([](const Tensor& x) { return exp(log(x - 2)) + 1; });
   const Tensor x = vector_of({3, 1});
   REQUIRE(net.optimize_for(x, {.backend = "hpu"}).claimed_nodes() == 4);
-  const NamedTensors values = dump_values([&] { net(x); });
+  const NamedTensors values = profiler::dump_values([&] { net(x); });
   REQUIRE(values.size() == 5);
   CHECK(values[0].name == "minus_scalar_output");
   CHECK(values[0].value.to_vector() == Floats{1, -1});
   CHECK(values[4].name == "hpu_0_output");
-  const WatchedValue first = first_non_finite([&] { net(x); }).value_or(WatchedValue());
+  const profiler::WatchedValue first =
+      profiler::first_non_finite([&] { net(x); }).value_or(profiler::WatchedValue());
   CHECK(first.op == "log");
   CHECK(first.inputs.at(0).to_vector() == Floats{1, -1});
-  CHECK(!first_non_finite([&] { net(x + 5); }));
+  CHECK(!profiler::first_non_finite([&] { net(x + 5); }));
 }
 #endif
 
@@ -185,7 +184,7 @@ TEST_CASE("a oneDNN primitive's row lists what it fuses", "[profiler][onednn]") 
   nn::HybridSequential net = three_layers();
   const Tensor x = ones({2, 5});
   REQUIRE(net.optimize_for(x, {.backend = "onednn"}).claimed_nodes() == 4);
-  const Report report = profile([&] { net(x); });
+  const profiler::Report report = profiler::profile([&] { net(x); });
   CHECK(blocks_of(report, "FullyConnected") == Strings{"0", "1", "2"});
   CHECK(report.rows[0].backend == "onednn");
   CHECK(report.rows[0].nodes.size() == 2);
@@ -197,7 +196,7 @@ TEST_CASE("names stay text in every format", "[profiler]") {
   auto& child = net.add("=1+\"1\",\n\x1b\xff", Fn([](const Tensor& x) { return exp(x); }));
   net.body = [&](const Tensors& x) { return child(x); };
   const Tensor x = ones({1});
-  const Report report = profile([&] { net(x); });
+  const profiler::Report report = profiler::profile([&] { net(x); });
   CHECK_THAT(report.to_csv(), says(",\"'=1+\"\"1\"\",\n\x1b\xff\","));
   CHECK_THAT(printed(report), says("=1+\"1\",\\x0a\\x1b") && !says("\x1b"));
   for (const std::string& json : {report.to_json(), report.to_trace()}) {
@@ -206,12 +205,16 @@ TEST_CASE("names stay text in every format", "[profiler]") {
 }
 
 // Each of its metrics reads 10, 20, 30, ...
-struct Rising : MetricCollector {
-  std::optional<MetricInfo> add(const std::string& name) override {
-    const std::map<std::string, Kind> kinds{
-        {"test::count", Kind::counter}, {"test::level", Kind::gauge}, {"test::peak", Kind::peak}};
-    if (name == "test::forbidden") return MetricInfo{.unavailable = "no permission; ask nicely"};
-    return kinds.contains(name) ? std::optional(MetricInfo{kinds.at(name)}) : std::nullopt;
+struct Rising : profiler::MetricCollector {
+  std::optional<profiler::MetricInfo> add(const std::string& name) override {
+    const std::map<std::string, profiler::MetricInfo::Kind> kinds{
+        {"test::count", profiler::MetricInfo::Kind::counter},
+        {"test::level", profiler::MetricInfo::Kind::gauge},
+        {"test::peak", profiler::MetricInfo::Kind::peak}};
+    if (name == "test::forbidden")
+      return profiler::MetricInfo{.unavailable = "no permission; ask nicely"};
+    return kinds.contains(name) ? std::optional(profiler::MetricInfo{kinds.at(name)})
+                                : std::nullopt;
   }
   void read(std::span<double> values) override { std::ranges::fill(values, value += 10); }
 
@@ -219,19 +222,20 @@ struct Rising : MetricCollector {
 };
 
 TEST_CASE("counters are subtracted, gauges sampled, and missing ones unavailable", "[profiler]") {
-  register_collector("rising", [] { return std::make_unique<Rising>(); });
-  CHECK_ERROR(register_collector("rising", [] { return nullptr; }), says("already registered"));
+  profiler::register_collector("rising", [] { return std::make_unique<Rising>(); });
+  CHECK_ERROR(profiler::register_collector("rising", [] { return nullptr; }),
+              says("already registered"));
   const Warnings warnings;
   const Tensor x = ones({4});
-  const Report report =
-      profile([&] { sin(exp(x)); }, {.runs = 2,
-                                     .metrics = {"test::count", "no::such", "test::level",
-                                                 "test::forbidden", "test::peak", "no::such"}});
-  const MetricValues expected{{"test::count", 10},
-                              {"test::level", 40},
-                              {"test::peak", 60},
-                              {"test::forbidden", {}},
-                              {"no::such", {}}};
+  const profiler::Report report = profiler::profile(
+      [&] { sin(exp(x)); }, {.runs = 2,
+                             .metrics = {"test::count", "no::such", "test::level",
+                                         "test::forbidden", "test::peak", "no::such"}});
+  const profiler::MetricValues expected{{"test::count", 10},
+                                        {"test::level", 40},
+                                        {"test::peak", 60},
+                                        {"test::forbidden", {}},
+                                        {"no::such", {}}};
   CHECK(report.rows[0].metrics == expected);
   CHECK(report.total.metrics.at("test::count") == 20);
   CHECK(report.total.metrics.at("test::level") == 50);
@@ -249,7 +253,10 @@ TEST_CASE("energy and frequency come from sysfs, where it has them", "[profiler]
   const TempFolder root;
   const Strings names{"powercap::energy_joules", "cpufreq::megahertz"};
   for (const std::string& name : names) {
-    CHECK_THAT(sysfs_collector(root / "")->add(name).value_or(MetricInfo()).unavailable,
+    CHECK_THAT(profiler::sysfs_collector(root / "")
+                   ->add(name)
+                   .value_or(profiler::MetricInfo())
+                   .unavailable,
                says("virtual machines"));
   }
   const auto put = [&](const std::string& file, const std::string& text) {
@@ -264,9 +271,12 @@ TEST_CASE("energy and frequency come from sysfs, where it has them", "[profiler]
   }
   put("devices/system/cpu/cpufreq/policy0/scaling_cur_freq", "2000000");
   put("devices/system/cpu/cpufreq/policy1/scaling_cur_freq", "3000000");
-  const std::unique_ptr<MetricCollector> collector = sysfs_collector(root / "");
-  CHECK(collector->add(names[0]).value_or(MetricInfo{Kind::peak}).kind == Kind::counter);
-  CHECK(collector->add(names[1]).value_or(MetricInfo()).kind == Kind::gauge);
+  const std::unique_ptr<profiler::MetricCollector> collector = profiler::sysfs_collector(root / "");
+  CHECK(collector->add(names[0])
+            .value_or(profiler::MetricInfo{profiler::MetricInfo::Kind::peak})
+            .kind == profiler::MetricInfo::Kind::counter);
+  CHECK(collector->add(names[1]).value_or(profiler::MetricInfo()).kind ==
+        profiler::MetricInfo::Kind::gauge);
   put("class/powercap/intel-rapl:0/energy_uj", "500000");
   put("class/powercap/intel-rapl:0:0/energy_uj", "9500000");
   std::vector<double> values(2);
@@ -304,13 +314,13 @@ TEST_CASE("the system's and PAPI's counters cover the worker threads", "[profile
   const Warnings warnings;
   const Tensor x = ones({1});
   for (int use = 0; use < 2; ++use) {
-    const Report report = profile(
+    const profiler::Report report = profiler::profile(
         [&] { invoke("busy", {x}); },
         {.warmup = 0,
          .runs = 2,
          .metrics = {"os::cpu_time_us", "os::page_faults", "os::peak_memory_bytes",
                      "perf::TASK-CLOCK", "perf::TASK-CLOK", "nvml:::power", "perf::PAGE-FAULTS"}});
-    const MetricValues& values = report.rows.at(0).metrics;
+    const profiler::MetricValues& values = report.rows.at(0).metrics;
     CHECK(values.at("os::cpu_time_us") >= 10'000);
     CHECK(values.at("os::page_faults") >= 600);
     CHECK(values.at("os::peak_memory_bytes") >= 1 << 20);

@@ -8,8 +8,6 @@
 namespace parton::hpu {
 namespace {
 
-using F = Function;
-
 class Fusion {
  public:
   Fusion(Lowering& lowering, const Node& node, int axis)

@@ -14,8 +14,6 @@
 namespace parton::hpu {
 namespace {
 
-using F = Function;
-
 class Match {
  public:
   explicit Match(Lowering& lowering) : lowering_(lowering), graph_(lowering.graph()) {}

@@ -8,8 +8,6 @@
 namespace parton::hpu {
 namespace {
 
-using F = Function;
-
 enum class Form { tensors, swapped, scalar, scalar_first };
 
 struct Spelling {
@@ -84,7 +82,7 @@ void lower_pointwise(Lowering& lowering, const Node& node) {
   lowering.define({node.index()}, {pointwise.function, std::move(arguments), pointwise.name});
 }
 
-void lower_sum(Lowering& lowering, const Node& node) {
+void lower_add_n(Lowering& lowering, const Node& node) {
   const Value result{node.index()};
   Expression total = lowering.expression(node.inputs()[0]);
   for (std::size_t i = 1; i < node.inputs().size(); ++i) {
@@ -144,7 +142,7 @@ void add_pointwise_rules(Rules& rules) {
                          "_npi_power_scalar"}) {
     rules.emplace(op, pointwise);
   }
-  rules["add_n"] = {lower_sum};
+  rules["add_n"] = {lower_add_n};
 }
 
 }  // namespace parton::hpu

@@ -9,6 +9,8 @@
 
 namespace parton::hpu {
 
+using F = Function;
+
 /// A node as one function, whose arguments are the node's inputs and then these scalars. The first
 /// two change places if it is `reversed`.
 struct Pointwise {

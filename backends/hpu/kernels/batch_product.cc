@@ -10,7 +10,7 @@ namespace parton::hpu {
 namespace {
 
 constexpr Index chunk_columns = 128;
-constexpr Index block_rows = 96;
+constexpr Index product_block_rows = 96;
 
 class BatchProduct final : public Kernel {
  public:
@@ -51,8 +51,8 @@ class BatchProduct final : public Kernel {
     const Index columns = std::min(chunk_columns, b_.shape[-1] - column);
     const float* const b = matrix_of(frame, b_, item) + column * b_.strides[-1];
     pack_panels(isa_, {b, b_.strides[-2], b_.strides[-1]}, depth_, columns, panels);
-    for (Index row = 0; row < a_.shape[-2]; row += block_rows) {
-      isa_.multiply({.rows = std::min(block_rows, a_.shape[-2] - row),
+    for (Index row = 0; row < a_.shape[-2]; row += product_block_rows) {
+      isa_.multiply({.rows = std::min(product_block_rows, a_.shape[-2] - row),
                      .columns = columns,
                      .a = matrix_of(frame, a_, item) + row * a_.strides[-2],
                      .a_stride = a_.strides[-2],

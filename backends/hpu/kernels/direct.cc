@@ -20,7 +20,7 @@ constexpr Index most_block_rows = 96;
 constexpr Index tasks_per_thread = 4;
 
 // Each group's filters in panels, with rows ordered by tap and then by channel.
-View pack(Program& program, const Geometry& g, const Filters& source) {
+View pack_filters(Program& program, const Geometry& g, const Filters& source) {
   const Isa& isa = program.isa();
   const Index channels = g.channels / g.groups;
   const Index filters = g.filters / g.groups;
@@ -186,8 +186,9 @@ class Direct final : public LineKernel {
 
 void add_direct(Program& program, const std::string& name, const Geometry& geometry,
                 const View& pixels, const Filters& filters, const Result& result) {
-  program.add_kernel(std::make_unique<Direct>(
-      program, name, geometry, pixels, pack(program, geometry, filters), filters.bfloat16, result));
+  program.add_kernel(std::make_unique<Direct>(program, name, geometry, pixels,
+                                              pack_filters(program, geometry, filters),
+                                              filters.bfloat16, result));
 }
 
 }  // namespace parton::hpu

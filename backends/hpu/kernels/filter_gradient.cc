@@ -12,7 +12,7 @@ namespace parton::hpu {
 namespace {
 
 constexpr Index chunk_pixels = 128;
-constexpr Index block_rows = 288;
+constexpr Index gradient_block_rows = 288;
 constexpr Index block_filters = 128;
 
 // Keeps a column of sums from falling into one set of the cache.
@@ -21,7 +21,7 @@ constexpr Index row_skew = 16;
 // A task has some channels, with all their taps, and some filters.
 struct Blocking {
   explicit Blocking(const Geometry& g)
-      : channel_blocks(ceil_div(g.channels, std::max<Index>(1, block_rows / g.taps()))),
+      : channel_blocks(ceil_div(g.channels, std::max<Index>(1, gradient_block_rows / g.taps()))),
         channels(ceil_div(g.channels, channel_blocks)),
         filters(std::min(g.filters, block_filters)),
         count(ceil_div(g.channels, channels) * ceil_div(g.filters, filters)) {}

@@ -16,7 +16,7 @@ constexpr Index block_pixels = 48;
 constexpr Index patch_bytes = 192 << 10;
 
 // A row for each channel, and a column for each tap and filter.
-View pack(Program& program, const Geometry& g, const View& weights) {
+View pack_patches(Program& program, const Geometry& g, const View& weights) {
   const Isa& isa = program.isa();
   const Index columns = g.taps() * g.filters;
   const auto fill = [=, &isa,
@@ -133,7 +133,7 @@ class Scatter final : public Kernel {
 
 void add_scatter(Program& program, const Geometry& geometry, const View& pixels,
                  const View& weights, const View& bias, const View& output) {
-  const View packed = pack(program, geometry, weights);
+  const View packed = pack_patches(program, geometry, weights);
   program.add_kernel(std::make_unique<Scatter>(program, geometry, pixels, packed, bias, output));
 }
 

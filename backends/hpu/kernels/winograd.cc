@@ -19,7 +19,7 @@ constexpr Index most_block_tiles = 30;
 constexpr Index position_skew = 16;
 
 // By chunk, then position, then panel: the order in which the kernel reads them.
-View pack(Program& program, Index size, const Geometry& g, const Filters& source) {
+View pack_transformed(Program& program, Index size, const Geometry& g, const Filters& source) {
   const Isa& isa = program.isa();
   const Index span = size + 2;
   const Index padded = round_up(g.filters, isa.lanes);
@@ -222,8 +222,8 @@ Index best_winograd_size(const Geometry& g, const Isa& isa, bool packs_each_time
 
 void add_winograd(Program& program, Index size, const Geometry& geometry, const View& pixels,
                   const Filters& filters, const Result& result) {
-  program.add_kernel(std::make_unique<Winograd>(program, size, geometry, pixels,
-                                                pack(program, size, geometry, filters), result));
+  program.add_kernel(std::make_unique<Winograd>(
+      program, size, geometry, pixels, pack_transformed(program, size, geometry, filters), result));
 }
 
 }  // namespace parton::hpu
