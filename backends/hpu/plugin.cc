@@ -10,7 +10,8 @@ namespace {
 const Rules& rules() {
   static const Rules all = [] {
     Rules made;
-    add_layer_rules(made);
+    add_product_rules(made);
+    add_normalization_rules(made);
     add_batch_norm_rules(made);
     add_convolution_rules(made);
     add_pooling_rules(made);

@@ -88,12 +88,13 @@ std::optional<View> reshaped(const View& view, const Shape& shape) {
   return result;
 }
 
-std::optional<View> as_rows(const View& view, int axis) {
-  const Index columns = view.shape[axis];
-  const std::optional<View> matrix =
-      reshaped(permuted(view, with_innermost(view.shape.rank(), axis)),
-               {view.shape.num_elements() / columns, columns});
+std::optional<View> as_matrix(const View& view, Index columns) {
+  const std::optional<View> matrix = reshaped(view, {view.shape.num_elements() / columns, columns});
   return matrix && (columns == 1 || matrix->strides[1] == 1) ? matrix : std::nullopt;
+}
+
+std::optional<View> as_rows(const View& view, int axis) {
+  return as_matrix(permuted(view, with_innermost(view.shape.rank(), axis)), view.shape[axis]);
 }
 
 }  // namespace parton::hpu

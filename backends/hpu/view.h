@@ -40,6 +40,8 @@ View along_axis(const View& vector, const Shape& shape, int axis);
 /// The same elements in row-major order under another shape, if strides can express that.
 std::optional<View> reshaped(const View& view, const Shape& shape);
 
+/// The same elements in row-major order as a matrix with dense rows of `columns`, if they are one.
+std::optional<View> as_matrix(const View& view, Index columns);
 /// The view as a matrix whose dense rows run along `axis`, if it is one.
 std::optional<View> as_rows(const View& view, int axis);
 

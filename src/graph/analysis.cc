@@ -11,31 +11,6 @@
 
 namespace parton {
 
-Uses::Uses(const Symbol& graph) : consumers_(graph.nodes().size()) {
-  int values = 0;
-  for (const Node& node : graph.nodes()) {
-    first_value_.push_back(values);
-    values += node.num_outputs();
-  }
-  counts_.resize(values);
-  last_reader_.assign(values, -1);
-  for (int index = 0; index < std::ssize(graph.nodes()); ++index) {
-    for (const Value input : graph.node(index).inputs()) {
-      ++counts_[first_value_[input.node] + input.output];
-      last_reader_[first_value_[input.node] + input.output] = index;
-      std::vector<int>& readers = consumers_[input.node];
-      if (readers.empty() || readers.back() != index) readers.push_back(index);
-    }
-  }
-  for (const Value output : graph.outputs()) ++counts_[first_value_[output.node] + output.output];
-}
-
-std::optional<int> Uses::sole_consumer(Value value) const {
-  if (count(value) != 1) return std::nullopt;
-  const int reader = last_reader_[first_value_[value.node] + value.output];
-  return reader < 0 ? std::nullopt : std::optional(reader);
-}
-
 std::vector<bool> state_variables(const Symbol& graph) {
   std::vector<bool> is_state(graph.nodes().size());
   for (const Node& node : graph.nodes()) {

@@ -8,4 +8,6 @@ library_sources += files(
   'rewrite.cc',
   'shape_rule.cc',
   'symbol.cc',
+  'symbol_builder.cc',
+  'uses.cc',
 )

@@ -23,7 +23,8 @@ struct Rule {
 };
 using Rules = std::map<std::string, Rule, std::less<>>;
 
-void add_layer_rules(Rules& rules);
+void add_product_rules(Rules& rules);
+void add_normalization_rules(Rules& rules);
 void add_batch_norm_rules(Rules& rules);
 void add_convolution_rules(Rules& rules);
 void add_pooling_rules(Rules& rules);

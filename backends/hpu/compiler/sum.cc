@@ -33,13 +33,6 @@ struct Axes {
   Index results = 1;
 };
 
-// The view as a matrix with dense rows, whose columns are the last `columns` elements of `layout`.
-std::optional<View> as_matrix(const View& view, const Layout& layout, Index columns) {
-  const std::optional<View> matrix =
-      reshaped(permuted(view, layout), {view.shape.num_elements() / columns, columns});
-  return matrix ? as_rows(*matrix, 1) : std::nullopt;
-}
-
 // If the value is a product or a square that has not been stored, and need not be.
 std::optional<ColumnViews> factors_of(const Lowering& lowering, Value value, const Layout& layout,
                                       Index columns) {
@@ -49,8 +42,9 @@ std::optional<ColumnViews> factors_of(const Lowering& lowering, Value value, con
     return std::nullopt;
   }
   const auto matrix_of = [&](const View& view) {
-    return view && view.shape == lowering.shape_of(value) ? as_matrix(view, layout, columns)
-                                                          : std::nullopt;
+    return view && view.shape == lowering.shape_of(value)
+               ? as_matrix(permuted(view, layout), columns)
+               : std::nullopt;
   };
   const std::optional<View> x = matrix_of(product.arguments.front().view);
   const std::optional<View> y = matrix_of(product.arguments.back().view);
@@ -70,17 +64,17 @@ void lower_sum(Lowering& lowering, const Node& node) {
             factors_of(lowering, input, layout, axes.results)) {
       return add_column_sums(program, *factors, place);
     }
-    if (const std::optional<View> rows =
-            as_matrix(lowering.view(input), Axes::joined(axes.kept, axes.reduced), axes.terms)) {
+    if (const std::optional<View> rows = as_matrix(
+            permuted(lowering.view(input), Axes::joined(axes.kept, axes.reduced)), axes.terms)) {
       const View totals = program.add_temporary({axes.results, 1}, row_major(2));
       add_row_sums(program, *rows, totals);
       return place(totals);
     }
     const View source = lowering.view(input, layout, [&](const View& view) {
-      return as_matrix(view, layout, axes.results).has_value();
+      return as_matrix(permuted(view, layout), axes.results).has_value();
     });
-    return add_column_sums(program, {as_matrix(source, layout, axes.results).value_or(View())},
-                           place);
+    return add_column_sums(
+        program, {as_matrix(permuted(source, layout), axes.results).value_or(View())}, place);
   }();
   if (node.op() == "sum") return lowering.define({node.index()}, sum);
   lowering.define(

@@ -1,6 +1,6 @@
 #include "kernels/batch_product.h"
 
-#include <array>
+#include <algorithm>
 
 #include <parton/threads.h>
 
@@ -47,7 +47,6 @@ class BatchProduct final : public Kernel {
   }
 
   void run_task(const Frame& frame, Index item, Index column, float* panels) const {
-    static constexpr std::array<Index, 1> one_run{0};
     const Index columns = std::min(chunk_columns, b_.shape[-1] - column);
     const float* const b = matrix_of(frame, b_, item) + column * b_.strides[-1];
     pack_panels(isa_, {b, b_.strides[-2], b_.strides[-1]}, depth_, columns, panels);
@@ -56,7 +55,6 @@ class BatchProduct final : public Kernel {
                      .columns = columns,
                      .a = matrix_of(frame, a_, item) + row * a_.strides[-2],
                      .a_stride = a_.strides[-2],
-                     .run_offsets = one_run,
                      .run_length = depth_,
                      .b = panels,
                      .next_b = panels,

@@ -33,7 +33,6 @@ class ChannelMap {
   void append(const Bias& map);
   void append(const BatchNorm& map);
 
-  Index channels() const { return channels_; }
   bool empty() const { return maps_.empty(); }
   /// For the Preparation of anything that is computed from it.
   const std::string& key() const { return key_; }

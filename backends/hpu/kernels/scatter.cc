@@ -1,7 +1,6 @@
 #include "kernels/scatter.h"
 
 #include <algorithm>
-#include <array>
 
 #include <fmt/core.h>
 
@@ -72,7 +71,6 @@ class Scatter final : public Kernel {
 
  private:
   void run_images(const Frame& frame, Index first, Index last, float* patches) const {
-    static constexpr std::array<Index, 1> one_run{0};
     const Index outputs = g_.output_height * g_.output_width;
     float* const start = frame[output_] + first * outputs * g_.filters;
     if (bias_) {
@@ -88,7 +86,6 @@ class Scatter final : public Kernel {
                      .columns = patch_size_,
                      .a = frame[pixels_] + pixel * pixels_.strides[0],
                      .a_stride = pixels_.strides[0],
-                     .run_offsets = one_run,
                      .run_length = g_.channels,
                      .b = frame[weights_],
                      .next_b = frame[weights_],

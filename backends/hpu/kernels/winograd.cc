@@ -134,7 +134,6 @@ class Winograd final : public Kernel {
 
   void finish_chunk(const Frame& frame, Index block, Index chunk, const float* inputs,
                     int worker) const {
-    static constexpr std::array<Index, 1> one_run{0};
     const Index first = first_tile(block);
     const Index tiles = first_tile(block + 1) - first;
     const Index column = chunk * chunk_filters;
@@ -147,7 +146,6 @@ class Winograd final : public Kernel {
                      .columns = padded,
                      .a = inputs + position * input_stride_,
                      .a_stride = tile_stride(),
-                     .run_offsets = one_run,
                      .run_length = g_.channels,
                      .b = b,
                      .next_b = b + padded * g_.channels,

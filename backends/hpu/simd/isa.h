@@ -2,6 +2,7 @@
 // They work on one thread and on raw memory; the kernels above them divide the work.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <span>
@@ -69,12 +70,14 @@ struct Epilogue {
 /// its windows in place. `b` is in panels: for each Isa::panel_width columns, all its rows one
 /// after the other. The last panel is padded to whole vectors.
 struct Product {
+  static constexpr std::array<Index, 1> one_run{0};
+
   Index rows;
   Index columns;
   const float* a;
   Index a_stride = 0;
   const Index* row_offsets = nullptr;  ///< In place of the stride, if set.
-  std::span<const Index> run_offsets;
+  std::span<const Index> run_offsets = one_run;
   Index run_length;
   const void* b;
   const void* next_b;  ///< What the next product will read; it is fetched during the last panel.
