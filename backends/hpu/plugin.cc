@@ -1,4 +1,6 @@
 // The hpu backend: a graph compiler whose recipes run on the host's vector units.
+#include <algorithm>
+
 #include <parton/plugin.h>
 
 #include "compiler/rules.h"
@@ -23,6 +25,18 @@ const Rules& rules() {
   return all;
 }
 
+bool has_empty_tensor(const Node& node) {
+  const auto is_empty = [](const TensorSpec& spec) { return spec.shape.num_elements() == 0; };
+  return std::ranges::any_of(node.input_specs(), is_empty) ||
+         std::ranges::any_of(node.output_specs(), is_empty);
+}
+
+// A partition that was made for a batch of no rows serves the later batches too.
+bool passes_on_empty_batch(const Node& node) {
+  return !node.inputs().empty() && node.input_specs()[0].shape.num_elements() == 0 &&
+         node.output_specs()[0].shape.num_elements() == 0;
+}
+
 Objection objection_to(const Node& node, const Settings& settings) {
   if (node.op() == "LayerNorm" && !settings.allow_op_override) {
     return "allow_op_override is false, so the stock kernel runs it";
@@ -36,9 +50,9 @@ Objection objection_to(const Node& node, const Settings& settings) {
       if (spec.dtype != DType::float32) {
         return "hpu computes in float32, not " + to_string(spec.dtype);
       }
-      if (spec.shape.num_elements() == 0) return "one of its tensors is empty";
     }
   }
+  if (has_empty_tensor(node) && !passes_on_empty_batch(node)) return "one of its tensors is empty";
   if (node.attrs().get("output_mean_var", false)) return "hpu does not report statistics";
   return rule->second.object ? rule->second.object(node) : std::nullopt;
 }
@@ -76,7 +90,8 @@ class HpuPartitioner final : public Partitioner {
     Settings settings = Settings::from(request.options);
     settings.pack_ahead &= !request.node_attrs.contains("__weights_change__");
     for (const Node& node : request.subgraph.nodes()) {  // It may have accepted other shapes.
-      if (!node.is_variable() && objection_to(node, settings)) return nullptr;
+      if (node.is_variable()) continue;
+      if (objection_to(node, settings) || has_empty_tensor(node)) return nullptr;
     }
     const Symbol graph = with_equal_inputs_merged(request);
     auto program =

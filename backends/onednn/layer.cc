@@ -12,9 +12,8 @@ bool is_plain_float(const Node& node) {
       node.attrs().get("layout", "").ends_with('C')) {
     return false;
   }
-  return std::ranges::all_of(node.input_specs(), [](const TensorSpec& spec) {
-    return spec.dtype == DType::float32 && spec.shape.num_elements() > 0;
-  });
+  return std::ranges::all_of(node.input_specs(),
+                             [](const TensorSpec& spec) { return spec.dtype == DType::float32; });
 }
 
 bool has_constant_weights(const Node& node) {
@@ -109,6 +108,11 @@ std::optional<Layer> Layer::from(const Symbol& body) {
         (layer.description.empty() ? "" : " + ") + node.attrs().get("act_type", node.op());
   }
   return layer;
+}
+
+bool Layer::is_empty() const {
+  return std::ranges::any_of(head.input_specs(),
+                             [](const TensorSpec& spec) { return spec.shape.num_elements() == 0; });
 }
 
 std::pair<Tensor, Tensor> Layer::folded_weights(const Tensors& weights) const {

@@ -17,6 +17,10 @@ struct Layer {
   /// Nothing unless `body` is one of the chains, with shapes that oneDNN takes.
   static std::optional<Layer> from(const Symbol& body);
 
+  /// Such a layer is still claimed, since a partition that was made for a batch of no rows serves
+  /// the later batches too. It gets no primitive.
+  bool is_empty() const;
+
   /// The head's weight and bias with any BatchNorm folded in, computed with Parton's operators.
   std::pair<Tensor, Tensor> folded_weights(const Tensors& weights) const;
 

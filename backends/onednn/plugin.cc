@@ -19,7 +19,8 @@ struct OnednnPartitioner final : PatternPartitioner {
 
   std::unique_ptr<Recipe> compile(const CompileRequest& request) const override {
     std::optional<Layer> layer = Layer::from(request.subgraph);
-    return layer ? make_recipe(std::move(*layer), request.num_threads) : nullptr;
+    if (!layer || layer->is_empty()) return nullptr;
+    return make_recipe(std::move(*layer), request.num_threads);
   }
 };
 

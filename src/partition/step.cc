@@ -97,15 +97,24 @@ PartitionReport make_report(const Symbol& graph, const NameSet& fresh, Reasons& 
   return report;
 }
 
-// What was excluded on purpose, and what no call has to compute, may stay out.
-void require_all_claimed(const Symbol& graph, const ReservedOptions& reserved, Reasons& reasons) {
+bool reads_empty_tensor(const Node& node) {
+  return node.has_specs() && std::ranges::any_of(node.input_specs(), [](const TensorSpec& spec) {
+           return spec.shape.num_elements() == 0;
+         });
+}
+
+// What was excluded on purpose, and what no call has to compute, may stay out. So may the work on
+// an empty batch on a device, where other shapes get a partition of their own.
+void require_all_claimed(const Symbol& graph, const ReservedOptions& reserved, bool on_device,
+                         Reasons& reasons) {
   constexpr std::size_t most_listed = 8;
   const std::vector<bool> live = reaches_outputs(graph);
   std::vector<std::string> listed;
   std::size_t count = 0;
   for (const Node& node : graph.nodes()) {
     if (node.is_variable() || node.subgraph() != nullptr || node.is_constant() ||
-        !live[node.index()] || reserved.excluding(node) != nullptr) {
+        !live[node.index()] || reserved.excluding(node) != nullptr ||
+        (on_device && reads_empty_tensor(node))) {
       continue;
     }
     if (++count <= most_listed) {
@@ -178,7 +187,9 @@ StepResult apply_step(const Step& step, const BoundGraph& source, const Samples&
         });
     run_stages(*step.backend, context, reasons,
                {.exportable = !samples.on_device, .weights_change = trains});
-    if (reserved.strict) require_all_claimed(context.graph(), reserved, reasons);
+    if (reserved.strict) {
+      require_all_claimed(context.graph(), reserved, samples.on_device, reasons);
+    }
   });
   NameSet fresh = subgraph_names(context.graph());
   for (const std::string& name : subgraph_names(source.graph)) fresh.erase(name);

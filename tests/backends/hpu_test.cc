@@ -181,6 +181,42 @@ TEST_CASE("hpu says why it declines, and falls back on shapes that it cannot tak
               says("did you mean 'winograd'"));
 }
 
+TEST_CASE("a batch of no rows costs hpu none of the later ones", "[hpu]") {
+  const bool lazy = GENERATE(false, true);
+  const Options strict{{"strict", true}};
+  const OnDevice device(lazy ? "hpu" : "cpu", lazy ? strict : Options());
+  nn::HybridSequential net;
+  net.add(nn::Conv2D(2, 3, {.activation = "relu"}));
+  net.add(nn::AvgPool2D(2));
+  net.add(nn::Dense(1));
+  net.initialize(init::One());
+  if (!lazy) net.hybridize({.backend = "hpu"}, strict);
+  for (const std::int64_t rows : {0, 3, 0}) {
+    CAPTURE(lazy, rows);
+    const Tensor x = ones({rows, 1, 4, 4});
+    const std::int64_t fallbacks = metrics().cpu_fallbacks;
+    // Each filter sums nine ones, and the dense layer adds the two averages.
+    CHECK(net(x).to_vector() == Floats(rows, 18));
+    if (rows > 0) CHECK(metrics().cpu_fallbacks == fallbacks);
+    {
+      const autograd::Record recording;
+      net(x).backward();
+    }
+    const auto count = static_cast<float>(rows);
+    CHECK(net.collect_params().at("0.weight").grad().to_vector() == Floats(18, count));
+    CHECK(net.collect_params().at("2.weight").grad().to_vector() == Floats(2, 9 * count));
+  }
+}
+
+TEST_CASE("an empty part of a concatenation keeps only that from hpu", "[hpu]") {
+  Fn net([](const Tensors& in) { return Tensors{relu(concat({in[0], -in[1]}, 0))}; });
+  const Tensors inputs{zeros({0}), vector_of({-2, 1})};
+  const PartitionReport report = net.optimize_for(inputs, {.backend = "hpu"});
+  REQUIRE(report.subgraphs.size() == 2);
+  for (const auto& subgraph : report.subgraphs) CHECK(!subgraph.kernels.empty());
+  CHECK(net(inputs)[0].to_vector() == Floats{2, 0});
+}
+
 TEST_CASE("hpu runs the gradients of random graphs", "[hpu]") {
   const int bits = GENERATE(512, 32);
   std::vector<testing::Case> cases = testing::operator_cases(bits, 8);

@@ -43,5 +43,19 @@ TEST_CASE("onednn fuses a layer, follows its weights, and leaves the rest to a l
   CHECK_CLOSE(net(x), fused);
 }
 
+TEST_CASE("a batch of no rows costs onednn none of the later ones", "[onednn]") {
+  nn::HybridSequential net;
+  net.add(nn::Conv2D(2, 3, {.activation = "relu"}));
+  net.add(nn::AvgPool2D(2));
+  net.add(nn::Dense(1));
+  net.initialize(init::One());
+  CHECK(net.optimize_for(ones({0, 1, 4, 4}), {.backend = "onednn"}).claimed_nodes() == 4);
+  CHECK(net(ones({0, 1, 4, 4})).shape() == Shape{0, 1});
+  const std::int64_t compiled = metrics().recipes_compiled;
+  // Each filter sums nine ones, and the dense layer adds the two averages.
+  CHECK(net(ones({3, 1, 4, 4})).to_vector() == Floats(3, 18));
+  CHECK(metrics().recipes_compiled == compiled + 3);
+}
+
 }  // namespace
 }  // namespace parton::test

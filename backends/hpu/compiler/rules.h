@@ -18,7 +18,7 @@ using Objection = std::optional<std::string>;
 struct Rule {
   /// Adds the node's kernels, and defines its outputs.
   std::function<void(Lowering& lowering, const Node& node)> lower;
-  /// Asked about nodes whose tensors are all float32 and not empty. Without it, they all run.
+  /// Asked about nodes whose tensors are all float32. Without it, they all run.
   std::function<Objection(const Node& node)> object{};
 };
 using Rules = std::map<std::string, Rule, std::less<>>;
