@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <mutex>
 #include <omp.h>
 
@@ -24,14 +25,21 @@ class TeamSize {
   int previous_ = omp_get_max_threads();
 };
 
-// A name for a layout, which oneDNN can compare but not print.
+// A name for a layout, which oneDNN can compare but not print. No name is given twice, so a layout
+// that has been forgotten costs only a second copy of its weights.
 std::string layout_name(const memory::desc& layout) {
+  constexpr std::size_t most_layouts = 1024;
   static std::mutex mutex;
-  static std::vector<memory::desc> seen;
+  static std::deque<memory::desc> latest;
+  static std::size_t forgotten = 0;
   const std::lock_guard lock(mutex);
-  const std::size_t index = std::ranges::find(seen, layout) - seen.begin();
-  if (index == seen.size()) seen.push_back(layout);
-  return "onednn layout " + std::to_string(index);
+  const std::size_t number = forgotten + (std::ranges::find(latest, layout) - latest.begin());
+  if (number == forgotten + latest.size()) latest.push_back(layout);
+  if (latest.size() > most_layouts) {
+    latest.pop_front();
+    ++forgotten;
+  }
+  return "onednn layout " + std::to_string(number);
 }
 
 memory wrap(const memory::desc& layout, const void* data) {

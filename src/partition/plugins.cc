@@ -84,8 +84,9 @@ void load_library(const fs::path& plugin) {
                  if (library == nullptr) throw Error(dlerror());
                  if (loaded.contains(library)) return;
                  register_plugin(library);
+                 std::set<void*> entry{library};  // Nothing may fail after the commit.
                  registrations.commit();
-                 loaded.insert(library);
+                 loaded.merge(entry);
                });
 }
 

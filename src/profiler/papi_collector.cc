@@ -91,8 +91,7 @@ class EventSet {
   EventSet& operator=(const EventSet&) = delete;
   ~EventSet() {
     if (handle_ == PAPI_NULL) return;
-    std::vector<long long> last(std::max(PAPI_num_events(handle_), 1));
-    PAPI_stop(handle_, last.data());
+    PAPI_stop(handle_, nullptr);
     PAPI_cleanup_eventset(handle_);
     PAPI_destroy_eventset(&handle_);
   }
