@@ -10,6 +10,18 @@
 #include "graph/shape_rule.h"
 
 namespace parton {
+namespace {
+
+// An operator drops them, so its node has to keep them.
+Node with_hidden_attrs(const Node& node, const Options& attrs) {
+  Options hidden;
+  for (const auto& [key, value] : attrs) {
+    if (is_hidden_key(key)) hidden.set(key, value);
+  }
+  return hidden.empty() ? node : node.with_attrs(hidden);
+}
+
+}  // namespace
 
 struct Node::Definition {
   std::string op;
@@ -38,12 +50,8 @@ Node Node::variable(std::string name, Options attrs) {
 
 Node Node::apply(std::string_view op, std::string name, std::vector<Value> inputs,
                  const Options& attrs) {
-  Node node = apply(Operator::create(op, attrs), std::move(name), std::move(inputs));
-  Options hidden;
-  for (const auto& [key, value] : attrs) {
-    if (is_hidden_key(key)) hidden.set(key, value);
-  }
-  return hidden.empty() ? node : node.with_attrs(hidden);
+  return with_hidden_attrs(apply(Operator::create(op, attrs), std::move(name), std::move(inputs)),
+                           attrs);
 }
 
 Node Node::apply(std::shared_ptr<const Operator> op, std::string name, std::vector<Value> inputs) {
@@ -172,10 +180,10 @@ Node Node::with_attrs(const Options& attrs) const {
   for (const auto& [key, value] : attrs) definition.attrs.set(key, value);
   const bool all_hidden =
       std::ranges::all_of(attrs, [](const auto& entry) { return is_hidden_key(entry.first); });
-  const Node node = kernel() && !all_hidden
-                        ? apply(op(), name(), inputs_, definition.attrs).with_block(block())
-                        : Node(std::move(definition), inputs_);
-  return node.with_sequence(sequence_);
+  if (!kernel() || all_hidden) return Node(std::move(definition), inputs_).with_sequence(sequence_);
+  const Node node =
+      apply(create_with_graphs(op(), definition.attrs, nested_graphs()), name(), inputs_);
+  return with_hidden_attrs(node, definition.attrs).with_block(block()).with_sequence(sequence_);
 }
 
 }  // namespace parton

@@ -81,6 +81,8 @@ ArenaLayout find_layout(std::span<const BufferLifetime> buffers) {
     const BufferLifetime& buffer = buffers[index];
     require(buffer.first <= buffer.last, "buffer {} ends at step {}, before it starts at {}", index,
             buffer.last, buffer.first);
+    require(padded(index) >= buffer.bytes, "buffer {} of {} bytes is too large", index,
+            buffer.bytes);
     if (buffer.bytes == 0) continue;
     while (!live_until.empty() && live_until.begin()->first < buffer.first) {
       const std::size_t dead = live_until.extract(live_until.begin()).mapped();

@@ -37,6 +37,25 @@ TEST_CASE("nodes carry canonical names and complete attributes", "[graph]") {
   CHECK_ERROR(conv.with_attrs({{"stride", Shape{0, 1}}}), says("'stride' is 0"));
 }
 
+TEST_CASE("a loop keeps its body when its attributes change", "[graph]") {
+  Fn doubling([](const Tensors& in) {
+    return while_loop([](const Tensors& n) { return n[0] > 0; },
+                      [](const Tensors& n) {
+                        return LoopResult{{}, {n[0] * 2}};
+                      },
+                      in, 3)
+        .states;
+  });
+  doubling.hybridize();
+  CHECK(doubling(ones({1})).item() == 8);
+  const Symbol longer =
+      rewrite(doubling.symbol(), [](const Node& node, SymbolBuilder& builder) -> Replacement {
+        if (node.op() != "_while_loop") return std::nullopt;
+        return builder.add_all(node.with_attrs({{"max_iterations", 5}}));
+      });
+  CHECK(invoke(longer, {ones({1})})[0].item() == 32);
+}
+
 TEST_CASE("a graph must be ordered, with distinct variables", "[graph]") {
   CHECK_ERROR(Symbol({Node::apply("exp", "loop", {{0}})}, {{0}}), says("not defined before it"));
   CHECK_ERROR(Symbol({Node::variable("x"), Node::variable("x")}, {}),

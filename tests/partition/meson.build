@@ -1,4 +1,5 @@
 test_sources += files(
+  'arena_test.cc',
   'carving_test.cc',
   'passes_test.cc',
   'plugins_test.cc',
