@@ -91,7 +91,7 @@ class PARTON_API Partitioner {
   const StageContext& context() const;
 
  private:
-  friend struct PartitionerAccess;
+  friend struct StageAccess;
   const StageContext* context_ = nullptr;
 };
 
@@ -127,14 +127,6 @@ struct OptionInfo {
 /// An ordered list of partitioners and graph passes. Finish building one before it is used.
 class PARTON_API Backend {
  public:
-  using PartitionerFactory = std::function<std::unique_ptr<Partitioner>()>;
-  using PassFactory = std::function<std::unique_ptr<GraphPass>()>;
-  /// Exactly one of the two is set.
-  struct Stage {
-    PartitionerFactory partitioner{};
-    PassFactory pass{};
-  };
-
   /// Each partitioning constructs its own `P` from copies of `args`.
   template <std::derived_from<Partitioner> P, class... Args>
   Backend& add_partitioner(Args... args) {
@@ -165,11 +157,16 @@ class PARTON_API Backend {
 
   const std::string& name() const { return name_; }
   const std::string& summary() const { return summary_; }
-  const std::vector<Stage>& stages() const { return stages_; }
   const std::vector<OptionInfo>& options() const { return options_; }
 
  private:
   friend PARTON_API Backend& register_backend(std::string name);
+  friend struct StageAccess;
+  struct Stage {  // Exactly one of the two is set.
+    std::function<std::unique_ptr<Partitioner>()> partitioner{};
+    std::function<std::unique_ptr<GraphPass>()> pass{};
+  };
+
   explicit Backend(std::string name) : name_(std::move(name)) {}
   Backend& declare(OptionInfo option);
 

@@ -19,11 +19,10 @@ struct PatternLink {
 using Pattern = std::vector<PatternLink>;
 
 /// The indices of the longest chain from node `start` that fits `pattern`, or none. Each node but
-/// the last is read by the next one alone, so the chain can be fused. It avoids the nodes for
-/// which `available` is false.
+/// the last is read by the next one alone, so the chain can be fused. `uses` must be those of
+/// `graph`.
 PARTON_API std::vector<int> match_chain(const Symbol& graph, const Uses& uses, int start,
-                                        const Pattern& pattern,
-                                        const std::function<bool(const Node&)>& available = {});
+                                        const Pattern& pattern);
 
 /// Makes one subgraph of each match. Where several patterns fit, the first wins.
 class PARTON_API PatternPartitioner : public Partitioner {

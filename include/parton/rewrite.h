@@ -16,13 +16,15 @@ class PARTON_API Uses {
   explicit Uses(const Symbol& graph);
 
   /// The nodes that read any output of `node`, each once, rising.
-  const std::vector<int>& consumers(int node) const { return consumers_.at(node); }
+  const std::vector<int>& consumers(int node) const;
   /// How many inputs of nodes, and outputs of the graph, are this value.
-  int count(Value value) const { return counts_.at(first_value_.at(value.node) + value.output); }
+  int count(Value value) const;
   /// The node that reads `value`, if that is the value's one and only use.
   std::optional<int> sole_consumer(Value value) const;
 
  private:
+  int number_of(Value value) const;
+
   std::vector<std::vector<int>> consumers_;
   std::vector<int> first_value_;
   std::vector<int> counts_;
@@ -64,19 +66,10 @@ using RewriteRule = FunctionRef<Replacement(const Node& node, SymbolBuilder& bui
 /// Applies `rule` to every node in order, then drops the operators that nothing needs.
 PARTON_API Symbol rewrite(const Symbol& graph, RewriteRule rule);
 
-/// The graph without the operators that reach neither an output nor an effect. Variables stay.
-PARTON_API Symbol remove_dead_nodes(const Symbol& graph);
-
-/// For each node, whether an output of the graph depends on it.
-PARTON_API std::vector<bool> reaches_outputs(const Symbol& graph);
-
 /// The graph with every subgraph node, at any depth, replaced by its body.
 PARTON_API Symbol flatten_subgraphs(const Symbol& graph);
 
 /// The estimated arithmetic of a node that has_specs(), or 0. For a subgraph, that of its body.
 PARTON_API double flops_of(const Node& node);
-
-/// The body of a subgraph node, with the shapes that follow from the node's inputs, if known.
-PARTON_API Symbol inferred_body(const Node& node);
 
 }  // namespace parton

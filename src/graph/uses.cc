@@ -1,5 +1,7 @@
 #include <parton/rewrite.h>
 
+#include "base/error.h"
+
 namespace parton {
 
 Uses::Uses(const Symbol& graph) : consumers_(graph.nodes().size()) {
@@ -8,6 +10,7 @@ Uses::Uses(const Symbol& graph) : consumers_(graph.nodes().size()) {
     first_value_.push_back(values);
     values += node.num_outputs();
   }
+  first_value_.push_back(values);
   counts_.resize(values);
   last_reader_.assign(values, -1);
   for (int index = 0; index < std::ssize(graph.nodes()); ++index) {
@@ -21,9 +24,23 @@ Uses::Uses(const Symbol& graph) : consumers_(graph.nodes().size()) {
   for (const Value output : graph.outputs()) ++counts_[first_value_[output.node] + output.output];
 }
 
+int Uses::number_of(Value value) const {
+  require(value.node >= 0 && value.node < std::ssize(consumers_) && value.output >= 0 &&
+              value.output < first_value_[value.node + 1] - first_value_[value.node],
+          "the graph has no output {} of node {}", value.output, value.node);
+  return first_value_[value.node] + value.output;
+}
+
+const std::vector<int>& Uses::consumers(int node) const {
+  require(node >= 0 && node < std::ssize(consumers_), "the graph has no node {}", node);
+  return consumers_[node];
+}
+
+int Uses::count(Value value) const { return counts_[number_of(value)]; }
+
 std::optional<int> Uses::sole_consumer(Value value) const {
   if (count(value) != 1) return std::nullopt;
-  const int reader = last_reader_[first_value_[value.node] + value.output];
+  const int reader = last_reader_[number_of(value)];
   return reader < 0 ? std::nullopt : std::optional(reader);
 }
 

@@ -7,15 +7,9 @@
 #include "partition/acyclic.h"
 #include "partition/candidates.h"
 #include "partition/cut.h"
+#include "partition/stage_access.h"
 
 namespace parton {
-
-struct PartitionerAccess {
-  static void attach(Partitioner& partitioner, const StageContext& context) {
-    partitioner.context_ = &context;
-  }
-};
-
 namespace {
 
 Verdict review(Partitioner& partitioner, const Cut& cut, const std::string& name,
@@ -58,8 +52,8 @@ Symbol carve(const Backend& backend, int stage, const StageContext& context, Rea
   const Symbol& graph = context.graph();
   const Options& options = context.options();
   const ReservedOptions reserved(options);
-  const std::unique_ptr<Partitioner> partitioner = backend.stages()[stage].partitioner();
-  PartitionerAccess::attach(*partitioner, context);
+  const std::unique_ptr<Partitioner> partitioner = StageAccess::new_partitioner(backend, stage);
+  StageAccess::attach(*partitioner, context);
   with_context([] { return "pre_partition()"; },
                [&] { partitioner->pre_partition(graph, options); });
 

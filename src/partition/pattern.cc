@@ -9,10 +9,14 @@ struct ChainMatcher {
   const Symbol& graph;
   const Uses& uses;
   const Pattern& pattern;
-  const std::function<bool(const Node&)>& available;
+  FunctionRef<bool(const Node&)> available;
+
+  std::vector<int> chain_from(int start) const {
+    return match(0, start).value_or(std::vector<int>());
+  }
 
   bool fits(const PatternLink& link, const Node& node) const {
-    return std::ranges::count(link.ops, node.op()) > 0 && (!available || available(node)) &&
+    return std::ranges::count(link.ops, node.op()) > 0 && available(node) &&
            (!link.where || link.where(node));
   }
 
@@ -37,17 +41,17 @@ struct ChainMatcher {
 }  // namespace
 
 std::vector<int> match_chain(const Symbol& graph, const Uses& uses, int start,
-                             const Pattern& pattern,
-                             const std::function<bool(const Node&)>& available) {
-  return ChainMatcher{graph, uses, pattern, available}.match(0, start).value_or(std::vector<int>());
+                             const Pattern& pattern) {
+  const auto any = [](const Node& /*node*/) { return true; };
+  return ChainMatcher{graph, uses, pattern, any}.chain_from(start);
 }
 
 Verdict PatternPartitioner::supports(const Node& node) {
   const auto is_free = [this](const Node& other) { return !match_start_.contains(other.index()); };
   for (const Pattern& pattern : patterns_) {
     if (!is_free(node)) break;
-    for (const int member :
-         match_chain(context().graph(), context().uses(), node.index(), pattern, is_free)) {
+    const ChainMatcher matcher{context().graph(), context().uses(), pattern, is_free};
+    for (const int member : matcher.chain_from(node.index())) {
       match_start_[member] = node.index();
     }
   }

@@ -10,6 +10,7 @@
 #include "graph/analysis.h"
 #include "partition/backend_options.h"
 #include "partition/plugins.h"
+#include "partition/stage_access.h"
 #include "tensor/mode.h"
 #include "tensor/observer.h"
 #include "tensor/placement.h"
@@ -156,14 +157,12 @@ std::shared_ptr<const Recipe> recipe_for(const Node& node, int num_threads) {
   }
   std::shared_ptr<const Recipe> recipe;
   const auto compile = [&] {
-    const std::vector<Backend::Stage>& stages = backend->stages();
-    require(subgraph.stage >= 0 && subgraph.stage < std::ssize(stages) &&
-                stages[subgraph.stage].partitioner,
+    require(StageAccess::is_partitioner(*backend, subgraph.stage),
             "it was carved by stage {}, which is not one of this backend's partitioners",
             subgraph.stage);
-    recipe = stages[subgraph.stage].partitioner()->compile(
-        {inferred_body(node), inputs_of(node), first_equal_inputs(node), node.attrs(),
-         with_defaults(*backend, subgraph.options), num_threads});
+    recipe = StageAccess::new_partitioner(*backend, subgraph.stage)
+                 ->compile({inferred_body(node), inputs_of(node), first_equal_inputs(node),
+                            node.attrs(), with_defaults(*backend, subgraph.options), num_threads});
   };
   prepare(Preparation::compiling, [&] { in_hook("compile", node, compile); });
   if (recipe) ++counters.recipes_compiled;

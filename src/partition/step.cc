@@ -12,6 +12,7 @@
 #include "partition/backend_options.h"
 #include "partition/carve.h"
 #include "partition/recipes.h"
+#include "partition/stage_access.h"
 #include "partition/step_context.h"
 #include "partition/verify.h"
 #include "tensor/random_keys.h"
@@ -45,16 +46,16 @@ void warn_of_idle_exclusions(const Symbol& graph, ReservedOptions reserved) {
 
 void run_stages(const Backend& backend, StepContext& context, Reasons& reasons,
                 const CarveMode& mode) {
-  for (int stage = 0; stage < std::ssize(backend.stages()); ++stage) {
-    if (backend.stages()[stage].partitioner) {
+  for (int stage = 0; stage < StageAccess::count(backend); ++stage) {
+    if (StageAccess::is_partitioner(backend, stage)) {
       context.set_partitioned(carve(backend, stage, context, reasons, mode));
       continue;
     }
-    with_context(
-        [&] { return fmt::format("the graph pass at stage {}", stage); },
-        [&] {
-          context.set_rewritten(backend.stages()[stage].pass()->run(context.graph(), context));
-        });
+    with_context([&] { return fmt::format("the graph pass at stage {}", stage); },
+                 [&] {
+                   context.set_rewritten(
+                       StageAccess::new_pass(backend, stage)->run(context.graph(), context));
+                 });
   }
 }
 
@@ -160,8 +161,8 @@ BoundGraph carve_derived(const Step& step, const BoundGraph& derived, const Tens
   Reasons unreported;
   with_context([&] { return fmt::format("backend '{}'", step.backend->name()); },
                [&] {
-                 for (int stage = 0; stage < std::ssize(step.backend->stages()); ++stage) {
-                   if (step.backend->stages()[stage].partitioner) {
+                 for (int stage = 0; stage < StageAccess::count(*step.backend); ++stage) {
+                   if (StageAccess::is_partitioner(*step.backend, stage)) {
                      context.set_partitioned(carve(
                          *step.backend, stage, context, unreported,
                          {.training = training, .exportable = false, .weights_change = true}));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/analysis.h"
 #include "graph/splice.h"
 #include "tensor/random_keys.h"
 

@@ -78,6 +78,8 @@ TEST_CASE("rewriting replaces nodes and drops what is left unused", "[graph]") {
   CHECK(changed.output_names() == Strings{"fc_1_output"});
   CHECK(Uses(graph).sole_consumer({2}) == 3);
   CHECK(!Uses(graph).sole_consumer({3}));
+  CHECK_ERROR(Uses(graph).count({2, 1}), says("no output 1 of node 2"));
+  CHECK_ERROR(Uses(graph).consumers(4), says("no node 4"));
 }
 
 TEST_CASE("no depth of graph overflows the stack", "[graph]") {

@@ -5,6 +5,7 @@
 #include "graph/analysis.h"
 #include "partition/mxnet/arrays.h"
 #include "partition/mxnet/stages.h"
+#include "partition/stage_access.h"
 
 namespace parton::mxnet {
 namespace {
@@ -77,11 +78,9 @@ class ExtensionPartitioner final : public Partitioner {
 
   std::unique_ptr<Recipe> compile(const CompileRequest& request) const override {
     if (strategy_.subgraph_op == "_CachedOp") return nullptr;
-    return find_backend(std::string(extension_backend_prefix) + strategy_.subgraph_op)
-        .stages()
-        .at(0)
-        .partitioner()
-        ->compile(request);
+    const Backend& runner =
+        find_backend(std::string(extension_backend_prefix) + strategy_.subgraph_op);
+    return StageAccess::new_partitioner(runner, 0)->compile(request);
   }
 
  private:

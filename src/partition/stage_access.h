@@ -1,0 +1,29 @@
+// What the core does with a backend's stages, and a plugin cannot.
+#pragma once
+
+#include <memory>
+
+#include <parton/backend.h>
+
+namespace parton {
+
+struct StageAccess {
+  static int count(const Backend& backend) { return static_cast<int>(backend.stages_.size()); }
+  /// False for a pass, and for a stage that the backend does not have.
+  static bool is_partitioner(const Backend& backend, int stage) {
+    return stage >= 0 && stage < count(backend) && backend.stages_[stage].partitioner;
+  }
+
+  static std::unique_ptr<Partitioner> new_partitioner(const Backend& backend, int stage) {
+    return backend.stages_.at(stage).partitioner();
+  }
+  static std::unique_ptr<GraphPass> new_pass(const Backend& backend, int stage) {
+    return backend.stages_.at(stage).pass();
+  }
+
+  static void attach(Partitioner& partitioner, const StageContext& context) {
+    partitioner.context_ = &context;
+  }
+};
+
+}  // namespace parton
