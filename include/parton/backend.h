@@ -40,18 +40,20 @@ struct Verdict {
   std::optional<int> group{};
 };
 
-/// What a partitioner or a pass can look at while it works.
+/// What a partitioner or a pass can look at while it works. It and its references are valid
+/// until that stage ends.
 class PARTON_API StageContext {
  public:
   virtual ~StageContext();
 
   /// The graph as the stage received it, with whatever shapes are known.
   virtual const Symbol& graph() const = 0;
+  /// Of graph(), found when they are first asked for.
   virtual const Uses& uses() const = 0;
   /// The call's kwargs, and the defaults of the options that the backend declares.
   virtual const Options& options() const = 0;
   /// The value of one of the graph's variables: a parameter, or a sample input. Undefined if there
-  /// is none.
+  /// is none, as on a lazy device. Throws for a name that is no variable.
   virtual Tensor value_of(std::string_view variable) const = 0;
 };
 
@@ -62,12 +64,13 @@ class PARTON_API Partitioner {
  public:
   virtual ~Partitioner();
 
+  /// Comes before any question. An exception from it refuses the graph or the options.
   virtual void pre_partition(const Symbol& graph, const Options& options);
   /// Asked once about each operator, in the graph's order.
   virtual Verdict supports(const Node& node) = 0;
 
-  // A candidate starts at a supported node and grows breadth-first over supported neighbours.
-  // These hooks narrow that; by default they allow everything.
+  /// A candidate starts at a supported node and grows breadth-first over supported neighbours.
+  /// These hooks narrow that; by default they allow everything.
   virtual bool starts(const Node& node);
   virtual bool grows_to_input(const Node& member, const Node& producer);
   virtual bool grows_to_output(const Node& member, const Node& consumer);
@@ -80,14 +83,14 @@ class PARTON_API Partitioner {
   /// Gets the partitioned graph.
   virtual void post_partition(const Symbol& graph, const Options& options);
 
-  /// Compiles a subgraph for one set of shapes, which may differ from those that supports() saw.
-  /// It is called on a fresh partitioner, perhaps in another process that loaded an export, and
-  /// there is no context(). Return null, as the default does, to run the body on the default
-  /// kernels.
+  /// Compiles a subgraph for one set of shapes, which may differ from those that supports() saw and
+  /// may be empty. It is called on a fresh partitioner, perhaps in another process that loaded an
+  /// export, and there is no context(). Return null, as the default does, to run the body on the
+  /// default kernels.
   virtual std::unique_ptr<Recipe> compile(const CompileRequest& request) const;
 
  protected:
-  /// From pre_partition() to post_partition().
+  /// From pre_partition() to post_partition(). At any other time it throws.
   const StageContext& context() const;
 
  private:
@@ -95,6 +98,7 @@ class PARTON_API Partitioner {
   const StageContext* context_ = nullptr;
 };
 
+/// What a pass can add besides nodes. Nothing is added unless the whole call succeeds.
 class PARTON_API PassContext : public StageContext {
  public:
   /// Makes a parameter, and returns the variable to put into the graph; its name is numbered if
@@ -114,12 +118,13 @@ class PARTON_API GraphPass {
   virtual Symbol run(const Symbol& graph, PassContext& context) = 0;
 };
 
+/// A declared option. The core checks a value against it before any stage runs.
 struct OptionInfo {
   enum class Type { boolean, integer, number, text };
 
   std::string name;
   Type type;
-  std::string fallback;
+  std::string fallback;  ///< The default, spelled as Options would hold it.
   std::string help;
   std::vector<std::string> choices{};  ///< If there are any, the value must be one of them.
 };
@@ -133,6 +138,7 @@ class PARTON_API Backend {
     stages_.push_back({.partitioner = [=] { return std::make_unique<P>(args...); }});
     return *this;
   }
+  /// The same for a pass. Stages run in the order in which they were added.
   template <std::derived_from<GraphPass> P, class... Args>
   Backend& add_pass(Args... args) {
     stages_.push_back({.pass = [=] { return std::make_unique<P>(args...); }});
@@ -140,7 +146,8 @@ class PARTON_API Backend {
   }
 
   /// Declares an option, of the type of `fallback`. A backend that declares any is given no
-  /// others, apart from reserved_options(); one that declares none gets any kwarg.
+  /// others, apart from reserved_options(); one that declares none gets any kwarg. Throws if the
+  /// name is taken, by a flag too.
   template <class T>
   Backend& add_option(std::string name, T fallback, std::string help,
                       std::vector<std::string> choices = {}) {
@@ -155,6 +162,7 @@ class PARTON_API Backend {
   /// One line for `parton backends`.
   Backend& set_summary(std::string summary);
 
+  /// What was registered and declared. options() leaves out the reserved ones.
   const std::string& name() const { return name_; }
   const std::string& summary() const { return summary_; }
   const std::vector<OptionInfo>& options() const { return options_; }

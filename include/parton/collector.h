@@ -14,6 +14,7 @@ namespace parton::profiler {
 
 /// A collector's answer about a metric of its own.
 struct MetricInfo {
+  /// How readings become a kernel's value.
   enum class Kind {
     counter,  ///< A running total. A kernel gets the difference, and differences add up.
     gauge,  ///< A level, such as power. It is sampled after each kernel, and samples are averaged.
@@ -30,10 +31,11 @@ class PARTON_API MetricCollector {
   /// Starts to measure the named metric. Nothing if the name is not one of this collector's.
   virtual std::optional<MetricInfo> add(const std::string& name) = 0;
   /// Writes the present value of each metric that it added and is available, in that order. NaN
-  /// says that one could not be read.
+  /// says that one could not be read; an exception says so of all.
   virtual void read(std::span<double> values) = 0;
 };
 
+/// Called at most once for each profile, and must not return null.
 using CollectorFactory = std::function<std::unique_ptr<MetricCollector>()>;
 
 /// Makes a collector available to every profile, ahead of those that ship with Parton. A plugin may

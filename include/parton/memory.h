@@ -19,6 +19,7 @@ struct MemoryStats {
   std::size_t live_bytes = 0;
   std::size_t peak_bytes = 0;
 };
+/// A snapshot, from any thread. The peak is never reset.
 PARTON_API MemoryStats memory_stats();
 
 /// A buffer that is needed from step `first` to step `last`, both included.
@@ -28,12 +29,14 @@ struct BufferLifetime {
   int last = 0;
 };
 
+/// The arena takes `bytes`, and must itself start at a multiple of memory_alignment.
 struct ArenaLayout {
   std::vector<std::size_t> offsets;  ///< One for each buffer, aligned.
   std::size_t bytes = 0;
 };
 
-/// Places buffers in one arena, such that two overlap only if their lifetimes do not.
+/// Places buffers in one arena, such that two overlap only if their lifetimes do not. Throws for a
+/// lifetime that ends before it starts, and for sizes that cannot be addressed.
 PARTON_API ArenaLayout plan_arena(std::span<const BufferLifetime> buffers);
 
 }  // namespace parton

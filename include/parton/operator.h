@@ -20,6 +20,7 @@
 
 namespace parton {
 
+/// In the order of the inputs or the outputs that they describe.
 using TensorSpecs = std::vector<TensorSpec>;
 
 /// Dense row-major elements that belong to someone else. Kernels never write to their inputs.
@@ -27,14 +28,17 @@ struct TensorView {
   void* data = nullptr;
   TensorSpec spec{};
 
+  /// Unchecked: `T` must be the type that `spec` names.
   template <class T>
   T* as() const {
     return static_cast<T*>(data);
   }
+  /// The size counts elements, not bytes.
   const Shape& shape() const { return spec.shape; }
   std::int64_t size() const { return spec.shape.num_elements(); }
 };
 
+/// What the core and the backends may assume of an operator without knowing it.
 enum class OpKind {
   general,
   elementwise,  ///< Each result depends on the inputs at its own position, after broadcasting.
@@ -58,6 +62,7 @@ class PARTON_API Fields {
     if (visit(key)) member = given_->get<T>(key, member);
     if (written_ != nullptr) written_->set(std::string(key), member);
   }
+  /// Creating the operator throws if the attribute is absent.
   template <class T>
   void required(std::string_view key, T& member) {
     if (given_ != nullptr) member = given_->get<T>(key);
@@ -82,9 +87,11 @@ class PARTON_API Fields {
 /// The inputs of a shape rule. Some may be parameters whose shape the rule has to settle.
 class PARTON_API ShapeInputs {
  public:
+  /// It refers to both, and expect() writes to `specs`.
   ShapeInputs(const OpSchema& schema, std::span<TensorSpec> specs)
       : schema_(schema), specs_(specs) {}
 
+  /// Indices run from 0 to size(). is_known() and dtype() do not check them.
   int size() const { return static_cast<int>(specs_.size()); }
   bool is_known(int index) const { return specs_[index].shape.is_known(); }
   /// Types are always known.
@@ -110,6 +117,7 @@ struct Behavior {
   bool operator==(const Behavior& other) const = default;
 };
 
+/// One call of a kernel. The memory is valid during that call.
 struct KernelArgs {
   std::span<const TensorView> inputs{};
   std::span<const TensorView> outputs{};     ///< Uninitialized, and apart from every input.
@@ -117,7 +125,7 @@ struct KernelArgs {
   std::byte* scratch = nullptr;              ///< As much as scratch_bytes() asked for.
   int num_threads = 1;                       ///< For parallel_for. It must not affect the result.
   bool training = false;
-  std::uint64_t random_key = 0;
+  std::uint64_t random_key = 0;  ///< The only source of randomness that a kernel may use.
 };
 
 /// One application of an operator, seen from the backward pass. The tensors may be traced.
@@ -134,7 +142,7 @@ struct GradientArgs {
 struct TensorForm {
   std::string op;  ///< The broadcasting operator that gives the same result.
   double scalar;
-  bool scalar_first;
+  bool scalar_first;  ///< Whether the scalar is the left operand.
 };
 
 class Symbol;
@@ -147,17 +155,20 @@ class PARTON_API Operator {
   /// Keys of the form `__key__` are ignored.
   static std::shared_ptr<const Operator> create(std::string_view name, const Options& attrs = {});
 
+  /// Only create() gives an operator its schema and its attributes.
   Operator() = default;
   Operator(const Operator&) = delete;
   Operator& operator=(const Operator&) = delete;
   virtual ~Operator();
 
+  /// It lives as long as the process. Valid from configure() on.
   const OpSchema& schema() const { return *schema_; }
   /// Every attribute, defaults included, in canonical spelling.
   Options attrs() const;
 
   /// By default, as many as the schema names.
   virtual int num_inputs() const;
+  /// Like num_inputs(), it may depend on the attributes but not on shapes.
   virtual int num_outputs() const { return 1; }
   /// Auxiliary states: the inputs that it may update, such as BatchNorm's statistics.
   virtual std::vector<int> state_inputs() const { return {}; }
@@ -172,6 +183,7 @@ class PARTON_API Operator {
   /// Whether compute() and gradient() get float16 and bfloat16 tensors as they are. By default only
   /// a view does: the others get them widened to float32, and their results are rounded.
   virtual bool takes_16_bit_floats() const { return schema().kind == OpKind::view; }
+  /// What compute() gets as KernelArgs::scratch for these shapes. By default, none.
   virtual std::size_t scratch_bytes(std::span<const TensorSpec> inputs,
                                     std::span<const TensorSpec> outputs, int num_threads) const;
   /// An estimate, for reports and scheduling. By default, one for each element of the largest
@@ -184,6 +196,7 @@ class PARTON_API Operator {
   /// it throws: the operator has no gradient.
   virtual Tensors gradient(const GradientArgs& args) const;
 
+  /// By default it has no effects in either mode, and only a view passes its input.
   virtual Behavior behavior(bool training) const;
   /// For an operator whose behavior depends on the mode: attributes that make it act as in the
   /// given mode always, if there are any.
@@ -221,11 +234,13 @@ class PARTON_API DynamicOperator : public Operator {
   virtual void set_graphs(const std::vector<Symbol>& graphs);
 };
 
+/// Returns a new, unconfigured operator each time. Any thread may call it.
 using OperatorFactory = std::function<std::unique_ptr<Operator>()>;
 
 /// Makes an operator available to invoke() and to files. Throws if a name of it is taken.
 PARTON_API void register_operator(OpSchema schema, OperatorFactory factory);
 
+/// The same, constructing each `Op` from copies of the arguments.
 template <std::derived_from<Operator> Op, class... Args>
 void register_operator(OpSchema schema, Args... constructor_args) {
   register_operator(std::move(schema), [=]() -> std::unique_ptr<Operator> {
@@ -233,7 +248,7 @@ void register_operator(OpSchema schema, Args... constructor_args) {
   });
 }
 
-/// The schema under a name or alias, or null.
+/// The schema under a name or alias, or null. It lives as long as the process.
 PARTON_API const OpSchema* find_operator(std::string_view name);
 /// The canonical names, sorted.
 PARTON_API std::vector<std::string> operator_names();

@@ -12,10 +12,11 @@ namespace parton {
 
 /// One link of a chain.
 struct PatternLink {
-  std::vector<std::string> ops;  ///< The canonical names that fit here.
-  bool optional = false;
+  std::vector<std::string> ops;              ///< The canonical names that fit here.
+  bool optional = false;                     ///< The chain may skip it.
   std::function<bool(const Node&)> where{};  ///< A further condition, if any.
 };
+/// From the first producer to the last consumer. A link may read the one before at any input.
 using Pattern = std::vector<PatternLink>;
 
 /// The indices of the longest chain from node `start` that fits `pattern`, or none. Each node but
@@ -29,6 +30,7 @@ class PARTON_API PatternPartitioner : public Partitioner {
  public:
   explicit PatternPartitioner(std::vector<Pattern> patterns) : patterns_(std::move(patterns)) {}
 
+  /// An override may decline more, but must still call this for every node, in order.
   Verdict supports(const Node& node) override;
 
  private:

@@ -9,7 +9,7 @@ namespace parton {
 /// Rises whenever a plugin's binary would no longer fit. Its source keeps compiling.
 inline constexpr int plugin_interface_version = 1;
 
-/// Its layout is the same in every version.
+/// What PARTON_PLUGIN() hands to the loader. Its layout is the same in every version.
 struct PluginEntry {
   int interface_version;
   void (*register_all)();
@@ -17,7 +17,8 @@ struct PluginEntry {
 
 }  // namespace parton
 
-/// Starts the function in which a plugin registers its backends and operators:
+/// Starts the function in which a plugin registers its backends and operators. It runs once, and if
+/// it throws, nothing that it registered remains:
 ///
 ///     PARTON_PLUGIN() { parton::register_backend("mine").add_partitioner<Mine>(); }
 #define PARTON_PLUGIN()                                                          \

@@ -14,10 +14,11 @@
 
 namespace parton::profiler {
 
+/// profile() throws unless `runs` is at least 1 and `warmup` at least 0.
 struct ProfileOptions {
   int warmup = 3;  ///< Runs in which only compile time is measured.
   int runs = 10;
-  std::vector<std::string> metrics{};
+  std::vector<std::string> metrics{};          ///< Such as "os::page_faults", or any PAPI event.
   std::vector<CollectorFactory> collectors{};  ///< They are asked before the registered ones.
   /// In one more run, times each kernel by itself with time_evaluator().
   std::optional<TimingOptions> each_alone{};
@@ -34,6 +35,7 @@ struct Cost {
   double bytes = 0;
   MetricValues metrics{};
 
+  /// 0 where no time was measured.
   double gflops_per_second() const { return mean_us > 0 ? flops / mean_us / 1000 : 0; }
 };
 
@@ -47,11 +49,12 @@ struct Row : Cost {
   std::vector<std::string> blocks;  ///< Theirs, each once.
   TensorSpecs inputs;
   TensorSpecs outputs;
-  std::string backend;
+  std::string backend;  ///< "cpu" for a default kernel.
   std::string algorithm;
-  std::optional<Timing> alone;
+  std::optional<Timing> alone;  ///< Under ProfileOptions::each_alone.
 };
 
+/// The sum of the rows of one operator, of one block, or of all.
 struct Total : Cost {
   std::string name;
   int kernels = 0;
@@ -80,6 +83,7 @@ struct PARTON_API Report {
 
   /// A line for each row. Text that a spreadsheet would take for a formula starts with a quote.
   std::string to_csv() const;
+  /// Rows and totals, with null for a metric that is unavailable.
   std::string to_json() const;
   /// The events in Chrome's trace format, which Perfetto opens.
   std::string to_trace() const;
@@ -91,21 +95,25 @@ PARTON_API Report profile(FunctionRef<void()> work, const ProfileOptions& option
 
 /// Two profiles of one model, block by block. Printable, as a table.
 struct PARTON_API Comparison {
+  /// The time of one run, in each profile. It is 0 where one has no such kernel.
   struct Entry {
     std::vector<std::string> blocks;  ///< Several, where either profile fuses them.
     double first_us = 0;
     double second_us = 0;
   };
+  /// The backends that each profile ran on, such as "cpu" or "hpu+onednn".
   std::string first_name;
   std::string second_name;
   std::vector<Entry> entries;
 
+  /// The entries, without a total.
   std::string to_csv() const;
   std::string to_json() const;
 };
+/// Blocks are matched by path, so both should be profiles of the same model.
 PARTON_API Comparison compare(const Report& first, const Report& second);
 
-/// One output of one node.
+/// One output of one node. Its tensors are values, which may be kept.
 struct WatchedValue {
   std::string name;  ///< Such as "encoder.0.relu_output".
   std::string op;
@@ -122,6 +130,7 @@ PARTON_API NamedTensors dump_values(FunctionRef<void()> work);
 /// The first of them that holds a NaN or an infinity.
 PARTON_API std::optional<WatchedValue> first_non_finite(FunctionRef<void()> work);
 
+/// For people to read. Programs should take to_json() or to_csv().
 PARTON_API std::ostream& operator<<(std::ostream& out, const Report& report);
 PARTON_API std::ostream& operator<<(std::ostream& out, const Comparison& comparison);
 

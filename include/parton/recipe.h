@@ -29,7 +29,7 @@ struct CompileRequest {
 
 /// One of a recipe's kernels, for reports and profiles.
 struct KernelInfo {
-  std::string algorithm;
+  std::string algorithm;  ///< Free text, such as "dense + relu".
   /// The subgraph's nodes that it computes, by index. A recipe's only kernel covers them all.
   std::vector<int> nodes{};
   double bytes = 0;  ///< What it reads and writes; if it is 0, the nodes' tensors are counted.
@@ -38,12 +38,12 @@ struct KernelInfo {
 /// How a profiler sees the kernels of a launch. It may run `work` more than once.
 using KernelWatcher = FunctionRef<void(int kernel, FunctionRef<void()> work)>;
 
-/// The memory of one launch. Outputs overlap neither the inputs nor each other.
+/// The memory of one launch, valid during it. Outputs overlap neither the inputs nor each other.
 struct Bindings {
-  std::span<const TensorView> inputs;  ///< All of them, weights included.
-  std::span<const TensorView> outputs;
-  std::byte* scratch;  ///< As much as the recipe asked for, uninitialized.
-  const KernelWatcher* watcher = nullptr;
+  std::span<const TensorView> inputs;      ///< All of them, weights included.
+  std::span<const TensorView> outputs;     ///< Uninitialized.
+  std::byte* scratch;                      ///< As much as the recipe asked for, uninitialized.
+  const KernelWatcher* watcher = nullptr;  ///< Set by the core, for run_kernel() alone.
 
   /// Calls `work`, as entry `kernel` of Recipe::kernels(). A recipe with several kernels runs each
   /// through this, on the launching thread, so that each gets its row in a profile.
@@ -61,14 +61,17 @@ class PARTON_API Executable {
   virtual void launch(const Bindings& bindings) const = 0;
 };
 
-/// Compiled code for one structure and one set of shapes. It outlives its executables.
+/// Compiled code for one structure and one set of shapes. It outlives its executables. Threads
+/// share it, so its functions may be called at once.
 class PARTON_API Recipe {
  public:
   virtual ~Recipe();
+  /// What each launch gets as Bindings::scratch, aligned to memory_alignment.
   virtual std::size_t scratch_bytes() const { return 0; }
   /// Folds and packs weights. `weights` has an entry for each input, undefined for data. It is
   /// called again when one of them changes. Use derive_once() to share work between recipes.
   virtual std::unique_ptr<Executable> prepare(const Tensors& weights) const = 0;
+  /// In the order in which they run. With more than one, launch() must use Bindings::run_kernel().
   virtual std::vector<KernelInfo> kernels() const { return {{"one compiled kernel"}}; }
 };
 

@@ -14,12 +14,14 @@ namespace parton {
 
 /// Which nodes went into which subgraph, and why each other node stayed out.
 struct PARTON_API PartitionReport {
+  /// As Node gives them. They are copies, so the report outlives the graph.
   struct NodeEntry {
     std::string name;
     std::string op;
     std::string block;
     std::string reason{};  ///< For a node that stayed out.
   };
+  /// Inputs and outputs are counted as its node has them, so dedup_subgraph changes them.
   struct SubgraphEntry {
     std::string name;
     std::vector<NodeEntry> nodes;
@@ -31,9 +33,9 @@ struct PARTON_API PartitionReport {
   };
 
   std::string backend{};
-  std::vector<SubgraphEntry> subgraphs{};  ///< Those that this call made.
-  std::vector<NodeEntry> left_out{};       ///< Every other operator, and earlier subgraphs.
-  std::vector<std::string> added_parameters{};
+  std::vector<SubgraphEntry> subgraphs{};       ///< Those that this call made.
+  std::vector<NodeEntry> left_out{};            ///< Every other operator, and earlier subgraphs.
+  std::vector<std::string> added_parameters{};  ///< By the backend's passes, in this call.
 
   /// How many nodes the subgraphs hold.
   int claimed_nodes() const;
@@ -63,6 +65,7 @@ struct Metrics {
   /// Operators that ran on the default kernels on a device, or in a graph that a backend had a
   /// part of.
   std::int64_t cpu_fallbacks = 0;
+  /// Each cache is bounded. Evictions that keep rising mean more shapes than it holds.
   std::int64_t recipe_evictions = 0;
   std::int64_t traces = 0;
   std::int64_t trace_evictions = 0;
@@ -71,17 +74,22 @@ struct Metrics {
   std::int64_t lazy_graphs_compiled = 0;
   std::int64_t lazy_operators_compiled = 0;  ///< In all of those graphs.
   std::int64_t lazy_graph_evictions = 0;
+  /// Both stay 0 unless PARTON_RECIPE_CACHE names a folder.
   std::int64_t disk_cache_hits = 0;
   std::int64_t disk_cache_misses = 0;
   double compile_seconds = 0;  ///< Tracing, partitioning, compiling and planning.
 
+  /// What cpu_fallbacks is made of, and why lazy graphs were run. Names with a count of 0 are
+  /// absent.
   std::map<std::string, std::int64_t> fallbacks_by_operator{};
   std::map<std::string, std::int64_t> flushes_by_cause{};
   /// For the latest 32 lazy graphs that resembled a cached one: what differed from the nearest.
   std::vector<std::string> recompiles{};
 };
+/// A snapshot, from any thread. Totals are never reset: subtract an earlier one.
 PARTON_API Metrics metrics();
 
+/// For people to read: the wording may change between versions.
 PARTON_API std::ostream& operator<<(std::ostream& out, const PartitionReport& report);
 PARTON_API std::ostream& operator<<(std::ostream& out, const PlanReport& report);
 PARTON_API std::ostream& operator<<(std::ostream& out, const Metrics& metrics);

@@ -10,7 +10,8 @@
 
 namespace parton {
 
-/// Who reads each node's outputs.
+/// Who reads each node's outputs. It keeps no reference to the graph, and throws for a node or a
+/// value that the graph does not have.
 class PARTON_API Uses {
  public:
   explicit Uses(const Symbol& graph);
@@ -34,6 +35,7 @@ class PARTON_API Uses {
 /// Collects the nodes of a new graph, and keeps their names distinct.
 class PARTON_API SymbolBuilder {
  public:
+  /// One that was moved from may only be assigned to or destroyed.
   SymbolBuilder();
   SymbolBuilder(SymbolBuilder&&) noexcept;
   SymbolBuilder& operator=(SymbolBuilder&&) noexcept;
@@ -45,10 +47,12 @@ class PARTON_API SymbolBuilder {
   std::vector<Value> add_all(Node node);
   /// Keeps a name for a variable that will be added later.
   void reserve_name(const std::string& name);
+  /// Valid until the next node is added. Throws unless `index` is below size().
   const Node& node(int index) const;
   int size() const;
 
-  /// The graph of the nodes so far.
+  /// The graph of the nodes so far, to which more may be added. Throws as Symbol's constructor
+  /// does.
   Symbol build(std::vector<Value> outputs) const;
 
  private:
@@ -63,7 +67,8 @@ using Replacement = std::optional<std::vector<Value>>;
 /// the rule may add nodes; its index() and specs are those that it had in the old graph.
 using RewriteRule = FunctionRef<Replacement(const Node& node, SymbolBuilder& builder)>;
 
-/// Applies `rule` to every node in order, then drops the operators that nothing needs.
+/// Applies `rule` to every node in order, then drops the operators that reach neither an output nor
+/// an effect. Throws if a replacement has another number of values than its node.
 PARTON_API Symbol rewrite(const Symbol& graph, RewriteRule rule);
 
 /// The graph with every subgraph node, at any depth, replaced by its body.

@@ -39,6 +39,7 @@ class PARTON_API Node {
   /// Throws for an unknown operator, bad attributes or the wrong number of inputs.
   static Node apply(std::string_view op, std::string name, std::vector<Value> inputs,
                     const Options& attrs = {});
+  /// The same for an operator that exists already, which the node then shares.
   static Node apply(std::shared_ptr<const Operator> op, std::string name,
                     std::vector<Value> inputs);
   /// A "_CachedOp" node. Its inputs match the body's by position; any beyond those are extra
@@ -51,6 +52,7 @@ class PARTON_API Node {
 
   /// MXNet's canonical name: `x + 1.0` is "_plus_scalar".
   const std::string& op() const;
+  /// Only variables' names are sure to be distinct within a graph.
   const std::string& name() const;
   /// For an operator, all its attributes, defaults included, and any `__hidden__` ones.
   /// For a subgraph, what its review set.
@@ -59,16 +61,18 @@ class PARTON_API Node {
   const std::string& block() const;
   /// Its position in the graph that it was taken from.
   int index() const { return index_; }
+  /// These too are positions in that graph.
   const std::vector<Value>& inputs() const { return inputs_; }
   int num_outputs() const;
 
+  /// A node is exactly one of four: a variable, unknown, a kernel() or a subgraph().
   bool is_variable() const { return variable_; }
   bool is_unknown() const;
   /// Null unless the node applies a registered operator.
   const std::shared_ptr<const Operator>& kernel() const;
   /// Null unless the node is a subgraph.
   const Subgraph* subgraph() const;
-  /// The graphs that a file stored inside an unknown operator's node.
+  /// The graphs inside a dynamic or an unknown operator's node, such as a loop's body.
   const std::vector<Symbol>& nested_graphs() const;
   /// Which inputs are auxiliary states, inside a subgraph too.
   const std::vector<int>& state_inputs() const;
@@ -89,11 +93,13 @@ class PARTON_API Node {
   bool is_constant() const { return constant_; }
   bool is_constant_input(int index) const;
 
+  /// Throws for a number of inputs that the node cannot take.
   Node with_inputs(std::vector<Value> inputs) const;
+  /// The copies act as the node does. Like any node, they lose their specs in a new Symbol.
   Node with_name(std::string name) const;
   Node with_block(std::string path) const;
   Node with_sequence(int sequence) const;
-  /// With `attrs` set on top of the present ones.
+  /// With `attrs` set on top of the present ones. Throws if the operator refuses them.
   Node with_attrs(const Options& attrs) const;
 
  private:
@@ -123,7 +129,7 @@ struct GraphInput {
   bool constant = false;  ///< It is a parameter, not data.
 };
 
-/// An immutable graph, cheap to copy. Every node comes after its inputs.
+/// An immutable graph, cheap to copy, which threads may share. Every node comes after its inputs.
 class PARTON_API Symbol {
  public:
   /// A graph with no nodes.
@@ -135,18 +141,22 @@ class PARTON_API Symbol {
   /// Reads MXNet's symbol JSON, from release 0.8 on. Operators that are not registered are kept
   /// as unknown nodes.
   static Symbol load(const std::filesystem::path& file);
+  /// The same from text. Both throw Error for what is no valid graph.
   static Symbol from_json(std::string_view text);
   /// Symbol JSON that MXNet 1.9.1 loads. The same graph always gives the same bytes.
   std::string to_json() const;
   /// Writes to_json() by write-then-rename.
   void save(const std::filesystem::path& file) const;
 
+  /// The references are valid while any copy of the graph lives. A bad index throws.
   const std::vector<Node>& nodes() const;
   const Node& node(int index) const;
   const Node& producer(Value value) const { return node(value.node); }
   /// The indices of the variables, rising. This order is the graph's signature.
   const std::vector<int>& inputs() const;
+  /// A value may be among them more than once, and may be a variable.
   const std::vector<Value>& outputs() const;
+  /// The name_of() each, in the order of inputs() and of outputs().
   std::vector<std::string> input_names() const;
   std::vector<std::string> output_names() const;
   /// The names of the variables that are auxiliary states, such as BatchNorm's statistics.

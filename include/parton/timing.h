@@ -12,6 +12,7 @@
 
 namespace parton::profiler {
 
+/// time_evaluator() throws for a negative setting, and for no calls or no samples.
 struct TimingOptions {
   std::int64_t number = 10;  ///< Calls in a batch, which is timed as one.
   int repeat = 1;            ///< Samples, each from one batch.
@@ -40,6 +41,7 @@ struct Timing {
 /// that it leaves pending.
 PARTON_API Timing time_evaluator(FunctionRef<void()> work, const TimingOptions& options = {});
 
+/// One line, without its end.
 PARTON_API std::ostream& operator<<(std::ostream& out, const Timing& timing);
 
 }  // namespace parton::profiler
