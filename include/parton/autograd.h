@@ -26,10 +26,12 @@ class PARTON_API ModeScope {
   bool was_training_;
 };
 
+/// Training mode without recording, as for sampling through dropout.
 struct TrainMode : ModeScope {
   TrainMode() : ModeScope(true) {}
 };
 
+/// Prediction mode, which leaves recording as it is.
 struct PredictMode : ModeScope {
   PredictMode() : ModeScope(false) {}
 };
@@ -56,6 +58,7 @@ struct Pause : RecordScope {
   explicit Pause(bool training) : RecordScope(false, training) {}
 };
 
+/// The optional arguments of backward() and grad().
 struct BackwardOptions {
   Tensors head_grads{};       ///< One for each head. By default, and where undefined, all ones.
   bool retain_graph = false;  ///< Keep what was recorded, for another backward pass.

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include <parton/hook.h>
 #include <parton/name_map.h>
 #include <parton/parameter.h>
 #include <parton/report.h>
@@ -46,6 +47,7 @@ struct OptimizeFlags {
   std::optional<int> backward_bulk_size{};
 };
 
+/// How Block::load_parameters() treats a file that is not an exact match.
 struct LoadOptions {
   bool allow_missing = false;  ///< Leave the parameters that the file lacks as they are.
   bool ignore_extra = false;   ///< Skip the arrays that the block has no place for.
@@ -53,20 +55,17 @@ struct LoadOptions {
   NameMap names{};             ///< For a file whose names are not the block's paths.
 };
 
+/// How HybridBlock::export_model() writes the graph.
+struct ExportOptions {
+  /// Puts each subgraph's operators in its place, for tools that know only plain MXNet graphs.
+  bool flatten_subgraphs = false;
+};
+
 class Block;
+/// What a hook throws reaches the block's caller.
 using ForwardPreHook = std::function<void(const Block& block, const Tensors& inputs)>;
 using ForwardHook =
     std::function<void(const Block& block, const Tensors& inputs, const Tensors& outputs)>;
-
-/// Removes a hook on request. Dropping the handle leaves the hook in place.
-class HookHandle {
- public:
-  explicit HookHandle(std::function<void()> detach) : detach_(std::move(detach)) {}
-  void detach() const { detach_(); }
-
- private:
-  std::function<void()> detach_;
-};
 
 /// A computation with parameters and children, run eagerly. It is move-constructible only, and a
 /// reference that add() or param() returned survives a move. Threads may call one block at once,
@@ -80,11 +79,13 @@ class PARTON_API Block {
 
   /// Throws unless the block gives exactly one output.
   Tensor operator()(const Tensor& x);
+  /// Runs the hooks and the forward. Errors name the path of the block that they arose in.
   Tensors operator()(const Tensors& inputs);
 
   /// Initializes every parameter that is not yet, or all of them under `force`. Shapes that depend
   /// on the input are settled at the first call.
   void initialize(const Initializer& init = {}, bool force = false);
+  /// Those of this block and of all below it, as they are now.
   ParameterDict collect_params() const;
   /// Ties each parameter to the one under the same path in `shared`, all of which must exist here.
   void share_parameters(const ParameterDict& shared);
@@ -135,8 +136,8 @@ class PARTON_API Block {
   /// Makes a parameter. Extents of -1 are settled at the first call.
   Parameter& param(std::string name, Shape shape, const ParameterOptions& options = {});
 
+  /// The children, in the order in which they were added.
   std::size_t num_children() const;
-  /// In the order in which they were added.
   Block& child(std::size_t index) const;
 
  private:
@@ -166,9 +167,10 @@ class PARTON_API HybridBlock : public Block {
   Symbol symbol() const;
   /// Writes symbol() to PREFIX-symbol.json and its parameters to PREFIX-0000.params, where the
   /// digits are the epoch. A failure leaves earlier files whole.
-  void export_model(const std::filesystem::path& prefix, int epoch = 0) const;
+  void export_model(const std::filesystem::path& prefix, int epoch = 0,
+                    const ExportOptions& options = {}) const;
 
-  /// Throws if the block has not yet run as a graph.
+  /// What the latest call ran. Throws if the block has not yet run as a graph.
   PlanReport plan() const;
 };
 

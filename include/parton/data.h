@@ -14,6 +14,7 @@
 
 namespace parton::data {
 
+/// From one sample's tensor to another. A loader's thread may call it.
 using Transform = std::function<Tensor(const Tensor&)>;
 
 /// Numbered samples, each a few tensors such as an image and its label. It is a cheap handle, and
@@ -22,9 +23,11 @@ class PARTON_API Dataset {
  public:
   using Getter = std::function<Tensors(std::int64_t index)>;
 
+  /// `get` is asked only for indices from 0 to below `size`, perhaps by several threads at once.
   Dataset(std::int64_t size, Getter get);
 
   std::int64_t size() const { return size_; }
+  /// Throws for an index outside it.
   Tensors operator[](std::int64_t index) const;
   /// The same samples with these applied, in order, to the first tensor of each when it is read.
   Dataset transform_first(std::vector<Transform> transforms) const;
@@ -50,6 +53,10 @@ PARTON_API Dataset ImageFolderDataset(const std::filesystem::path& folder, int c
 PARTON_API std::vector<std::string> image_classes(const std::filesystem::path& folder);
 /// A ".rec" file from MXNet's im2rec. It needs no index file.
 PARTON_API Dataset ImageRecordDataset(const std::filesystem::path& file, int channels = 3);
+/// One of `parts` stretches of such a file, about equal in bytes, which together hold each record
+/// once. Its records are kept in memory, still encoded.
+PARTON_API Dataset ImageRecordPart(const std::filesystem::path& file, int part, int parts,
+                                   int channels = 3);
 
 /// An image file as uint8, height x width x channels, where channels is 1 or 3.
 PARTON_API Tensor read_image(const std::filesystem::path& file, int channels = 3);
@@ -65,15 +72,18 @@ PARTON_API Transform Normalize(const std::vector<float>& mean, const std::vector
 
 /// Bilinear. The result is float32, in the input's range.
 PARTON_API Transform Resize(std::int64_t height, std::int64_t width);
+/// The image must be at least that large.
 PARTON_API Transform CenterCrop(std::int64_t height, std::int64_t width);
 /// From the image with `padding` zeros on every side.
 PARTON_API Transform RandomCrop(std::int64_t height, std::int64_t width, std::int64_t padding = 0);
+/// Mirrors every other image, on average.
 PARTON_API Transform RandomFlipLeftRight();
 
 }  // namespace transforms
 
+/// The optional arguments of a DataLoader.
 struct LoaderOptions {
-  bool shuffle = false;
+  bool shuffle = false;       ///< Another order in each epoch.
   bool discard_last = false;  ///< Leave out a last batch that is not full.
   int prefetch = 2;           ///< How many batches a thread prepares ahead. With 0 there is none.
 };
@@ -83,11 +93,16 @@ struct LoaderOptions {
 /// An error on the loader's thread is thrown from the loop, at the batch that it belongs to.
 class PARTON_API DataLoader {
  public:
-  DataLoader(Dataset dataset, std::int64_t batch_size, const LoaderOptions& options = {});
+  /// A batch stacks the samples' tensors along a new first axis.
+  DataLoader(const Dataset& dataset, std::int64_t batch_size, const LoaderOptions& options = {});
+  virtual ~DataLoader();
 
   /// The batches in an epoch.
   std::int64_t size() const;
+  /// The samples in those.
+  std::int64_t num_samples() const;
 
+  /// One epoch's batches. It may outlive the loader.
   class PARTON_API Iterator {
    public:
     const Tensors& operator*() const { return batch_; }
@@ -105,9 +120,22 @@ class PARTON_API DataLoader {
   Iterator begin() const;
   static std::default_sentinel_t end() { return {}; }
 
+ protected:
+  /// The places of a batch's samples in an epoch's order. There may be none.
+  struct Span {
+    std::int64_t first;
+    std::int64_t count;
+  };
+  /// The batches of the public constructor, whose arguments it checks.
+  static std::vector<Span> spans(std::int64_t samples, std::int64_t batch_size,
+                                 const LoaderOptions& options);
+  DataLoader(Dataset dataset, std::vector<Span> batches, const LoaderOptions& options);
+  /// The key that an epoch uses, given the one that it drew.
+  virtual std::uint64_t epoch_key(std::uint64_t drawn) const { return drawn; }
+
  private:
   Dataset dataset_;
-  std::int64_t batch_size_;
+  std::vector<Span> batches_;
   LoaderOptions options_;
 };
 

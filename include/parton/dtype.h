@@ -17,10 +17,12 @@ enum class DType { float32, float64, float16, bfloat16, int8, uint8, int32, int6
 
 /// The bytes that one element takes.
 PARTON_API std::size_t size_of(DType dtype);
+/// True for the 16-bit floats too.
 PARTON_API bool is_floating(DType dtype);
 
 /// MXNet's name for the type, such as "float32" or "bool".
 PARTON_API std::string to_string(DType dtype);
+/// The reverse. Throws, with the valid names, for any other text.
 PARTON_API DType parse_dtype(std::string_view name);
 PARTON_API std::ostream& operator<<(std::ostream& out, DType dtype);
 

@@ -4,6 +4,8 @@
 #include <functional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include <parton/visibility.h>
 
@@ -15,6 +17,11 @@ class PARTON_API Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// The end of a message about an unknown name: "; did you mean 'x'?" if a candidate is close to it,
+/// and otherwise nothing.
+PARTON_API std::string suggest(std::string_view name, const std::vector<std::string>& candidates);
+
+/// It may be called from any thread.
 using WarningHandler = std::function<void(const std::string& message)>;
 
 /// Sends warnings to `handler`, or to standard error if it is empty. Returns the one it replaces.

@@ -13,10 +13,13 @@ class FunctionRef;
 template <class Result, class... Args>
 class FunctionRef<Result(Args...)> {
  public:
+  /// From a lambda, any other object that can be called, or a plain function.
   template <class F, std::enable_if_t<std::is_invocable_r_v<Result, const F&, Args...>, int> = 0>
   FunctionRef(const F& callable)
-      : callable_(&callable), call_([](const void* target, Args... args) -> Result {
-          return (*static_cast<const F*>(target))(std::forward<Args>(args)...);
+      : callable_(reinterpret_cast<const void*>(&callable)),
+        call_([](const void* target, Args... args) -> Result {
+          const auto& original = *reinterpret_cast<const F*>(const_cast<void*>(target));
+          return static_cast<Result>(original(std::forward<Args>(args)...));
         }) {}
 
   Result operator()(Args... args) const { return call_(callable_, std::forward<Args>(args)...); }

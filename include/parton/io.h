@@ -10,6 +10,7 @@
 
 namespace parton {
 
+/// One array of a file.
 struct NamedTensor {
   std::string name;  ///< Empty if the file gives none.
   Tensor value;

@@ -15,16 +15,24 @@ class PARTON_API Metric {
   /// Labels come first, as in Gluon. It records nothing, even under autograd::Record.
   void update(const Tensor& labels, const Tensor& predictions);
   /// NaN before any update.
-  virtual double get() const;
-  void reset();
+  double get() const { return value_of(totals_); }
+  void reset() { totals_ = {}; }
+
+  /// All that it remembers. Those of several metrics of one kind may be added up.
+  struct Totals {
+    double sum = 0;
+    std::int64_t count = 0;
+  };
+  const Totals& totals() const { return totals_; }
+  /// By default, their mean.
+  virtual double value_of(const Totals& totals) const;
 
  protected:
   /// The values to average.
   virtual Tensor terms(const Tensor& labels, const Tensor& predictions) const = 0;
 
  private:
-  double sum_ = 0;
-  std::int64_t count_ = 0;
+  Totals totals_;
 };
 
 /// Predictions are scores along the last axis, or classes if they have the labels' shape.
@@ -51,19 +59,22 @@ class PARTON_API CrossEntropy : public Metric {
   Tensor terms(const Tensor& labels, const Tensor& predictions) const override;
 };
 
+/// The mean absolute error. Labels have as many elements as predictions, as for the next two.
 class PARTON_API MAE : public Metric {
  protected:
   Tensor terms(const Tensor& labels, const Tensor& predictions) const override;
 };
 
+/// The mean squared error.
 class PARTON_API MSE : public Metric {
  protected:
   Tensor terms(const Tensor& labels, const Tensor& predictions) const override;
 };
 
+/// The root of the mean squared error over all samples, not a mean of each batch's root.
 class PARTON_API RMSE : public MSE {
  public:
-  double get() const override;
+  double value_of(const Totals& totals) const override;
 };
 
 }  // namespace parton::metric

@@ -178,7 +178,7 @@ class PARTON_API Operator {
   virtual TensorSpecs infer(ShapeInputs& inputs) const = 0;
 
   /// The default kernel, which every operator but a view must have. It is not called when all
-  /// outputs are empty.
+  /// outputs are empty, unless it has states to update.
   virtual void compute(const KernelArgs& args) const;
   /// Whether compute() and gradient() get float16 and bfloat16 tensors as they are. By default only
   /// a view does: the others get them widened to float32, and their results are rounded.

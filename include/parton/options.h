@@ -53,7 +53,9 @@ class PARTON_API Options {
     return get<T>(key, T{});
   }
 
+  /// Adds the key, or replaces its value.
   void set(std::string key, Value value);
+  /// Does nothing if the key is absent.
   void erase(std::string_view key);
 
   std::vector<Entry>::const_iterator begin() const { return entries_.begin(); }

@@ -2,17 +2,20 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include <parton/hook.h>
 #include <parton/initializer.h>
 #include <parton/tensor.h>
 
 namespace parton {
 
+/// The optional arguments of Block::param().
 struct ParameterOptions {
   Initializer init{};  ///< If set, it takes the place of the one that initialize() is given.
   DType dtype = DType::float32;
@@ -32,7 +35,9 @@ class PARTON_API Parameter {
   /// With -1 for the extents that the first call has yet to settle.
   Shape shape() const;
   DType dtype() const;
+  /// False until it is initialized or loaded, and while its shape is deferred.
   bool has_data() const;
+  /// Whether it can have a gradient at all, whatever grad_req() is.
   bool is_differentiable() const;
 
   /// A snapshot: later updates do not show in it. Inside a forward, it stands for the parameter,
@@ -40,6 +45,7 @@ class PARTON_API Parameter {
   Tensor data() const;
   /// A snapshot too, which is zero before any backward pass. Throws if grad_req() is null.
   Tensor grad() const;
+  /// Needed between steps only under GradReq::add.
   void zero_grad();
   /// At first, write for a differentiable floating-point parameter, and otherwise null.
   GradReq grad_req() const;
@@ -89,6 +95,12 @@ class PARTON_API ParameterDict {
   bool contains(std::string_view path) const;
   std::size_t size() const { return entries_.size(); }
   std::vector<std::string> paths() const;
+
+  /// Calls `hook` during each backward pass that reaches any of these parameters, as soon as it is
+  /// done with all of them; a hybridized block's backward graph is cut at that place. The hook gets
+  /// what grad() will give after the pass, or an undefined tensor where that is zero or the pass
+  /// does not reach. If it throws, the pass fails.
+  HookHandle register_gradient_hook(std::function<void(const Tensors& gradients)> hook) const;
 
   std::vector<Entry>::const_iterator begin() const { return entries_.begin(); }
   std::vector<Entry>::const_iterator end() const { return entries_.end(); }

@@ -10,6 +10,7 @@
 #include <parton/device.h>
 #include <parton/dlpack.h>
 #include <parton/error.h>
+#include <parton/hook.h>
 #include <parton/initializer.h>
 #include <parton/io.h>
 #include <parton/loss.h>

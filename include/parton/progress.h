@@ -12,6 +12,7 @@ namespace parton {
 /// unless that is a terminal, and erases itself at the end.
 class PARTON_API ProgressBar {
  public:
+  /// The clock starts now.
   ProgressBar(std::string label, std::int64_t total_samples);
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
@@ -19,6 +20,7 @@ class PARTON_API ProgressBar {
 
   /// Counts a batch, whose mean loss was `loss`.
   void advance(std::int64_t samples, double loss);
+  /// Over all samples so far. NaN before the first.
   double mean_loss() const;
   /// The line as it stands.
   std::string text() const;

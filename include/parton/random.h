@@ -11,8 +11,20 @@ namespace parton::random {
 /// runs eagerly or hybridized, and with any number of threads.
 PARTON_API void seed(std::uint64_t value);
 
+/// These give float32.
 PARTON_API Tensor normal(const Shape& shape, double mean = 0, double deviation = 1);
 /// From `low` up to, but without, `high`.
 PARTON_API Tensor uniform(const Shape& shape, double low = 0, double high = 1);
+
+/// Where the process's random sequence stands.
+struct State {
+  std::uint64_t seed = 0;
+  std::uint64_t drawn = 0;
+  /// Processes that differ only in this draw other numbers in training mode, such as dropout's, and
+  /// the same ones outside it. seed() and checkpoints leave it alone.
+  std::uint64_t training_stream = 0;
+};
+PARTON_API State state();
+PARTON_API void set_state(const State& state);
 
 }  // namespace parton::random

@@ -77,4 +77,7 @@ PARTON_API Symbol flatten_subgraphs(const Symbol& graph);
 /// The estimated arithmetic of a node that has_specs(), or 0. For a subgraph, that of its body.
 PARTON_API double flops_of(const Node& node);
 
+/// The body of a subgraph node, with the shapes that follow from the node's inputs, if known.
+PARTON_API Symbol inferred_body(const Node& node);
+
 }  // namespace parton

@@ -21,6 +21,7 @@ class PARTON_API Shape {
 
   /// A scalar: rank 0, one element.
   Shape() = default;
+  /// These throw for more than max_rank extents, as push_back() does.
   Shape(std::initializer_list<std::int64_t> extents);
   explicit Shape(std::span<const std::int64_t> extents);
 

@@ -42,9 +42,11 @@ class PARTON_API Tensor {
   /// A tensor whose elements `fill` writes, once, before anyone can see them.
   static Tensor create(const TensorSpec& spec, FunctionRef<void(void* elements)> fill);
 
+  /// False for a default-constructed or moved-from tensor.
   bool defined() const { return impl_ != nullptr; }
   /// A trace that reads a shape is reused only for inputs of the same shapes.
   Shape shape() const;
+  /// Neither these nor the shape make a lazy device compute anything.
   DType dtype() const;
   TensorSpec spec() const { return {shape(), dtype()}; }
 

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include <parton/io.h>
 #include <parton/parameter.h>
 
 namespace parton {
@@ -30,7 +31,7 @@ PARTON_API Schedule Warmup(std::int64_t updates, Schedule after = {});
 
 }  // namespace schedule
 
-/// One thread at a time may use it.
+/// An optimizer, and its state for each parameter. One thread at a time may use it.
 class PARTON_API Trainer {
  public:
   /// The optimizers are MXNet's, with its defaults. All take learning_rate, wd, clip_gradient and
@@ -42,24 +43,39 @@ class PARTON_API Trainer {
   Trainer(ParameterDict params, std::string_view optimizer, const Options& settings = {});
   Trainer(Trainer&&) noexcept;
   Trainer& operator=(Trainer&&) noexcept;
-  ~Trainer();
+  virtual ~Trainer();
 
   /// Updates each parameter that has had a backward pass since the last step, from its gradient
   /// divided by `batch_size`. Throws if none has, and changes all of them or none.
-  void step(std::int64_t batch_size);
+  virtual void step(std::int64_t batch_size);
 
   /// The rate of the next update, with the schedule applied.
   double learning_rate() const;
   /// The rate that the schedule, if any, multiplies.
   void set_learning_rate(double rate);
+  /// An empty one means a constant rate. Checkpoints do not hold it.
   void set_schedule(Schedule schedule);
+  /// How many steps there have been, those before a loaded checkpoint included.
   std::int64_t num_updates() const;
 
   /// One file with the parameters, the optimizer's state, the rate and the position in the random
   /// sequence. A failure leaves an earlier file whole.
-  void save_checkpoint(const std::filesystem::path& file) const;
+  virtual void save_checkpoint(const std::filesystem::path& file) const;
   /// Restores all that, so the run goes on as if unbroken. If it throws, nothing has changed.
-  void load_checkpoint(const std::filesystem::path& file);
+  virtual void load_checkpoint(const std::filesystem::path& file);
+
+ protected:
+  /// Tied ones are there once.
+  ParameterDict parameters() const;
+  /// For each of those, its gradient. It is undefined if no backward pass has reached the parameter
+  /// since the last step.
+  Tensors new_gradients() const;
+  /// A step with the given gradients. step() is this with new_gradients().
+  void update(const Tensors& gradients, std::int64_t batch_size);
+
+  /// What a checkpoint holds, without the file.
+  NamedTensors state() const;
+  void set_state(const NamedTensors& arrays);
 
  private:
   struct Impl;

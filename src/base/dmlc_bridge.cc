@@ -1,6 +1,7 @@
 #include "base/dmlc_bridge.h"
 
 #include <cerrno>
+#include <cstdio>
 #include <mutex>
 #include <system_error>
 #include <utility>
@@ -132,6 +133,25 @@ std::string RecordFile::read(std::size_t index) const {
   std::string record;
   if (!impl_->next(record)) throw Error("it has become shorter since it was opened");
   return record;
+}
+
+std::vector<std::string> read_record_split(const std::string& absolute_path, int part, int parts) {
+  // DMLC would take a ';', '?', '#' or regular expression in the path for its own syntax.
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(
+      std::fopen(absolute_path.c_str(), "re"), std::fclose);
+  if (!file) throw Error("cannot open it: " + std::generic_category().message(errno));
+  const std::string uri = "file:///proc/self/fd/" + std::to_string(fileno(file.get()));
+  try {
+    const std::unique_ptr<dmlc::InputSplit> split(
+        dmlc::InputSplit::Create(uri.c_str(), part, parts, "recordio"));
+    std::vector<std::string> records;
+    for (dmlc::InputSplit::Blob record{}; split->NextRecord(&record);) {
+      records.emplace_back(static_cast<const char*>(record.dptr), record.size);
+    }
+    return records;
+  } catch (const dmlc::Error&) {
+    throw Error("it is not a RecordIO file, or is damaged or cut short");
+  }
 }
 
 struct Prefetcher::Impl {

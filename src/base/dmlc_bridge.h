@@ -51,6 +51,9 @@ class RecordFile {
   std::unique_ptr<Impl> impl_;
 };
 
+/// The records of one of `parts` input splits of a RecordIO file. Throws Error if it is damaged.
+std::vector<std::string> read_record_split(const std::string& absolute_path, int part, int parts);
+
 /// Calls `produce` on a thread of its own, up to `ahead` times before the results are taken.
 class Prefetcher {
  public:

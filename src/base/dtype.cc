@@ -6,6 +6,8 @@
 #include <cstring>
 #include <ostream>
 
+#include "base/bfloat16.h"
+
 namespace parton {
 namespace {
 
@@ -66,18 +68,6 @@ struct Float16 {
     }
     return (bits & 0x8000) != 0 ? -size : size;
   }
-};
-
-struct BFloat16 {
-  std::uint16_t bits;
-
-  static BFloat16 from(float value) {
-    if (std::isnan(value)) return {0x7FC0};
-    const auto wide = std::bit_cast<std::uint32_t>(value);
-    return {static_cast<std::uint16_t>((wide + 0x7FFF + ((wide >> 16) & 1)) >> 16)};
-  }
-
-  float widen() const { return std::bit_cast<float>(static_cast<std::uint32_t>(bits) << 16); }
 };
 
 // Files may hold any byte in a boolean, which a C++ bool must not.

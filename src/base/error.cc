@@ -1,12 +1,13 @@
 #include "base/error.h"
 
 #include <algorithm>
-#include <cctype>
 #include <iostream>
 #include <mutex>
 #include <new>
 #include <numeric>
 #include <utility>
+
+#include "base/text.h"
 
 namespace parton {
 namespace {
@@ -21,16 +22,21 @@ Warnings& warnings() {
   return instance;
 }
 
-// Levenshtein distance, blind to letter case.
-std::size_t edit_distance(std::string_view a, std::string_view b) {
-  const auto lower = [](char c) { return std::tolower(static_cast<unsigned char>(c)); };
+// How many letters must be added, dropped, replaced or swapped with a neighbour. Case is ignored.
+std::size_t edit_distance(std::string_view first, std::string_view second) {
+  const std::string a = lower_case(first);
+  const std::string b = lower_case(second);
   std::vector<std::size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t j = 1; j <= b.size(); ++j) {
-      const std::size_t replaced = diagonal + (lower(letter) == lower(b[j - 1]) ? 0 : 1);
-      diagonal = std::exchange(row[j], std::min({row[j] + 1, row[j - 1] + 1, replaced}));
+  std::vector<std::size_t> above = row;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    const std::vector<std::size_t> two_above = std::exchange(above, row);
+    ++row[0];
+    for (std::size_t j = 0; j < b.size(); ++j) {
+      row[j + 1] = std::min({above[j + 1] + 1, row[j] + 1, above[j] + (a[i] == b[j] ? 0 : 1)});
+      if (i > 0 && j > 0 && a[i] == b[j - 1] && a[i - 1] == b[j]) {
+        row[j + 1] = std::min(row[j + 1], two_above[j - 1] + 1);
+      }
     }
   }
   return row.back();
@@ -52,10 +58,6 @@ void warn(const std::string& message) {
   } else {
     std::cerr << "parton: warning: " + message + "\n";
   }
-}
-
-void throw_formatted(fmt::string_view format, fmt::format_args args) {
-  throw Error(fmt::vformat(format, args));
 }
 
 std::string current_exception_text() {

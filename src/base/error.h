@@ -13,7 +13,10 @@
 
 namespace parton {
 
-[[noreturn]] void throw_formatted(fmt::string_view format, fmt::format_args args);
+[[noreturn, gnu::noinline]] inline void throw_formatted(fmt::string_view format,
+                                                        fmt::format_args args) {
+  throw Error(fmt::vformat(format, args));
+}
 
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
@@ -40,9 +43,6 @@ decltype(auto) with_context(const Describe& describe, const Work& work) {
 
 /// "a, b, c", or "none".
 std::string join(const std::vector<std::string>& items);
-
-/// "; did you mean 'x'?" if a candidate is close to `name`, and otherwise nothing.
-std::string suggest(std::string_view name, const std::vector<std::string>& candidates);
 
 /// Lets fmt print whatever has a parton::to_string.
 struct ToStringFormatter {

@@ -40,8 +40,10 @@ class LruCache {
       *present = std::move(value);
       return false;
     }
-    entries_.emplace_front(key, std::move(value));
-    index_.emplace(key, entries_.begin());
+    Entries fresh;  // It joins the others only when nothing can fail any more.
+    fresh.emplace_front(key, std::move(value));
+    index_.emplace(key, fresh.begin());
+    entries_.splice(entries_.begin(), fresh);
     if (entries_.size() <= capacity_) return false;
     index_.erase(entries_.back().first);
     entries_.pop_back();

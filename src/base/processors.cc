@@ -9,6 +9,8 @@
 #include <string>
 #include <thread>
 
+#include <parton/threads.h>
+
 namespace parton {
 namespace {
 

@@ -9,14 +9,12 @@
 #include <parton/threads.h>
 
 #include "base/error.h"
-#include "base/processors.h"
 
 namespace parton {
 namespace {
 
 using Task = FunctionRef<void(std::int64_t, int)>;
 
-constexpr int max_threads = 256;
 // Long enough to stay awake from one kernel of a model to the next; waking costs about 50 us.
 constexpr std::chrono::microseconds spin_time{300};
 
@@ -44,7 +42,7 @@ bool spin_until(const Condition& done) {
 
 class Pool {
  public:
-  std::atomic<int> limit{std::min(available_processors(), max_threads)};
+  std::atomic<int> limit{std::min(available_processors(), max_num_threads)};
 
   // Runs the tasks unless the pool is taken.
   bool try_run(std::int64_t count, int workers, Task task) {
@@ -121,7 +119,7 @@ class Pool {
     }
   }
 
-  std::array<Share, max_threads> shares_;
+  std::array<Share, max_num_threads> shares_;
   std::atomic<bool> taken_{false};
   std::atomic<Job*> job_{nullptr};
   std::atomic<int> visitors_{0};
@@ -136,8 +134,8 @@ Pool& pool() {
 }  // namespace
 
 void set_num_threads(int count) {
-  require(count >= 1 && count <= max_threads, "set_num_threads: got {}, expected 1 to {}", count,
-          +max_threads);
+  require(count >= 1 && count <= max_num_threads, "set_num_threads: got {}, expected 1 to {}",
+          count, +max_num_threads);
   pool().limit = count;
 }
 

@@ -23,7 +23,7 @@ constexpr std::array<std::pair<DType, std::uint8_t>, 9> type_codes{{{DType::floa
                                                                     {DType::int64, kDLInt},
                                                                     {DType::boolean, bool_code}}};
 
-struct Export {
+struct Loan {
   std::shared_ptr<Storage> storage;
   std::vector<std::int64_t> shape;
   std::vector<std::int64_t> strides;
@@ -62,8 +62,8 @@ bool is_dense(const Shape& shape, const Shape& strides) {
 DLManagedTensor* to_dlpack(const Tensor& tensor) {
   std::shared_ptr<Storage> storage = storage_of(tensor);
   const TensorSpec spec = spec_of(tensor);
-  auto* const owner = new Export{std::move(storage), extents_of(spec.shape),
-                                 extents_of(row_major_strides(spec.shape))};
+  auto* const owner = new Loan{std::move(storage), extents_of(spec.shape),
+                               extents_of(row_major_strides(spec.shape))};
   const auto* const type =
       std::ranges::find(type_codes, spec.dtype, &std::pair<DType, std::uint8_t>::first);
   owner->managed = {
@@ -75,7 +75,7 @@ DLManagedTensor* to_dlpack(const Tensor& tensor) {
                     .strides = owner->strides.data(),
                     .byte_offset = 0},
       .manager_ctx = owner,
-      .deleter = [](DLManagedTensor* self) { delete static_cast<Export*>(self->manager_ctx); }};
+      .deleter = [](DLManagedTensor* self) { delete static_cast<Loan*>(self->manager_ctx); }};
   return &owner->managed;
 }
 

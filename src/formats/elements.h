@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include <parton/tensor.h>
+
 #include "formats/files.h"
 
 namespace parton {

@@ -1,4 +1,4 @@
-// Reading bytes with their size in mind, and writing files whole or not at all.
+// Reading bytes with their size in mind.
 #pragma once
 
 #include <cstddef>
@@ -7,10 +7,6 @@
 #include <functional>
 #include <string>
 #include <string_view>
-#include <vector>
-
-#include <parton/function_ref.h>
-#include <parton/tensor.h>
 
 namespace parton {
 
@@ -67,34 +63,5 @@ decltype(auto) reading(const std::filesystem::path& file, const Work& work) {
     throw_about_file(file);
   }
 }
-
-using ByteSink = FunctionRef<void(std::string_view bytes)>;
-
-template <class T>
-void put(ByteSink out, T value) {
-  out({reinterpret_cast<const char*>(&value), sizeof value});
-}
-void put_elements(ByteSink out, const Tensor& tensor);
-
-/// Files that appear together. Each is written beside its target first; only commit() touches the
-/// targets, and it puts the earlier files back if it cannot replace them all.
-class FileTransaction {
- public:
-  FileTransaction() = default;
-  FileTransaction(const FileTransaction&) = delete;
-  FileTransaction& operator=(const FileTransaction&) = delete;
-  ~FileTransaction();
-
-  void write(const std::filesystem::path& target, FunctionRef<void(ByteSink)> produce);
-  void commit();
-
- private:
-  struct Entry {
-    std::filesystem::path target;
-    std::filesystem::path fresh;
-    std::filesystem::path backup{};
-  };
-  std::vector<Entry> entries_;
-};
 
 }  // namespace parton

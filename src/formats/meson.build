@@ -18,4 +18,5 @@ library_sources += files(
   'symbol_upgrades.cc',
   'symbol_writer.cc',
   'tensor_files.cc',
+  'writing.cc',
 )

@@ -4,6 +4,7 @@
 #include <parton/io.h>
 
 #include "formats/files.h"
+#include "formats/writing.h"
 
 namespace parton {
 

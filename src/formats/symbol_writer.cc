@@ -14,7 +14,7 @@
 namespace parton {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 std::optional<Shape> declared_shape(const Node& node) {
   const char* const key = declared_shape_key(node.op());
@@ -55,8 +55,8 @@ class GraphWriter {
     }
   }
 
-  Json write() const {
-    Json nodes = Json::array();
+  OrderedJson write() const {
+    OrderedJson nodes = OrderedJson::array();
     std::vector<int> arg_nodes;
     std::vector<int> row_ptr{0};
     for (const int index : order_) {
@@ -65,7 +65,7 @@ class GraphWriter {
       row_ptr.push_back(row_ptr.back() + node.num_outputs());
       nodes.push_back(write_node(node));
     }
-    Json graph;
+    OrderedJson graph;
     graph["nodes"] = std::move(nodes);
     graph["arg_nodes"] = arg_nodes;
     graph["node_row_ptr"] = row_ptr;
@@ -74,10 +74,10 @@ class GraphWriter {
   }
 
  private:
-  Json write_entries(const std::vector<Value>& values) const {
-    Json entries = Json::array();
+  OrderedJson write_entries(const std::vector<Value>& values) const {
+    OrderedJson entries = OrderedJson::array();
     for (const Value value : values) {
-      entries.push_back(Json::array({position_[value.node], value.output, 0}));
+      entries.push_back(OrderedJson::array({position_[value.node], value.output, 0}));
     }
     return entries;
   }
@@ -100,10 +100,10 @@ class GraphWriter {
     return attrs;
   }
 
-  Json write_node(const Node& node) const {
+  OrderedJson write_node(const Node& node) const {
     std::string op = node.op();
     Options attrs = node.attrs();
-    Json nested_graphs;
+    OrderedJson nested_graphs;
     if (node.subgraph() != nullptr) {
       const GraphWriter body(dialect_.for_extension ? inferred_body(node) : node.subgraph()->body,
                              dialect_, false);
@@ -127,7 +127,7 @@ class GraphWriter {
     for (const Symbol& nested : node.nested_graphs()) {
       nested_graphs.push_back(GraphWriter(nested, dialect_, false).write());
     }
-    Json json{{"op", op}, {"name", node.name()}};
+    OrderedJson json{{"op", op}, {"name", node.name()}};
     for (const auto& [key, value] : attrs) json["attrs"][key] = value;
     json["inputs"] = write_entries(inputs_in_file_order(node));
     if (!nested_graphs.empty()) json["subgraphs"] = std::move(nested_graphs);
@@ -141,10 +141,11 @@ class GraphWriter {
 };
 
 // One node to a line: short enough to read, and good for diffs.
-std::string print(const Json& graph) {
+std::string print(const OrderedJson& graph) {
   std::string text = "{\n  \"nodes\": [";
   const char* separator = "\n    ";
-  for (const Json& node : graph["nodes"]) text += std::exchange(separator, ",\n    ") + node.dump();
+  for (const OrderedJson& node : graph["nodes"])
+    text += std::exchange(separator, ",\n    ") + node.dump();
   text += "\n  ]";
   for (const auto& item : graph.items()) {
     if (item.key() != "nodes") {
@@ -169,18 +170,18 @@ bool needs_numpy_mode(const Symbol& graph) {
 std::string Symbol::to_json() const {
   const bool numpy_mode = needs_numpy_mode(*this);
   try {
-    Json graph = GraphWriter(*this, {numpy_mode}, true).write();
-    if (numpy_mode) graph["attrs"]["is_np_shape"] = Json::array({"int", 1});
-    graph["attrs"]["mxnet_version"] = Json::array({"int", current_mxnet_version});
+    OrderedJson graph = GraphWriter(*this, {numpy_mode}, true).write();
+    if (numpy_mode) graph["attrs"]["is_np_shape"] = OrderedJson::array({"int", 1});
+    graph["attrs"]["mxnet_version"] = OrderedJson::array({"int", current_mxnet_version});
     return print(graph);
-  } catch (const Json::exception&) {
+  } catch (const OrderedJson::exception&) {
     fail("a name or an attribute in the graph is not valid UTF-8, so JSON cannot hold it");
   }
 }
 
 void extension_json::describe_specs(const TensorSpecs& specs, Options& attrs) {
-  Json shapes = Json::array();
-  Json dtypes = Json::array();
+  OrderedJson shapes = OrderedJson::array();
+  OrderedJson dtypes = OrderedJson::array();
   for (const TensorSpec& spec : specs) {
     shapes.push_back(std::vector(spec.shape.begin(), spec.shape.end()));
     dtypes.push_back(mxnet_flag(spec.dtype));

@@ -50,8 +50,9 @@ struct ImportedGraph {
   std::string param_file{};  ///< Where the parameters' shapes came from, for messages.
 };
 
-struct Block::Impl : std::enable_shared_from_this<Block::Impl> {
-  explicit Impl(Block* block);
+// Nested in an exported class, it would be exported too.
+struct [[gnu::visibility("hidden")]] Block::Impl : std::enable_shared_from_this<Block::Impl> {
+  explicit Impl(Block * block);
   ~Impl();
 
   /// Calls the block's forward, without its hooks.

@@ -106,9 +106,16 @@ void Block::share_parameters(const ParameterDict& shared) {
 void Block::cast(DType dtype) {
   require(is_floating(dtype),
           "cast: got {}, but parameters can be cast only to a floating-point type", dtype);
+  std::vector<std::pair<std::shared_ptr<Parameter>, Tensor>> casts;  // All, before any is stored.
   for (const auto& [path, parameter] : collect_params()) {
     if (!is_floating(parameter->dtype())) continue;
-    parameter->impl().cell->cast(dtype);
+    const Cell& cell = *parameter->impl().cell;
+    casts.emplace_back(parameter,
+                       cell.has_value() ? Cell::storable(converted(cell.load(), dtype)) : Tensor());
+  }
+  for (const auto& [parameter, value] : casts) {
+    Cell& cell = *parameter->impl().cell;
+    value.defined() ? cell.store_as_it_is(value) : cell.set_dtype(dtype);
     if (const auto owner = parameter->impl().owner.lock()) owner->note_structure_change();
   }
 }
@@ -132,9 +139,10 @@ void Block::save_parameters(const std::filesystem::path& file, const NameMap& na
 void Block::load_parameters(const std::filesystem::path& file, const LoadOptions& options) {
   const NamedTensors arrays = load_parameter_file(file, options.names);
   const ParameterDict parameters = collect_params();
-  const std::map<Cell*, Tensor> values = with_context(
+  std::map<Cell*, Tensor> values = with_context(
       [&] { return file.string(); }, [&] { return match_arrays(parameters, arrays, options); });
-  for (const auto& [cell, value] : values) cell->store(value);
+  for (auto& [cell, value] : values) value = Cell::storable(value);
+  for (const auto& [cell, value] : values) cell->store_as_it_is(value);
 }
 
 }  // namespace parton

@@ -79,10 +79,16 @@ PartitionReport HybridBlock::optimize_for(const Tensors& inputs, const OptimizeF
 
 Symbol HybridBlock::symbol() const { return inference_graph(impl()).bound.graph; }
 
-void HybridBlock::export_model(const std::filesystem::path& prefix, int epoch) const {
+void HybridBlock::export_model(const std::filesystem::path& prefix, int epoch,
+                               const ExportOptions& options) const {
   require(epoch >= 0, "export_model: the epoch is {}, but must be 0 or more", epoch);
   const Export model = with_context([] { return "export_model"; },
-                                    [&] { return prepare_export(inference_graph(impl())); });
+                                    [&] {
+                                      Hybrid::InferenceGraph source = inference_graph(impl());
+                                      if (options.flatten_subgraphs)
+                                        source.bound.graph = flatten_subgraphs(source.bound.graph);
+                                      return prepare_export(source);
+                                    });
   FileTransaction files;
   files.write(prefix.string() + "-symbol.json", [&](ByteSink out) { out(model.graph.to_json()); });
   files.write(fmt::format("{}-{:04}.params", prefix.string(), epoch), [&](ByteSink out) {

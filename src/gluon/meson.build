@@ -2,6 +2,7 @@ library_sources += files(
   'block.cc',
   'block_impl.cc',
   'block_parameters.cc',
+  'checkpoint.cc',
   'data/datasets.cc',
   'data/loader.cc',
   'data/transforms.cc',

@@ -10,17 +10,15 @@ namespace parton::metric {
 Metric::~Metric() = default;
 
 void Metric::update(const Tensor& labels, const Tensor& predictions) {
+  if (labels.shape().num_elements() == 0 && predictions.shape().num_elements() == 0) return;
   const Tensor values =
       terms(cast(labels.detach(), DType::float64), cast(predictions.detach(), DType::float64));
-  sum_ += sum(values).item<double>();
-  count_ += values.shape().num_elements();
+  totals_.sum += sum(values).item<double>();
+  totals_.count += values.shape().num_elements();
 }
 
-double Metric::get() const { return count_ == 0 ? NAN : sum_ / static_cast<double>(count_); }
-
-void Metric::reset() {
-  sum_ = 0;
-  count_ = 0;
+double Metric::value_of(const Totals& totals) const {
+  return totals.count == 0 ? NAN : totals.sum / static_cast<double>(totals.count);
 }
 
 Tensor Accuracy::terms(const Tensor& labels, const Tensor& predictions) const {
@@ -51,6 +49,6 @@ Tensor MSE::terms(const Tensor& labels, const Tensor& predictions) const {
   return square(predictions - reshape_like(labels, predictions));
 }
 
-double RMSE::get() const { return std::sqrt(MSE::get()); }
+double RMSE::value_of(const Totals& totals) const { return std::sqrt(MSE::value_of(totals)); }
 
 }  // namespace parton::metric

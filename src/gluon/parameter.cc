@@ -126,6 +126,14 @@ std::vector<std::string> ParameterDict::paths() const {
   return paths;
 }
 
+HookHandle ParameterDict::register_gradient_hook(std::function<void(const Tensors&)> hook) const {
+  require(hook != nullptr, "the hook is an empty function");
+  SlotHook attached{{}, std::move(hook)};
+  for (const Entry& entry : entries_)
+    attached.slots.push_back(entry.second->impl().cell->gradient());
+  return GradientSlot::attach(std::move(attached));
+}
+
 std::vector<ParameterDict::Entry> without_ties(const ParameterDict& parameters) {
   std::set<const Cell*> seen;
   std::vector<ParameterDict::Entry> entries;

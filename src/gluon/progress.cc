@@ -22,6 +22,7 @@ ProgressBar::~ProgressBar() {
 }
 
 void ProgressBar::advance(std::int64_t samples, double loss) {
+  if (samples == 0) return;  // The mean loss of an empty batch is NaN.
   done_ += samples;
   loss_sum_ += loss * static_cast<double>(samples);
   if (!visible_ || Clock::now() - last_drawn_ < std::chrono::milliseconds(100)) return;

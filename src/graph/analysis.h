@@ -31,9 +31,6 @@ Symbol remove_dead_nodes(const Symbol& graph);
 /// For each node, whether an output of the graph depends on it.
 std::vector<bool> reaches_outputs(const Symbol& graph);
 
-/// The body of a subgraph node, with the shapes that follow from the node's inputs, if known.
-Symbol inferred_body(const Node& node);
-
 /// Marks in `needed` everything that its marked nodes depend on.
 void mark_ancestors(const Symbol& graph, std::vector<bool>& needed);
 

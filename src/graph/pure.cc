@@ -38,7 +38,6 @@ class Pure final : public Operator {
     inner.new_states = args.outputs.last(states_.size());
     inner.training = training_;
     if (behavior_.random) inner.random_key = *args.inputs.back().as<std::int64_t>();
-    require(states_.empty() || inner.outputs[0].size() > 0, "an empty batch cannot update states");
     inner_->compute(inner);
   }
 

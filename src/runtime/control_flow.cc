@@ -16,7 +16,7 @@
 namespace parton {
 namespace {
 
-using Step = FunctionRef<LoopResult(const Tensors&)>;
+using LoopStep = FunctionRef<LoopResult(const Tensors&)>;
 
 template <class List>
 List joined(List first, const List& second) {
@@ -66,7 +66,7 @@ class Stacks {
 };
 
 // For a loop that never ran.
-TensorSpecs outputs_of_a_step(Step step, const Tensors& states) {
+TensorSpecs outputs_of_a_step(LoopStep step, const Tensors& states) {
   Trace trace;
   Tensors stand_ins;
   for (const Tensor& state : states)
@@ -263,7 +263,7 @@ LoopResult foreach (FunctionRef<LoopResult(const Tensors&, const Tensors&)> step
   return std::move(stacks).finish(count);
 }
 
-LoopResult while_loop(FunctionRef<Tensor(const Tensors&)> condition, Step step,
+LoopResult while_loop(FunctionRef<Tensor(const Tensors&)> condition, LoopStep step,
                       const Tensors& states, std::int64_t max_iterations) {
   check_iterations(max_iterations);
   const auto checked_condition = [&](const Tensors& present) {

@@ -14,7 +14,7 @@
 namespace parton {
 namespace {
 
-using Kind = Derivative::Source::Kind;
+using SourceKind = Derivative::Source::Kind;
 
 // Gives the nodes distinct sequence numbers, and returns each random node's place among the draws.
 std::vector<int> number_draws(Symbol& graph, bool training) {
@@ -60,13 +60,13 @@ class Differentiation {
       Tensors outputs;
       for (int i = 0; i < node.num_outputs(); ++i) {
         outputs.push_back(
-            add_argument(node.output_specs()[i], {Kind::saved, 0}, {node.index(), i}));
+            add_argument(node.output_specs()[i], {SourceKind::saved, 0}, {node.index(), i}));
       }
       if (!node.is_variable()) {
         const SiteScope site({node.block()});
         const int draw = draw_of[node.index()];
         const Tensor key =
-            draw < 0 ? Tensor() : add_argument({{1}, DType::int64}, {Kind::random_key, draw});
+            draw < 0 ? Tensor() : add_argument({{1}, DType::int64}, {SourceKind::random_key, draw});
         outputs = record_operator(node.kernel(), gather(node.inputs()), std::move(outputs),
                                   training, key);
       } else if (needed[binding++]) {
@@ -81,7 +81,7 @@ class Differentiation {
     autograd::BackwardOptions options;
     for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
       options.head_grads.push_back(
-          add_argument(graph.spec_of(graph.outputs()[i]), {Kind::head_gradient, i}));
+          add_argument(graph.spec_of(graph.outputs()[i]), {SourceKind::head_gradient, i}));
     }
     const Tensors gradients = gradients_of(gather(graph.outputs()), variables, options);
     Tensors nonzero;
@@ -119,7 +119,7 @@ class Differentiation {
       if (!binding.is_argument()) continue;
       Argument& argument =
           arguments_[std::exchange(binding.argument, static_cast<int>(result_.sources.size()))];
-      if (argument.source.kind == Kind::saved) {
+      if (argument.source.kind == SourceKind::saved) {
         argument.source.index = static_cast<int>(outputs.size());
         outputs.push_back(argument.saved);
         binding.holds_weight = forward.producer(argument.saved).is_constant();
@@ -182,7 +182,7 @@ std::optional<Derivative> with_images_saved_channels_last(Derivative derivative)
     if (!binding.is_argument() || binding.holds_weight) continue;
     const Derivative::Source source = derivative.sources[binding.argument];
     Shape& shape = derivative.backward_specs[binding.argument].shape;
-    if (source.kind != Kind::saved || shape.rank() != 4) continue;
+    if (source.kind != SourceKind::saved || shape.rank() != 4) continue;
     const Node& producer = forward.producer(outputs[source.index]);
     if (producer.is_variable()) continue;
     outputs[source.index] = extended.add(transposed(outputs[source.index], {0, 2, 3, 1})

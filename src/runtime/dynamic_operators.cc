@@ -394,7 +394,7 @@ class BooleanMask final : public DynamicOperator {
   int axis_ = 0;
 };
 
-const bool registered = []() noexcept {
+const bool dynamic_operators_registered = []() noexcept {
   constexpr OpKind general = OpKind::general;
   register_operator<Foreach>({"_foreach", {}, general, {"_npx_foreach"}});
   register_operator<WhileLoop>({"_while_loop", {}, general, {"_npx_while_loop"}});

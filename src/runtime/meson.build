@@ -1,4 +1,5 @@
 library_sources += files(
+  'backward_parts.cc',
   'cached_op.cc',
   'control_flow.cc',
   'differentiate.cc',

@@ -183,7 +183,7 @@ void lay_out_arena(Plan& plan) {
 
 Plan make_plan(const PlanRequest& request) {
   Plan plan = Lowering(request).take();
-  plan.waves = schedule(plan, request.bulk_size);
+  plan.waves = schedule_waves(plan, request.bulk_size);
   lay_out_arena(plan);
   return plan;
 }

@@ -1,6 +1,7 @@
 #include "runtime/recorder.h"
 
 #include <algorithm>
+#include <deque>
 
 #include <parton/threads.h>
 
@@ -10,7 +11,7 @@
 #include "graph/splice.h"
 #include "partition/plugins.h"
 #include "partition/recipes.h"
-#include "runtime/differentiate.h"
+#include "runtime/backward_parts.h"
 #include "tensor/mode.h"
 #include "tensor/observer.h"
 #include "tensor/pending.h"
@@ -35,63 +36,89 @@ std::size_t count_kernels(const Symbol& graph) {
   return count;
 }
 
-// Saved values are row-major between the two graphs. A backend that keeps images channels-last
-// would convert each twice, so it is also offered them in that form, and its kernels are counted.
-Derivative carved(Derivative derivative, const std::vector<Step>& steps, const TensorSpecs& specs,
-                  bool training) {
-  const auto carve = [&](Derivative& graphs) {
-    for (const Step& step : steps) {
-      graphs.forward = carve_derived(step, graphs.forward, specs, training);
-      graphs.backward = carve_derived(step, graphs.backward, graphs.backward_specs, false);
+// For each gradient hook on the inputs, which of them it waits for.
+std::vector<std::vector<int>> hooked_groups(const Tensors& inputs) {
+  SlotHooks hooks;
+  std::vector<std::vector<int>> groups;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    const std::shared_ptr<GradientSlot>& slot = inputs[i].impl().origin.slot;
+    for (const auto& hook : slot ? slot->hooks() : SlotHooks()) {
+      const std::ptrdiff_t known = std::ranges::find(hooks, hook) - hooks.begin();
+      if (known == std::ssize(hooks)) hooks.push_back(hook);
+      groups.resize(hooks.size());
+      groups[known].push_back(i);
     }
-    return count_kernels(graphs.forward.graph) + count_kernels(graphs.backward.graph);
-  };
-  std::optional<Derivative> other = with_images_saved_channels_last(derivative);
-  const std::size_t kernels = carve(derivative);
-  return other && carve(*other) < kernels ? std::move(*other) : std::move(derivative);
+  }
+  return groups;
 }
+
+struct TrainingGraphs {
+  Derivative derivative;
+  std::vector<BackwardPart> backward;
+
+  // Returns how many kernels they have then.
+  std::size_t carve(const std::vector<Step>& steps, const TensorSpecs& specs, bool training) {
+    for (const Step& step : steps) {
+      derivative.forward = carve_derived(step, derivative.forward, specs, training);
+      for (BackwardPart& part : backward) {
+        part.bound = carve_derived(step, part.bound, part.specs, false);
+      }
+    }
+    std::size_t kernels = count_kernels(derivative.forward.graph);
+    for (const BackwardPart& part : backward) kernels += count_kernels(part.bound.graph);
+    return kernels;
+  }
+};
 
 }  // namespace
 
 struct Recorder::Compiled {
-  Compiled(Derivative derived, const ExecutorFlags& flags, const ExecutorFlags& backward_flags)
-      : derivative(std::move(derived)),
-        forward(derivative.forward, flags),
-        backward(derivative.backward, backward_flags),
-        backward_segments(backward.plan_for(derivative.backward_specs, false).forward_segments) {}
+  Compiled(TrainingGraphs graphs, ExecutorFlags flags)
+      : derivative(std::move(graphs.derivative)),
+        parts(std::move(graphs.backward)),
+        forward(derivative.forward, flags) {
+    flags.forward_bulk_size = flags.backward_bulk_size;
+    for (const BackwardPart& part : parts) {
+      CachedOp& executor = backward.emplace_back(part.bound, flags);
+      backward_segments += executor.plan_for(part.specs, false).forward_segments;
+    }
+  }
 
-  Tensors gradients(const TapeNode::Call& call, const Tensors& results,
-                    const std::vector<std::uint64_t>& keys, const Device::Impl* placement) {
+  void deliver_gradients(const TapeNode::Call& call, const Tensors& results,
+                         const std::vector<std::uint64_t>& keys, const Device::Impl* placement) {
     require(!recording_mode(),
             "its backward pass is one compiled graph, which cannot be differentiated again; raise "
             "inline_limit, without static_alloc, or run the block eagerly");
-    Tensors arguments;
+    Tensors values;
     for (const Derivative::Source& source : derivative.sources) {
       using Kind = Derivative::Source::Kind;
       if (source.kind == Kind::head_gradient) {
         const Tensor& given = call.output_grads[source.index];
-        arguments.push_back(given.defined() ? given
-                                            : invoke("zeros_like", {results[source.index]})[0]);
+        values.push_back(given.defined() ? given
+                                         : invoke("zeros_like", {results[source.index]})[0]);
       } else {
-        arguments.push_back(source.kind == Kind::saved ? results[source.index]
-                                                       : key_tensor(keys[source.index]));
+        values.push_back(source.kind == Kind::saved ? results[source.index]
+                                                    : key_tensor(keys[source.index]));
       }
     }
-    PlanReport unreported;
     flush_pending(flush_cause::hybridized);
-    const Tensors outputs =
-        placed(backward.run(arguments, derivative.backward_specs, false, unreported), placement);
-    Tensors by_binding(call.needed.size());
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      by_binding[derivative.bindings[i]] = outputs[i];
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      Tensors arguments;
+      for (const int place : parts[i].arguments) arguments.push_back(values[place]);
+      PlanReport unreported;
+      const Tensors outputs =
+          placed(backward[i].run(arguments, parts[i].specs, false, unreported), placement);
+      values.insert(values.end(), outputs.begin(), outputs.end());
+      for (const auto [output, binding] : parts[i].gradients)
+        call.deliver(binding, outputs[output]);
     }
-    return by_binding;
   }
 
   Derivative derivative;
+  std::vector<BackwardPart> parts;
   CachedOp forward;
-  CachedOp backward;
-  int backward_segments;
+  std::deque<CachedOp> backward;  // For each part.
+  int backward_segments = 0;
 };
 
 Recorder::Recorder(BoundGraph bound, const ExecutorFlags& flags, std::vector<Step> steps)
@@ -129,22 +156,38 @@ std::vector<Step> Recorder::backends() const {
 }
 
 std::shared_ptr<Recorder::Compiled> Recorder::compiled_for(const TensorSpecs& specs, bool training,
-                                                           const std::vector<bool>& needed) {
+                                                           const Tensors& inputs) {
+  std::vector<bool> needed;
+  for (const Tensor& input : inputs) needed.push_back(wants_gradient(input));
+  const std::vector<std::vector<int>> groups = hooked_groups(inputs);
   std::vector<std::int64_t> key = call_key(specs, training);
   key.insert(key.end(), needed.begin(), needed.end());
+  for (const std::vector<int>& group : groups) {
+    key.push_back(std::ssize(group));
+    key.insert(key.end(), group.begin(), group.end());
+  }
   const std::lock_guard lock(mutex_);
   if (const std::shared_ptr<Compiled>* const found = compiled_.find(key)) return *found;
 
-  Derivative derivative;
+  const auto with_parts = [&](const Derivative& derivative) {
+    return TrainingGraphs{derivative, cut_backward(derivative, groups)};
+  };
+  TrainingGraphs graphs;
   prepare(Preparation::tracing,
-          [&] { derivative = differentiate(bound_, specs, training, needed); });
+          [&] { graphs = with_parts(differentiate(bound_, specs, training, needed)); });
   if (const std::vector<Step> steps = backends(); !steps.empty()) {
-    prepare(Preparation::partitioning,
-            [&] { derivative = carved(std::move(derivative), steps, specs, training); });
+    prepare(Preparation::partitioning, [&] {
+      // Saved values are row-major between the graphs. A backend that keeps images channels-last
+      // would convert each twice, so it is also offered them in that form.
+      const std::optional<Derivative> transposed =
+          with_images_saved_channels_last(graphs.derivative);
+      const std::size_t kernels = graphs.carve(steps, specs, training);
+      if (!transposed) return;
+      TrainingGraphs other = with_parts(*transposed);
+      if (other.carve(steps, specs, training) < kernels) graphs = std::move(other);
+    });
   }
-  ExecutorFlags backward_flags = flags_;
-  backward_flags.forward_bulk_size = flags_.backward_bulk_size;
-  auto compiled = std::make_shared<Compiled>(std::move(derivative), flags_, backward_flags);
+  auto compiled = std::make_shared<Compiled>(std::move(graphs), flags_);
   if (compiled_.insert(key, compiled)) ++counters.plan_evictions;
   return compiled;
 }
@@ -156,9 +199,7 @@ Tensors Recorder::run(const Tensors& arguments, const TensorSpecs& specs, bool t
     report = {.inlined = true};
     return invoke(*inlined_, inputs);
   }
-  std::vector<bool> needed;
-  for (const Tensor& input : inputs) needed.push_back(wants_gradient(input));
-  const std::shared_ptr<Compiled> compiled = compiled_for(specs, training, needed);
+  const std::shared_ptr<Compiled> compiled = compiled_for(specs, training, inputs);
   std::vector<std::uint64_t> keys(compiled->derivative.random_draws);
   std::ranges::generate(keys, draw_random_key);
   Tensors results = compiled->forward.run(arguments, specs, training, report, keys);
@@ -172,7 +213,8 @@ Tensors Recorder::run(const Tensors& arguments, const TensorSpecs& specs, bool t
   return record("a hybridized block", inputs, placed(std::move(outputs), placement),
                 [compiled, results = std::move(results), keys = std::move(keys),
                  placement](const TapeNode::Call& call) {
-                  return compiled->gradients(call, results, keys, placement);
+                  compiled->deliver_gradients(call, results, keys, placement);
+                  return Tensors();
                 });
 }
 

@@ -23,7 +23,7 @@ class Recorder {
   bool is_small() const;
   std::vector<Step> backends() const;
   std::shared_ptr<Compiled> compiled_for(const TensorSpecs& specs, bool training,
-                                         const std::vector<bool>& needed);
+                                         const Tensors& inputs);
 
   const BoundGraph bound_;
   const ExecutorFlags flags_;

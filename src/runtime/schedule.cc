@@ -78,7 +78,7 @@ std::vector<LeveledSegment> form_segments(const Plan& plan, int bulk_size) {
 
 }  // namespace
 
-std::vector<Plan::Wave> schedule(const Plan& plan, int bulk_size) {
+std::vector<Plan::Wave> schedule_waves(const Plan& plan, int bulk_size) {
   std::vector<LeveledSegment> segments = form_segments(plan, bulk_size);
   std::ranges::stable_sort(segments, {}, &LeveledSegment::level);
   std::vector<Plan::Wave> waves;

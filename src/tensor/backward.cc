@@ -9,7 +9,7 @@
 #include <parton/autograd.h>
 
 #include "base/error.h"
-#include "tensor/gradient_slot.h"
+#include "tensor/gradient_delivery.h"
 #include "tensor/mode.h"
 #include "tensor/pending.h"
 #include "tensor/trace.h"
@@ -35,6 +35,7 @@ class BackwardPass {
   }
 
   void add(const Origin& origin, const Tensor& gradient) {
+    if (all_slots_ && origin.slot) return delivery_.add(origin.slot, gradient);
     if (!leads_to_goal(origin) || !gradient.defined()) return;
     Tensor& sum = sums_[target_of(origin)];
     sum = sum.defined() ? invoke("elemwise_add", {sum, gradient})[0] : gradient;
@@ -60,7 +61,7 @@ class BackwardPass {
     return found == sums_.end() ? Tensor() : found->second;
   }
 
-  const std::set<std::shared_ptr<GradientSlot>>& slots() const { return slots_; }
+  void store_gradients() { delivery_.commit(); }
 
  private:
   bool leads_to_goal(const Origin& origin) const {
@@ -71,7 +72,7 @@ class BackwardPass {
   void collect(const Tensors& heads) {
     std::unordered_set<const TapeNode*> seen;
     const auto visit = [&](const Origin& origin) {
-      if (origin.slot) slots_.insert(origin.slot);
+      if (all_slots_ && origin.slot) delivery_.expect(origin.slot);
       if (origin.node && seen.insert(origin.node.get()).second) nodes_.push_back(origin.node);
     };
     for (const Tensor& head : heads) visit(head.impl().origin);
@@ -93,28 +94,36 @@ class BackwardPass {
       output_grads.push_back(sum_for({.node = node, .output = i}));
       if (!goals_.contains({node.get(), i})) sums_.erase({node.get(), i});
     }
-    if (std::ranges::none_of(output_grads, &Tensor::defined)) return;
-    require(node->backward != nullptr,
-            "an earlier backward pass has freed what it saved; give that pass retain_graph");
     std::vector<bool> needed;
     for (const Origin& origin : node->origins) needed.push_back(leads_to_goal(origin));
-    const Tensors grads = node->backward({node, output_grads, needed});
+    std::vector<bool> owed = needed;
+    const auto deliver = [&](std::size_t input, const Tensor& gradient) {
+      if (!owed[input]) return;
+      owed[input] = false;
+      if (gradient.defined() && spec_of(gradient) != node->input_specs[input]) {
+        fail("it gave {} for input {}, which is {}", spec_of(gradient), input,
+             node->input_specs[input]);
+      }
+      add(node->origins[input], gradient);
+    };
+    Tensors grads;
+    if (std::ranges::any_of(output_grads, &Tensor::defined)) {
+      require(node->backward != nullptr,
+              "an earlier backward pass has freed what it saved; give that pass retain_graph");
+      grads = node->backward({node, output_grads, needed, deliver});
+    }
     require(grads.size() <= needed.size(), "it gave {} gradients for {} inputs", grads.size(),
             needed.size());
-    for (std::size_t i = 0; i < grads.size(); ++i) {
-      if (!needed[i] || !grads[i].defined()) continue;
-      require(spec_of(grads[i]) == node->input_specs[i], "it gave {} for input {}, which is {}",
-              spec_of(grads[i]), i, node->input_specs[i]);
-      add(node->origins[i], grads[i]);
-    }
+    grads.resize(needed.size());
+    for (std::size_t i = 0; i < grads.size(); ++i) deliver(i, grads[i]);
   }
 
   bool all_slots_;
   std::set<Target> goals_;
   std::vector<std::shared_ptr<TapeNode>> nodes_;  // In the order of recording.
   std::unordered_set<const TapeNode*> useful_;    // Those that lead to a goal.
-  std::set<std::shared_ptr<GradientSlot>> slots_;
   std::map<Target, Tensor> sums_;
+  GradientDelivery delivery_;  // It takes the slots' gradients, if they are all goals.
 };
 
 BackwardPass run_pass(const Tensors& heads, const Tensors* variables,
@@ -158,11 +167,7 @@ Tensors gradients_of(const Tensors& heads, const Tensors& variables,
 
 void autograd::backward(const Tensors& heads, const BackwardOptions& options) {
   require_recorded(heads);
-  const BackwardPass pass = run_pass(heads, nullptr, options);
-  const RecordingSwitch unrecorded(false);
-  for (const std::shared_ptr<GradientSlot>& slot : pass.slots()) {
-    slot->receive(pass.sum_for({slot}));
-  }
+  run_pass(heads, nullptr, options).store_gradients();
 }
 
 Tensors autograd::grad(const Tensors& heads, const Tensors& variables,

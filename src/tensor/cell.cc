@@ -7,18 +7,15 @@
 #include "tensor/trace.h"
 
 namespace parton {
-namespace {
 
 // Without a link to any cell, which could otherwise end up owning itself.
-Tensor unlinked(const Tensor& value) {
+Tensor Cell::storable(const Tensor& value) {
   if (value.impl().trace != 0) storage_of(value);  // Throws.
   Tensor::Impl impl = value_alone(value);
   impl.placement = nullptr;
   impl.is_weight = true;
   return make_tensor(std::move(impl));
 }
-
-}  // namespace
 
 TensorSpec Cell::spec() const {
   const std::lock_guard lock(mutex_);
@@ -54,11 +51,10 @@ Tensor Cell::handle() {
   return make_tensor(std::move(linked));
 }
 
-void Cell::store(const Tensor& value) {
-  Tensor plain = unlinked(value);
+void Cell::store_as_it_is(Tensor value) {
   const std::lock_guard lock(mutex_);
-  spec_ = plain.impl().spec;
-  value_ = std::move(plain);
+  spec_ = value.impl().spec;
+  value_ = std::move(value);
   ++version_;
   pending_fill_ = nullptr;
 }
@@ -69,14 +65,13 @@ void Cell::blend(const Tensor& observed, double momentum) {
   const auto scaled = [](const Tensor& x, double factor) {
     return invoke("_mul_scalar", {x}, {{"scalar", factor}})[0];
   };
-  value_ = unlinked(
+  value_ = storable(
       invoke("elemwise_add", {scaled(value_, momentum), scaled(observed, 1 - momentum)})[0]);
   ++version_;
 }
 
-void Cell::cast(DType dtype) {
+void Cell::set_dtype(DType dtype) {
   const std::lock_guard lock(mutex_);
-  if (value_.defined()) value_ = unlinked(converted(value_, dtype));
   spec_.dtype = dtype;
   ++version_;
 }
@@ -89,7 +84,7 @@ Tensor Cell::filled(const TensorSpec& spec, const Fill& fill, std::uint64_t seed
     const Tensor value = fill(spec.shape);
     require(value.shape() == spec.shape, "the initializer gave shape {}, expected {}",
             value.shape(), spec.shape);
-    return unlinked(converted(value, spec.dtype));
+    return storable(converted(value, spec.dtype));
   });
 }
 
@@ -99,6 +94,16 @@ void Cell::initialize(Fill fill) {
   if (present.shape.is_known()) return store(filled(present, fill, seed));
   const std::lock_guard lock(mutex_);
   pending_fill_ = std::move(fill);
+  pending_seed_ = seed;
+}
+
+std::optional<std::uint64_t> Cell::deferred_seed() const {
+  const std::lock_guard lock(mutex_);
+  return pending_fill_ && !value_.defined() ? std::optional(pending_seed_) : std::nullopt;
+}
+
+void Cell::set_deferred_seed(std::uint64_t seed) {
+  const std::lock_guard lock(mutex_);
   pending_seed_ = seed;
 }
 

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include <parton/tensor.h>
@@ -34,14 +35,21 @@ class Cell : public std::enable_shared_from_this<Cell> {
   /// shape is unsettled, a handle through which an operator can settle it.
   Tensor handle();
   /// `value` must not be traced, and its spec becomes the cell's.
-  void store(const Tensor& value);
+  void store(const Tensor& value) { store_as_it_is(storable(value)); }
+  /// The half of store() that may fail and the half that cannot, to change several cells or none.
+  static Tensor storable(const Tensor& value);
+  void store_as_it_is(Tensor value);
   /// Makes the value momentum * present + (1 - momentum) * `observed`.
   void blend(const Tensor& observed, double momentum);
-  void cast(DType dtype);
+  /// For a cell that has no value yet.
+  void set_dtype(DType dtype);
 
   /// Takes the value from `fill`: now, or once the shape is settled. Its random numbers come from
   /// a stream that is split off now, so the moment makes no difference to anyone's numbers.
   void initialize(Fill fill);
+  /// The seed of that stream, while the value waits for its shape.
+  std::optional<std::uint64_t> deferred_seed() const;
+  void set_deferred_seed(std::uint64_t seed);
   /// Completes the shape. Throws if it contradicts what is known.
   void settle(const Shape& shape);
 

@@ -28,10 +28,8 @@ Node lone_node(const Operator& op, const TensorSpecs& specs) {
 }  // namespace
 
 void run_kernel(const Operator& op, const KernelArgs& args) {
-  if (std::ranges::all_of(args.outputs, [](const TensorView& out) { return out.size() == 0; })) {
-    require(args.new_states.empty(), "{}: an empty batch cannot update states", op.schema().name);
-    return;
-  }
+  const auto is_empty = [](const TensorView& view) { return view.size() == 0; };
+  if (args.new_states.empty() && std::ranges::all_of(args.outputs, is_empty)) return;
   const CpuScope here;  // A kernel may compute with other operators.
   with_context([&] { return op.schema().name; }, [&] { compute_widened(op, args); });
 }

@@ -1,5 +1,6 @@
 #include "tensor/gradient_slot.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "tensor/tensor_impl.h"
@@ -12,21 +13,51 @@ Tensor GradientSlot::read(const TensorSpec& spec) const {
   return Tensor::create(spec, [&](void* elements) { std::memset(elements, 0, spec.num_bytes()); });
 }
 
-void GradientSlot::receive(const Tensor& gradient) {
-  const std::lock_guard lock(mutex_);
-  ++passes_;
-  const bool adds = request_ == GradReq::add && gradient_.defined();
-  if (adds && !gradient.defined()) return;
-  gradient_ = adds && gradient_.spec() == gradient.spec()
-                  ? invoke("elemwise_add", {gradient_, gradient})[0]
-                  : gradient;
-  // What is stored must not keep a tape alive, which would hold this slot in turn.
-  if (gradient_.defined()) gradient_ = make_tensor(value_alone(gradient_));
-}
-
 void GradientSlot::clear() {
   const std::lock_guard lock(mutex_);
   gradient_ = {};
+  ++version_;
+}
+
+Tensor GradientSlot::combined(const Tensor& gradient) const {
+  const bool adds = request_ == GradReq::add && gradient_.defined();
+  if (!gradient.defined()) return adds ? gradient_ : gradient;
+  // What is stored must not keep a tape alive, which would hold this slot in turn.
+  return make_tensor(value_alone(adds && gradient_.spec() == gradient.spec()
+                                     ? invoke("elemwise_add", {gradient_, gradient})[0]
+                                     : gradient));
+}
+
+GradientSlot::Update GradientSlot::prepare(const Tensor& gradient) const {
+  const std::lock_guard lock(mutex_);
+  return {gradient, combined(gradient), version_};
+}
+
+void GradientSlot::commit(const Update& update) {
+  const std::lock_guard lock(mutex_);
+  gradient_ = update.version == version_ ? update.value : combined(update.received);
+  ++version_;
+  ++passes_;
+}
+
+SlotHooks GradientSlot::hooks() const {
+  const std::lock_guard lock(mutex_);
+  return hooks_;
+}
+
+HookHandle GradientSlot::attach(SlotHook hook) {
+  const auto shared = std::make_shared<const SlotHook>(std::move(hook));
+  const auto set_attached = [shared](bool attached) {
+    for (const std::weak_ptr<GradientSlot>& member : shared->slots) {
+      const std::shared_ptr<GradientSlot> slot = member.lock();
+      if (!slot) continue;
+      const std::lock_guard lock(slot->mutex_);
+      std::erase(slot->hooks_, shared);
+      if (attached) slot->hooks_.push_back(shared);
+    }
+  };
+  set_attached(true);
+  return HookHandle([set_attached] { set_attached(false); });
 }
 
 }  // namespace parton

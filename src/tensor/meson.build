@@ -5,6 +5,7 @@ library_sources += files(
   'conversion.cc',
   'derived.cc',
   'eager.cc',
+  'gradient_delivery.cc',
   'gradient_slot.cc',
   'invoke.cc',
   'lazy.cc',

@@ -34,8 +34,13 @@ thread_local std::uint64_t marks = 0;
 struct Launch {
   LazyGraph graph;
   Tensors inputs;
-  std::vector<std::shared_ptr<PendingValue>> results;
+  std::vector<std::weak_ptr<PendingValue>> results;
 };
+
+// By its text, since errors are wrapped in others on their way out.
+bool is_out_of_memory(const std::string& message) {
+  return message.find("out of memory") != std::string::npos;
+}
 
 void run_one_by_one(const Launch& launch) {
   struct Outcome {
@@ -60,15 +65,17 @@ void run_one_by_one(const Launch& launch) {
         outcome.values = run_eagerly(*operation.op, inputs, operation.outputs, operation.training);
       }
     } catch (...) {
+      if (is_out_of_memory(current_exception_text())) throw;
       outcome.failure = LocatedError(operation.site.block, current_exception_text()).what();
     }
     outcomes.push_back(std::move(outcome));
   }
   for (std::size_t i = 0; i < launch.results.size(); ++i) {
     const auto [node, output] = launch.graph.outputs[i];
-    launch.results[i]->failure = outcomes[node].failure;
-    if (outcomes[node].values.empty()) continue;
-    launch.results[i]->storage = storage_of(outcomes[node].values[output]);
+    const std::shared_ptr<PendingValue> result = launch.results[i].lock();
+    if (!result) continue;
+    result->failure = outcomes[node].failure;
+    if (!outcomes[node].values.empty()) result->storage = storage_of(outcomes[node].values[output]);
   }
 }
 
@@ -79,13 +86,14 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
  public:
   explicit PendingGraph(Accelerator& accelerator) : accelerator(accelerator) {}
 
+  bool is_closed() const { return closed_; }
   bool is_done() const { return done_; }
 
   // Empty if another thread has run the graph meanwhile. Inputs that it does not compute itself
   // must be computed already.
   Tensors append(LazyGraph::Operation& operation, const Tensors& inputs) {
     const std::lock_guard lock(mutex_);
-    if (done_) return {};
+    if (closed_) return {};
     for (const Tensor& input : inputs) operation.inputs.push_back(value_of(input));
     Tensors results;
     for (int i = 0; i < std::ssize(operation.outputs); ++i) {
@@ -110,14 +118,12 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
             "making that tensor");
     const std::lock_guard lock(mutex_);
     if (done_) return;
-    const Launch launch = take_what_is_held();
-    try {
-      if (!launch.results.empty()) run(launch, cause);
-    } catch (...) {
-      done_ = true;
-      throw;
-    }
+    if (!closed_) launch_ = take_what_is_held();
+    closed_ = true;
+    const std::exception_ptr fault = launch_.results.empty() ? nullptr : run(launch_, cause);
+    launch_ = {};  // Its values keep the graph itself alive.
     done_ = true;
+    if (fault) std::rethrow_exception(fault);
   }
 
   Accelerator& accelerator;
@@ -135,10 +141,10 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
       }
     }
     const auto position = static_cast<int>(inputs_.size());
-    positions_.emplace(input.storage.get(), position);
-    if (!input.is_weight) data_bytes_ += input.storage->size();
     input.placement = nullptr;
-    inputs_.push_back(make_tensor(std::move(input)));
+    const Tensor::Impl& added = inputs_.emplace_back(make_tensor(std::move(input))).impl();
+    positions_.emplace(added.storage.get(), position);
+    if (!added.is_weight) data_bytes_ += added.storage->size();
     return {LazyGraph::input_node, position};
   }
 
@@ -146,9 +152,10 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
     Launch launch;
     std::vector<bool> needed(operations_.size());
     for (const std::weak_ptr<PendingValue>& result : results_) {
-      if (std::shared_ptr<PendingValue> held = result.lock()) {
+      if (const std::shared_ptr<PendingValue> held = result.lock()) {
         needed[held->value.node] = true;
-        launch.results.push_back(std::move(held));
+        launch.results.push_back(held);
+        launch.graph.outputs.push_back(held->value);
       }
     }
     for (std::size_t index = operations_.size(); index-- > 0;) {
@@ -159,6 +166,10 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
 
     std::vector<int> new_node(operations_.size());
     std::vector<int> new_input(inputs_.size(), -1);
+    // Nothing may fail once the operations have begun to move.
+    launch.inputs.reserve(inputs_.size());
+    launch.graph.inputs.reserve(inputs_.size());
+    launch.graph.operations.reserve(operations_.size());
     const auto renumbered = [&](Value value) -> Value {
       if (value.node != LazyGraph::input_node) return {new_node[value.node], value.output};
       int& position = new_input[value.output];
@@ -175,10 +186,7 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
       new_node[index] = static_cast<int>(launch.graph.operations.size());
       launch.graph.operations.push_back(std::move(operations_[index]));
     }
-    for (const auto& result : launch.results) {
-      launch.graph.outputs.push_back(renumbered(result->value));
-    }
-    // Its values keep the graph itself alive.
+    for (Value& output : launch.graph.outputs) output = renumbered(output);
     operations_ = decltype(operations_)();
     results_ = decltype(results_)();
     inputs_ = Tensors();
@@ -186,7 +194,8 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
     return launch;
   }
 
-  void run(const Launch& launch, std::string_view cause) const {
+  // Returns an operator's fault. A lack of memory is thrown, and the next read tries again.
+  std::exception_ptr run(const Launch& launch, std::string_view cause) const {
     ++counters.flushes[cause];
     const ScopedValue running(running_graph, this);
     const TracePause eager;
@@ -194,16 +203,20 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
     try {
       const Tensors outputs = accelerator.launch(launch.graph, launch.inputs);
       for (std::size_t i = 0; i < outputs.size(); ++i) {
-        launch.results[i]->storage = storage_of(outputs[i]);
+        if (const auto result = launch.results[i].lock()) result->storage = storage_of(outputs[i]);
       }
+      return nullptr;
     } catch (...) {
+      if (is_out_of_memory(current_exception_text())) throw;
       run_one_by_one(launch);
-      throw;
+      return std::current_exception();
     }
   }
 
   std::mutex mutex_;
+  std::atomic<bool> closed_{false};
   std::atomic<bool> done_{false};
+  Launch launch_;  // From the one to the other.
   std::vector<LazyGraph::Operation> operations_;
   std::vector<std::weak_ptr<PendingValue>> results_;
   Tensors inputs_;
@@ -230,7 +243,8 @@ Tensors append_pending(Accelerator& accelerator, LazyGraph::Operation operation,
   }
   Tensors results;
   while (results.empty()) {
-    if (!own_graph || own_graph->is_done()) own_graph = std::make_shared<PendingGraph>(accelerator);
+    if (!own_graph || own_graph->is_closed())
+      own_graph = std::make_shared<PendingGraph>(accelerator);
     for (const Tensor& input : inputs) {  // Never with two graphs locked.
       const std::shared_ptr<PendingValue>& pending = input.impl().pending;
       if (!pending || pending->graph != own_graph) storage_of(input);

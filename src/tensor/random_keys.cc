@@ -5,25 +5,30 @@
 
 #include <parton/random.h>
 
+#include "tensor/mode.h"
+
 namespace parton {
 namespace {
 
 std::mutex sequence_mutex;
-RandomPosition sequence;
+random::State sequence;
 thread_local PrivateRandomStream* private_stream = nullptr;
 
 }  // namespace
 
-void random::seed(std::uint64_t value) { set_random_position({value}); }
+void random::seed(std::uint64_t value) {
+  const std::lock_guard lock(sequence_mutex);
+  sequence = {.seed = value, .training_stream = sequence.training_stream};
+}
 
-RandomPosition random_position() {
+random::State random::state() {
   const std::lock_guard lock(sequence_mutex);
   return sequence;
 }
 
-void set_random_position(RandomPosition position) {
+void random::set_state(const State& state) {
   const std::lock_guard lock(sequence_mutex);
-  sequence = position;
+  sequence = state;
 }
 
 std::uint64_t draw_random_key() {
@@ -31,7 +36,8 @@ std::uint64_t draw_random_key() {
     return random_bits(private_stream->seed_, private_stream->drawn_++);
   }
   const std::lock_guard lock(sequence_mutex);
-  return random_bits(random_bits(sequence.seed, 0), sequence.drawn++);
+  const std::uint64_t stream = training_mode() ? sequence.training_stream : 0;
+  return random_bits(random_bits(sequence.seed, stream), sequence.drawn++);
 }
 
 PrivateRandomStream::PrivateRandomStream(std::uint64_t seed)

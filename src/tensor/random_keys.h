@@ -21,14 +21,6 @@ constexpr double random_fraction(std::uint64_t key, std::uint64_t index) {
 
 std::uint64_t draw_random_key();
 
-/// Where the process's sequence stands, for checkpoints.
-struct RandomPosition {
-  std::uint64_t seed = 0;
-  std::uint64_t drawn = 0;
-};
-RandomPosition random_position();
-void set_random_position(RandomPosition position);
-
 /// While it lives, this thread's keys come from `seed`, and the process's sequence stands still.
 class PrivateRandomStream {
  public:

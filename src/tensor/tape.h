@@ -21,6 +21,8 @@ class TapeNode {
     const std::shared_ptr<TapeNode>& node;
     const Tensors& output_grads;  ///< Undefined where an output was not used.
     const std::vector<bool>& needed;
+    /// Hands over one input's gradient ahead of the others. What is returned for it is ignored.
+    FunctionRef<void(std::size_t input, const Tensor& gradient)> deliver;
   };
   /// It must not own tensors that have an origin: the destructor could not unwind those in a loop.
   using Backward = std::function<Tensors(const Call& call)>;

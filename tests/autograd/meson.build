@@ -1,4 +1,5 @@
 test_sources += files(
   'gradients_test.cc',
+  'hooks_test.cc',
   'tape_test.cc',
 )

@@ -77,5 +77,18 @@ TEST_CASE("buffers share an arena only when their lifetimes are apart", "[base]"
   CHECK(plan_arena(std::vector<BufferLifetime>{{64, 0, 1}, {64, 1, 2}, {64, 2, 3}}).bytes == 128);
 }
 
+int twice(int value) { return 2 * value; }
+
+TEST_CASE("a FunctionRef takes a plain function", "[base]") {
+  const auto apply = [](FunctionRef<int(int)> function) { return function(4); };
+  CHECK(apply(twice) == 8);
+  CHECK(apply(&twice) == 8);
+}
+
+TEST_CASE("swapped letters count as one slip", "[base]") {
+  CHECK(suggest("hup", {"onednn", "hpu"}) == "; did you mean 'hpu'?");
+  CHECK(suggest("tpx", {"onednn", "hpu"}).empty());
+}
+
 }  // namespace
 }  // namespace parton::test

@@ -220,5 +220,22 @@ TEST_CASE("a progress bar gives loss, speed and time left", "[training]") {
                                   says("samples/s") && says("s left"));
 }
 
+TEST_CASE("a checkpoint keeps what a deferred parameter will become", "[trainer]") {
+  const TempFolder folder;
+  nn::HybridSequential first = small_mlp();
+  Trainer(first.collect_params(), "sgd").save_checkpoint(folder / "early");
+  nn::HybridSequential second = small_mlp();
+  Trainer(second.collect_params(), "sgd").load_checkpoint(folder / "early");
+  const Tensor x = random::normal({2, 3});
+  CHECK_SAME(second(x), first(x));
+  CHECK(relative_error(small_mlp()(x), first(x)) > 0.01);
+
+  nn::Dense bare(2);
+  bare.initialize();
+  Trainer(bare.collect_params(), "sgd").save_checkpoint(folder / "bare");
+  CHECK_ERROR(Trainer(nn::Dense(2).collect_params(), "sgd").load_checkpoint(folder / "bare"),
+              says("no value for 'weight'") && says("initialize()"));
+}
+
 }  // namespace
 }  // namespace parton::test

@@ -1,5 +1,5 @@
 // Data-parallel training can leave a process with no samples. Its step must change nothing.
-#include "ops/call.h"
+#include "support/call.h"
 #include "support/support.h"
 
 namespace parton::test {

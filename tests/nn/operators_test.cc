@@ -1,7 +1,7 @@
 // What MXNet 1.9.1 cannot answer on a CPU, checked against definitions.
 #include <cmath>
 
-#include "ops/call.h"
+#include "support/call.h"
 #include "support/support.h"
 
 namespace parton::test {

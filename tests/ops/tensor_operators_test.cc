@@ -1,7 +1,7 @@
 // What MXNet 1.9.1's answers cannot check: bad indices, chance, 16-bit training and 2.0's forms.
 #include <cmath>
 
-#include "ops/call.h"
+#include "support/call.h"
 #include "support/support.h"
 
 namespace parton::test {

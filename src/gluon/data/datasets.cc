@@ -151,4 +151,18 @@ Dataset ImageRecordDataset(const fs::path& file, int channels) {
       }};
 }
 
+Dataset ImageRecordPart(const fs::path& file, int part, int parts, int channels) {
+  require(part >= 0 && part < parts, "ImageRecordPart: there is no part {} among {}", part, parts);
+  std::vector<std::string> records = reading(file, [&] {
+    check_record_sizes(file);
+    return dmlc_bridge::read_record_split(fs::absolute(file).string(), part, parts);
+  });
+  const std::int64_t size = std::ssize(records);
+  return {size, [file, part, records = std::move(records), channels](std::int64_t index) {
+            return with_context(
+                [&] { return fmt::format("{}: record {} of part {}", file.string(), index, part); },
+                [&] { return decode_image_record(records[index], channels); });
+          }};
+}
+
 }  // namespace parton::data

@@ -13,10 +13,10 @@
 namespace parton::data {
 namespace {
 
-Tensors stack(const std::vector<Tensors>& samples) {
+Tensors stack_samples(const std::vector<Tensors>& samples, const Tensors& pattern) {
   Tensors batch;
-  for (std::size_t field = 0; field < samples[0].size(); ++field) {
-    const TensorSpec one = samples[0][field].spec();
+  for (std::size_t field = 0; field < pattern.size(); ++field) {
+    const TensorSpec one = pattern[field].spec();
     TensorSpec all{{std::ssize(samples)}, one.dtype};
     for (const std::int64_t extent : one.shape) all.shape.push_back(extent);
     batch.push_back(Tensor::create(all, [&](void* elements) {
@@ -34,7 +34,10 @@ Tensors stack(const std::vector<Tensors>& samples) {
 class DataLoader::Iterator::Epoch {
  public:
   explicit Epoch(const DataLoader& loader)
-      : loader_(loader), key_(draw_random_key()), order_(loader.dataset_.size()) {
+      : dataset_(loader.dataset_),
+        batches_(loader.batches_),
+        key_(loader.epoch_key(draw_random_key())),
+        order_(dataset_.size()) {
     std::iota(order_.begin(), order_.end(), 0);
     // Not std::shuffle, whose order differs between standard libraries.
     for (std::size_t i = 1; loader.options_.shuffle && i < order_.size(); ++i) {
@@ -60,24 +63,29 @@ class DataLoader::Iterator::Epoch {
   };
 
   std::shared_ptr<Result> produce() {
-    if (produced_ == loader_.size()) return nullptr;
+    if (produced_ == batches_.size()) return nullptr;
     auto result = std::make_shared<Result>();
     try {
-      result->batch = load(produced_++);
+      result->batch = load(batches_[produced_++]);
     } catch (...) {
       result->error = std::current_exception();
     }
     return result;
   }
 
-  Tensors load(std::int64_t batch) const {
+  // Random transforms go by the place, so it does not matter how an epoch is cut into batches.
+  Tensors sample_at(std::int64_t place) const {
+    const PrivateRandomStream stream(random_bits(random_bits(key_, 0), place));
+    return dataset_[order_[place]];
+  }
+
+  Tensors load(Span batch) const {
     const TracePause unrecorded;
-    const PrivateRandomStream stream(random_bits(random_bits(key_, 0), batch));
-    const std::int64_t first = batch * loader_.batch_size_;
+    if (batch.count == 0) return stack_samples({}, sample_at(0));
+    const std::int64_t first = batch.first;
     std::vector<Tensors> samples;
-    for (std::int64_t i = first; i < std::min(first + loader_.batch_size_, loader_.dataset_.size());
-         ++i) {
-      const Tensors& sample = samples.emplace_back(loader_.dataset_[order_[i]]);
+    for (std::int64_t i = first; i < first + batch.count; ++i) {
+      const Tensors& sample = samples.emplace_back(sample_at(i));
       require(sample.size() == samples[0].size(),
               "sample {} holds {} tensors, but sample {} holds {}", order_[i], sample.size(),
               order_[first], samples[0].size());
@@ -88,26 +96,51 @@ class DataLoader::Iterator::Epoch {
             order_[i], sample[field].spec(), order_[first], samples[0][field].spec());
       }
     }
-    return stack(samples);
+    return stack_samples(samples, samples[0]);
   }
 
-  const DataLoader loader_;
+  const Dataset dataset_;
+  const std::vector<Span> batches_;
   const std::uint64_t key_;
   std::vector<std::int64_t> order_;
-  std::int64_t produced_ = 0;
+  std::size_t produced_ = 0;
   std::optional<dmlc_bridge::Prefetcher> prefetcher_;  // Last, so that its thread stops first.
 };
 
-DataLoader::DataLoader(Dataset dataset, std::int64_t batch_size, const LoaderOptions& options)
-    : dataset_(std::move(dataset)), batch_size_(batch_size), options_(options) {
+std::vector<DataLoader::Span> DataLoader::spans(std::int64_t samples, std::int64_t batch_size,
+                                                const LoaderOptions& options) {
   require(batch_size >= 1, "DataLoader: the batch size is {}, but must be at least 1", batch_size);
   require(options.prefetch >= 0, "DataLoader: prefetch is {}, but must be 0 or more",
           options.prefetch);
+  std::vector<Span> batches;
+  for (std::int64_t first = 0; first < samples; first += batches.back().count) {
+    if (options.discard_last && samples - first < batch_size) break;
+    batches.push_back({first, std::min(batch_size, samples - first)});
+  }
+  return batches;
 }
 
-std::int64_t DataLoader::size() const {
-  return dataset_.size() / batch_size_ +
-         (options_.discard_last || dataset_.size() % batch_size_ == 0 ? 0 : 1);
+DataLoader::DataLoader(const Dataset& dataset, std::int64_t batch_size,
+                       const LoaderOptions& options)
+    : DataLoader(dataset, spans(dataset.size(), batch_size, options), options) {}
+
+DataLoader::DataLoader(Dataset dataset, std::vector<Span> batches, const LoaderOptions& options)
+    : dataset_(std::move(dataset)), batches_(std::move(batches)), options_(options) {
+  for (const auto [first, count] : batches_) {
+    require(first >= 0 && count >= 0 && count <= dataset_.size() - first && dataset_.size() > 0,
+            "DataLoader: a batch of {} samples from place {} does not fit a dataset of {}", count,
+            first, dataset_.size());
+  }
+}
+
+DataLoader::~DataLoader() = default;
+
+std::int64_t DataLoader::size() const { return std::ssize(batches_); }
+
+std::int64_t DataLoader::num_samples() const {
+  std::int64_t count = 0;
+  for (const Span& batch : batches_) count += batch.count;
+  return count;
 }
 
 DataLoader::Iterator DataLoader::begin() const {

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <functional>
+#include <utility>
+
+namespace parton {
+
+/// Removes a hook on request. Dropping the handle leaves the hook in place.
+class HookHandle {
+ public:
+  explicit HookHandle(std::function<void()> detach) : detach_(std::move(detach)) {}
+  /// It may be called again, and after whatever had the hook is gone.
+  void detach() const { detach_(); }
+
+ private:
+  std::function<void()> detach_;
+};
+
+}  // namespace parton

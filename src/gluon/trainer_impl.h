@@ -1,0 +1,27 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include <parton/trainer.h>
+
+#include "gluon/optimizer.h"
+
+namespace parton {
+
+struct Trainer::Impl {
+  struct Progress {
+    Tensors states{};
+    std::int64_t updates = 0;
+    std::uint64_t passes_seen = 0;
+  };
+
+  ParameterDict parameters;
+  Optimizer optimizer;
+  double rate;
+  Schedule schedule{};
+  std::int64_t updates = 0;
+  std::map<std::string, Progress> progress{};  // By path.
+};
+
+}  // namespace parton
