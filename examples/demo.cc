@@ -38,7 +38,8 @@ void run(const std::string& prefix) {
   trainer.set_schedule(schedule::Cosine(epochs * training.size() / batch_size));
   for (int epoch = 1; epoch <= epochs; ++epoch) {
     const auto start = std::chrono::steady_clock::now();
-    const double loss = examples::train_epoch(net, trainer, training, batch_size);
+    const double loss = examples::train_epoch(
+        net, trainer, data::DataLoader(training, batch_size, {.shuffle = true}));
     const double seconds =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     std::printf("epoch %d: loss %.4f, %.1f s, %.0f images/s\n", epoch, loss, seconds,

@@ -5,6 +5,11 @@ foreach name : ['changing_shapes', 'demo', 'porting_guide', 'quickstart', 'resne
   endif
 endforeach
 
+# The tests of src/dist start it.
+if mpi.found()
+  executable('train_distributed', 'train_distributed.cc', dependencies: parton_mpi)
+endif
+
 # These need weights, which tests/pretrained fetches.
 foreach name : ['classify', 'embed']
   executable(name, name + '.cc', dependencies: parton)

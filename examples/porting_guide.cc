@@ -20,9 +20,10 @@ double train(const char* name, const data::Dataset& training, const data::Datase
   net.hybridize(flags);
   Trainer trainer(net.collect_params(), "sgd", {{"learning_rate", 0.01}});
 
-  examples::train_epoch(net, trainer, training, 128);
+  examples::train_epoch(net, trainer, data::DataLoader(training, 128, {.shuffle = true}));
   const std::int64_t compiled = metrics().recipes_compiled;
-  for (int epoch = 1; epoch < 5; ++epoch) examples::train_epoch(net, trainer, training, 128);
+  for (int epoch = 1; epoch < 5; ++epoch)
+    examples::train_epoch(net, trainer, data::DataLoader(training, 128, {.shuffle = true}));
   if (metrics().recipes_compiled != compiled) throw Error("it compiled after the first epoch");
 
   const double accuracy = examples::accuracy(net, test);

@@ -18,11 +18,11 @@ inline parton::data::Dataset idx_images(const std::string& folder, const std::st
 
 /// Returns the mean loss.
 inline double train_epoch(parton::Block& net, parton::Trainer& trainer,
-                          const parton::data::Dataset& samples, std::int64_t batch_size) {
+                          const parton::data::DataLoader& batches) {
   using namespace parton;
   loss::SoftmaxCrossEntropy cross_entropy;
-  ProgressBar progress("training", samples.size());
-  for (const Tensors& batch : data::DataLoader(samples, batch_size, {.shuffle = true})) {
+  ProgressBar progress("training", batches.num_samples());
+  for (const Tensors& batch : batches) {
     Tensor losses;
     {
       const autograd::Record recording;

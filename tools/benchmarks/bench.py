@@ -90,7 +90,7 @@ def print_shares(rows: list[Contest], folders: list[Path], args: argparse.Namesp
     print_header("threads", "vectors", "FMA peak, GFLOP/s", "memory reads, GB/s")
     limits = {}
     for threads in dict.fromkeys(row.threads for row in rows):
-        limit = json.loads(output_of(args.parton / "tools/machine_benchmark", threads))
+        limit = json.loads(output_of(args.parton / "tools/benchmarks/machine", threads))
         print_row(threads, limit["vectors"], limit["gflops"], limit["gb_per_s"])
         limits[threads] = limit
     print(
@@ -243,7 +243,7 @@ def parse_arguments() -> argparse.Namespace:
     if is_net and not any(net == (part == "training") for net in is_net for part in args.parts):
         parser.error(f"training takes {', '.join(NETS)}, and the other parts reference models")
     args.parton = args.parton.resolve()
-    for program in ("parton", "inference_benchmark", "training_benchmark", "machine_benchmark"):
+    for program in ("parton", "benchmarks/inference", "benchmarks/training", "benchmarks/machine"):
         if args.parts != ["prepare"] and not (args.parton / "tools" / program).exists():
             parser.error(f"{args.parton} has no tools/{program}; run tools/build, or see --parton")
     return args

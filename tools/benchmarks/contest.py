@@ -79,7 +79,7 @@ def start_inference(
     name: str, folder: Path, output: Path, threads: int, args: argparse.Namespace, *settings: str
 ) -> Engine:
     if name == "hpu":
-        program = args.parton / "tools/inference_benchmark"
+        program = args.parton / "tools/benchmarks/inference"
         return Engine([program, folder, output, threads, *args.option], threads)
     models.convert(folder, name)
     command = [python_of(name), PEER_PROGRAM, "inference", name, folder, output, threads]
@@ -136,7 +136,7 @@ def training(net: str, threads: int, peers: list[str], args: argparse.Namespace)
     contest = Contest(net, threads)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        command = [args.parton / "tools/training_benchmark", net, folder, threads, *args.option]
+        command = [args.parton / "tools/benchmarks/training", net, folder, threads, *args.option]
         engines = {"hpu": stack.enter_context(Engine(command, threads))}
         with contest.attempt("hpu"):
             ours = contest.greet("hpu", engines["hpu"])

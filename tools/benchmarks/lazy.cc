@@ -1,14 +1,15 @@
 // Times a training step of a small CNN eagerly, hybridized and in lazy mode, by turns.
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <vector>
 
-#include <parton/parton.h>
+#include "small_cnn.h"
+#include "turns.h"
 
 namespace {
 
 using namespace parton;
+using benchmark::median;
 
 struct Way {
   const char* name;
@@ -18,54 +19,20 @@ struct Way {
   std::vector<double> turns{};
 };
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
-
 double milliseconds_for_a_step(const Way& way) {
-  constexpr int batch = 64;
   load_module(way.device, way.options);
-  nn::HybridSequential net;
-  for (const int channels : {16, 32}) {
-    net.add(nn::Conv2D(channels, {3, 3}, {.padding = {1, 1}, .activation = "relu"}));
-    net.add(nn::MaxPool2D());
-  }
-  net.add(nn::Dense(64, {.activation = "relu"}));
-  net.add(nn::Dense(10));
-  net.initialize(init::Xavier());
-  net.hybridize(way.flags);
-  loss::SoftmaxCrossEntropy cross_entropy;
-  Trainer trainer(net.collect_params(), "sgd", {{"momentum", 0.9}});
-  const Tensor images = random::normal({batch, 1, 28, 28});
-  const Tensor labels = floor(random::uniform({batch}, 0, 10));
-
-  std::vector<double> steps;
-  for (int step = 0; step < 40; ++step) {
-    const auto start = std::chrono::steady_clock::now();
-    Tensor losses;
-    {
-      const autograd::Record recording;
-      losses = cross_entropy(net(images), labels);
-    }
-    losses.backward();
-    mark_step();
-    trainer.step(batch);
-    mark_step();
-    steps.push_back(
-        std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
-            .count());
-  }
+  benchmark::SmallCnn model;
+  model.net.hybridize(way.flags);
+  Trainer trainer(model.net.collect_params(), "sgd", {{"momentum", 0.9}});
+  std::vector<double> steps(40);
+  for (double& step : steps) step = benchmark::milliseconds_for([&] { model.step(trainer); });
   return median(steps);
 }
 
 }  // namespace
 
 int main() {
-  std::vector<Way> ways{{"hybridized on hpu",
-                         "cpu",
-                         {},
-                         {.backend = "hpu", .static_alloc = true, .static_shape = true}},
+  std::vector<Way> ways{{"hybridized on hpu", "cpu", {}, benchmark::on_hpu()},
                         {"eager on the CPU", "cpu"},
                         {"eager on hpu", "hpu", {{"lazy", false}}},
                         {"lazy", "hpu"},

@@ -1,0 +1,64 @@
+// The ranks of a job, and what they tell each other. A job of one rank needs no MPI.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <parton/ops.h>
+
+#include "dist/transport.h"
+
+namespace parton::dist {
+
+/// That of the Session, or null if no launcher started this process. Throws without a Session.
+Transport* current_transport();
+
+/// The transport, or null if this rank is alone.
+inline Transport* others() { return size() > 1 ? current_transport() : nullptr; }
+
+inline Tensor as_type(const Tensor& x, DType dtype) {
+  return x.dtype() == dtype ? x : cast(x, dtype);
+}
+
+/// Every collective call starts with this, so that ranks which have parted ways get an error, and
+/// neither hang nor mix up their data. `activity` completes "rank 1 is ...".
+void agree(const std::string& activity);
+
+/// Each rank's text.
+std::vector<std::string> gather_texts(const std::string& own);
+/// Throws on every rank if any has a problem, with that of the lowest.
+void share_problem(const std::string& own);
+/// Runs `work` on rank 0. What it throws is thrown on every rank, as an Error.
+void on_first_rank(FunctionRef<void()> work);
+
+// The rest do not agree() first. Values are sent as their bytes.
+
+Tensor broadcast_tensor(const Tensor& x, int root);
+
+template <class T>
+std::vector<T> gather_values(const T& own) {
+  std::vector<T> all(size(), own);
+  if (Transport* const transport = others()) {
+    transport->allgather(&own, all.data(), std::vector<std::int64_t>(size(), sizeof(T)), 1);
+  }
+  return all;
+}
+
+template <class T>
+T broadcast_value(T value, int root = 0) {
+  if (Transport* const transport = others()) transport->broadcast(&value, sizeof value, 1, root);
+  return value;
+}
+
+std::string broadcast_text(std::string text);
+
+template <class T>
+std::vector<T> reduce_values(const std::vector<T>& own, Reduction reduction = Reduction::sum) {
+  std::vector<T> result = own;
+  if (Transport* const transport = others()) {
+    transport->allreduce(own.data(), result.data(), std::ssize(own), dtype_of<T>(), reduction);
+  }
+  return result;
+}
+
+}  // namespace parton::dist

@@ -1,0 +1,9 @@
+foreach name : ['carving', 'inference', 'lazy', 'training']
+  executable(name, name + '.cc', dependencies: parton)
+endforeach
+if highway.found()
+  executable('machine', 'machine.cc', dependencies: [highway, threads])
+endif
+if mpi.found()
+  executable('scaling', 'scaling.cc', dependencies: parton_mpi)
+endif
