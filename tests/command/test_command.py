@@ -4,19 +4,15 @@ import csv
 import json
 import os
 import resource
-import shutil
 import struct
 import subprocess
-import tempfile
 import unittest
 import zipfile
-from pathlib import Path
 from unittest import mock
 
-BUILD = Path(os.environ["PARTON_BUILD"])
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+from case import BUILD, INPUT, CommandCase
+
 SLOPPY = BUILD / "tests/plugins/sloppy.so"
-INPUT = ["--input", "data=2x2x4x4"]
 
 
 def cap_address_space():
@@ -35,20 +31,7 @@ def read_floats(archive, name, count):
     return struct.unpack(f"<{count}f", zipfile.ZipFile(archive).read(f"{name}.npy")[-4 * count :])
 
 
-class CommandTest(unittest.TestCase):
-    def setUp(self):
-        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        shutil.copy(FIXTURES / "mxnet/net-symbol.json", self.folder / "nét-symbol.json")
-        shutil.copy(FIXTURES / "mxnet/net-0000.params", self.folder / "nét-0042.params")
-
-    def parton(self, *args, status=0, **settings):
-        command = [BUILD / "tools/parton", *args]
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **settings)
-        self.assertEqual(done.returncode, status, done.stderr)
-        if status == 1:
-            self.assertEqual(done.stderr.count("\n"), 1, done.stderr)
-        return done.stdout if status == 0 else done.stderr
-
+class CommandTest(CommandCase):
     def test_optimize_then_run_gives_the_same_outputs(self):
         self.parton("run", "nét", *INPUT, "--output", "plain.npz")
         first = ["--backend", "hpu", "--option", "exclude=Pooling", "--option", "winograd=false"]
@@ -126,6 +109,46 @@ class CommandTest(unittest.TestCase):
         self.assertIn("big.json: it has more than the limit of 1000000 nodes", run("x.npy"))
         os.truncate(self.folder / "big.json", 5 << 30)
         self.assertIn("big.json: it has 5368709120 bytes, more than the limit", run("x.npy"))
+
+    def test_flatten_writes_a_plain_graph_with_the_same_outputs(self):
+        split = ["--backend", "hpu", "--option", "exclude=Pooling"]
+        self.assertIn(
+            "2 subgraphs", self.parton("optimize", "nét", *INPUT, *split, "--output", "a")
+        )
+        self.parton("optimize", "a", *INPUT, "--flatten", "--output", "flat")
+
+        def operators(prefix):
+            nodes = json.loads((self.folder / f"{prefix}-symbol.json").read_text())["nodes"]
+            return [node["op"] for node in nodes if node["op"] != "null"]
+
+        self.assertEqual(operators("a"), ["_CachedOp", "Pooling", "_CachedOp"])
+        self.assertEqual(operators("flat"), operators("nét"))
+        self.assertEqual(self.parton("run", "flat", *INPUT), self.parton("run", "nét", *INPUT))
+
+    def test_help_has_examples_and_mistyped_names_get_suggestions(self):
+        self.assertRegex(self.parton("--version"), r"^parton \d+\.\d+\.\d+\n$")
+        for command in ["run", "optimize", "bench", "profile", "inspect", "backends", "ops", "check-backend"]:
+            self.assertIn(f"\n  parton {command}", self.parton("--help"))
+            self.assertIn(f"Examples:\n  parton {command}", self.parton(command, "--help"))
+        for status, words, meant in (
+            (2, ["rnu", "nét"], "run"),
+            (2, ["optimise", "nét", *INPUT], "optimize"),
+            (2, ["--verison"], "--version"),
+            (2, ["run", "nét", *INPUT, "--bakend", "hpu"], "--backend"),
+            (2, ["optimize", "nét", *INPUT, "--ouptut=x"], "--output"),
+            (1, ["run", "nét", *INPUT, "--backend", "hup"], "hpu"),
+            (1, ["run", "nét", *INPUT, "--backend", "hpu", "--option", "winogard=0"], "winograd"),
+            (1, ["run", "nét", "--input", "dtaa=2x2x4x4"], "data"),
+            (1, ["inspect", "nét", "--input", "dtaa=2x2x4x4"], "data"),
+        ):
+            self.assertIn(f"did you mean '{meant}'?", self.parton(*words, status=status))
+
+    def test_piped_output_has_no_colour_or_progress(self):
+        for words in (["run"], ["bench", "--seconds", "0"], ["profile"], ["inspect"]):
+            command = [BUILD / "tools/parton", words[0], "nét", *INPUT, *words[1:]]
+            done = subprocess.run(command, cwd=self.folder, capture_output=True, check=True)
+            self.assertNotRegex(done.stdout, rb"[\x1b\r]")
+            self.assertEqual(done.stderr, b"")
 
     def test_bench_prints_json(self):
         result = json.loads(

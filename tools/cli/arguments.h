@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -34,6 +35,9 @@ struct Arguments {
   HybridizeFlags flags;
   std::string output;
   int epoch = 0;
+  ExportOptions export_options;
+  std::map<std::string, std::string> pictures;  ///< By format, a file, or "" for standard output.
+  bool show_times = false;
   bool json = false;
   bool csv = false;
   double seconds = 1;

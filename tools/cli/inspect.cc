@@ -72,16 +72,20 @@ void print_subgraphs(const Symbol& graph) {
 Specs read_specs(const std::filesystem::path& params) {
   Specs specs;
   if (params.empty()) return specs;
+  for (const auto& [name, value] : load_parameter_file(params)) specs.emplace(name, value.spec());
+  return specs;
+}
+
+std::string describe_parameters(const std::filesystem::path& params, const Specs& specs) {
+  if (params.empty()) return "no file found";
   std::size_t bytes = 0;
   std::int64_t values = 0;
-  for (const auto& [name, value] : load_parameter_file(params)) {
-    specs.emplace(name, value.spec());
-    bytes += value.spec().num_bytes();
-    values += value.shape().num_elements();
+  for (const auto& [name, spec] : specs) {
+    bytes += spec.num_bytes();
+    values += spec.shape.num_elements();
   }
-  std::cout << fmt::format("parameters: {} ({} arrays, {} values, {:.1f} MB)\n", params.string(),
-                           specs.size(), values, static_cast<double>(bytes) / 1e6);
-  return specs;
+  return fmt::format("{} ({} arrays, {} values, {:.1f} MB)", params.string(), specs.size(), values,
+                     static_cast<double>(bytes) / 1e6);
 }
 
 // As a SymbolBlock does, this falls back on float32 for weights of another precision.
@@ -122,18 +126,23 @@ Symbol as_it_runs(const Symbol& inferred, const Specs& stored, const Specs& give
 }  // namespace
 
 int inspect(const Arguments& arguments) {
+  if (arguments.pictures.empty() && (!arguments.backends.empty() || arguments.show_times)) {
+    throw UsageError("--backend and --profile are for a picture; add --dot, --svg or --html");
+  }
+  if (std::ranges::count_if(arguments.pictures,
+                            [](const auto& picture) { return picture.second.empty(); }) > 1) {
+    throw UsageError("only one picture can go to standard output; give the others a file");
+  }
   const ModelFiles files = find_files(arguments);
   Symbol graph = Symbol::load(files.symbol);
-  std::cout << "graph: " << files.symbol.string() << '\n';
   const Specs stored = read_specs(files.params);
-  if (files.params.empty()) std::cout << "parameters: no file found\n";
 
   Specs given;
   const std::vector<std::string> variables = graph.input_names();
   for (const NamedTensor& input : read_inputs(arguments)) {
     if (std::ranges::count(variables, input.name) == 0) {
-      throw Error(
-          fmt::format("{}: the graph has no input '{}'", files.symbol.string(), input.name));
+      throw Error(fmt::format("{}: the graph has no input '{}'{}", files.symbol.string(),
+                              input.name, suggest(input.name, variables)));
     }
     given.emplace(input.name, input.value.spec());
   }
@@ -147,7 +156,14 @@ int inspect(const Arguments& arguments) {
   }
   if (!given.empty()) graph = with_shapes(graph, stored, given);
 
-  std::cout << "inputs:\n";
+  if (!arguments.pictures.empty()) {
+    std::set<std::string> names;
+    for (const int input : inputs) names.insert(graph.node(input).name());
+    return draw(arguments, graph, names);
+  }
+
+  std::cout << "graph: " << files.symbol.string() << '\n'
+            << "parameters: " << describe_parameters(files.params, stored) << "\ninputs:\n";
   for (const int input : inputs) {
     std::cout << "  " << graph.node(input).name() << spec_text(graph, {input}) << '\n';
   }

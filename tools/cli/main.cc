@@ -1,4 +1,5 @@
 // The parton command: parsing, and exit statuses.
+#include <array>
 #include <iostream>
 #include <map>
 
@@ -18,19 +19,53 @@ namespace {
 constexpr int failed = 1;
 constexpr int misused = 2;
 
-constexpr const char* examples = R"(MODEL is a -symbol.json file or its prefix. Examples:
-  parton inspect resnet
-  parton run resnet --input data=photo.npy --backend hpu --output scores.npz
-  parton optimize resnet --input data=1x3x224x224 --backend hpu --option dedup_subgraph=true --output fast
-  parton bench fast --input data=1x3x224x224 --threads 2
-  parton profile resnet --input data=1x3x224x224 --backend hpu --metric os::page_faults --trace run.json
+constexpr std::array<std::string_view, 10> examples{
+    "inspect resnet",
+    "inspect resnet --input data=1x3x224x224 --backend hpu --profile --html resnet.html",
+    "run resnet --input data=photo.npy --backend hpu --output scores.npz",
+    "optimize resnet --input data=1x3x224x224 --backend hpu --option bf16=true --output fast",
+    "bench fast --input data=1x3x224x224 --threads 2",
+    "profile resnet --input data=1x3x224x224 --backend hpu --trace run.json",
+    "profile resnet --input data=1x3x224x224 --metric os::page_faults --csv",
+    "backends --library ./mine.so",
+    "ops",
+    "check-backend mine --library ./mine.so"};
 
-Exit status: 0 done, 1 failed, 2 wrong usage.)";
+// With no command, all of them.
+std::string examples_of(std::string_view command) {
+  std::string text = "Examples:\n";
+  for (const std::string_view example : examples) {
+    if (example.starts_with(command)) text.append("  parton ").append(example).append("\n");
+  }
+  if (text.find("resnet") != std::string::npos) {
+    text += "A model is named by its -symbol.json file, or by that file's prefix.\n";
+  }
+  return text + "\nExit status: 0 done, 1 failed, 2 wrong usage.";
+}
+
+// Empty if every word is known.
+std::string describe_unknown_word(const CLI::App& app) {
+  const bool has_command = !app.get_subcommands().empty();
+  const CLI::App& chosen = has_command ? *app.get_subcommands().front() : app;
+  std::vector<std::string> known;
+  for (const CLI::Option* option : chosen.get_options()) {
+    for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+  }
+  for (const CLI::App* command : chosen.get_subcommands({})) known.push_back(command->get_name());
+  for (const std::string& word : app.remaining(/*recurse=*/true)) {
+    const bool is_option = word.starts_with('-');
+    if (!is_option && has_command) continue;
+    const std::string name = word.substr(0, word.find('='));
+    return std::string(is_option ? "unknown option '" : "unknown command '") + name + "'" +
+           suggest(name, known);
+  }
+  return "";
+}
 
 class CommandLine {
  public:
   CommandLine() : app_("Runs, partitions and inspects MXNet models.", "parton") {
-    app_.require_subcommand(0, 1)->footer(examples);
+    app_.require_subcommand(0, 1)->footer(examples_of(""));
     app_.set_version_flag("--version", std::string("parton ") + version());
 
     CLI::App& run_command = model_command("run", "Run a model", run);
@@ -47,6 +82,9 @@ class CommandLine {
         .add_option("--epoch", arguments_.epoch, "The number in the parameter file's name")
         ->check(CLI::NonNegativeNumber);
 
+    optimize_command.add_flag("--flatten", arguments_.export_options.flatten_subgraphs,
+                              "Write no subgraphs, for tools that know only plain MXNet graphs");
+
     CLI::App& bench_command =
         model_command("bench", "Time a model in steady state, with the static flags on", bench);
     add_measuring(bench_command);
@@ -58,7 +96,8 @@ class CommandLine {
     add_profiling(
         model_command("profile", "Show where a model's time goes, kernel by kernel", profile));
 
-    add_model(command("inspect", "Describe a model; with --input, its shapes too", inspect));
+    add_inspecting(
+        command("inspect", "Describe or draw a model; with --input, its shapes too", inspect));
     command("backends", "List the backends and their options", list_backends);
     command("ops", "List the operators", list_operators);
 
@@ -86,7 +125,8 @@ class CommandLine {
     } catch (const CLI::Success& request) {
       return app_.exit(request);
     } catch (const CLI::ParseError& error) {
-      throw UsageError(error.what());
+      const std::string unknown = describe_unknown_word(app_);
+      throw UsageError(unknown.empty() ? error.what() : unknown);
     }
     if (app_.get_subcommands().empty()) throw UsageError("name a command");
     const CLI::App& chosen = *app_.get_subcommands().front();
@@ -119,7 +159,7 @@ class CommandLine {
   }
 
   CLI::App& command(const char* name, const char* help, Handler handler) {
-    CLI::App& made = *app_.add_subcommand(name, help);
+    CLI::App& made = *app_.add_subcommand(name, help)->footer(examples_of(name));
     handlers_[&made] = handler;
     made.add_option("--library", arguments_.libraries, "Load a plugin or an MXNet extension first")
         ->type_name("PLUGIN")
@@ -130,7 +170,7 @@ class CommandLine {
   void add_threads(CLI::App& command) {
     add_setting(command, "--threads", arguments_.threads,
                 "By default, all that the process may use")
-        ->check(CLI::Range(1, 256));
+        ->check(CLI::Range(1, max_num_threads));
   }
 
   CLI::Option* add_model(CLI::App& command) {
@@ -146,12 +186,36 @@ class CommandLine {
         ->allow_extra_args(false);
   }
 
+  void add_backends(CLI::App& command) {
+    add_repeated(command, "--backend", "NAME", "Partition for a backend; repeat it to chain");
+    add_repeated(command, "--option", "KEY=VALUE", "An option for the backend before it");
+    add_threads(command);
+  }
+
+  void add_inspecting(CLI::App& command) {
+    CLI::Option* const input = add_model(command);
+    for (const auto& [format, help] :
+         {std::pair<std::string, const char*>{"dot", "Draw it in Graphviz's language"},
+          {"svg", "Draw it as an image; needs Graphviz"},
+          {"html", "Draw it as one page to zoom and search in; needs Graphviz"}}) {
+      const auto set = [this, format = format](const std::vector<std::string>& file) {
+        arguments_.pictures[format] = file.empty() ? "" : file[0];
+        return true;
+      };
+      command.add_option("--" + format, CLI::callback_t(set), help)
+          ->type_name("[FILE]")
+          ->expected(0, 1);
+    }
+    add_backends(command);
+    command.get_option("--backend")->needs(input);
+    command.add_flag("--profile", arguments_.show_times, "Run it, and draw each kernel's time")
+        ->needs(input);
+  }
+
   CLI::App& model_command(const char* name, const char* help, Handler handler) {
     CLI::App& made = command(name, help, handler);
     add_model(made);
-    add_repeated(made, "--backend", "NAME", "Partition for a backend; repeat it to chain");
-    add_repeated(made, "--option", "KEY=VALUE", "An option for the backend before it");
-    add_threads(made);
+    add_backends(made);
     HybridizeFlags& flags = arguments_.flags;
     add_setting(made, "--static-alloc,!--no-static-alloc", flags.static_alloc,
                 "Keep one planned arena between calls");

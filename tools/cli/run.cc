@@ -23,7 +23,7 @@ int run(const Arguments& arguments) {
 
 int optimize(const Arguments& arguments) {
   const Model model = load_model(arguments, arguments.flags);
-  model.block.export_model(arguments.output, arguments.epoch);
+  model.block.export_model(arguments.output, arguments.epoch, arguments.export_options);
   for (const PartitionReport& report : model.reports) std::cout << report;
   std::cout << fmt::format("wrote {0}-symbol.json and {0}-{1:04}.params\n", arguments.output,
                            arguments.epoch);

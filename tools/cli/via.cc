@@ -2,18 +2,17 @@
 // and a last part "end". What the user typed travels in parts, and never through a remote shell.
 #include "via.h"
 
-#include <cstdlib>
 #include <fstream>
 #include <iostream>
 #include <map>
 #include <sstream>
-#include <sys/wait.h>
 
 #include <fmt/core.h>
 
 #include <parton/error.h>
 
 #include "model.h"
+#include "shell.h"
 
 namespace parton::cli {
 namespace {
@@ -22,27 +21,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view request_line = "parton-via 1 request";
 constexpr std::string_view reply_line = "parton-via 1 reply";
-
-class TemporaryFolder {
- public:
-  TemporaryFolder() {
-    std::string name = (fs::temp_directory_path() / "parton-via-XXXXXX").string();
-    if (mkdtemp(name.data()) == nullptr)
-      throw Error(fmt::format("cannot make the folder {}", name));
-    path_ = name;
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  std::string operator/(std::string_view name) const { return (path_ / name).string(); }
-
- private:
-  fs::path path_;
-};
 
 void copy_bytes(std::istream& in, std::ostream& out, std::uintmax_t count) {
   std::vector<char> buffer(1 << 16);
@@ -97,13 +75,6 @@ std::optional<fs::path> file_of(const std::string& input) {
   return input.substr(equals + 1);
 }
 
-std::string shell_word(const std::string& text) {
-  std::string word = "'";
-  for (const char letter : text)
-    word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-  return word + "'";
-}
-
 void write_request(const std::string& file, const Arguments& arguments,
                    const std::vector<std::string>& command_line) {
   std::ofstream out(file, std::ios::binary);
@@ -146,7 +117,7 @@ int run_via(const Arguments& arguments, const std::vector<std::string>& command_
                   shell_word(fs::read_symlink("/proc/self/exe", unknown).parent_path().string()),
                   shell_word(folder / "request"), shell_word(folder / "reply"), arguments.via,
                   shell_word(arguments.remote_parton), serve_command);
-  const int status = std::system(script.c_str());
+  const int status = run_shell(script);
 
   std::ifstream reply(folder / "reply", std::ios::binary);
   std::map<std::string, std::string> parts;
@@ -155,8 +126,7 @@ int run_via(const Arguments& arguments, const std::vector<std::string>& command_
       [&](const std::string& name, std::uintmax_t size) { parts[name] = read_text(reply, size); });
   if (!answered) {
     throw Error(fmt::format("--via: '{} {}' ended with status {} and no result", arguments.via,
-                            arguments.remote_parton,
-                            WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status)));
+                            arguments.remote_parton, status));
   }
   if (parts.contains("error"))
     throw Error(fmt::format("through '{}': {}", arguments.via, parts["error"]));
