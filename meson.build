@@ -32,6 +32,25 @@ install_subdir('include/parton', install_dir: get_option('includedir'))
 # Backends are looked up in this folder beside the library, wherever the two are moved.
 backend_folder = 'parton-backends'
 
+# The way up to the prefix from the folders of the command and of the library.
+prefix_from = {}
+foreach folder : ['bindir', 'libdir']
+  steps = []
+  foreach _ : get_option(folder).split('/')
+    steps += '..'
+  endforeach
+  prefix_from += {folder: '/'.join(steps)}
+endforeach
+
+export_list = meson.current_source_dir() / 'packaging/exports.map'
+exported_library = {
+  'gnu_symbol_visibility': 'inlineshidden',
+  'install': true,
+  'link_args': '-Wl,--version-script=' + export_list,
+  'link_depends': export_list,
+  'soversion': 0,
+}
+
 subdir('src')
 
 parton_library = shared_library(
@@ -41,34 +60,26 @@ parton_library = shared_library(
   include_directories: [public_headers, private_headers],
   link_whole: library_parts,
   dependencies: [blas, dl, dmlc, fmt, json, libzip, papi, stb, threads, zlib],
-  gnu_symbol_visibility: 'inlineshidden',
-  soversion: 0,
-  install: true,
+  kwargs: exported_library,
 )
 parton = declare_dependency(
   include_directories: public_headers,
   link_with: parton_library,
   dependencies: threads,
+  variables: {'backenddir': get_option('prefix') / get_option('libdir') / backend_folder},
 )
 meson.override_dependency('parton', parton)
 
-import('pkgconfig').generate(
-  name: 'parton',
-  description: 'Gluon for C++: blocks that hybridize, partition and export',
-  libraries: ['-L${libdir}', '-Wl,-rpath,${libdir}', '-lparton', '-pthread'],
-  variables: {'backenddir': '${libdir}' / backend_folder},
-)
-
-# From the command's folder up to the prefix, and down to the library's.
-library_from_command = '$ORIGIN'
-foreach _ : get_option('bindir').split('/')
-  library_from_command = library_from_command / '..'
-endforeach
-library_from_command = library_from_command / get_option('libdir')
-
+pkgconfig = import('pkgconfig')
+subdir('src/dist')
+subdir('packaging')
 subdir('backends')
 subdir('tools')
-if get_option('examples')
-  subdir('examples')
+# Another project that wraps this one wants the product alone.
+if not meson.is_subproject()
+  subdir('tools/benchmarks')
+  if get_option('examples')
+    subdir('examples')
+  endif
+  subdir('tests')
 endif
-subdir('tests')

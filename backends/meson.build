@@ -11,6 +11,7 @@ foreach name, backend : backends
     name_prefix: '',
     override_options: get_option('optimization') == '2' ? ['optimization=3'] : [],
     gnu_symbol_visibility: 'inlineshidden',
+    link_args: '-Wl,--version-script=' + meson.project_source_root() / 'packaging/backend.map',
     install: true,
     install_dir: get_option('libdir') / backend_folder,
     install_rpath: '$ORIGIN/..',

@@ -1,23 +1,30 @@
 cli11 = dependency('CLI11', include_type: 'system', required: get_option('command'))
 
 if cli11.found()
+  viewer_page = configure_file(
+    input: 'cli/viewer_page.h.in',
+    output: 'viewer_page.h',
+    configuration: {'page': import('fs').read('cli/viewer.html')},
+  )
   command = executable(
     'parton',
-    files('cli/backends.cc', 'cli/inspect.cc', 'cli/main.cc', 'cli/measure.cc', 'cli/model.cc', 'cli/run.cc', 'cli/via.cc'),
+    files(
+      'cli/backends.cc',
+      'cli/draw.cc',
+      'cli/graphviz.cc',
+      'cli/html.cc',
+      'cli/inspect.cc',
+      'cli/main.cc',
+      'cli/measure.cc',
+      'cli/model.cc',
+      'cli/picture.cc',
+      'cli/run.cc',
+      'cli/shell.cc',
+      'cli/via.cc',
+    ),
     dependencies: [cli11, fmt, parton],
     install: true,
-    install_rpath: library_from_command,
+    install_rpath: '$ORIGIN' / prefix_from['bindir'] / get_option('libdir'),
   )
-endif
-
-foreach name : ['carving', 'inference', 'lazy', 'training']
-  executable(name + '_benchmark', 'benchmarks' / name + '.cc', dependencies: parton)
-endforeach
-if highway.found()
-  executable(
-    'machine_benchmark',
-    'benchmarks/machine.cc',
-    include_directories: 'benchmarks',
-    dependencies: [highway, threads],
-  )
+  meson.override_find_program('parton', command)
 endif

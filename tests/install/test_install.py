@@ -1,4 +1,4 @@
-"""An installation works from any folder, with no environment variable at run time."""
+"""An installation works after it has moved, with no environment variable at run time."""
 
 import os
 import shlex
@@ -22,8 +22,11 @@ class InstallTest(unittest.TestCase):
     def setUpClass(cls):
         cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
         run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", cls.folder / "root")
-        cls.parton = next(cls.folder.glob("root/**/bin/parton"))
-        pkgconfig = next(cls.folder.glob("root/**/parton.pc")).parent
+        first_prefix = next(cls.folder.glob("root/**/bin/parton")).parents[1]
+        cls.prefix = first_prefix.rename(cls.folder / "moved")
+        cls.parton = cls.prefix / "bin/parton"
+        pkgconfig = next(cls.prefix.glob("**/parton.pc")).parent
+        cls.has_mpi = (pkgconfig / "parton-mpi.pc").exists()
         cls.build_env = os.environ | {"PKG_CONFIG_PATH": str(pkgconfig)}
 
     def test_the_readme_program_builds_with_pkg_config(self):
@@ -44,6 +47,26 @@ class InstallTest(unittest.TestCase):
         self.assertIn("claimed 4 of 4", run(self.folder / "net", cwd=self.folder, env={}))
         text = run(self.parton, "run", "net", "--input", "data=1x100", cwd=self.folder, env={})
         self.assertIn("float32 (1, 10)", text)
+
+    def test_the_readme_program_builds_with_cmake(self):
+        build = self.folder / "cmake"
+        source = f"-DSOURCE={ROOT / 'examples/quickstart.cc'}"
+        prefix = f"-DCMAKE_PREFIX_PATH={self.prefix}"
+        run("cmake", "-S", ROOT / "tests/install/cmake", "-B", build, "-GNinja", source, prefix)
+        run("cmake", "--build", build)
+        self.assertIn("claimed 4 of 4", run(build / "net", cwd=build, env={}))
+        if self.has_mpi:
+            self.assertEqual(run(build / "ranks", env={}), "rank 0 of 1\n")
+
+    def test_parton_mpi_is_in_pkg_config(self):
+        if not self.has_mpi:
+            self.skipTest("it was built without MPI")
+        flags = run("pkg-config", "--cflags", "--libs", "parton-mpi", env=self.build_env)
+        program = self.folder / "ranks"
+        run(
+            "c++", "-std=c++20", ROOT / "tests/install/ranks.cc", "-o", program, *shlex.split(flags)
+        )
+        self.assertEqual(run(program, env={}), "rank 0 of 1\n")
 
     def test_the_example_plugin_builds_outside_the_tree_and_is_found_by_name(self):
         build = self.folder / "plugin"
