@@ -13,6 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "parton" / "clang-tidy"
+BATCH = 16
 
 
 @dataclass
@@ -44,7 +45,9 @@ def built_units(build: Path) -> list[Unit]:
         flags = [
             word for word in words if word.startswith(("-I", "-isystem", "-D", "-std", "-fopenmp"))
         ]
-        units.append(Unit((build / entry["file"]).resolve(), flags, inputs[entry["output"]]))
+        source = (build / entry["file"]).resolve()
+        if not source.is_relative_to(build):
+            units.append(Unit(source, flags, inputs[entry["output"]]))
     return units
 
 
@@ -56,23 +59,40 @@ def extension_unit() -> Unit:
     return Unit(source, ["-std=c++17", f"-isystem{Path(mxnet.origin).parent}/include"], [source])
 
 
-def check(unit: Unit, build: Path, version: str) -> bool:
+def stamp_of(unit: Unit, version: str) -> Path:
     configs = [
         folder / ".clang-tidy" for folder in unit.source.parents if folder.is_relative_to(ROOT)
     ]
     digest = hashlib.sha256(f"{version} {unit.source} {unit.flags}".replace(str(ROOT), "").encode())
     for path in [*filter(Path.exists, configs), *unit.inputs]:
         digest.update(path.read_bytes())
-    stamp = CACHE / digest.hexdigest()
-    if stamp.exists():
-        return True
-    command = ["clang-tidy", "--quiet", str(unit.source), "--", *unit.flags]
+    return CACHE / digest.hexdigest()
+
+
+def in_batches(units: list[Unit]) -> list[list[Unit]]:
+    """Most of the time goes into the system's headers, so a target's files are checked joined."""
+    targets: dict[tuple[str, ...], list[Unit]] = {}
+    for unit in units:
+        targets.setdefault(tuple(unit.flags), []).append(unit)
+    batches = [
+        target[start : start + BATCH]
+        for target in targets.values()
+        for start in range(0, len(target), BATCH)
+    ]
+    return sorted(batches, key=len, reverse=True)
+
+
+def check(batch: list[Unit], build: Path, version: str) -> bool:
+    *others, last = batch
+    joined = [f"-include{os.path.relpath(unit.source, build)}" for unit in others]
+    command = ["clang-tidy", "--quiet", str(last.source), "--", *last.flags, *joined]
     result = subprocess.run(command, cwd=build, check=False, capture_output=True, text=True)
-    if result.returncode == 0:
-        stamp.touch()
-    else:
+    if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
-    return result.returncode == 0
+        return False
+    for unit in batch:
+        stamp_of(unit, version).touch()
+    return True
 
 
 def main() -> int:
@@ -80,9 +100,11 @@ def main() -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
     version = output_of("clang-tidy", "--version").splitlines()[0]
     units = [*built_units(build), extension_unit()]
+    batches = in_batches([unit for unit in units if not stamp_of(unit, version).exists()])
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda unit: check(unit, build, version), units))
-    print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
+        results = list(pool.map(lambda batch: check(batch, build, version), batches))
+    clean = sum(stamp_of(unit, version).exists() for unit in units)
+    print(f"clang-tidy: {clean} of {len(units)} files are known to be clean")
     return 0 if all(results) else 1
 
 

@@ -1,0 +1,20 @@
+pages = []
+foreach page : run_command('ls', '../../docs', check: true).stdout().split()
+  if page.endswith('.md')
+    pages += files('../../docs' / page)
+  endif
+endforeach
+
+manual_code = custom_target(
+  input: pages,
+  output: 'manual.cc',
+  command: [python, files('extract.py'), '@OUTPUT@', '@INPUT@'],
+)
+# It is there to be compiled and linked; running it does nothing.
+executable(
+  'manual',
+  manual_code,
+  cpp_args: ['-Wno-unused-variable', '-Wno-unused-but-set-variable'],
+  dependencies: parton_mpi,
+  override_options: unoptimized,
+)
