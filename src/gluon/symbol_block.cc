@@ -95,8 +95,8 @@ void check_names(const Symbol& graph, const std::vector<std::string>& input_name
     if (position_in(variables, name) < 0) absent.push_back(name);
   }
   if (!absent.empty() && !without_value.empty()) {
-    fail("the graph has no input '{}'; its variables without a value are: {}", absent[0],
-         join(without_value));
+    fail("the graph has no input '{}'; its variables without a value are: {}{}", absent[0],
+         join(without_value), suggest(absent[0], without_value));
   }
   if (arrays && !without_value.empty()) {
     const auto is_path = [](const std::string& name) {

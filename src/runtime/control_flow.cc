@@ -315,10 +315,4 @@ Tensors cond(const Tensor& condition, FunctionRef<Tensors()> then_branch,
   return choice.finish("_cond", attrs, std::nullopt).outputs;
 }
 
-Tensor boolean_mask(const Tensor& x, const Tensor& mask, int axis) {
-  // MXNet's operator takes the first axis only.
-  if (axis != 0) return swapaxes(boolean_mask(swapaxes(x, 0, axis), mask), 0, axis);
-  return invoke("_contrib_boolean_mask", {x, mask})[0];
-}
-
 }  // namespace parton

@@ -1,9 +1,10 @@
 library_sources += files(
   'backward_parts.cc',
+  'boolean_mask.cc',
   'cached_op.cc',
   'control_flow.cc',
+  'control_operators.cc',
   'differentiate.cc',
-  'dynamic_operators.cc',
   'lazy_device.cc',
   'metrics.cc',
   'plan.cc',

@@ -127,7 +127,16 @@ class CommandTest(CommandCase):
 
     def test_help_has_examples_and_mistyped_names_get_suggestions(self):
         self.assertRegex(self.parton("--version"), r"^parton \d+\.\d+\.\d+\n$")
-        for command in ["run", "optimize", "bench", "profile", "inspect", "backends", "ops", "check-backend"]:
+        for command in [
+            "run",
+            "optimize",
+            "bench",
+            "profile",
+            "inspect",
+            "backends",
+            "ops",
+            "check-backend",
+        ]:
             self.assertIn(f"\n  parton {command}", self.parton("--help"))
             self.assertIn(f"Examples:\n  parton {command}", self.parton(command, "--help"))
         for status, words, meant in (

@@ -9,7 +9,19 @@ from pathlib import Path
 BUILD = Path(os.environ["PARTON_BUILD"])
 ROOT = Path(__file__).parents[2]
 # Each may include those before it.
-ROOMS = ["base", "graph", "tensor", "ops", "formats", "partition", "runtime", "gluon", "profiler", "testing", "dist"]
+ROOMS = [
+    "base",
+    "graph",
+    "tensor",
+    "ops",
+    "formats",
+    "partition",
+    "runtime",
+    "gluon",
+    "profiler",
+    "testing",
+    "dist",
+]
 
 
 def sources(*folders):

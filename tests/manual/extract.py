@@ -11,7 +11,8 @@ def wrapped(code: str, number: int) -> str:
         return code
     if "\nVerdict " in code:
         return f"struct Block{number} : Partitioner {{\n{code}}};\n"
-    return f"struct Block{number} : Reader {{\nvoid run();\n}};\nvoid Block{number}::run() {{\n{code}}}\n"
+    name = f"Block{number}"
+    return f"struct {name} : Reader {{\nvoid run();\n}};\nvoid {name}::run() {{\n{code}}}\n"
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-// The operators that read their inputs' values: MXNet's control flow, and boolean_mask.
+// MXNet's operators for control flow, whose nodes hold graphs.
 #include <algorithm>
 
 #include "base/error.h"
@@ -370,36 +370,11 @@ class Cond final : public ControlFlow {
   std::array<std::string, keys.size()> locs_;
 };
 
-class BooleanMask final : public DynamicOperator {
- public:
-  // As if the mask kept everything.
-  TensorSpecs infer(ShapeInputs& inputs) const override {
-    inputs.expect(1, {{inputs[0].shape[axis_]}, inputs.dtype(1)});
-    return {inputs[0]};
-  }
-  bool has_exact_shapes(std::span<const TensorSpec> /*inputs*/) const override { return false; }
-
-  Tensors evaluate(const Tensors& inputs) const override {
-    const std::vector<double> mask = read_decision(inputs[1]);
-    std::vector<std::int64_t> kept;
-    for (std::int64_t i = 0; i < std::ssize(mask); ++i) {
-      if (mask[i] != 0) kept.push_back(i);
-    }
-    return invoke("take", {inputs[0], Tensor::from(kept, {std::ssize(kept)})}, {{"axis", axis_}});
-  }
-
- private:
-  void fields(Fields& fields) override { fields.optional("axis", axis_); }
-
-  int axis_ = 0;
-};
-
-const bool dynamic_operators_registered = []() noexcept {
+const bool control_operators_registered = []() noexcept {
   constexpr OpKind general = OpKind::general;
   register_operator<Foreach>({"_foreach", {}, general, {"_npx_foreach"}});
   register_operator<WhileLoop>({"_while_loop", {}, general, {"_npx_while_loop"}});
   register_operator<Cond>({"_cond", {}, general, {"_npx_cond"}});
-  register_operator<BooleanMask>({"_contrib_boolean_mask", {"data", "index"}});
   return true;
 }();
 
