@@ -5,7 +5,7 @@
 
 namespace parton::loss {
 
-/// Takes predictions and labels, and then perhaps weights, which broadcast against the loss of each
+/// Takes predictions and labels, and then perhaps weights, which must broadcast to the loss of each
 /// element: those of samples are batch x 1 for predictions of two axes. Labels are reshaped to the
 /// predictions' shape, and must have their type, unless a loss says otherwise. Each loss's `weight`
 /// scales its result. A loss of your own overrides unreduced().

@@ -16,6 +16,12 @@ Tensor label_of(const Tensors& inputs, std::size_t index = 1) {
   return reshape_like(inputs[index], inputs[0]);
 }
 
+// A vector against a column would broadcast to a square, and weigh every sample alike.
+Tensor weighted(const Tensor& losses, const Tensor& weights) {
+  return with_context([] { return "the weights must broadcast to the losses' shape"; },
+                      [&] { return reshape_like(losses * weights, losses); });
+}
+
 }  // namespace
 
 Tensor Loss::operator()(const Tensor& predictions, const Tensor& labels) {
@@ -26,7 +32,7 @@ Tensors Loss::forward_many(const Tensors& inputs) {
   require(inputs.size() == operands_ || inputs.size() == operands_ + 1,
           "got {} inputs, expected {}, and then perhaps weights", inputs.size(), operands_);
   Tensor loss = unreduced(inputs);
-  if (inputs.size() > operands_) loss *= inputs.back();
+  if (inputs.size() > operands_) loss = weighted(loss, inputs.back());
   return {by_sample(sums_ ? "sum" : "mean", weight_ == 1 ? loss : loss * weight_)};
 }
 

@@ -76,6 +76,13 @@ TEST_CASE("losses give Gluon's values", "[training]") {
   check("cosine", loss::CosineEmbedding(-0.9), {t["a"], t["b"], t["signs"]});
 }
 
+TEST_CASE("weights that would enlarge a loss are refused", "[training]") {
+  loss::SoftmaxCrossEntropy loss;
+  loss.hybridize({.active = GENERATE(false, true)});
+  CHECK_ERROR(loss({ones({3, 2}), zeros({3}), vector_of({1, 2, 3})}),
+              says("the weights must broadcast to the losses' shape") && says("(3, 1)"));
+}
+
 TEST_CASE("metrics average over all updates", "[training]") {
   const Tensor scores = Tensor::from(Floats{0.5F, 0.25F, 0.125F, 0.5F, 0.25F, 0.125F}, {2, 3});
   const auto measure = [&](metric::Metric&& metric, const Tensor& predictions) {
@@ -228,6 +235,11 @@ TEST_CASE("a checkpoint keeps what a deferred parameter will become", "[trainer]
   Trainer(second.collect_params(), "sgd").load_checkpoint(folder / "early");
   const Tensor x = random::normal({2, 3});
   CHECK_SAME(second(x), first(x));
+
+  nn::HybridSequential third = small_mlp();
+  Trainer from_version_0_1(third.collect_params(), "sgd");
+  from_version_0_1.load_checkpoint(fixture("v0.1/deferred.checkpoint"));
+  CHECK_CLOSE(third(ones({1, 3})), load_tensors(fixture("v0.1/deferred_output.npy"))[0].value);
   CHECK(relative_error(small_mlp()(x), first(x)) > 0.01);
 
   nn::Dense bare(2);
