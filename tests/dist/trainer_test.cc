@@ -20,10 +20,10 @@ nn::HybridSequential seeded_cnn(int seed) {
 }
 
 // In batches of 14, the shares are uneven, and the last batch has one sample: 5 steps an epoch.
-data::Dataset seeded_samples() {
+data::Dataset seeded_samples(DType dtype = DType::float32) {
   random::seed(7);
-  const Tensor images = random::normal({57, 2, 6, 6});
-  return data::ArrayDataset({images, floor(random::uniform({57}, 0, 3))});
+  const Tensor images = cast(random::normal({57, 2, 6, 6}), dtype);
+  return data::ArrayDataset({images, cast(floor(random::uniform({57}, 0, 3)), dtype)});
 }
 
 void backward_on(Block& net, const Tensors& batch) {
@@ -81,7 +81,9 @@ TEST_CASE("ranks follow the single process for 20 steps, in every mode", "[dist]
   const bool uses_adam = bucket_bytes == 200;
   CAPTURE(mode, bucket_bytes);
   const char* const optimizer = uses_adam ? "adam" : "sgd";
-  const Options settings = uses_adam ? Options{{"learning_rate", 0.01}} : momentum;
+  // The next test has Adam's default epsilon.
+  const Options settings =
+      uses_adam ? Options{{"learning_rate", 0.01}, {"epsilon", 1e-6}} : momentum;
   const OnDevice device(mode.starts_with("lazy") ? "hpu" : "cpu");
   const HybridizeFlags flags{.active = mode != "eager" && mode != "lazy",
                              .backend = mode == "partitioned" ? "hpu" : "",
@@ -112,6 +114,29 @@ TEST_CASE("ranks follow the single process for 20 steps, in every mode", "[dist]
   CHECK(step.started_in_backward == step.buckets);
   CHECK(step.repeated == 0);
   CHECK(step.bytes == 4 * (4 * 2 * 9 + 4 + 16 * 16 + 16 + 3 * 16 + 3));
+}
+
+// This Adam magnifies float32's rounding until one process alone is 1.5e-5 from the exact weights.
+TEST_CASE("in float64, ranks follow the single process to the last digits", "[dist]") {
+  const bool hybridized = GENERATE(false, true);
+  const Options settings{{"learning_rate", 0.01}};
+  const auto precise_cnn = [&](int seed) {
+    nn::HybridSequential net = seeded_cnn(seed);
+    net(ones({1, 2, 6, 6}));
+    net.cast(DType::float64);
+    net.hybridize({.active = hybridized});
+    return net;
+  };
+  const data::DataLoader whole(seeded_samples(DType::float64), 14, {.shuffle = true});
+  nn::HybridSequential reference = precise_cnn(0);
+  Trainer alone(reference.collect_params(), "adam", settings);
+  train(reference, alone, whole, 4);
+
+  const dist::DataLoader shared(seeded_samples(DType::float64), 14, {.shuffle = true});
+  nn::HybridSequential net = precise_cnn(dist::rank());
+  dist::Trainer trainer(net.collect_params(), "adam", settings, {.bucket_bytes = 200});
+  train(net, trainer, shared, 4);
+  CHECK(largest_difference(net, reference) <= 1e-12);
 }
 
 TEST_CASE("bf16 halves the bytes, and stays near", "[dist]") {

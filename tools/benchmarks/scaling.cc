@@ -12,12 +12,12 @@ namespace {
 using namespace parton;
 using benchmark::median;
 
-constexpr int turns = 21;
-constexpr int steps_in_a_turn = 40;
+constexpr int turns = 80;
+constexpr int steps_in_a_turn = 10;
 
 struct Way {
-  Way(const char* name, int ranks, std::optional<dist::TrainerOptions> exchange)
-      : name(name), ranks(ranks) {
+  Way(const char* name, int ranks, std::optional<dist::TrainerOptions> exchange, bool waits = false)
+      : name(name), ranks(ranks), waits(waits) {
     model.net.hybridize(benchmark::on_hpu());
     const Options settings{{"momentum", 0.9}};
     const ParameterDict parameters = model.net.collect_params();
@@ -25,12 +25,13 @@ struct Way {
                        : std::make_unique<Trainer>(parameters, "sgd", settings);
   }
 
-  // The slowest rank's time counts.
-  void take_turn() {
+  // The slowest rank's time counts. Cores differ in speed, so each in turn is the one that works
+  // alone.
+  void take_turn(int turn) {
     dist::barrier();
     double milliseconds = 0;
-    if (dist::rank() < ranks) {
-      milliseconds = benchmark::milliseconds_for([&] { model.step(*trainer); }, steps_in_a_turn);
+    if ((dist::rank() + turn) % dist::size() < ranks) {
+      milliseconds = benchmark::milliseconds_for([&] { step(); }, steps_in_a_turn);
     } else if (!speeds.empty()) {  // Asleep, not polling, for most of the turn.
       std::this_thread::sleep_for(std::chrono::duration<double>(samples() / speeds.back()));
     }
@@ -38,10 +39,16 @@ struct Way {
     speeds.push_back(1000 * samples() / milliseconds);
   }
 
+  void step() {
+    model.step(*trainer);
+    if (waits) dist::barrier();
+  }
+
   double samples() const { return ranks * steps_in_a_turn * benchmark::SmallCnn::batch; }
 
   const char* name;
   int ranks;
+  bool waits;
   benchmark::SmallCnn model;
   std::unique_ptr<Trainer> trainer;
   std::vector<double> speeds;
@@ -52,12 +59,13 @@ struct Way {
 int main() {
   const dist::Session session;
   set_num_threads(1);
-  std::array<Way, 4> ways{{{"one rank", 1, {}},
+  std::array<Way, 5> ways{{{"one rank", 1, {}},
                            {"all ranks", dist::size(), dist::TrainerOptions{}},
                            {"all ranks, bf16 on the wire", dist::size(), {{.bf16 = true}}},
-                           {"all ranks, exchanging nothing", dist::size(), {}}}};
+                           {"no exchange, but a barrier in each step", dist::size(), {}, true},
+                           {"no exchange", dist::size(), {}}}};
   for (int turn = 0; turn <= turns; ++turn) {
-    for (Way& way : ways) way.take_turn();
+    for (Way& way : ways) way.take_turn(turn);
   }
   if (dist::rank() > 0) return 0;
   std::printf("| way | samples/s | over one rank (quartiles) | bytes a step |\n");
