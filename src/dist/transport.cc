@@ -9,6 +9,7 @@
 #include <mpi.h>
 #include <mutex>
 #include <thread>
+#include <tuple>
 
 #include "base/bfloat16.h"
 #include "base/error.h"
@@ -175,8 +176,7 @@ Transport::Transport() : impl_(std::make_unique<Impl>()) {
 Transport::~Transport() {
   impl_->stop_thread();
   // MPI may still write to the buffers of a transfer that other ranks never joined.
-  static auto& unfinished = *new std::list<Impl::Running>;
-  unfinished.splice(unfinished.end(), impl_->running);
+  if (!impl_->running.empty()) std::ignore = impl_.release();
 }
 
 void Transport::finish() {

@@ -126,7 +126,11 @@ class EagerCalls {
   std::vector<Row> rows;
 
  private:
+  /// Its own, and those of blocks below it that have no row, such as a recurrent layer's cells.
+  std::int64_t count_parameters(const Block::Impl& block) const;
+
   EagerCalls* outer_;
+  std::unordered_set<const Block::Impl*> called_;
 };
 
 /// Runs `work` in a frame of `block`, and puts the block's path in front of any error.

@@ -29,11 +29,19 @@ void EagerCalls::note(const Block::Impl& block, const Tensors& outputs) {
   const std::string path = caller == nullptr ? "" : block.path_from(&caller->root()).value_or("");
   std::vector<std::string> shapes;
   for (const Tensor& output : outputs) shapes.push_back(to_string(output.shape()));
-  std::int64_t parameters = 0;
-  for (const auto& parameter : block.parameters) parameters += size_of(*parameter);
+  called_.insert(&block);
   rows.push_back(
       {path.empty() ? block.type_name() : fmt::format("{} ({})", path, block.type_name()),
-       join(shapes), parameters});
+       join(shapes), count_parameters(block)});
+}
+
+std::int64_t EagerCalls::count_parameters(const Block::Impl& block) const {
+  std::int64_t count = 0;
+  for (const auto& parameter : block.parameters) count += size_of(*parameter);
+  for (const auto& child : block.children) {
+    if (!called_.contains(&child->impl())) count += count_parameters(child->impl());
+  }
+  return count;
 }
 
 std::string Block::summary(const Tensors& inputs) {

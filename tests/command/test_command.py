@@ -287,6 +287,7 @@ class CommandTest(CommandCase):
     def test_failures_exit_with_1_and_one_message(self):
         for args, message in [
             (["absent", *INPUT], "absent-symbol.json: cannot open"),
+            (["nét"], "data (no --input was given)"),
             (["nét", "--input", "image=1x2x4x4"], "no input 'image'"),
             (["nét", "--input", "data=1x3x4x4"], "conv0_fwd: Convolution"),
             (["nét", "--input", "data=absent.npy"], "absent.npy"),

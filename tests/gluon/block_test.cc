@@ -202,6 +202,15 @@ TEST_CASE("a summary sees inside a hybridized block, and leaves it as it was", "
   CHECK(metrics().graphs_launched == launches + 1);
 }
 
+TEST_CASE("a summary counts the parameters of children that are never called", "[gluon]") {
+  nn::HybridSequential net;
+  net.add(nn::LSTM(3));
+  net.initialize();
+  // Four gates of 3 units, each with weights for 2 inputs and 3 states, and two biases.
+  CHECK_THAT(net.summary({ones({5, 1, 2})}),
+             says("(5, 1, 3)          84") && says("(5, 1, 3)           0"));
+}
+
 TEST_CASE("layers check their arguments at once", "[gluon]") {
   CHECK_ERROR(nn::Dense(0), says("units is 0"));
   CHECK_ERROR(nn::Dense(2, {.activation = "rleu"}), says("'rleu'") && says("relu"));

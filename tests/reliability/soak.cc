@@ -55,7 +55,7 @@ int main(int /*argc*/, char** argv) {
     callers.clear();
     if (round == rounds / 2) settled = resident_megabytes();
     std::printf("%9lld calls: %.1f MB resident, %.1f MB of tensors, %lld plans evicted\n",
-                static_cast<long long>(round * threads * calls_in_a_turn), resident_megabytes(),
+                static_cast<long long>(round) * threads * calls_in_a_turn, resident_megabytes(),
                 static_cast<double>(memory_stats().live_bytes) / 1e6,
                 static_cast<long long>(metrics().plan_evictions));
   }

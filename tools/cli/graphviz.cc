@@ -41,7 +41,7 @@ std::string dot_text(std::string_view text) {
 std::string dot_node(const Picture& picture, int index, double longest_us) {
   const Picture::Item& item = picture.items[index];
   std::string label = dot_text(item.name);
-  if (!item.op.empty()) label = dot_text(item.op) + "\\n" + label;
+  if (!item.op.empty() && item.op != item.name) label = dot_text(item.op) + "\\n" + label;
   constexpr std::size_t most_specs = 3;
   for (std::size_t i = 0; i < std::min(item.specs.size(), most_specs + 1); ++i) {
     label += "\\n" + (i < most_specs ? item.specs[i] : "...");

@@ -96,7 +96,7 @@ Tensor converted_input(const NamedTensor& input, DType dtype, bool is_sample) {
   return result;
 }
 
-SymbolBlock import(const ModelFiles& files, const std::vector<std::string>& input_names) {
+SymbolBlock import(const ModelFiles& files, const std::vector<std::string>& input_names) try {
   SymbolBlock block = SymbolBlock::imports(files.symbol, input_names, files.params);
   const ParameterDict parameters = block.collect_params();
   if (files.random_params) {
@@ -108,6 +108,9 @@ SymbolBlock import(const ModelFiles& files, const std::vector<std::string>& inpu
                     files.symbol.string(), parameters.size(), parameters.begin()->first));
   }
   return block;
+} catch (const Error& error) {
+  if (!input_names.empty()) throw;
+  throw Error(fmt::format("{} (no --input was given)", error.what()));
 }
 
 }  // namespace
