@@ -81,7 +81,9 @@ void Buckets::start(Bucket& bucket) const {
     const Member& member = bucket.members[i];
     std::byte* const place = transfer.own.data() + member.offset;
     if (wire[i].defined()) {
-      std::ranges::copy(bytes_of(wire[i]), place);
+      // GCC 12's ranges::copy goes byte by byte here.
+      const std::span<const std::byte> bytes = bytes_of(wire[i]);
+      std::copy_n(bytes.data(), bytes.size(), place);
     } else {
       std::fill_n(place, TensorSpec{member.spec.shape, transfer.dtype}.num_bytes(), std::byte());
     }
