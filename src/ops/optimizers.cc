@@ -1,5 +1,4 @@
 // The optimizers' updates, each one pass over a parameter. The formulas are MXNet's.
-#include <array>
 #include <cmath>
 
 #include "ops/common.h"
@@ -37,7 +36,23 @@ struct Update final : RealOperator<Update> {
     return outputs;
   }
 
-  // `step(w, g, states...)` changes its copies of the weight and the states.
+  // `step(w, g, states...)` changes its copies of the weight and the states. Without `restrict`,
+  // Adam has more arrays than the compiler will check for overlap, and is not vectorized.
+  template <class T, int States, class Step>
+  static void update(Index first, Index last, const T* weights, const T* grads, const T* old_a,
+                     const T* old_b, T* __restrict new_weights, T* __restrict new_a,
+                     T* __restrict new_b, const Step step) {
+    for (Index i = first; i < last; ++i) {
+      T w = weights[i];
+      T a = States > 0 ? old_a[i] : 0;
+      T b = States > 1 ? old_b[i] : 0;
+      step(w, grads[i], a, b);
+      new_weights[i] = w;
+      if constexpr (States > 0) new_a[i] = a;
+      if constexpr (States > 1) new_b[i] = b;
+    }
+  }
+
   template <class T, int States, class Step>
   static void apply(const KernelArgs& args, const Step& step) {
     const auto in = [&](int index) {
@@ -45,20 +60,7 @@ struct Update final : RealOperator<Update> {
     };
     const auto out = [&](int index) { return args.outputs[std::min(index, States)].as<T>(); };
     for_ranges(args.outputs[0].size(), 2, args.num_threads, [&](Index first, Index last) {
-      const T* const weights = in(0);
-      const T* const grads = in(1);
-      const std::array states{in(3), in(4)};
-      const std::array results{out(0), out(1), out(2)};
-      const Step local = step;
-      for (Index i = first; i < last; ++i) {
-        T w = weights[i];
-        T a = States > 0 ? states[0][i] : 0;
-        T b = States > 1 ? states[1][i] : 0;
-        local(w, grads[i], a, b);
-        results[0][i] = w;
-        if constexpr (States > 0) results[1][i] = a;
-        if constexpr (States > 1) results[2][i] = b;
-      }
+      update<T, States>(first, last, in(0), in(1), in(3), in(4), out(0), out(1), out(2), step);
     });
   }
 
