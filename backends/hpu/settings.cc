@@ -22,6 +22,7 @@ std::vector<std::string> names_in(std::string policy) {
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   if (policy.starts_with(byte_order_mark)) policy.erase(0, byte_order_mark.size());
   std::ranges::replace(policy, ',', ' ');
+  std::ranges::replace(policy, '\r', '\n');
   std::vector<std::string> names;
   std::istringstream lines(policy);
   for (std::string line; std::getline(lines, line);) {
@@ -34,11 +35,13 @@ std::vector<std::string> names_in(std::string policy) {
 std::string read_policy(const std::string& file) {
   std::ifstream in(file);
   std::ostringstream policy;
-  if (!(policy << in.rdbuf())) {
+  policy << in.rdbuf();
+  const std::vector<std::string> names = names_in(policy.str());
+  if (names.empty()) {
     throw Error(fmt::format(
         "PARTON_BF16_CONVERSION is '{}', but must be 0, 1 or a file that lists operators", file));
   }
-  return fmt::to_string(fmt::join(names_in(policy.str()), ","));
+  return fmt::to_string(fmt::join(names, ","));
 }
 
 }  // namespace

@@ -250,9 +250,14 @@ class CommandTest(CommandCase):
 
         self.assertNotIn("bfloat16", report("0"))
         self.assertIn("convolution in bfloat16", report("1"))
-        (self.folder / "policy").write_bytes(b"\xef\xbb\xbf# Convolution\r\nFullyConnected\r\n")
-        self.assertIn("dense in bfloat16", report("policy"))
-        self.assertNotIn("convolution in bfloat16", report("policy"))
+        for end in ("\n", "\r\n", "\r"):
+            (self.folder / "policy").write_text(
+                "\ufeff# Convolution\nFullyConnected\n", newline=end
+            )
+            self.assertIn("dense in bfloat16", report("policy"))
+            self.assertNotIn("convolution in bfloat16", report("policy"))
+        (self.folder / "policy").write_text("# Convolution\n")
+        self.assertIn("a file that lists operators", report("policy", status=1))
         self.assertIn("must be 0, 1 or a file", report("yes", status=1))
 
     def test_inspect_gives_inputs_shapes_and_operators(self):
