@@ -4,7 +4,7 @@ project(
   version: '0.1.0',
   license: 'Apache-2.0',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2', 'pkgconfig.relocatable=true'],
+  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2', 'unity_size=16', 'pkgconfig.relocatable=true'],
 )
 
 cxx = meson.get_compiler('cpp')
@@ -14,6 +14,10 @@ add_project_arguments(
   '-DPARTON_VERSION="@0@"'.format(meson.project_version()),
   language: 'cpp',
 )
+if get_option('unity') != 'off'
+  # GCC takes each joined source for a header.
+  add_project_arguments(cxx.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
+endif
 
 blas = dependency('openblas', include_type: 'system')
 dmlc = dependency('dmlc', method: 'cmake', modules: ['dmlc::dmlc'], include_type: 'system')

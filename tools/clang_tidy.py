@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -33,8 +34,17 @@ def inputs_by_object(build: Path) -> dict[str, list[Path]]:
     for record in output_of("ninja", "-C", build, "-t", "deps").strip().split("\n\n"):
         target, *lines = record.splitlines()
         paths = (line.strip() for line in lines)
-        inputs[target.split(": #")[0]] = [(build / p).resolve() for p in paths if p[0] != "/"]
+        own = (path for path in paths if path[0] != "/" or path.startswith(f"{ROOT}/"))
+        inputs[target.split(": #")[0]] = [(build / path).resolve() for path in own]
     return inputs
+
+
+def sources_of(compiled: Path, build: Path) -> list[Path]:
+    """A unity build compiles lists of sources. Generated sources are not checked."""
+    names = [compiled]
+    if re.search(r"-unity\d+\.cpp$", compiled.name):
+        names = [Path(name) for name in re.findall(r"#include<(.*)>", compiled.read_text())]
+    return [name.resolve() for name in names if not name.resolve().is_relative_to(build)]
 
 
 def built_units(build: Path) -> list[Unit]:
@@ -45,9 +55,8 @@ def built_units(build: Path) -> list[Unit]:
         flags = [
             word for word in words if word.startswith(("-I", "-isystem", "-D", "-std", "-fopenmp"))
         ]
-        source = (build / entry["file"]).resolve()
-        if not source.is_relative_to(build):
-            units.append(Unit(source, flags, inputs[entry["output"]]))
+        for source in sources_of((build / entry["file"]).resolve(), build):
+            units.append(Unit(source, flags, [source, *inputs[entry["output"]]]))
     return units
 
 
