@@ -280,6 +280,7 @@ struct ConvolutionOptions {
   Shape pad{};              ///< Zeros on both sides; by default none.
   Shape dilate{};           ///< The distance between taps; by default 1.
   std::int64_t groups = 1;  ///< It must divide both the channels and the filters.
+  Shape adj{};  ///< For deconvolution() alone: more output at each axis's end, less than a stride.
 };
 /// `weight` is filters x channels / groups x kernel; its second extent may be deferred.
 PARTON_API Tensor convolution(const Tensor& x, const Tensor& weight, const Tensor& bias = {},

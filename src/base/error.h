@@ -49,7 +49,10 @@ struct ToStringFormatter {
   static constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   template <class T>
   auto format(const T& value, fmt::format_context& context) const {
-    return fmt::format_to(context.out(), "{}", to_string(value));
+    // Not format_to, which Clang cannot link from a libfmt that GCC built.
+    auto out = context.out();
+    for (const char letter : to_string(value)) *out++ = letter;
+    return out;
   }
 };
 

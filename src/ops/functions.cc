@@ -206,14 +206,17 @@ Tensor fully_connected(const Tensor& x, const Tensor& weight, const Tensor& bias
 Tensor convolution(const Tensor& x, const Tensor& weight, const Tensor& bias,
                    const ConvolutionOptions& options) {
   const Shape shape = weight_shape("convolution", weight, 3);
+  require(options.adj.rank() == 0, "convolution: adj is {}, but only deconvolution takes it",
+          options.adj);
   return call_with_bias("Convolution", {x, weight}, bias, filter_attrs(shape, shape[0], options));
 }
 
 Tensor deconvolution(const Tensor& x, const Tensor& weight, const Tensor& bias,
                      const ConvolutionOptions& options) {
   const Shape shape = weight_shape("deconvolution", weight, 3);
-  return call_with_bias("Deconvolution", {x, weight}, bias,
-                        filter_attrs(shape, shape[1] * options.groups, options));
+  Options attrs = filter_attrs(shape, shape[1] * options.groups, options);
+  if (options.adj.rank() > 0) attrs.set("adj", options.adj);
+  return call_with_bias("Deconvolution", {x, weight}, bias, attrs);
 }
 
 Tensor pooling(const Tensor& x, const Shape& kernel, const PoolingOptions& options) {

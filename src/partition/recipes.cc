@@ -50,9 +50,7 @@ class RecipeKey {
   const std::string& text() const { return text_; }
 
  private:
-  void add(std::string_view part) {
-    fmt::format_to(std::back_inserter(text_), "{}:{}", part.size(), part);
-  }
+  void add(std::string_view part) { text_ += fmt::format("{}:{}", part.size(), part); }
 
   void add(const Options& options) {
     for (const auto& [key, value] : options) {
@@ -64,7 +62,7 @@ class RecipeKey {
 
   void add(const std::vector<Value>& values) {
     for (const Value value : values) {
-      fmt::format_to(std::back_inserter(text_), "{}.{},", value.node, value.output);
+      text_ += fmt::format("{}.{},", value.node, value.output);
     }
     text_ += ';';
   }

@@ -226,6 +226,19 @@ TEST_CASE("constants are captured, and a cast retraces", "[tracing]") {
   CHECK_ERROR(mlp(ones({1, 2})), says("'weight' is float64"));
 }
 
+TEST_CASE("output_padding lengthens a transposed convolution's output at its end", "[tracing]") {
+  nn::Conv1DTranspose layer(
+      1, 3, {.strides = 2, .padding = 1, .output_padding = 1, .use_bias = false, .in_channels = 1});
+  layer.initialize();
+  layer.weight().set_data(Tensor::from(Floats{1, 2, 3}, {1, 1, 3}));
+  layer.hybridize({.active = GENERATE(false, true)});
+  // Unpadded, it is 1, 2, 13, 20, 30.
+  const Tensor x = Tensor::from(Floats{1, 10}, {1, 1, 2});
+  CHECK_SAME(layer(x), Tensor::from(Floats{2, 13, 20, 30}, {1, 1, 4}));
+  CHECK_ERROR(nn::Conv1D(1, 3, {.output_padding = 1}), says("only a transposed layer"));
+  CHECK_ERROR(convolution(x, ones({1, 1, 1}), {}, {.adj = {1}}), says("only deconvolution"));
+}
+
 TEST_CASE("a transposed 3-D convolution adds a scaled kernel for each voxel", "[tracing]") {
   nn::Conv3DTranspose layer(1, 2, {.use_bias = false, .in_channels = 1});
   layer.initialize();

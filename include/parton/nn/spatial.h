@@ -33,6 +33,7 @@ class PARTON_API Extents {
 struct ConvOptions {
   Extents strides = 1;
   Extents padding = 0;
+  Extents output_padding{};  ///< If transposed: more output at each axis's end, less than a stride.
   Extents dilation = 1;
   std::int64_t groups = 1;
   std::string activation{};

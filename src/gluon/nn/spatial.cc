@@ -39,7 +39,11 @@ ConvLayer::ConvLayer(int rank, bool transposed, std::int64_t channels, const Ext
       options_{.stride = options.strides.for_rank(rank, "Conv: strides"),
                .pad = options.padding.for_rank(rank, "Conv: padding"),
                .dilate = options.dilation.for_rank(rank, "Conv: dilation"),
-               .groups = options.groups} {}
+               .groups = options.groups} {
+  if (options.output_padding.empty()) return;
+  require(transposed, "Conv: output_padding is given, but only a transposed layer takes it");
+  options_.adj = options.output_padding.for_rank(rank, "Conv: output_padding");
+}
 
 Tensor ConvLayer::forward(const Tensor& x) {
   return activate(
