@@ -40,18 +40,19 @@ class SpareBlocks {
     return memory;
   }
 
-  void give(void* memory, std::size_t bytes) {
+  // Returns whether it took the block over.
+  bool keep(void* memory, std::size_t bytes) try {
     const std::lock_guard lock(mutex_);
     const bool* const recurs = freed_sizes_.find(bytes);
-    if (recurs == nullptr || !*recurs || bytes > most_bytes) {
-      std::free(memory);
-      if (recurs == nullptr) freed_sizes_.insert(bytes, false);
-      return;
-    }
+    if (recurs == nullptr) freed_sizes_.insert(bytes, false);
+    if (recurs == nullptr || !*recurs || bytes > most_bytes) return false;
     blocks_.push_front({memory, bytes});
     bytes_ += bytes;
     // In proportion to the tensors that are alive, so that it shrinks when the work is over.
     shrink_to(std::clamp<std::size_t>(2 * live_bytes, always_allowed, most_bytes));
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;  // A destructor calls this.
   }
 
   void release_all() {
@@ -130,7 +131,7 @@ Storage::~Storage() {
     return;
   }
   live_bytes -= size_;
-  size_ >= SpareBlocks::least_bytes ? spare_blocks().give(data_, size_) : std::free(data_);
+  if (size_ < SpareBlocks::least_bytes || !spare_blocks().keep(data_, size_)) std::free(data_);
 }
 
 MemoryStats memory_stats() { return {allocations, live_bytes, peak_bytes}; }

@@ -36,15 +36,23 @@ TapeNode::TapeNode(std::string name, const Tensors& inputs, const Tensors& outpu
   for (const Tensor& output : outputs) output_specs.push_back(spec_of(output));
 }
 
-// In a loop, since a tape may be as long as the program has run.
+// In a loop, since a tape may be as long as the program has run, and with no allocation, which
+// could fail.
 TapeNode::~TapeNode() {
-  std::vector<Origin> pending = std::move(origins);
-  while (!pending.empty()) {
-    const Origin last = std::move(pending.back());
-    pending.pop_back();
-    if (last.node.use_count() != 1) continue;
-    std::ranges::move(last.node->origins, std::back_inserter(pending));
-    last.node->origins.clear();
+  std::shared_ptr<TapeNode> unheld;
+  const auto release_origins = [&](TapeNode& node) {
+    for (Origin& origin : node.origins) {
+      std::shared_ptr<TapeNode> source = std::move(origin.node);
+      if (source.use_count() != 1) continue;
+      source->next_unheld_ = std::move(unheld);
+      unheld = std::move(source);
+    }
+  };
+  release_origins(*this);
+  while (unheld) {
+    const std::shared_ptr<TapeNode> node = std::move(unheld);
+    unheld = std::move(node->next_unheld_);
+    release_origins(*node);
   }
 }
 

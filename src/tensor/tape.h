@@ -40,6 +40,9 @@ class TapeNode {
   TensorSpecs input_specs;
   TensorSpecs output_specs;
   Backward backward;  ///< Emptied by a pass that does not retain it, which frees what it saved.
+
+ private:
+  std::shared_ptr<TapeNode> next_unheld_;  // The destructor's list.
 };
 
 /// Whether a gradient for this tensor would go anywhere.

@@ -1,5 +1,5 @@
-// Makes one allocation fail, at every STRIDE-th place of several jobs, and checks that each failure
-// is an exception after which the job can be done again: starve STRIDE
+// Makes one allocation fail, at the first hundred places of several jobs and then at every
+// STRIDE-th, and checks that the job can be done again afterwards: starve STRIDE
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -39,7 +39,13 @@ int rounds = 0;
 // Other options each time, so that no recipe is in the cache.
 Options uncached() { return {{"exclude", std::string(++rounds % 500, ',')}}; }
 
-const std::array<Job, 8> jobs{{
+const std::array<Job, 10> jobs{{
+    {"a large tensor's end", [](Subject&) {}, [](Subject&) { zeros({20000 + ++rounds}); }},
+    {"a tape's end", [](Subject& s) { s.x.attach_grad(); },
+     [](Subject& s) {
+       const autograd::Record recording;
+       const Tensor outlives_its_operands = (s.x * s.x) * (s.x + s.x);
+     }},
     {"an eager call", [](Subject&) {}, [](Subject& s) { s.net(s.x); }},
     {"a first hybridized call", [](Subject& s) { s.net.hybridize({.static_alloc = true}); },
      [](Subject& s) { s.net(s.x); }},
@@ -117,14 +123,15 @@ int main(int /*argc*/, char** argv) {
     const Tensor expected = unharmed.net(unharmed.x);
     load_module("cpu");
     std::int64_t place = 0;
+    int survived = 0;
     try {
-      while (starve(job, place, expected)) place += stride;
+      for (; starve(job, place, expected); ++survived) place += place < 100 ? 1 : stride;
     } catch (const std::exception& error) {
       std::printf("%s, with allocation %lld refused: %s\n", job.name, static_cast<long long>(place),
                   error.what());
       return 1;
     }
-    std::printf("%s: %lld failures survived\n", job.name, static_cast<long long>(place / stride));
+    std::printf("%s: %d failures survived\n", job.name, survived);
     std::fflush(stdout);
   }
 }
