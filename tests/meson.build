@@ -17,6 +17,9 @@ foreach name, _ : backends
   test_args += '-DPARTON_HAS_' + name.to_upper()
   test_sources += files('backends' / name + '_test.cc')
 endforeach
+if 'hpu' in backends
+  test_sources += files('backends/hpu_options_test.cc', 'backends/hpu_training_test.cc')
+endif
 
 # The time goes into the library, so the tests themselves are built quickly and not well.
 unoptimized = ['optimization=0']

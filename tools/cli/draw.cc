@@ -60,8 +60,7 @@ int draw(const Arguments& given, Symbol graph, std::set<std::string> inputs) {
     for (const PartitionReport& report : model.reports) add_reasons(reasons, report);
     if (arguments.show_times) kernels = profiler::profile([&] { model.block(model.inputs); }).rows;
     graph = model.block.symbol();
-    inputs.clear();
-    for (const NamedTensor& input : read_inputs(arguments)) inputs.insert(input.name);
+    inputs = std::set(model.input_names.begin(), model.input_names.end());
   }
   const Picture picture =
       picture_of(files.symbol.filename().string(), graph, inputs, reasons, std::move(kernels));

@@ -52,7 +52,7 @@ std::string dot_node(const Picture& picture, int index, double longest_us) {
                      : item.reasons.empty()
                          ? ""
                          : R"(, color="#b45309", penwidth=2, fillcolor="#fef3c7")";
-  if (item.kernel >= 0 && picture.kernels[item.kernel].name == item.name) {
+  if (picture.leads_kernel(item)) {
     const profiler::Row& kernel = picture.kernels[item.kernel];
     label += "\\n" + time_of(kernel);
     const auto paleness = 255 - std::lround(longest_us > 0 ? 130 * kernel.mean_us / longest_us : 0);

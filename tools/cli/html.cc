@@ -87,7 +87,7 @@ std::string overview_of(const Picture& picture) {
   for (int i = 0; i < std::ssize(picture.items); ++i) {
     const Picture::Item& item = picture.items[i];
     if (!item.reasons.empty()) left_out.push_back(i);
-    if (item.kernel >= 0 && picture.kernels[item.kernel].name == item.name) timed.push_back(i);
+    if (picture.leads_kernel(item)) timed.push_back(i);
   }
   std::ranges::stable_sort(timed, std::greater(),
                            [&](int i) { return picture.kernels[picture.items[i].kernel].mean_us; });

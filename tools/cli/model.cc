@@ -163,7 +163,7 @@ Model load_model(const Arguments& arguments, const HybridizeFlags& flags) {
   std::vector<std::string> names;
   for (const NamedTensor& input : inputs) names.push_back(input.name);
   const ModelFiles files = find_files(arguments);
-  Model model{import(files, names), {}, {}};
+  Model model{import(files, names), names, {}, {}};
   const Symbol graph = model.block.symbol();
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const bool is_sample = parse_shape(arguments.inputs[i].substr(names[i].size() + 1)).has_value();

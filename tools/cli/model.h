@@ -22,6 +22,7 @@ NamedTensors read_inputs(const Arguments& arguments);
 
 struct Model {
   SymbolBlock block;
+  std::vector<std::string> input_names;
   Tensors inputs;
   std::vector<PartitionReport> reports;  ///< One for each backend.
 };

@@ -33,6 +33,11 @@ struct Picture {
     int kernel = -1;                     ///< The row of the profile that covers it.
   };
 
+  /// Whether its kernel is named after it. Only that item shows the kernel's time.
+  bool leads_kernel(const Item& item) const {
+    return item.kernel >= 0 && kernels[item.kernel].name == item.name;
+  }
+
   std::string title;
   std::vector<Box> boxes{};  ///< Each after its parent.
   std::vector<Item> items{};

@@ -1,0 +1,128 @@
+// hpu's options: packing, tuning, operator override and bfloat16.
+#include "backends/on_hpu.h"
+
+namespace parton::test {
+namespace {
+
+TEST_CASE("pack_ahead=false keeps no copy of the weights", "[hpu]") {
+  nn::HybridSequential net;
+  for (int layer = 0; layer < 3; ++layer) net.add(nn::Dense(256));
+  const Tensor x = random::normal({2, 256});
+  randomize(net, x);
+  const std::size_t before = memory_stats().live_bytes;
+  CHECK(std::ranges::count(run_on_hpu(net, {x}, {{"pack_ahead", false}}), "packing of weights") >=
+        3);
+  CHECK(memory_stats().live_bytes == before);
+}
+
+TEST_CASE("tune measures each convolution once, and keeps its choice", "[hpu]") {
+  const TempFolder folder;
+  const Environment cache("PARTON_RECIPE_CACHE", (folder / "").string());
+  nn::Conv2D net(17, 3, {.padding = {1, 1}});
+  const Tensor x = random::normal({1, 18, 9, 9});
+  randomize(net, x);
+  const Tensor expected = net(x);
+  REQUIRE(net.optimize_for(x, {.backend = "hpu"}, {{"tune", true}}).claimed_nodes() == 1);
+  CHECK_CLOSE(net(x), expected);
+  CHECK(std::ranges::count_if(folder.files(), [&](const std::string& file) {
+          return read_file(folder / file).find("hpu convolution") != std::string::npos;
+        }) == 1);
+}
+
+Tensor spelled_layer_norm(const Tensors& in, int form) {
+  const Tensor& x = in[0];
+  const int axis = form == 3 ? 1 : -1;
+  const Tensor average = mean(x, {axis}, true);
+  const Tensor centered = x - average;
+  const Tensor squares = form == 0   ? square(centered)
+                         : form == 1 ? centered * centered
+                                     : pow(x - average, 2);
+  const Tensor variance = mean(squares, {axis}, true) + 1e-3;
+  const Tensor y = form == 1 ? rsqrt(variance) * centered : centered / sqrt(variance);
+  return form == 3 ? y : in[1] * y + in[2];
+}
+
+TEST_CASE("allow_op_override fuses LayerNorm and its spelled-out pattern", "[hpu]") {
+  const Tensors inputs{random::normal({3, 5, 40}) + 2, random::normal({40}), random::normal({40})};
+  const int form = GENERATE(0, 1, 2, 3);
+  Fn spelled([&](const Tensors& in) { return Tensors{spelled_layer_norm(in, form)}; });
+  CHECK(without_copies(run_on_hpu(spelled, inputs)) == Strings{"fused LayerNorm"});
+  CHECK(std::ranges::count(run_on_hpu(spelled, inputs, {{"allow_op_override", false}}),
+                           "fused LayerNorm") == 0);
+
+  Fn stock([](const Tensors& in) { return Tensors{layer_norm(in[0], in[1], in[2])}; });
+  CHECK(run_on_hpu(stock, inputs) == Strings{"fused LayerNorm"});
+  CHECK_THAT(printed(stock.optimize_for(inputs, {.backend = "hpu", .clear = true},
+                                        {{"allow_op_override", false}})),
+             says("allow_op_override is false, so the stock kernel runs it"));
+}
+
+TEST_CASE("what only resembles a LayerNorm is left as it is", "[hpu]") {
+  const int flaw = GENERATE(0, 1, 2);
+  Fn net([&](const Tensors& in) {
+    const Tensor centered = in[0] - mean(in[flaw == 0 ? 1 : 0], {1}, true);
+    const Tensor y = centered / sqrt(mean(square(centered), {flaw == 1 ? 0 : 1}, true) + 1e-3);
+    return flaw == 2 ? Tensors{y, centered} : Tensors{y};
+  });
+  const Strings kernels = run_on_hpu(net, {random::normal({6, 6}), random::normal({6, 6})});
+  CHECK(std::ranges::count(kernels, "fused LayerNorm") == 0);
+}
+
+Tensor in_bfloat16(const Tensor& x) { return cast(cast(x, DType::bfloat16), DType::float32); }
+
+TEST_CASE("bf16 rounds what is multiplied, and sums in float32", "[hpu]") {
+  const int bits = GENERATE(512, 256, 128, 32);
+  const Tensor x = random::normal({2, 19, 9, 9});
+  const Tensor filters = random::normal({21, 19, 3, 3});
+  const Tensor dense = random::normal({37, 19 * 81});
+  const Tensor bias = random::normal({37});
+  const auto forward = [&](const Tensor& in, const auto& round) {
+    const Tensor rows = round(reshape(in, {2, 19, 81}));
+    return Tensors{convolution(round(in), round(filters), {}, {.pad = {1, 1}}),
+                   fully_connected(round(in), round(dense), bias),
+                   batch_dot(rows, rows, {.transpose_b = true}), softmax(in)};
+  };
+  Fn net([&](const Tensors& in) { return forward(in[0], std::identity()); });
+  const Tensors exact = net(Tensors{x});
+  const PartitionReport report = net.optimize_for(
+      x, {.backend = "hpu"}, {{"bf16", true}, {"strict", true}, {"max_vector_bits", bits}});
+  CHECK_THAT(printed(report), says("convolution in bfloat16") && says("dense in bfloat16"));
+  const Tensors expected = forward(x, in_bfloat16);
+  const Tensors actual = net(Tensors{x});
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    CHECK_CLOSE(actual[i], expected[i]);
+    CHECK((relative_error(actual[i], exact[i]) > 1e-4) == (i < 3));
+  }
+}
+
+TEST_CASE("bf16 keeps packed weights in 16 bits, and parameters in 32", "[hpu]") {
+  const auto packed_bytes = [](bool bf16) {
+    nn::Dense net(512);
+    randomize(net, ones({1, 512}));
+    const std::size_t before = memory_stats().live_bytes;
+    REQUIRE(
+        net.optimize_for(ones({1, 512}), {.backend = "hpu"}, {{"bf16", bf16}}).claimed_nodes() ==
+        1);
+    net(ones({1, 512}));
+    CHECK(net.collect_params().at("weight").dtype() == DType::float32);
+    return memory_stats().live_bytes - before;
+  };
+  CHECK(packed_bytes(false) - packed_bytes(true) == std::size_t{512} * 512 * 2);
+}
+
+TEST_CASE("the bf16 policy can be replaced", "[hpu]") {
+  const Tensor x = random::normal({4, 30});
+  const Tensor weight = random::normal({8, 30});
+  Fn net([&](const Tensor& in) { return relu(fully_connected(in, weight)); });
+  const Tensor exact = net(x);
+  REQUIRE(net.optimize_for(x, {.backend = "hpu"}, {{"bf16", true}, {"bf16_policy", "relu, dot"}})
+              .claimed_nodes() == 2);
+  const Tensor rounded = net(x);
+  CHECK_SAME(rounded, in_bfloat16(rounded));
+  CHECK(max(abs(rounded - exact) - exact / 255).item() <= 1e-5);
+  CHECK_ERROR(net.optimize_for(x, {.backend = "hpu"}, {{"bf16_policy", "Convolushun"}}),
+              says("bf16_policy: 'Convolushun' is not an operator"));
+}
+
+}  // namespace
+}  // namespace parton::test

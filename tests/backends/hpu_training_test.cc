@@ -1,0 +1,114 @@
+// Backward graphs on hpu.
+#include "backends/on_hpu.h"
+
+namespace parton::test {
+namespace {
+
+TEST_CASE("hpu runs the gradients of random graphs", "[hpu]") {
+  const int bits = GENERATE(512, 32);
+  std::vector<testing::Case> cases = testing::operator_cases(bits, 8);
+  for (std::uint64_t seed = 0; seed < 100; ++seed) {
+    cases.push_back(testing::random_graph(seed + bits, 5));
+  }
+  for (const testing::Case& test : cases) {
+    const auto gradients = [&](const HybridizeFlags& flags, const Options& options) {
+      SymbolBlock net(test.graph, test.input_names, test.weights);
+      net.hybridize(flags, options);
+      Tensors variables;
+      for (const Tensor& input : test.inputs) variables.emplace_back(input.detach()).attach_grad();
+      const autograd::Record recording(false);
+      const Tensors outputs = net(variables);
+      for (const auto& [path, parameter] : net.collect_params()) {
+        if (parameter->is_differentiable()) variables.push_back(parameter->data());
+      }
+      random::seed(1);
+      autograd::BackwardOptions pass;
+      for (const Tensor& output : outputs) {
+        pass.head_grads.push_back(random::normal(output.shape()));
+      }
+      Tensors flat{
+          ones({1})};  // So that a gradient which cancels to 0 is not judged by its rounding.
+      for (const Tensor& gradient : autograd::grad(outputs, variables, pass)) {
+        flat.push_back(reshape(gradient, {-1}));
+      }
+      return concat(flat, 0);
+    };
+    CAPTURE(test.name);
+    CHECK(relative_error(gradients({.backend = "hpu"}, {{"max_vector_bits", bits}}),
+                         gradients({.active = false}, {})) <= backend_tolerance);
+  }
+}
+
+TEST_CASE("a CNN's whole backward pass runs on hpu's kernels", "[hpu]") {
+  random::seed(1);
+  nn::HybridSequential net;
+  net.add(nn::Conv2D(24, 3, {.strides = 2, .padding = 1, .activation = "relu"}));
+  net.add(nn::Conv2D(20, 3, {.padding = 1, .use_bias = false}));
+  net.add(nn::BatchNorm());
+  net.add(nn::MaxPool2D(3, {.strides = 2}));
+  net.add(nn::Dense(10, {.activation = "tanh"}));
+  net.add(nn::LayerNorm());
+  net.initialize(init::Xavier());
+  Tensor x = random::normal({8, 3, 48, 48});
+  x.attach_grad();
+  const Tensor head = random::normal({8, 10});
+  const auto gradients = [&](const HybridizeFlags& flags) {
+    net.hybridize(flags);
+    const autograd::Record recording;
+    const Tensor y = net(x);
+    const Metrics before = metrics();
+    autograd::backward({y}, {.head_grads = {head}});
+    CHECK(metrics().cpu_fallbacks == before.cpu_fallbacks);
+    CHECK(net.plan().backward_segments <=
+          2);  // One for each subgraph; unclaimed, there are dozens.
+    return Tensors{x.grad(), net.collect_params().at("0.weight").grad(),
+                   net.collect_params().at("1.weight").grad(),
+                   net.collect_params().at("0.bias").grad()};
+  };
+  const Tensors on_hpu = gradients({.backend = "hpu"});
+  net.hybridize({.active = false});
+  const autograd::Record recording;
+  autograd::backward({net(x)}, {.head_grads = {head}});
+  CHECK(relative_error(on_hpu[0], x.grad()) <= backend_tolerance);
+  for (const auto& [index, path] : {std::pair(1, "0.weight"), {2, "1.weight"}, {3, "0.bias"}}) {
+    CHECK(relative_error(on_hpu[index], net.collect_params().at(path).grad()) <= backend_tolerance);
+  }
+}
+
+TEST_CASE("hpu trains through BatchNorm and large filters, with images saved in place", "[hpu]") {
+  const Tensor x = random::normal({6, 40, 13, 12}) + 3;
+  const Tensor head = random::normal({6, 150, 7, 6});
+  const auto step = [&](const HybridizeFlags& flags) {
+    random::seed(1);
+    nn::HybridSequential net;
+    net.add(nn::Conv2D(37, 3, {.padding = {1, 1}, .use_bias = false}));
+    net.add(nn::BatchNorm());
+    net.add(nn::Activation("tanh"));
+    net.add(nn::Conv2D(150, 3, {.strides = {2, 2}, .padding = {1, 1}}));
+    randomize(net, x);
+    net.hybridize(flags);
+    const profiler::Report report = profiler::profile(
+        [&] {
+          const autograd::Record recording;
+          autograd::backward({net(x)}, {.head_grads = {head}});
+        },
+        {.warmup = 0, .runs = 1});
+    for (const profiler::Row& row : report.rows) {
+      if (row.op == "BatchNorm" || row.op == "_filter_gradient")
+        CHECK(row.backend == (flags.active ? "hpu" : "cpu"));
+      CHECK(row.op != "transpose");
+    }
+    Tensors results;
+    for (const auto& [path, parameter] : net.collect_params()) {
+      results.push_back(parameter->is_differentiable() ? parameter->grad() : parameter->data());
+    }
+    return results;
+  };
+  const Tensors expected = step({.active = false});
+  const Tensors actual = step({.backend = "hpu"});
+  for (std::size_t i = 0; i < actual.size(); ++i)
+    CHECK(relative_error(actual[i], expected[i]) <= backend_tolerance);
+}
+
+}  // namespace
+}  // namespace parton::test

@@ -1,0 +1,50 @@
+// What the tests of hpu share.
+#pragma once
+
+#include "support/support.h"
+
+namespace parton::test {
+
+// Checks that hpu takes the whole block and agrees with the default kernels, in the same bits on
+// any number of threads. Returns the kernels that it runs.
+inline Strings run_on_hpu(HybridBlock& net, const Tensors& inputs, Options options = {}) {
+  net.hybridize({.active = false});
+  const Tensors expected = net(inputs);
+  options.set("strict", true);
+  options.set("verify", true);
+  const PartitionReport report = net.optimize_for(inputs, {.backend = "hpu"}, options);
+  REQUIRE(report.subgraphs.size() == 1);
+  const auto on_threads = [&](int count) {
+    const ThreadCount limit(count);
+    const std::int64_t fallbacks = metrics().cpu_fallbacks;
+    Tensors outputs = net(inputs);
+    CHECK(metrics().cpu_fallbacks == fallbacks);
+    return outputs;
+  };
+  const Tensors serial = on_threads(1);
+  for (const int threads : {2, 3}) {
+    const Tensors parallel = on_threads(threads);
+    for (std::size_t i = 0; i < expected.size(); ++i) CHECK_SAME(parallel[i], serial[i]);
+  }
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    CHECK(relative_error(serial[i], expected[i]) <= 2e-5);
+  }
+  return report.subgraphs[0].kernels;
+}
+
+inline Strings without_copies(Strings kernels) {
+  std::erase(kernels, "copy");
+  return kernels;
+}
+
+inline void randomize(Block& net, const Tensor& x) {
+  net.initialize(init::Xavier());
+  net(x);
+  for (const auto& [path, parameter] : net.collect_params()) {
+    if (parameter->shape().rank() == 1) {
+      parameter->set_data(random::uniform(parameter->shape(), 0.5, 1.5));
+    }
+  }
+}
+
+}  // namespace parton::test
