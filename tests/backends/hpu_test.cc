@@ -36,7 +36,7 @@ TEST_CASE("hpu chooses a convolution algorithm by shape, and fuses what follows"
       Row{{1, 24, 20, 20}, 36, 3, {.padding = 2, .dilation = 2, .groups = 3}, "direct"},
       Row{{2, 37, 30, 23}, 37, 3, {.padding = 1, .groups = 37}, "depthwise"},
       Row{{1, 16, 33, 33}, 16, 5, {.strides = 2, .padding = 2, .groups = 16}, "depthwise"});
-  const int bits = GENERATE(256, 32);
+  const int bits = GENERATE(512, 256, 32);
   CAPTURE(row.input, row.filters, bits);
   Fn net;
   nn::Conv2D& conv = net.add("conv", nn::Conv2D(row.filters, row.kernel, row.options));
@@ -222,6 +222,24 @@ TEST_CASE("hpu's 3x3 windows are right at every edge", "[hpu]") {
       CAPTURE(bits, stride, image, pad);
       run_on_hpu(net, {random::normal({2, 19, image[0], image[1]})}, {{"max_vector_bits", bits}});
     }
+  }
+}
+
+TEST_CASE("hpu is right for every number of channels that is left of a vector", "[hpu]") {
+  const int bits = GENERATE(512, 256, 128);
+  for (std::int64_t channels = 16; channels < 32; ++channels) {
+    CAPTURE(bits, channels);
+    Fn net;
+    nn::Conv2D& wide = net.add("wide", nn::Conv2D(channels, 3, {.padding = 1}));
+    nn::Conv2D& each = net.add("each", nn::Conv2D(channels, 3, {.padding = 1, .groups = channels}));
+    nn::Conv2D& point = net.add("point", nn::Conv2D(channels, 1));
+    net.body = [&](const Tensors& in) {
+      const Tensor y = leaky_relu(clip(point(each(tanh(wide(in[0])))) + in[0], -1, 2), 0.1);
+      return Tensors{concat({flatten(y), flatten(softmax(pooling(y, {2, 2}), 1))})};
+    };
+    const Tensor x = random::normal({1, channels, 13, 15});
+    randomize(net, x);
+    run_on_hpu(net, {x}, {{"max_vector_bits", bits}});
   }
 }
 

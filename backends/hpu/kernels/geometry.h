@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "simd/isa.h"
 
 namespace parton::hpu {
@@ -30,11 +32,12 @@ struct Geometry {
     Index x = first % output_width;
     Index y = first / output_width % output_height;
     Index image = first / output_width / output_height;
-    for (Index& offset : offsets) {
-      offset =
-          ((image * height + y * vertical.stride) * width + x * horizontal.stride) * pixel_stride;
-      if (++x < output_width) continue;
-      x = 0;
+    const Index step = horizontal.stride * pixel_stride;
+    for (; !offsets.empty(); x = 0) {
+      const Index count = std::min<Index>(std::ssize(offsets), output_width - x);
+      const Index start = (image * height + y * vertical.stride) * width * pixel_stride + x * step;
+      for (Index i = 0; i < count; ++i) offsets[i] = start + i * step;
+      offsets = offsets.subspan(count);
       if (++y < output_height) continue;
       y = 0;
       ++image;

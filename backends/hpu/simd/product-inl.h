@@ -27,60 +27,71 @@ constexpr Index fetches_per_unrolled_steps(Index vectors) {
   return ceil_div(unrolled_steps * vectors * lanes * Index{sizeof(float)}, 2 * cache_line);
 }
 
+// finished(), with each of its questions asked once for all the sums.
+template <class D, int Rows, int Vectors>
+HWY_INLINE void store_sums(D d, hn::Vec<D> (&sums)[Rows][Vectors], const Product& p, Index row,
+                           Index column) {
+  using V = hn::Vec<D>;
+  const Epilogue& epilogue = p.epilogue;
+  const auto each = [&](const auto& change) PARTON_INLINE_LAMBDA {
+    PARTON_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      PARTON_UNROLL
+      for (int v = 0; v < Vectors; ++v) change(sums[r][v], r, v * lanes);
+    }
+  };
+  const auto add = [&](const float* terms, Index row_stride) PARTON_INLINE_LAMBDA {
+    each([&](V& sum, int r, Index i) PARTON_INLINE_LAMBDA {
+      sum = hn::Add(sum, hn::LoadU(d, terms + r * row_stride + i));
+    });
+  };
+  if (epilogue.bias != nullptr) add(epilogue.bias + column, 0);
+  if (epilogue.residual != nullptr) {
+    add(epilogue.residual + row * epilogue.residual_stride + column, epilogue.residual_stride);
+  }
+  if (epilogue.low > -INFINITY) {
+    each([&](V& sum, int, Index)
+             PARTON_INLINE_LAMBDA { sum = larger(hn::Set(d, epilogue.low), sum); });
+  }
+  if (epilogue.high < INFINITY) {
+    each([&](V& sum, int, Index)
+             PARTON_INLINE_LAMBDA { sum = smaller(hn::Set(d, epilogue.high), sum); });
+  }
+  if (epilogue.slopes != nullptr) {
+    each([&](V& sum, int, Index i) PARTON_INLINE_LAMBDA {
+      sum = leaky(d, sum, hn::LoadU(d, epilogue.slopes + column + i));
+    });
+  }
+  const Index stride = p.c_stride;
+  float* const c = p.c + row * stride + column;
+  each([&](V& sum, int r, Index i)
+           PARTON_INLINE_LAMBDA { hn::StoreU(sum, d, c + r * stride + i); });
+}
+
+// For a tile whose last vector reaches past the columns.
+template <int Rows>
+HWY_NOINLINE void store_spilled(const float (&spilled)[Rows][panel_vectors * lanes],
+                                const Product& p, Index row, Index column) {
+  for_lanes(p.columns - column, [&](auto d, Index i) PARTON_INLINE_LAMBDA {
+    hn::Vec<decltype(d)> sums[Rows][1];
+    PARTON_UNROLL
+    for (int r = 0; r < Rows; ++r) sums[r][0] = hn::LoadU(d, spilled[r] + i);
+    store_sums(d, sums, p, row, column + i);
+  });
+}
+
 template <int Rows, int Vectors>
 HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const Product& p, Index row,
                            Index column) {
   const Full d;
-  const Epilogue& epilogue = p.epilogue;
-  const Index stride = p.c_stride;
-  float* const c = p.c + row * stride + column;
-  if (column + Vectors * lanes <= p.columns) {
-    // finished(), with each of its questions asked once for the tile.
-    const auto each = [&](const auto& change) PARTON_INLINE_LAMBDA {
-      PARTON_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        PARTON_UNROLL
-        for (int v = 0; v < Vectors; ++v) change(sums[r][v], r, v * lanes);
-      }
-    };
-    const auto add = [&](const float* terms, Index row_stride) PARTON_INLINE_LAMBDA {
-      each([&](Vector& sum, int r, Index i) PARTON_INLINE_LAMBDA {
-        sum = hn::Add(sum, hn::LoadU(d, terms + r * row_stride + i));
-      });
-    };
-    if (epilogue.bias != nullptr) add(epilogue.bias + column, 0);
-    if (epilogue.residual != nullptr) {
-      add(epilogue.residual + row * epilogue.residual_stride + column, epilogue.residual_stride);
-    }
-    if (epilogue.low > -INFINITY) {
-      each([&](Vector& sum, int, Index)
-               PARTON_INLINE_LAMBDA { sum = larger(hn::Set(d, epilogue.low), sum); });
-    }
-    if (epilogue.high < INFINITY) {
-      each([&](Vector& sum, int, Index)
-               PARTON_INLINE_LAMBDA { sum = smaller(hn::Set(d, epilogue.high), sum); });
-    }
-    if (epilogue.slopes != nullptr) {
-      each([&](Vector& sum, int, Index i) PARTON_INLINE_LAMBDA {
-        sum = leaky(d, sum, hn::LoadU(d, epilogue.slopes + column + i));
-      });
-    }
-    each([&](Vector& sum, int r, Index i)
-             PARTON_INLINE_LAMBDA { hn::StoreU(sum, d, c + r * stride + i); });
-    return;
-  }
-  HWY_ALIGN float spilled[Rows][Vectors * lanes];
+  if (column + Vectors * lanes <= p.columns) return store_sums(d, sums, p, row, column);
+  HWY_ALIGN float spilled[Rows][panel_vectors * lanes];
   PARTON_UNROLL
   for (int r = 0; r < Rows; ++r) {
     PARTON_UNROLL
     for (int v = 0; v < Vectors; ++v) hn::Store(sums[r][v], d, spilled[r] + v * lanes);
   }
-  for (int r = 0; r < Rows; ++r) {
-    for_lanes(p.columns - column, [&](auto part, Index i) PARTON_INLINE_LAMBDA {
-      hn::StoreU(finished(part, hn::LoadU(part, spilled[r] + i), epilogue, row + r, column + i),
-                 part, c + r * stride + i);
-    });
-  }
+  store_spilled(spilled, p, row, column);
 }
 
 HWY_INLINE Vector load_weights(const float* b) { return hn::LoadU(Full(), b); }

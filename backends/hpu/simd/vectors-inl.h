@@ -13,13 +13,14 @@ constexpr Index lanes = hn::MaxLanes(Full());
 #define PARTON_UNROLL_BY_FOUR _Pragma("GCC unroll 4")
 #define PARTON_INLINE_LAMBDA __attribute__((always_inline)) HWY_ATTR
 
-/// Calls `body(d, i)` for whole vectors and then for single elements, so nothing is read or
-/// written beyond `count`.
-template <class Body>
-HWY_INLINE void for_lanes(Index count, const Body& body) {
-  Index i = 0;
-  for (; i + lanes <= count; i += lanes) body(Full(), i);
-  for (; i < count; ++i) body(Single(), i);
+/// Calls `body(d, i)` for whole vectors, then for narrower ones and last for single elements, so
+/// nothing is read or written beyond `count`.
+template <Index Width = lanes, class Body>
+HWY_INLINE void for_lanes(Index count, const Body& body, Index i = 0) {
+  for (; i + Width <= count; i += Width) body(hn::CappedTag<float, Width>(), i);
+  if constexpr (Width > 1) {
+    if (i < count) for_lanes<(Width > 4 ? Width / 2 : 1)>(count, body, i);
+  }
 }
 
 /// With nearly all 16 registers in use, GCC otherwise moves a tile's sums about and spills some,
