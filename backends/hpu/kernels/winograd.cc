@@ -192,7 +192,9 @@ double estimate(const Geometry& g, const Isa& isa, Index size, bool packs_each_t
   const auto rows = static_cast<double>(size == 0 ? g.output_pixels() : count_tiles(g, size));
   const double weights =
       positions * static_cast<double>(g.channels * round_up(g.filters, isa.lanes));
-  const double arithmetic = std::max(rows, 5.0) * weights / (2 * lanes);
+  // Two vectors in a cycle, but only one of 512 bits: many processors take those in halves.
+  const double multiply_adds_per_cycle = std::min(2 * lanes, 16.0);
+  const double arithmetic = std::max(rows, 5.0) * weights / multiply_adds_per_cycle;
   const double memory = weights * sizeof(float) / bytes_per_cycle;
   const double transforms = size == 0
                                 ? 0
