@@ -57,6 +57,7 @@ if 'hpu' not in backends
   subdir_done()
 endif
 
+subdir('differential')
 subdir('reliability')
 if mpi.found()
   subdir('dist')

@@ -28,8 +28,12 @@ bool is_supported_pooling(const Node& node) {
   const Options& attrs = node.attrs();
   const std::string type = attrs.get("pool_type", "");
   if (!is_plain_float(node) || (type != "max" && type != "avg")) return false;
-  if (attrs.get<bool>("global_pool")) return true;
-  const auto kernel = attrs.get<Shape>("kernel");
+  const bool is_global = attrs.get<bool>("global_pool");
+  const Shape kernel =
+      is_global ? node.input_specs()[0].shape.slice(2) : attrs.get<Shape>("kernel");
+  constexpr std::int64_t longest_sum = 1024;  // oneDNN's are in float32, and drift.
+  if (type == "avg" && kernel.num_elements() > longest_sum) return false;
+  if (is_global) return true;
   for (int axis = -kernel.rank(); axis < 0; ++axis) {
     const std::int64_t pad = attrs.get<Shape>("pad")[axis];
     const std::int64_t last_start =
@@ -46,7 +50,7 @@ bool is_supported_pooling(const Node& node) {
 
 bool is_channel_norm(const Node& node) {
   return has_constant_weights(node) &&
-         node.input_specs()[0].shape.index_of(node.attrs().get<int>("axis")) == 1;
+         node.input_specs()[0].shape.index_of(node.attrs().get("axis", 1)) == 1;
 }
 
 bool is_residual(const Node& node) {
@@ -68,7 +72,7 @@ std::vector<Pattern> patterns() {
   const PatternLink activation{
       {"Activation", "LeakyReLU", "relu", "sigmoid", "tanh", "clip"}, true, is_fusable_activation};
   return {{{{"Convolution"}, false, has_constant_weights},
-           {{"BatchNorm"}, true, is_channel_norm},
+           {{"BatchNorm", "_contrib_SyncBatchNorm"}, true, is_channel_norm},
            residual,
            activation},
           {{{"FullyConnected"}, false, has_constant_weights}, residual, activation},
@@ -84,7 +88,7 @@ std::optional<Layer> Layer::from(const Symbol& body) {
   }
   if (chain.size() + body.inputs().size() != body.nodes().size()) return std::nullopt;
 
-  Layer layer{*head};
+  Layer layer{body, *head};
   for (const int index : chain) {
     const Node& node = body.node(index);
     std::vector<int> inputs;
@@ -96,7 +100,7 @@ std::optional<Layer> Layer::from(const Symbol& body) {
     }
     if (index == head->index()) {
       layer.head_inputs = inputs;
-    } else if (node.op() == "BatchNorm") {
+    } else if (node.op().ends_with("BatchNorm")) {
       layer.norm = node;
       layer.norm_inputs = inputs;
     } else if (node.op().ends_with("_add")) {

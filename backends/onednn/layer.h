@@ -24,6 +24,7 @@ struct Layer {
   /// The head's weight and bias with any BatchNorm folded in, computed with Parton's operators.
   std::pair<Tensor, Tensor> folded_weights(const Tensors& weights) const;
 
+  Symbol body;
   Node head;  ///< Convolution, FullyConnected or Pooling.
   std::vector<int> head_inputs{};
   std::optional<Node> norm{};

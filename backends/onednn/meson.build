@@ -5,7 +5,7 @@ openmp = dependency('openmp', required: get_option('onednn'))
 if dnnl.found() and openmp.found()
   backends += {
     'onednn': {
-      'sources': files('layer.cc', 'plugin.cc', 'primitives.cc', 'recipe.cc'),
+      'sources': files('layer.cc', 'plugin.cc', 'primitives.cc', 'range.cc', 'recipe.cc'),
       'dependencies': [dnnl, openmp, parton],
     },
   }

@@ -1,4 +1,7 @@
 // The onednn backend: each fused layer is one subgraph, and one oneDNN primitive.
+#include <omp.h>
+#include <pthread.h>
+
 #include <oneapi/dnnl/dnnl.h>
 
 #include <parton/plugin.h>
@@ -28,6 +31,8 @@ struct OnednnPartitioner final : PatternPartitioner {
 }  // namespace parton::onednn
 
 PARTON_PLUGIN() {
+  // A forked child would wait for the OpenMP threads that it lacks, so they end before the fork.
+  pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
   const dnnl_version_t& version = *dnnl_version();
   parton::register_backend("onednn")
       .set_summary("convolution, dense and pooling on oneDNN " + std::to_string(version.major) +

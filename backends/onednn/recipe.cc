@@ -6,9 +6,11 @@
 #include <mutex>
 #include <omp.h>
 
+#include <parton/autograd.h>
 #include <parton/memory.h>
 
 #include "primitives.h"
+#include "range.h"
 
 namespace parton::onednn {
 namespace {
@@ -50,6 +52,19 @@ void convert(dnnl::stream& stream, memory from, memory to) {
   dnnl::reorder(from, to).execute(stream, from, to);
 }
 
+void run_on_default_kernels(const Symbol& body, const Bindings& bindings) {
+  Tensors inputs;
+  for (const TensorView& input : bindings.inputs.first(body.inputs().size())) {
+    inputs.push_back(Tensor::create(
+        input.spec, [&](void* copy) { std::memcpy(copy, input.data, input.spec.num_bytes()); }));
+  }
+  const autograd::PredictMode inference;
+  const Tensor result = invoke(body, inputs)[0];
+  for (const TensorView& output : bindings.outputs) {
+    std::memcpy(output.data, result.data(), output.spec.num_bytes());
+  }
+}
+
 class LayerRecipe final : public Recipe {
  public:
   LayerRecipe(Layer layer, int threads) : layer_(std::move(layer)), threads_(threads) {
@@ -71,8 +86,11 @@ class LayerRecipe final : public Recipe {
 
   std::unique_ptr<Executable> prepare(const Tensors& weights) const override {
     auto prepared = std::make_unique<Prepared>(*this);
-    if (layer_.head_inputs.size() == 1) return prepared;
-    const std::pair<Tensor, Tensor> folded = layer_.folded_weights(weights);
+    const TeamSize team(threads_);
+    const bool has_weights = layer_.head_inputs.size() > 1;
+    const auto folded = has_weights ? layer_.folded_weights(weights) : std::pair<Tensor, Tensor>();
+    prepared->input_limit = largest_safe_input(folded.first, folded.second);
+    if (!has_weights) return prepared;
     const memory::desc layout = description_.primitive.weights_desc(0);
     Tensors sources{weights[layer_.head_inputs[1]]};
     for (const int input : layer_.norm_inputs) sources.push_back(weights[input]);
@@ -82,7 +100,6 @@ class LayerRecipe final : public Recipe {
         [&] {
           return Tensor::create({{static_cast<std::int64_t>(layout.get_size())}, DType::uint8},
                                 [&](void* packed) {
-                                  const TeamSize team(threads_);
                                   dnnl::stream stream(cpu_engine());
                                   convert(stream, wrap(description_.weights, folded.first.data()),
                                           wrap(layout, packed));
@@ -100,6 +117,7 @@ class LayerRecipe final : public Recipe {
     const LayerRecipe& recipe;
     Tensor weights;
     Tensor bias;
+    float input_limit = 0;
   };
 
   bool converts_source() const { return description_.primitive.src_desc(0) != description_.source; }
@@ -107,6 +125,12 @@ class LayerRecipe final : public Recipe {
 
   void launch(const Prepared& prepared, const Bindings& bindings) const {
     const TeamSize team(threads_);
+    const auto is_safe = [&](int input) {
+      return is_within(bindings.inputs[input], prepared.input_limit);
+    };
+    if (!is_safe(layer_.head_inputs[0]) || (layer_.residual && !is_safe(*layer_.residual))) {
+      return run_on_default_kernels(layer_.body, bindings);
+    }
     const dnnl::primitive_desc& chosen = description_.primitive;
     const auto in_scratch = [&](const memory::desc& layout, int buffer) {
       return wrap(layout, bindings.scratch + scratch_.offsets[buffer]);

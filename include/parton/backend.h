@@ -86,7 +86,7 @@ class PARTON_API Partitioner {
   /// Compiles a subgraph for one set of shapes, which may differ from those that supports() saw and
   /// may be empty. It is called on a fresh partitioner, perhaps in another process that loaded an
   /// export, and there is no context(). Return null, as the default does, to run the body on the
-  /// default kernels.
+  /// default kernels; under `strict`, that call fails.
   virtual std::unique_ptr<Recipe> compile(const CompileRequest& request) const;
 
  protected:

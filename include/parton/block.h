@@ -89,12 +89,13 @@ class PARTON_API Block {
   ParameterDict collect_params() const;
   /// Ties each parameter to the one under the same path in `shared`, all of which must exist here.
   void share_parameters(const ParameterDict& shared);
-  /// Converts every floating-point parameter.
+  /// Converts every floating-point parameter. As in Gluon, BatchNorm's stay in float32 for 16 bits.
   void cast(DType dtype);
 
   /// By path, in the format that save_tensors() chooses. A failure leaves an earlier file whole.
   void save_parameters(const std::filesystem::path& file, const NameMap& names = {}) const;
-  /// Also reads the parameters of an export. If it throws, no parameter has changed.
+  /// Also reads the parameters of an export. A file that matches no name is an error under any
+  /// options. If it throws, no parameter has changed.
   void load_parameters(const std::filesystem::path& file, const LoadOptions& options = {});
 
   /// Makes a HybridBlock run as a graph, which is traced and partitioned at the next call.
@@ -149,8 +150,8 @@ class PARTON_API Block {
 };
 
 /// A block whose forward can also be traced into a graph, and then be partitioned and exported.
-/// A traced forward may read shapes and the training mode, and is traced again when those differ.
-/// Anything else that it reads, apart from its inputs and parameters, is fixed at that moment.
+/// A traced forward may read shapes, the training mode and other tensors, and is traced again when
+/// those differ. Any other C++ state that it reads is fixed at that moment.
 class PARTON_API HybridBlock : public Block {
  public:
   HybridBlock();

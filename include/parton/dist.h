@@ -45,7 +45,7 @@ PARTON_API int local_size();
 enum class Reduction { sum, mean, min, max };
 
 /// Combines the ranks' tensors element by element. They must have one shape and type. Only floats
-/// have a mean, and booleans have no sum.
+/// have a mean, and booleans have no sum. A NaN on any rank is the result.
 PARTON_API Tensor allreduce(const Tensor& x, Reduction reduction = Reduction::sum);
 /// What the metric would be if it had seen every rank's samples. It stays as it is.
 PARTON_API double allreduce(const metric::Metric& metric);
@@ -104,7 +104,8 @@ struct StepReport {
 };
 
 /// Keeps every rank's model the same. Each step is the one that a single process would take on all
-/// ranks' samples, except that BatchNorm normalizes each rank's by themselves.
+/// ranks' samples, except that BatchNorm, unlike SyncBatchNorm, normalizes each rank's by
+/// themselves.
 class PARTON_API Trainer : public parton::Trainer {
  public:
   /// Collective. It ends with broadcast().

@@ -17,6 +17,18 @@ class PARTON_API Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// Memory could not be had. Whatever threw it can be tried again.
+class PARTON_API OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A backend failed to run a subgraph. The CPU never steps in for it.
+class PARTON_API DeviceError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// The end of a message about an unknown name: "; did you mean 'x'?" if a candidate is close to it,
 /// and otherwise nothing.
 PARTON_API std::string suggest(std::string_view name, const std::vector<std::string>& candidates);

@@ -1,14 +1,18 @@
 // Gluon's losses. Each gives one value for each sample: the mean over all axes but the first.
 #pragma once
 
+#include <cstdint>
+#include <optional>
+
 #include <parton/block.h>
 
 namespace parton::loss {
 
 /// Takes predictions and labels, and then perhaps weights, which must broadcast to the loss of each
-/// element: those of samples are batch x 1 for predictions of two axes. Labels are reshaped to the
-/// predictions' shape, and must have their type, unless a loss says otherwise. Each loss's `weight`
-/// scales its result. A loss of your own overrides unreduced().
+/// element: those of samples are batch x 1 for predictions of two axes. Labels must have the
+/// predictions' batch and size, and their type unless a loss says otherwise. A label outside a
+/// loss's range is an error. Each loss's `weight` scales its result. A loss of your own overrides
+/// unreduced().
 class PARTON_API Loss : public HybridBlock {
  public:
   using HybridBlock::operator();
@@ -17,9 +21,10 @@ class PARTON_API Loss : public HybridBlock {
 
  protected:
   /// `operands` counts the inputs before the optional weights. With `sums`, each sample's elements
-  /// are summed and not averaged.
-  explicit Loss(double weight, std::size_t operands = 2, bool sums = false)
-      : weight_(weight), operands_(operands), sums_(sums) {}
+  /// are summed and not averaged. Those whose label is `ignore_index` are left out of either.
+  explicit Loss(double weight, std::size_t operands = 2, bool sums = false,
+                std::optional<std::int64_t> ignore_index = {})
+      : weight_(weight), operands_(operands), sums_(sums), ignore_index_(ignore_index) {}
   /// The loss of each element, or of each sample.
   virtual Tensor unreduced(const Tensors& inputs) const = 0;
   Tensors forward_many(const Tensors& inputs) final;
@@ -28,6 +33,7 @@ class PARTON_API Loss : public HybridBlock {
   double weight_;
   std::size_t operands_;
   bool sums_;  // Over each sample, in place of the mean.
+  std::optional<std::int64_t> ignore_index_;
 };
 
 /// |prediction - label|
@@ -70,15 +76,16 @@ struct SoftmaxOptions {
   bool sparse_label = true;  ///< Labels are class numbers, and not distributions.
   bool from_logits = false;  ///< As in Gluon: the predictions are log-probabilities already.
   double weight = 1;
+  /// The label of padding, which has no loss, no gradient and no share in its sample's mean.
+  std::optional<std::int64_t> ignore_index{};
 };
 
-/// Minus the log-probability of the label. Class numbers may have any type, lack the axis of the
-/// classes, and are clipped to its range. Weights must keep that axis, with extent 1.
+/// Minus the log-probability of the label. Class numbers may have any type, and lack the axis of
+/// the classes. Weights must keep that axis, with extent 1.
 class PARTON_API SoftmaxCrossEntropy : public Loss {
  public:
   SoftmaxCrossEntropy() : SoftmaxCrossEntropy(SoftmaxOptions()) {}
-  explicit SoftmaxCrossEntropy(const SoftmaxOptions& options)
-      : Loss(options.weight), options_(options) {}
+  explicit SoftmaxCrossEntropy(const SoftmaxOptions& options);
 
  protected:
   Tensor unreduced(const Tensors& inputs) const override;
@@ -91,6 +98,7 @@ class PARTON_API SoftmaxCrossEntropy : public Loss {
 struct SigmoidOptions {
   bool from_sigmoid = false;  ///< The predictions are probabilities already.
   double weight = 1;
+  std::optional<std::int64_t> ignore_index{};  ///< As in SoftmaxOptions.
 };
 
 /// Each element is a yes-or-no question of its own, with a label from 0 to 1.
@@ -98,13 +106,13 @@ class PARTON_API SigmoidBinaryCrossEntropy : public Loss {
  public:
   SigmoidBinaryCrossEntropy() : SigmoidBinaryCrossEntropy(SigmoidOptions()) {}
   explicit SigmoidBinaryCrossEntropy(const SigmoidOptions& options)
-      : Loss(options.weight), from_sigmoid_(options.from_sigmoid) {}
+      : Loss(options.weight, 2, /*sums=*/false, options.ignore_index), options_(options) {}
 
  protected:
   Tensor unreduced(const Tensors& inputs) const override;
 
  private:
-  bool from_sigmoid_;
+  SigmoidOptions options_;
 };
 
 /// Without `from_logits`, a log_softmax along `axis` is applied to the predictions first.

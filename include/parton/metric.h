@@ -2,17 +2,26 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include <parton/tensor.h>
 
 namespace parton::metric {
 
+/// What every metric takes.
+struct MetricOptions {
+  std::optional<std::int64_t> ignore_index{};  ///< The label of padding, which is not counted.
+};
+
 /// A mean over everything since the last reset.
 class PARTON_API Metric {
  public:
+  Metric() = default;
+  explicit Metric(const MetricOptions& options) : options_(options) {}
   virtual ~Metric();
 
-  /// Labels come first, as in Gluon. It records nothing, even under autograd::Record.
+  /// Labels come first, as in Gluon. They must have the predictions' batch, and one that names no
+  /// class is an error. It records nothing, even under autograd::Record.
   void update(const Tensor& labels, const Tensor& predictions);
   /// NaN before any update.
   double get() const { return value_of(totals_); }
@@ -28,23 +37,43 @@ class PARTON_API Metric {
   virtual double value_of(const Totals& totals) const;
 
  protected:
-  /// The values to average.
+  /// The values to average. Under an ignore_index, there must be one for each label.
   virtual Tensor terms(const Tensor& labels, const Tensor& predictions) const = 0;
+  std::optional<std::int64_t> ignore_index() const { return options_.ignore_index; }
 
  private:
+  MetricOptions options_;
   Totals totals_;
 };
 
-/// Predictions are scores along the last axis, or classes if they have the labels' shape.
-class PARTON_API Accuracy : public Metric {
- protected:
-  Tensor terms(const Tensor& labels, const Tensor& predictions) const override;
+/// What Accuracy takes.
+struct AccuracyOptions {
+  std::optional<std::int64_t> ignore_index{};  ///< As in MetricOptions.
+  /// A binary score above it means class 1. By default it is 0.5, for probabilities, or 0 in an
+  /// update with a score outside 0 to 1, which must be raw scores.
+  std::optional<double> threshold{};
 };
 
-/// How often the label is among the `k` best scores. Ties count against it.
+/// Predictions are scores along the last axis. With one for each label, they are classes if all are
+/// whole numbers from 0 on and no threshold is given, and otherwise binary scores. A prediction
+/// with a NaN is wrong.
+class PARTON_API Accuracy : public Metric {
+ public:
+  Accuracy() = default;
+  explicit Accuracy(const AccuracyOptions& options)
+      : Metric({options.ignore_index}), threshold_(options.threshold) {}
+
+ protected:
+  Tensor terms(const Tensor& labels, const Tensor& predictions) const override;
+
+ private:
+  std::optional<double> threshold_;
+};
+
+/// How often the label is among the `k` best scores. Ties count against it, as does any NaN.
 class PARTON_API TopKAccuracy : public Metric {
  public:
-  explicit TopKAccuracy(int k);
+  explicit TopKAccuracy(int k, const MetricOptions& options = {});
 
  protected:
   Tensor terms(const Tensor& labels, const Tensor& predictions) const override;
@@ -55,18 +84,27 @@ class PARTON_API TopKAccuracy : public Metric {
 
 /// Predictions are probabilities along the last axis.
 class PARTON_API CrossEntropy : public Metric {
+ public:
+  using Metric::Metric;
+
  protected:
   Tensor terms(const Tensor& labels, const Tensor& predictions) const override;
 };
 
 /// The mean absolute error. Labels have as many elements as predictions, as for the next two.
 class PARTON_API MAE : public Metric {
+ public:
+  using Metric::Metric;
+
  protected:
   Tensor terms(const Tensor& labels, const Tensor& predictions) const override;
 };
 
 /// The mean squared error.
 class PARTON_API MSE : public Metric {
+ public:
+  using Metric::Metric;
+
  protected:
   Tensor terms(const Tensor& labels, const Tensor& predictions) const override;
 };
@@ -74,6 +112,7 @@ class PARTON_API MSE : public Metric {
 /// The root of the mean squared error over all samples, not a mean of each batch's root.
 class PARTON_API RMSE : public MSE {
  public:
+  using MSE::MSE;
   double value_of(const Totals& totals) const override;
 };
 

@@ -21,7 +21,8 @@ PARTON_API Tensor full(const Shape& shape, double value, DType dtype = DType::fl
 /// In the shape and type of `x`, without tripping a guard. No gradient passes to `x`.
 PARTON_API Tensor zeros_like(const Tensor& x);
 PARTON_API Tensor ones_like(const Tensor& x);
-/// From `start` up to, but without, `stop`.
+/// From `start` up to, but without, `stop`. Consecutive whole numbers are never rounded: here and
+/// wherever results are positions, a type that cannot hold them all gives way to a wider one.
 PARTON_API Tensor arange(double start, double stop, double step = 1, DType dtype = DType::float32);
 /// 0, 1, 2... for as long as an axis of `x` is, in its type, without tripping a guard.
 PARTON_API Tensor arange_like(const Tensor& x, int axis);
@@ -156,7 +157,8 @@ PARTON_API Tensor min(const Tensor& x, const Shape& axes = {}, bool keepdims = f
 PARTON_API Tensor norm(const Tensor& x, const Shape& axes = {}, bool keepdims = false);
 /// Running sums along an axis. A negative `axis` reads the shape, and so trips a guard.
 PARTON_API Tensor cumsum(const Tensor& x, int axis);
-/// The first position of the extreme, in the input's type.
+/// The first position of the extreme, or of a NaN. It is in the input's type if that holds every
+/// position, and otherwise in the first of float32 and float64, or int32 and int64, that does.
 PARTON_API Tensor argmax(const Tensor& x, int axis, bool keepdims = false);
 PARTON_API Tensor argmin(const Tensor& x, int axis, bool keepdims = false);
 
@@ -238,7 +240,7 @@ PARTON_API Tensor concat(const Tensors& parts, int axis = 1);
 PARTON_API Tensor stack(const Tensors& parts, int axis = 0);
 /// Into `parts` equal parts, which keep the axis. Throws unless its extent divides by that.
 PARTON_API Tensors split(const Tensor& x, int parts, int axis = 1);
-/// The same value, cut off from gradients.
+/// The same as x.detach().
 PARTON_API Tensor stop_gradient(const Tensor& x);
 
 // ---- Sequences: time is axis 0 or 1, the batch is the other, and each item has a length -----
@@ -297,7 +299,8 @@ struct PoolingOptions {
   bool ceil_mode = false;         ///< Whether a last window may reach past the padding.
   bool count_include_pad = true;  ///< Whether padding counts in an average's divisor.
 };
-/// `x` is batch x channels x one to three axes, and `kernel` has the window's extent on each.
+/// `x` is batch x channels x one to three axes, and `kernel` has the window's extent on each. The
+/// maximum of a window with a NaN is NaN.
 PARTON_API Tensor pooling(const Tensor& x, const Shape& kernel, const PoolingOptions& options = {});
 /// Over all spatial axes, each of which stays with extent 1. `type` is "max", "avg" or "sum".
 PARTON_API Tensor global_pooling(const Tensor& x, const std::string& type);

@@ -20,10 +20,12 @@ struct ParameterOptions {
   Initializer init{};  ///< If set, it takes the place of the one that initialize() is given.
   DType dtype = DType::float32;
   bool differentiable = true;  ///< False for what must not be trained, such as statistics.
+  bool keeps_float32 = false;  ///< Block::cast() to a 16-bit type gives it float32.
 };
 
 /// A weight or a state of a block, which makes it with Block::param(). Threads may read and set it
-/// at once; a call of a hybridized block sees each parameter either before or after a change.
+/// at once. A call of a block sees all parameters as they were when it began, whatever other
+/// threads set, load or step meanwhile.
 class PARTON_API Parameter {
  public:
   Parameter(const Parameter&) = delete;

@@ -31,6 +31,7 @@
 #include <parton/profiler.h>
 #include <parton/progress.h>
 #include <parton/random.h>
+#include <parton/ranks.h>
 #include <parton/report.h>
 #include <parton/rewrite.h>
 #include <parton/symbol.h>

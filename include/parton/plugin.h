@@ -7,7 +7,7 @@
 namespace parton {
 
 /// Rises whenever a plugin's binary would no longer fit. Its source keeps compiling.
-inline constexpr int plugin_interface_version = 1;
+inline constexpr int plugin_interface_version = 2;
 
 /// What PARTON_PLUGIN() hands to the loader. Its layout is the same in every version.
 struct PluginEntry {

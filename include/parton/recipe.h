@@ -57,7 +57,8 @@ struct Bindings {
 class PARTON_API Executable {
  public:
   virtual ~Executable();
-  /// Writes every output. Threads may call it at once, each with its own bindings.
+  /// Writes every output. Threads may call it at once, each with its own bindings. What it throws
+  /// reaches the caller as a DeviceError, unless it is OutOfMemory or std::bad_alloc.
   virtual void launch(const Bindings& bindings) const = 0;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <iosfwd>
 #include <memory>
@@ -31,6 +32,22 @@ class PARTON_API Tensor {
   /// An undefined tensor. Using it as a value is an error.
   Tensor() = default;
 
+  /// A hybridized block notices when a handle that its forward read is rebound or destroyed, and
+  /// traces again.
+  Tensor(const Tensor& other) : impl_(other.read()) { note(Use::made); }
+  Tensor(Tensor&& other) noexcept : impl_(other.release()) { note(Use::made); }
+  Tensor& operator=(const Tensor& other) {
+    rebind(other.read());
+    return *this;
+  }
+  Tensor& operator=(Tensor&& other) noexcept {
+    rebind(other.release());
+    return *this;
+  }
+  ~Tensor() {
+    if (watched_.load(std::memory_order_relaxed)) report(Use::destroyed);
+  }
+
   /// A copy of `values`, in row-major order. Throws unless their count fits `shape`.
   template <class T>
   static Tensor from(const std::vector<T>& values, Shape shape) {
@@ -43,7 +60,7 @@ class PARTON_API Tensor {
   static Tensor create(const TensorSpec& spec, FunctionRef<void(void* elements)> fill);
 
   /// False for a default-constructed or moved-from tensor.
-  bool defined() const { return impl_ != nullptr; }
+  bool defined() const { return read() != nullptr; }
   /// A trace that reads a shape is reused only for inputs of the same shapes.
   Shape shape() const;
   /// Neither these nor the shape make a lazy device compute anything.
@@ -98,18 +115,42 @@ class PARTON_API Tensor {
   Tensor detach() const;
 
   struct Impl;
-  explicit Tensor(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+  explicit Tensor(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) { note(Use::made); }
   /// For the library's own use.
   const Impl& impl() const;
 
  private:
+  friend class Captures;
+  enum class Use { made, read, rebound, destroyed };
+
+  void note(Use use) const {
+    if (traces_under_way_.load(std::memory_order_relaxed) > 0) report(use);
+  }
+  void report(Use use) const noexcept;
+  const std::shared_ptr<const Impl>& read() const {
+    note(Use::read);
+    return impl_;
+  }
+  std::shared_ptr<const Impl> rebind(std::shared_ptr<const Impl> impl) {
+    if (impl != impl_) {
+      watched_.load(std::memory_order_relaxed) ? report(Use::rebound) : note(Use::rebound);
+    }
+    return std::exchange(impl_, std::move(impl));
+  }
+  std::shared_ptr<const Impl> release() {
+    note(Use::read);
+    return watched_.load(std::memory_order_relaxed) ? rebind(nullptr) : std::move(impl_);
+  }
+
   static void check_count(std::size_t count, const Shape& shape);
   void check_single() const;
   void check_dtype(DType wanted) const;
   std::size_t count_values() const;
   void read_as(DType dtype, void* destination) const;
 
+  static std::atomic<int> traces_under_way_;
   std::shared_ptr<const Impl> impl_;
+  mutable std::atomic<bool> watched_{false};
 };
 using Tensors = std::vector<Tensor>;
 

@@ -31,11 +31,12 @@ PARTON_API Schedule Warmup(std::int64_t updates, Schedule after = {});
 
 }  // namespace schedule
 
-/// An optimizer, and its state for each parameter. One thread at a time may use it.
+/// An optimizer, and its state for each parameter. For a 16-bit parameter, the state and a master
+/// copy of the weight are in float32. One thread at a time may use it.
 class PARTON_API Trainer {
  public:
-  /// The optimizers are MXNet's, with its defaults. All take learning_rate, wd, clip_gradient and
-  /// rescale_grad, and:
+  /// The optimizers are MXNet's, with its defaults, but for "adamw", whose formula is PyTorch's.
+  /// All take learning_rate, wd, clip_gradient (0 or less is "off") and rescale_grad, and:
   ///  - "sgd" and "nag": momentum
   ///  - "adam" and "adamw": beta1, beta2, epsilon
   ///  - "rmsprop": gamma1, epsilon

@@ -3,10 +3,11 @@
 #include <atomic>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/process_mutex.h"
 
 namespace parton {
 
@@ -19,7 +20,7 @@ class Tally {
   std::map<std::string, std::int64_t> counts() const;
 
  private:
-  mutable std::mutex mutex_;
+  mutable ProcessMutex mutex_;
   std::map<std::string, std::atomic<std::int64_t>, std::less<>> counts_;
 };
 
@@ -30,7 +31,7 @@ class RecentLines {
   std::vector<std::string> lines() const;
 
  private:
-  mutable std::mutex mutex_;
+  mutable ProcessMutex mutex_;
   std::vector<std::string> lines_;
 };
 

@@ -7,19 +7,43 @@
 #include <numeric>
 #include <utility>
 
+#include "base/process_mutex.h"
 #include "base/text.h"
 
 namespace parton {
 namespace {
 
 struct Warnings {
-  std::mutex mutex;
+  ProcessMutex mutex;
   WarningHandler handler;
 };
 
 Warnings& warnings() {
-  static Warnings instance;
+  static Warnings& instance = *new Warnings;  // Static objects may warn as they end.
   return instance;
+}
+
+template <class Kind>
+struct Located final : Kind, ErrorLocation {
+  explicit Located(const ErrorLocation& location)
+      : Kind(location.text()), ErrorLocation(location) {}
+};
+
+template <class Kind>
+using Unlocated = Kind;
+
+template <template <class> class Form, class Description>
+[[noreturn]] void rethrow_as(const Description& description) {
+  if (is_out_of_memory()) throw Form<OutOfMemory>(description);
+  try {
+    throw;
+  } catch (const DeviceError&) {
+    throw Form<DeviceError>(description);
+  } catch (const InvalidValue&) {
+    throw Form<InvalidValue>(description);
+  } catch (...) {
+    throw Form<Error>(description);
+  }
 }
 
 // How many letters must be added, dropped, replaced or swapped with a neighbour. Case is ignored.
@@ -71,6 +95,22 @@ std::string current_exception_text() {
     return "an exception that is no std::exception";
   }
 }
+
+bool is_out_of_memory() {
+  try {
+    throw;
+  } catch (const OutOfMemory&) {
+    return true;
+  } catch (const std::bad_alloc&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+void rethrow_saying(const std::string& message) { rethrow_as<Unlocated>(message); }
+
+void rethrow_at(const ErrorLocation& location) { rethrow_as<Located>(location); }
 
 std::string join(const std::vector<std::string>& items) {
   if (items.empty()) return "none";

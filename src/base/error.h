@@ -28,8 +28,31 @@ void require(bool condition, fmt::format_string<Args...> format, Args&&... args)
   if (!condition) throw_formatted(format, fmt::make_format_args(args...));
 }
 
+/// An input holds a value that it cannot mean, such as a label that names no class. It is the
+/// caller's mistake even where a backend finds it.
+class InvalidValue : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The second base of an error in a block: "encoder.fc1: problem". Each block that the error passes
+/// adds to the path.
+struct ErrorLocation {
+  std::string path;
+  std::string problem;
+
+  std::string text() const { return path.empty() ? problem : path + ": " + problem; }
+};
+
 /// The text of the exception that is being handled, whatever its type.
 std::string current_exception_text();
+/// Whether the exception that is being handled is OutOfMemory or std::bad_alloc.
+bool is_out_of_memory();
+
+/// These replace the exception that is being handled. OutOfMemory, DeviceError and InvalidValue
+/// keep their kind, std::bad_alloc becomes OutOfMemory, and anything else a plain Error.
+[[noreturn]] void rethrow_saying(const std::string& message);
+[[noreturn]] void rethrow_at(const ErrorLocation& location);
 
 /// Runs `work`. Whatever it throws becomes an Error that starts with the text from `describe`.
 template <class Describe, class Work>
@@ -37,7 +60,7 @@ decltype(auto) with_context(const Describe& describe, const Work& work) {
   try {
     return work();
   } catch (...) {
-    fail("{}: {}", describe(), current_exception_text());
+    rethrow_saying(fmt::format("{}: {}", describe(), current_exception_text()));
   }
 }
 

@@ -3,6 +3,7 @@ library_sources += files(
   'dtype.cc',
   'error.cc',
   'options.cc',
+  'process_mutex.cc',
   'processors.cc',
   'registry.cc',
   'shape.cc',

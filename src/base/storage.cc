@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/lru_cache.h"
+#include "base/process_mutex.h"
 
 namespace parton {
 namespace {
@@ -77,7 +78,7 @@ class SpareBlocks {
     }
   }
 
-  std::mutex mutex_;
+  ProcessMutex mutex_;
   std::deque<Block> blocks_;  // The latest comes first.
   std::size_t bytes_ = 0;
   LruCache<std::size_t, bool> freed_sizes_{256};  // Whether each was asked for again.
@@ -102,7 +103,9 @@ void* allocate(std::size_t bytes) {
   };
   if (!succeeds()) {
     spare_blocks().release_all();
-    require(succeeds(), "out of memory: cannot allocate {} bytes", bytes);
+    if (!succeeds()) {
+      throw OutOfMemory(fmt::format("out of memory: cannot allocate {} bytes", bytes));
+    }
   }
 #ifdef MADV_HUGEPAGE
   if (huge) madvise(memory, bytes - bytes % huge_page_bytes, MADV_HUGEPAGE);

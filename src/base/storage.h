@@ -9,7 +9,7 @@ namespace parton {
 /// One aligned, uninitialized allocation, counted in memory_stats().
 class Storage {
  public:
-  /// Throws Error if the memory cannot be had.
+  /// Throws OutOfMemory if the memory cannot be had.
   explicit Storage(std::size_t bytes);
   /// Someone else's memory, which nobody may write, and which is neither counted nor aligned
   /// beyond its elements. `release` is called in the end.

@@ -3,7 +3,8 @@
 #include <atomic>
 #include <chrono>
 #include <exception>
-#include <system_error>
+#include <memory>
+#include <pthread.h>
 #include <thread>
 
 #include <parton/threads.h>
@@ -42,7 +43,9 @@ bool spin_until(const Condition& done) {
 
 class Pool {
  public:
-  std::atomic<int> limit{std::min(available_processors(), max_num_threads)};
+  explicit Pool(int threads) : limit(threads) {}
+
+  std::atomic<int> limit;
 
   // Runs the tasks unless the pool is taken.
   bool try_run(std::int64_t count, int workers, Task task) {
@@ -86,8 +89,8 @@ class Pool {
   int start_workers(int wanted) {
     try {
       for (; started_ < wanted; ++started_) std::thread(&Pool::serve, this, started_).detach();
-    } catch (const std::system_error&) {
-      // The system has no more threads to give; those that exist do the work.
+    } catch (const std::exception&) {
+      // No thread or no memory for one: those that exist do the work, and the next job asks again.
     }
     return started_;
   }
@@ -127,8 +130,14 @@ class Pool {
 };
 
 Pool& pool() {
-  static Pool& instance = *new Pool;  // Never destroyed: its threads sleep through exit.
-  return instance;
+  // Never destroyed: its threads sleep through exit.
+  static Pool* const instance = [] {
+    auto* const made = new Pool(std::min(available_processors(), max_num_threads));
+    // A forked child has none of those threads, and starts its own.
+    pthread_atfork(nullptr, nullptr, [] { std::construct_at(&pool(), num_threads()); });
+    return made;
+  }();
+  return *instance;
 }
 
 }  // namespace

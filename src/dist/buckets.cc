@@ -75,7 +75,7 @@ void Buckets::start(Bucket& bucket) const {
   Tensors wire;  // All before any is read, so that a lazy device converts them in one graph.
   for (Member& member : bucket.members) {
     member.sent = member.latest;
-    wire.push_back(member.sent.defined() ? as_type(member.sent, transfer.dtype) : Tensor());
+    wire.push_back(member.sent.defined() ? as_dtype(member.sent, transfer.dtype) : Tensor());
   }
   for (std::size_t i = 0; i < wire.size(); ++i) {
     const Member& member = bucket.members[i];
@@ -138,7 +138,7 @@ Tensors Buckets::sum(const Tensors& gradients, StepReport& report) {
         std::copy_n(transfer.sums.data() + member.offset, wire.num_bytes(),
                     static_cast<std::byte*>(elements));
       });
-      sums[member.parameter] = as_type(sum, member.spec.dtype);
+      sums[member.parameter] = as_dtype(sum, widened(member.spec.dtype));
     }
     if (const int passes = std::exchange(bucket.passes, 0)) bucket.passes_expected = passes;
   }

@@ -20,7 +20,7 @@ class Buckets {
   ~Buckets();
 
   /// Collective. The sums of `gradients`, which has an entry for each parameter. A sum is undefined
-  /// where every rank's term is.
+  /// where every rank's term is, and in float32 where they have 16 bits.
   Tensors sum(const Tensors& gradients, StepReport& report);
   /// Collective. Ends a round that some ranks may have begun, so that the channel is free.
   void abandon();

@@ -29,11 +29,21 @@ Tensor allreduce(const Tensor& x, Reduction reduction) {
           "allreduce: bool has no sum; cast it first, or take the min or max");
   Transport* const transport = others();
   if (transport == nullptr) return x.detach();
-  const Tensor own = as_type(x.detach(), computed_as(x.dtype()));
-  const Tensor result = Tensor::create(own.spec(), [&](void* elements) {
-    transport->allreduce(own.data(), elements, own.shape().num_elements(), own.dtype(), reduction);
-  });
-  return as_type(reduction == Reduction::mean ? result / size() : result, x.dtype());
+  const Tensor own = as_dtype(x.detach(), computed_as(x.dtype()));
+  const auto combine = [&](const Tensor& terms, Reduction how) {
+    return Tensor::create(terms.spec(), [&](void* elements) {
+      transport->allreduce(terms.data(), elements, terms.shape().num_elements(), terms.dtype(),
+                           how);
+    });
+  };
+  Tensor result = combine(own, reduction);
+  if (reduction == Reduction::mean) {
+    result /= size();
+  } else if (reduction != Reduction::sum && is_floating(own.dtype())) {
+    // MPI's extremes keep a NaN or drop it, by the rank that has it.
+    result += combine(where(equal(own, own), zeros_like(own), own), Reduction::sum);
+  }
+  return as_dtype(result, x.dtype());
 }
 
 double allreduce(const metric::Metric& metric) {

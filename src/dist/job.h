@@ -7,6 +7,7 @@
 #include <parton/ops.h>
 
 #include "dist/transport.h"
+#include "tensor/conversion.h"
 
 namespace parton::dist {
 
@@ -15,10 +16,6 @@ Transport* current_transport();
 
 /// The transport, or null if this rank is alone.
 inline Transport* others() { return size() > 1 ? current_transport() : nullptr; }
-
-inline Tensor as_type(const Tensor& x, DType dtype) {
-  return x.dtype() == dtype ? x : cast(x, dtype);
-}
 
 /// Every collective call starts with this, so that ranks which have parted ways get an error, and
 /// neither hang nor mix up their data. `activity` completes "rank 1 is ...".

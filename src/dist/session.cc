@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include <parton/random.h>
+#include <parton/ranks.h>
 #include <parton/threads.h>
 
 #include "base/error.h"
@@ -49,6 +50,7 @@ Session::Session() : exceptions_at_start_(std::uncaught_exceptions()) {
   }
   in_session = true;
   set_training_stream(rank());
+  if (size() > 1) set_rank_sum([](const Tensor& own) { return allreduce(own); });
 }
 
 Session::~Session() {
@@ -62,6 +64,7 @@ Session::~Session() {
   } catch (const std::exception& error) {
     end_job_at_exit(error.what());
   }
+  set_rank_sum(nullptr);
   set_training_stream(0);
   in_session = false;
   delete std::exchange(session_transport, nullptr);

@@ -35,7 +35,7 @@ std::size_t Statistics::average(double share) {
     Parameter& parameter = *entries_[i].parameter;
     const auto start = std::exchange(next, next + parameter.shape().num_elements());
     const Tensor mean = Tensor::from(std::vector(start, next), parameter.shape());
-    parameter.set_data(as_type(mean.to(Device("cpu")), parameter.dtype()));
+    parameter.set_data(as_dtype(mean.to(Device("cpu")), parameter.dtype()));
     entries_[i].agreed = parameter.data();
   }
   return terms.size() * sizeof(double);

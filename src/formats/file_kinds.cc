@@ -66,7 +66,7 @@ void throw_about_file(const std::filesystem::path& file) {
   constexpr std::size_t kept = 300;
   std::string cause = current_exception_text();
   if (cause.size() > 2 * kept + 5) cause.replace(kept, cause.size() - 2 * kept, " ... ");
-  fail("{}: {}", file.string(), printable(cause));
+  rethrow_saying(fmt::format("{}: {}", file.string(), printable(cause)));
 }
 
 }  // namespace parton

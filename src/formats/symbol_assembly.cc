@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/symbol_json.h"
+#include "graph/checks.h"
 #include "graph/shape_rule.h"
 
 namespace parton {
@@ -44,20 +45,31 @@ std::vector<int> reachable_order(const std::vector<RawNode>& nodes,
   return order;
 }
 
+// Those whose keys are the prefix, a name and "__", by that name.
+Options attrs_under(std::string_view prefix, const Options& attrs) {
+  Options found;
+  for (const auto& [key, value] : attrs) {
+    if (key.size() >= prefix.size() + 2 && key.starts_with(prefix) && key.ends_with("__")) {
+      found.set(key.substr(prefix.size(), key.size() - prefix.size() - 2), value);
+    }
+  }
+  return found;
+}
+
+Node make_check(const RawNode& raw, const Check& check) {
+  Options attrs = attrs_under(check_keys::attr_prefix, raw.attrs);
+  for (const auto& [key, value] : raw.attrs) {
+    if (key != check_keys::op && !key.starts_with(check_keys::attr_prefix)) attrs.set(key, value);
+  }
+  return Node::apply(check.op, raw.name, raw.inputs, attrs);
+}
+
 Node make_cached_op(const RawNode& raw) {
   require(raw.graphs.size() == 1, "it has no \"subgraph\" attribute");
   Subgraph subgraph{raw.graphs[0], raw.attrs.get(subgraph_keys::backend, ""),
                     raw.attrs.get(subgraph_keys::stage, 0)};
-  Options attrs;
-  const auto take = [&](std::string_view prefix, Options& into) {
-    for (const auto& [key, value] : raw.attrs) {
-      if (key.size() >= prefix.size() + 2 && key.starts_with(prefix) && key.ends_with("__")) {
-        into.set(key.substr(prefix.size(), key.size() - prefix.size() - 2), value);
-      }
-    }
-  };
-  take(subgraph_keys::option_prefix, subgraph.options);
-  take(subgraph_keys::attr_prefix, attrs);
+  subgraph.options = attrs_under(subgraph_keys::option_prefix, raw.attrs);
+  Options attrs = attrs_under(subgraph_keys::attr_prefix, raw.attrs);
   for (const auto& [key, value] : raw.attrs) {  // Those that came through an extension's pass.
     const bool is_annotation = key.starts_with("__ext_") || !is_hidden_key(key);
     if (is_annotation && !subgraph.backend.empty()) attrs.set(key, value);
@@ -98,6 +110,9 @@ Node make_node(RawNode raw, int outputs_used) {
   if (raw.op == "_CachedOp" ||
       (raw.graphs.size() == 1 && raw.attrs.contains(subgraph_keys::backend))) {
     return make_cached_op(raw);
+  }
+  if (const Check* const check = find_check(raw.attrs.get(check_keys::op, ""))) {
+    return make_check(raw, *check);
   }
   if (raw.op == "Custom") {
     const std::string replacement = std::string(custom_prefix) + raw.attrs.get("op_type", "");

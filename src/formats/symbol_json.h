@@ -42,6 +42,12 @@ const char* declared_shape_key(std::string_view op);
 /// Whether MXNet has to be in NumPy mode to load the graph.
 bool needs_numpy_mode(const Symbol& graph);
 
+/// On the MXNet operator that spells a check: the check's name, and what else it has of attributes.
+namespace check_keys {
+inline constexpr std::string_view op = "__check__";
+inline constexpr std::string_view attr_prefix = "__check_attr_";
+}  // namespace check_keys
+
 // MXNet's _CachedOp refuses attributes that are not hidden, so all of Parton's are.
 namespace subgraph_keys {
 inline constexpr std::string_view body = "subgraph";

@@ -8,8 +8,10 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "formats/symbol_json.h"
 #include "graph/analysis.h"
+#include "graph/checks.h"
 
 namespace parton {
 namespace {
@@ -38,6 +40,16 @@ void annotate_for_extension(const Node& node, const Dialect& dialect, Options& a
   attrs.set("isArg", !source.empty());
   attrs.set("isAux", std::ranges::count(*dialect.outer_states, source) > 0);
   if (!source.empty()) attrs.set("argName", source);
+}
+
+Options attrs_for_mxnet(const Check& check, const Options& attrs) {
+  const Options known = Operator::create(check.mxnet_op)->attrs();
+  Options written{{std::string(check_keys::op), check.op}};
+  for (const auto& [key, value] : attrs) {
+    const bool stays = known.contains(key) || is_hidden_key(key);
+    written.set(stays ? key : fmt::format("{}{}__", check_keys::attr_prefix, key), value);
+  }
+  return written;
 }
 
 class GraphWriter {
@@ -114,6 +126,9 @@ class GraphWriter {
       } else {
         attrs.set(std::string(subgraph_keys::body), body.write().dump());
       }
+    } else if (const Check* const check = find_check(op); check && !dialect_.for_extension) {
+      attrs = attrs_for_mxnet(*check, attrs);
+      op = check->mxnet_op;
     } else if (op.starts_with(custom_prefix)) {
       attrs.set("op_type", op.substr(custom_prefix.size()));
       op = "Custom";

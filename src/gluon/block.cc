@@ -5,6 +5,7 @@
 #include "gluon/block_impl.h"
 #include "gluon/hybrid.h"
 #include "graph/shape_rule.h"
+#include "tensor/cell_snapshot.h"
 #include "tensor/trace.h"
 
 namespace parton {
@@ -27,6 +28,13 @@ Tensors run_forward(Block::Impl& block, const Tensors& inputs) {
          block.type_name());
   }
   return block.forward(inputs);
+}
+
+// An application's own kind of error must reach its handler as it is.
+bool is_of_the_library(const std::type_info& kind) {
+  return kind == typeid(Error) || kind == typeid(UnknownShapeError) ||
+         kind == typeid(InvalidValue) || kind == typeid(DeviceError) ||
+         kind == typeid(OutOfMemory) || kind == typeid(std::bad_alloc);
 }
 
 void warn_of_idle_hooks(const Block::Impl& block) {
@@ -57,16 +65,15 @@ void within_block(const Block::Impl& block, FunctionRef<void()> work) {
   const CallFrame frame(block);
   const auto locate = [&](const std::string& inner_path, const std::string& problem) {
     const std::string path = join_path(frame.name_in_caller(), inner_path);
-    return LocatedError(path.empty() ? block.type_name() : path, problem);
+    return ErrorLocation{path.empty() ? block.type_name() : path, problem};
   };
   try {
     work();
-  } catch (const LocatedError& error) {
-    throw locate(error.path(), error.problem());
-  } catch (const Error& error) {
-    // An application's own kind of error must reach its handler as it is.
-    if (typeid(error) != typeid(Error) && typeid(error) != typeid(UnknownShapeError)) throw;
-    throw locate("", error.what());
+  } catch (const ErrorLocation& error) {
+    rethrow_at(locate(error.path, error.problem));
+  } catch (const std::exception& error) {
+    if (!is_of_the_library(typeid(error))) throw;
+    rethrow_at(locate("", current_exception_text()));
   }
 }
 
@@ -94,6 +101,7 @@ Tensor Block::operator()(const Tensor& x) {
 
 Tensors Block::operator()(const Tensors& inputs) {
   Impl& block = impl();
+  const CellSnapshot one_version_of_the_weights;
   // Copies, so that a hook may detach itself.
   const bool runs_hooks = Trace::current() == nullptr;
   if (runs_hooks && !block.pre_hooks.empty()) {
@@ -174,6 +182,7 @@ Parameter& Block::param(std::string name, Shape shape, const ParameterOptions& o
   Parameter& made =
       *impl().parameters.emplace_back(impl().make_parameter(std::move(name), std::move(cell)));
   made.impl().init = options.init;
+  made.impl().keeps_float32 = options.keeps_float32;
   made.impl().set_differentiable(options.differentiable);
   impl().note_structure_change();
   return made;

@@ -21,6 +21,7 @@ struct Parameter::Impl {
   std::shared_ptr<Cell> cell;
   Initializer init{};
   bool differentiable = true;
+  bool keeps_float32 = false;
   Options attrs{};  ///< Hidden attributes from a file, which an export carries on.
   std::weak_ptr<Block::Impl> owner{};
 

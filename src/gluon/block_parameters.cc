@@ -9,6 +9,7 @@
 #include "gluon/block_impl.h"
 #include "gluon/hybrid.h"
 #include "graph/shape_rule.h"
+#include "tensor/conversion.h"
 #include "tensor/tensor_impl.h"
 
 namespace parton {
@@ -76,6 +77,10 @@ std::map<Cell*, Tensor> match_arrays(const ParameterDict& parameters, const Name
   if (!extra.empty() && !options.ignore_extra) {
     complain("the block has no parameters named " + join(extra));
   }
+  if (problems.empty() && values.empty() && !missing.empty()) {
+    complain(fmt::format("none of its names is a parameter's: it has {}, and the block has '{}'",
+                         extra.empty() ? "none" : "'" + extra[0] + "'", missing[0]));
+  }
   if (!problems.empty()) throw Error(problems);
   return values;
 }
@@ -106,21 +111,28 @@ void Block::share_parameters(const ParameterDict& shared) {
 void Block::cast(DType dtype) {
   require(is_floating(dtype),
           "cast: got {}, but parameters can be cast only to a floating-point type", dtype);
-  std::vector<std::pair<std::shared_ptr<Parameter>, Tensor>> casts;  // All, before any is stored.
-  for (const auto& [path, parameter] : collect_params()) {
+  const ParameterDict parameters = collect_params();
+  std::map<Cell*, DType> types;
+  for (const auto& [path, parameter] : parameters) {
     if (!is_floating(parameter->dtype())) continue;
-    const Cell& cell = *parameter->impl().cell;
-    casts.emplace_back(parameter,
-                       cell.has_value() ? Cell::storable(converted(cell.load(), dtype)) : Tensor());
+    DType& type = types.try_emplace(parameter->impl().cell.get(), dtype).first->second;
+    if (parameter->impl().keeps_float32) type = widened(dtype);
   }
-  for (const auto& [parameter, value] : casts) {
-    Cell& cell = *parameter->impl().cell;
-    value.defined() ? cell.store_as_it_is(value) : cell.set_dtype(dtype);
+  CellValues values;
+  for (const auto& [cell, type] : types) {
+    if (cell->has_value()) values.emplace_back(cell, Cell::storable(converted(cell->load(), type)));
+  }
+  CellSnapshot::store_together(std::move(values));
+  for (const auto& [cell, type] : types) {
+    if (!cell->has_value()) cell->set_dtype(type);
+  }
+  for (const auto& [path, parameter] : parameters) {
     if (const auto owner = parameter->impl().owner.lock()) owner->note_structure_change();
   }
 }
 
 void Block::save_parameters(const std::filesystem::path& file, const NameMap& names) const {
+  const CellSnapshot one_version;
   NamedTensors arrays;
   std::set<std::string> taken;
   for (const auto& entry : collect_params()) {
@@ -142,7 +154,7 @@ void Block::load_parameters(const std::filesystem::path& file, const LoadOptions
   std::map<Cell*, Tensor> values = with_context(
       [&] { return file.string(); }, [&] { return match_arrays(parameters, arrays, options); });
   for (auto& [cell, value] : values) value = Cell::storable(value);
-  for (const auto& [cell, value] : values) cell->store_as_it_is(value);
+  CellSnapshot::store_together({values.begin(), values.end()});
 }
 
 }  // namespace parton

@@ -5,11 +5,14 @@
 #include "gluon/block_impl.h"
 #include "gluon/trainer_impl.h"
 #include "graph/shape_rule.h"
+#include "tensor/conversion.h"
+#include "tensor/tensor_impl.h"
 
 namespace parton {
 namespace {
 
-constexpr std::int64_t checkpoint_version = 1;
+// Version 1 has no master weights, and keeps states and BatchNorm in a cast model's 16 bits.
+constexpr std::int64_t checkpoint_version = 2;
 
 template <class... Integers>
 Tensor integers(Integers... values) {
@@ -33,6 +36,20 @@ class Checkpoint {
     return value;
   }
 
+  // Of any floating-point type, since a cast may have come after the last step.
+  Tensor take_state(const std::string& name, const Shape& shape) {
+    const DType stored = has(name) ? arrays_.at(name).dtype() : DType::float32;
+    return take(name, {shape, is_floating(stored) ? stored : DType::float32});
+  }
+
+  Tensor take_weight(const std::string& name, const Parameter& parameter) {
+    const DType dtype = parameter.dtype();
+    const bool was_narrower =
+        has(name) && parameter.impl().keeps_float32 && widened(arrays_.at(name).dtype()) == dtype;
+    return converted(
+        take(name, {parameter.shape(), was_narrower ? arrays_.at(name).dtype() : dtype}), dtype);
+  }
+
   std::int64_t take_integer(const std::string& name) {
     return take(name, {{1}, DType::int64}).item<std::int64_t>();
   }
@@ -50,6 +67,7 @@ class Checkpoint {
 }  // namespace
 
 NamedTensors Trainer::state() const {
+  const CellSnapshot one_version;
   const random::State random = random::state();
   NamedTensors arrays{{"trainer:version", integers(checkpoint_version)},
                       {"trainer:updates:" + impl_->optimizer.name(), integers(impl_->updates)},
@@ -64,6 +82,9 @@ NamedTensors Trainer::state() const {
     arrays.push_back({"arg:" + path, cell.load()});
     const Impl::Progress& progress = impl_->progress[path];
     if (progress.updates > 0) arrays.push_back({"updates:" + path, integers(progress.updates)});
+    if (const Tensor master = progress.master_of(cell); master.defined()) {
+      arrays.push_back({"master:" + path, master});
+    }
     for (std::size_t i = 0; i < progress.states.size(); ++i) {
       arrays.push_back({fmt::format("state{}:{}", i, path), progress.states[i]});
     }
@@ -74,15 +95,15 @@ NamedTensors Trainer::state() const {
 void Trainer::set_state(const NamedTensors& arrays) {
   Checkpoint checkpoint(arrays);
   const std::int64_t version = checkpoint.take_integer("trainer:version");
-  require(version == checkpoint_version,
-          "it has checkpoint version {}, but this Parton reads version {}", version,
+  require(version >= 1 && version <= checkpoint_version,
+          "it has checkpoint version {}, but this Parton reads versions 1 to {}", version,
           +checkpoint_version);
   const std::int64_t updates =
       checkpoint.take_integer("trainer:updates:" + impl_->optimizer.name());
   const auto rate = checkpoint.take("trainer:rate", {{1}, DType::float64}).item<double>();
   const auto position =
       checkpoint.take("trainer:random", {{2}, DType::int64}).to_vector<std::int64_t>();
-  std::map<Cell*, Tensor> values;
+  CellValues values;
   std::map<Cell*, std::uint64_t> seeds;
   std::map<std::string, Impl::Progress> all_progress;
   for (const auto& [path, parameter] : parameters()) {
@@ -94,17 +115,22 @@ void Trainer::set_state(const NamedTensors& arrays) {
       seeds[cell] = checkpoint.take_integer("deferred:" + path);
       continue;
     }
-    const Tensor value = values[cell] =
-        Cell::storable(checkpoint.take("arg:" + path, cell->spec()));
+    const Tensor value = checkpoint.take_weight("arg:" + path, *parameter);
+    values.emplace_back(cell, Cell::storable(value));
+    if (checkpoint.has("master:" + path)) {
+      progress.master = checkpoint.take("master:" + path, {value.shape(), DType::float32});
+      progress.master_version = cell->version() + 1;  // Once the value is stored.
+    }
     if (!checkpoint.has("updates:" + path)) continue;
     progress.updates = checkpoint.take_integer("updates:" + path);
     for (int i = 0; i < impl_->optimizer.num_states(); ++i) {
-      progress.states.push_back(checkpoint.take(fmt::format("state{}:{}", i, path), value.spec()));
+      progress.states.push_back(
+          checkpoint.take_state(fmt::format("state{}:{}", i, path), value.shape()));
     }
   }
   checkpoint.require_all_taken();
 
-  for (const auto& [cell, value] : values) cell->store_as_it_is(value);
+  CellSnapshot::store_together(std::move(values));
   for (const auto& [cell, seed] : seeds) cell->set_deferred_seed(seed);
   impl_->progress = std::move(all_progress);
   impl_->updates = updates;

@@ -15,9 +15,7 @@
 namespace parton {
 namespace {
 
-TracedGraph trace_block(const Block::Impl& block, const TensorSpecs& specs, bool training) {
-  const autograd::ModeScope mode(training);
-  const CallFrame frame(block, /*starts_graph=*/true);
+TracedGraph trace_forward(const Block::Impl& block, const TensorSpecs& specs) {
   Trace trace;
   Tensors arguments;
   for (std::size_t i = 0; i < specs.size(); ++i) {
@@ -27,7 +25,15 @@ TracedGraph trace_block(const Block::Impl& block, const TensorSpecs& specs, bool
     }
     arguments.push_back(trace.add_argument(name, specs[i]));
   }
-  TracedGraph traced = trace.finish(block.forward(arguments));
+  return trace.finish(block.forward(arguments));
+}
+
+TracedGraph trace_block(const Block::Impl& block, const TensorSpecs& specs, bool training) {
+  const autograd::ModeScope mode(training);
+  const CallFrame frame(block, /*starts_graph=*/true);
+  Captures captures;
+  TracedGraph traced = trace_forward(block, specs);
+  traced.guards.captures = captures.finish();
   ++counters.traces;
   return traced;
 }
@@ -88,6 +94,18 @@ void Hybrid::hybridize(const HybridizeRequest& request) {
   if (state_.active) warn_of_idle_hooks();
 }
 
+void Hybrid::drop_stale_variants(State& state) const {
+  const auto is_stale = [](const auto& variant) { return variant->guards.captures->is_stale(); };
+  if (std::erase_if(state.variants, is_stale) == 0 ||
+      ++state.stale_traces != traces_before_warning) {
+    return;
+  }
+  warn(
+      fmt::format("{} has been traced again {} times, since a tensor that its forward reads keeps "
+                  "changing; make that tensor an input or a parameter",
+                  block_.type_name(), state.stale_traces));
+}
+
 // Takes the variant out of `state`, if it is there.
 Hybrid::Variant Hybrid::find_or_trace(State& state, const Samples& samples, bool training) const {
   if (state.structure_version != block_.structure_version) {
@@ -95,6 +113,7 @@ Hybrid::Variant Hybrid::find_or_trace(State& state, const Samples& samples, bool
     state.variants.clear();
     state.baked.clear();
   }
+  drop_stale_variants(state);
   const auto found = std::ranges::find_if(state.variants, [&](const auto& variant) {
     return variant->guards.admit(samples.specs, training);
   });
@@ -131,8 +150,10 @@ PartitionReport Hybrid::apply_next_step(State& state, Variant& variant,
 }
 
 void Hybrid::keep(State& state, Variant variant) {
-  variant.executors = {std::make_shared<CachedOp>(variant.bound, state.flags),
-                       std::make_shared<Recorder>(variant.bound, state.flags, state.steps)};
+  ExecutorFlags flags = state.flags;
+  flags.strict_backends = strict_backends(state.steps);
+  variant.executors = {std::make_shared<CachedOp>(variant.bound, flags),
+                       std::make_shared<Recorder>(variant.bound, flags, state.steps)};
   variant.device = nullptr;
   variant.device_executors = {};
   state.variants.insert(state.variants.begin(),
@@ -165,12 +186,13 @@ std::shared_ptr<const Hybrid::Variant> Hybrid::build_variant(const Samples& samp
       apply_next_step(next, variant, samples);
     } catch (const Error& error) {
       // A step that has never worked would fail every later call too.
-      if (variant.steps_applied < next.proven_steps) throw;
+      if (variant.steps_applied < next.proven_steps || is_out_of_memory()) throw;
       next.steps.erase(next.steps.begin() + static_cast<std::ptrdiff_t>(variant.steps_applied),
                        next.steps.end());
       keep(next, std::move(variant));
       state_ = std::move(next);
-      fail("{} (the block goes on without this backend and any after it)", error.what());
+      rethrow_saying(fmt::format("{} (the block goes on without this backend and any after it)",
+                                 error.what()));
     }
   }
   keep(next, std::move(variant));
@@ -202,6 +224,7 @@ Hybrid::Executors Hybrid::executors_for(const Variant& variant, const Tensors& i
   if (variant.device != device) {
     ExecutorFlags flags = state_.flags;
     flags.on_device = true;
+    flags.strict_backends = strict_backends({device->step()});
     variant.device_executors = {
         std::make_shared<CachedOp>(device->partition(variant.bound, inputs, specs).bound, flags),
         std::make_shared<Recorder>(variant.bound, flags, std::vector{device->step()})};
@@ -221,13 +244,14 @@ Tensors Hybrid::call(const Tensors& inputs) {
     variant = ready_variant(specs, training);
     if (!variant) variant = build_variant({specs, inputs}, training);
     executors = executors_for(*variant, inputs, specs);
+    variant->guards.captures->note_call();
     warn_of_changed_baked_parameters();
   }
   lock.unlock();
 
   PlanReport report;
   Tensors outputs = !variant ? block_.forward(inputs)
-                    : recording_mode()
+                    : recording_mode() || executors.recorded->spans_ranks(training)
                         ? executors.recorded->run(inputs, specs, training, report)
                         : placed(executors.unrecorded->run(inputs, specs, training, report),
                                  placement_of(inputs));

@@ -49,6 +49,7 @@ class Hybrid {
 
  private:
   static constexpr std::size_t max_traces = 32;
+  static constexpr int traces_before_warning = 10;
 
   struct Executors {
     std::shared_ptr<CachedOp> unrecorded;
@@ -81,6 +82,7 @@ class Hybrid {
     std::size_t proven_steps = 0;  ///< How many have been applied at least once.
     std::vector<std::shared_ptr<const Variant>> variants{};  ///< The latest used comes first.
     int structure_version = 0;
+    int stale_traces = 0;
     std::vector<MadeParameter> made{};
     std::vector<std::shared_ptr<Parameter>> made_parameters{};  ///< In step with `made`.
     std::vector<BakedParameter> baked{};
@@ -91,6 +93,7 @@ class Hybrid {
   std::shared_ptr<const Variant> ready_variant(const TensorSpecs& specs, bool training);
   std::shared_ptr<const Variant> build_variant(const Samples& samples, bool training);
   Executors executors_for(const Variant& variant, const Tensors& inputs, const TensorSpecs& specs);
+  void drop_stale_variants(State& state) const;
   Variant find_or_trace(State& state, const Samples& samples, bool training) const;
   PartitionReport apply_next_step(State& state, Variant& variant, const Samples& samples) const;
   static void keep(State& state, Variant variant);

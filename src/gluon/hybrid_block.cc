@@ -82,6 +82,7 @@ Symbol HybridBlock::symbol() const { return inference_graph(impl()).bound.graph;
 void HybridBlock::export_model(const std::filesystem::path& prefix, int epoch,
                                const ExportOptions& options) const {
   require(epoch >= 0, "export_model: the epoch is {}, but must be 0 or more", epoch);
+  const CellSnapshot one_version;
   const Export model = with_context([] { return "export_model"; },
                                     [&] {
                                       Hybrid::InferenceGraph source = inference_graph(impl());

@@ -1,7 +1,11 @@
+#include <cmath>
+
 #include <parton/loss.h>
 #include <parton/ops.h>
 
 #include "base/error.h"
+#include "ops/checks.h"
+#include "tensor/conversion.h"
 
 namespace parton::loss {
 namespace {
@@ -13,7 +17,28 @@ Tensor by_sample(const char* reduction, const Tensor& x) {
 }
 
 Tensor label_of(const Tensors& inputs, std::size_t index = 1) {
-  return reshape_like(inputs[index], inputs[0]);
+  return reshape_labels(inputs[index], inputs[0]);
+}
+
+Tensor label_of(const Tensors& inputs, const Domain& domain) {
+  return reshape_labels(checked(inputs[1], domain), inputs[0]);
+}
+
+Domain probabilities() { return {"a label", 0, HUGE_VAL, 0}; }  // They may carry weights.
+Domain signs() { return {"a label", -1, 1, 2}; }
+
+// For a formula whose squares would overflow 16 bits, or whose guard would vanish in them.
+Tensor wide(const Tensor& x) { return as_dtype(x, widened(x.dtype())); }
+
+// By sample, over the elements that are not padding. A sample with none gives 0.
+Tensor reduce_without_padding(const Tensor& losses, const Tensor& labels, std::int64_t padding,
+                              bool sums) {
+  const Tensor numbers = labels.dtype() == DType::float32 ? labels : cast(labels, DType::float64);
+  const Tensor terms = wide(losses);
+  const Tensor counted = reshape_like(
+      as_dtype(not_equal(numbers, static_cast<double>(padding)), terms.dtype()), terms);
+  const Tensor total = by_sample("sum", where(counted, terms, zeros_like(terms)));
+  return as_dtype(sums ? total : total / maximum(by_sample("sum", counted), 1), losses.dtype());
 }
 
 // A vector against a column would broadcast to a square, and weigh every sample alike.
@@ -33,7 +58,9 @@ Tensors Loss::forward_many(const Tensors& inputs) {
           "got {} inputs, expected {}, and then perhaps weights", inputs.size(), operands_);
   Tensor loss = unreduced(inputs);
   if (inputs.size() > operands_) loss = weighted(loss, inputs.back());
-  return {by_sample(sums_ ? "sum" : "mean", weight_ == 1 ? loss : loss * weight_)};
+  if (weight_ != 1) loss *= weight_;
+  if (ignore_index_) return {reduce_without_padding(loss, inputs[1], *ignore_index_, sums_)};
+  return {by_sample(sums_ ? "sum" : "mean", loss)};
 }
 
 Tensor L1::unreduced(const Tensors& inputs) const { return abs(inputs[0] - label_of(inputs)); }
@@ -51,41 +78,54 @@ Tensor Huber::unreduced(const Tensors& inputs) const {
   return where(error > rho_, error - rho_ / 2, square(error) * (0.5 / rho_));
 }
 
+SoftmaxCrossEntropy::SoftmaxCrossEntropy(const SoftmaxOptions& options)
+    : Loss(options.weight, 2, /*sums=*/false, options.ignore_index), options_(options) {
+  require(options.sparse_label || !options.ignore_index,
+          "SoftmaxCrossEntropy: ignore_index needs sparse_label, where labels are class numbers");
+}
+
 Tensor SoftmaxCrossEntropy::unreduced(const Tensors& inputs) const {
   const Tensor logs = options_.from_logits ? inputs[0] : log_softmax(inputs[0], options_.axis);
-  return options_.sparse_label ? -pick(logs, inputs[1], options_.axis, true)
-                               : -sum(logs * label_of(inputs), {options_.axis}, true);
+  return options_.sparse_label
+             ? -pick_label(logs, inputs[1], options_.axis, options_.ignore_index)
+             : -sum(logs * label_of(inputs, probabilities()), {options_.axis}, true);
 }
 
 Tensor SigmoidBinaryCrossEntropy::unreduced(const Tensors& inputs) const {
-  const Tensor& x = inputs[0];
-  const Tensor label = label_of(inputs);
-  if (!from_sigmoid_) return activation(x, "softrelu") - x * label;
-  return -(log(x + tiny) * label + log(1 - x + tiny) * (1 - label));
+  const Tensor x = wide(inputs[0]);
+  const Tensor label = wide(label_of(inputs, {"a label", 0, 1, 0, options_.ignore_index}));
+  return as_dtype(options_.from_sigmoid ? -(log(x + tiny) * label + log(1 - x + tiny) * (1 - label))
+                                        : activation(x, "softrelu") - x * label,
+                  inputs[0].dtype());
 }
 
 Tensor KLDiv::unreduced(const Tensors& inputs) const {
-  return inputs[1] * (log(inputs[1] + tiny) -
-                      (options_.from_logits ? inputs[0] : log_softmax(inputs[0], options_.axis)));
+  const Tensor x = wide(inputs[0]);
+  const Tensor label = wide(label_of(inputs, probabilities()));
+  const Tensor logs = options_.from_logits ? x : log_softmax(x, options_.axis);
+  return as_dtype(label * (log(label + tiny) - logs), inputs[0].dtype());
 }
 
 Tensor Hinge::unreduced(const Tensors& inputs) const {
-  return relu(margin_ - inputs[0] * label_of(inputs));
+  return relu(margin_ - inputs[0] * label_of(inputs, signs()));
 }
 
 Tensor Triplet::unreduced(const Tensors& inputs) const {
-  return relu(by_sample("sum", square(label_of(inputs, 1) - inputs[0]) -
-                                   square(label_of(inputs, 2) - inputs[0])) +
-              margin_);
+  const Tensor anchors = wide(inputs[0]);
+  const auto distance = [&](int other) { return square(wide(label_of(inputs, other)) - anchors); };
+  return as_dtype(relu(by_sample("sum", distance(1) - distance(2)) + margin_), inputs[0].dtype());
 }
 
+// Each vector is scaled by itself, since the product of two sums of squares overflows early.
 Tensor CosineEmbedding::unreduced(const Tensors& inputs) const {
-  const Tensor& a = inputs[0];
-  const Tensor b = label_of(inputs);
-  const auto dot_rows = [](const Tensor& x, const Tensor& y) { return sum(x * y, {-1}, true); };
-  const Tensor cosine =
-      dot_rows(a, b) / sqrt(maximum(dot_rows(a, a) * dot_rows(b, b), tiny * tiny));
-  return where(equal(reshape_like(inputs[2], cosine), 1), 1 - cosine, relu(cosine - margin_));
+  const auto direction = [](const Tensor& x) {
+    const Tensor exact = as_dtype(x, DType::float64);
+    const Tensor length = sqrt(maximum(sum(square(exact), {-1}, true), tiny * tiny));
+    return as_dtype(exact / length, widened(x.dtype()));
+  };
+  const Tensor cosine = sum(direction(inputs[0]) * direction(label_of(inputs)), {-1}, true);
+  const Tensor is_similar = equal(reshape_labels(checked(inputs[2], signs()), cosine), 1);
+  return as_dtype(where(is_similar, 1 - cosine, relu(cosine - margin_)), inputs[0].dtype());
 }
 
 }  // namespace parton::loss

@@ -1,20 +1,38 @@
+#include <algorithm>
 #include <cmath>
 
 #include <parton/metric.h>
 #include <parton/ops.h>
 
 #include "base/error.h"
+#include "ops/checks.h"
 
 namespace parton::metric {
+namespace {
+
+// For each line of scores, with the axis kept.
+Tensor has_no_nan(const Tensor& scores) {
+  const Tensor best = max(scores, {-1}, true);
+  return equal(best, best);
+}
+
+}  // namespace
 
 Metric::~Metric() = default;
 
 void Metric::update(const Tensor& labels, const Tensor& predictions) {
   if (labels.shape().num_elements() == 0 && predictions.shape().num_elements() == 0) return;
-  const Tensor values =
-      terms(cast(labels.detach(), DType::float64), cast(predictions.detach(), DType::float64));
+  const Tensor numbers = cast(labels.detach(), DType::float64);
+  Tensor values = terms(numbers, cast(predictions.detach(), DType::float64));
+  std::int64_t count = values.shape().num_elements();
+  if (options_.ignore_index) {
+    const Tensor counted =
+        reshape_like(not_equal(numbers, static_cast<double>(*options_.ignore_index)), values);
+    values = where(counted, values, zeros_like(values));
+    count = sum(counted).item<std::int64_t>();
+  }
   totals_.sum += sum(values).item<double>();
-  totals_.count += values.shape().num_elements();
+  totals_.count += count;
 }
 
 double Metric::value_of(const Totals& totals) const {
@@ -22,31 +40,44 @@ double Metric::value_of(const Totals& totals) const {
 }
 
 Tensor Accuracy::terms(const Tensor& labels, const Tensor& predictions) const {
-  const Tensor classes =
-      predictions.shape() == labels.shape() ? predictions : argmax(predictions, -1);
-  return equal(reshape_like(labels, classes), classes);
+  const auto matches = [&](const Tensor& classes, double last_class) {
+    const Tensor valid = checked(labels, {"a label", 0, last_class, 1, ignore_index()});
+    return equal(reshape_labels(valid, classes), classes);
+  };
+  if (predictions.shape().num_elements() != labels.shape().num_elements()) {
+    const Tensor classes = argmax(predictions, -1);
+    return matches(classes, static_cast<double>(predictions.shape()[-1] - 1)) *
+           reshape_like(has_no_nan(predictions), classes);
+  }
+  const std::span<const double> values = predictions.values<double>();
+  const auto is_no_class = [](double x) { return x < 0 || std::isinf(x) || x > std::floor(x); };
+  if (!threshold_ && std::ranges::none_of(values, is_no_class)) {
+    return matches(predictions, HUGE_VAL);
+  }
+  const bool are_raw = std::ranges::any_of(values, [](double x) { return x < 0 || x > 1; });
+  return matches(predictions > threshold_.value_or(are_raw ? 0 : 0.5), 1) *
+         equal(predictions, predictions);
 }
 
-TopKAccuracy::TopKAccuracy(int k) : k_(k) {
+TopKAccuracy::TopKAccuracy(int k, const MetricOptions& options) : Metric(options), k_(k) {
   require(k >= 1, "TopKAccuracy: k is {}, but must be at least 1", k);
 }
 
 Tensor TopKAccuracy::terms(const Tensor& labels, const Tensor& predictions) const {
-  // Counted from below, so that a NaN is never right.
-  return sum(predictions < pick(predictions, labels, -1, true), {-1}) >=
-         static_cast<double>(predictions.shape()[-1] - k_);
+  const Tensor own = pick_label(predictions, labels, -1, ignore_index());
+  return (sum(predictions >= own, {-1}, true) <= k_) * has_no_nan(predictions);
 }
 
 Tensor CrossEntropy::terms(const Tensor& labels, const Tensor& predictions) const {
-  return -log(pick(predictions, labels) + 1e-12);
+  return -log(pick_label(predictions, labels, -1, ignore_index()) + 1e-12);
 }
 
 Tensor MAE::terms(const Tensor& labels, const Tensor& predictions) const {
-  return abs(predictions - reshape_like(labels, predictions));
+  return abs(predictions - reshape_labels(labels, predictions));
 }
 
 Tensor MSE::terms(const Tensor& labels, const Tensor& predictions) const {
-  return square(predictions - reshape_like(labels, predictions));
+  return square(predictions - reshape_labels(labels, predictions));
 }
 
 double RMSE::value_of(const Totals& totals) const { return std::sqrt(MSE::value_of(totals)); }

@@ -43,6 +43,7 @@ Optimizer::Optimizer(std::string_view name, const Options& settings) : name_(low
             name_, key, join(keys), suggest(key, keys));
     const auto value = settings.get<double>(key);
     const bool is_decay = key == "momentum" || key.starts_with("beta") || key == "gamma1";
+    if (key == "clip_gradient" && value <= 0) continue;  // As in MXNet, that is "off".
     require(value >= 0 && (!is_decay || value < 1), "'{}' is {}, but must be 0 or more{}", key,
             value, is_decay ? ", and below 1" : "");
     settings_.set(key, text);
@@ -65,8 +66,8 @@ Tensors Optimizer::update(const Tensor& weight, const Tensor& gradient, const Te
   };
   const std::vector rates{factors.learning_rate, settings_.get<double>("wd") * factors.weight_decay,
                           settings_.get<double>("rescale_grad") * factors.gradient,
-                          std::sqrt(remaining("beta2")) / remaining("beta1")};
-  Tensors inputs{weight, gradient, Tensor::from(rates, {4})};
+                          remaining("beta1"), std::sqrt(remaining("beta2"))};
+  Tensors inputs{weight, gradient, Tensor::from(rates, {5})};
   inputs.insert(inputs.end(), states.begin(), states.end());
   return invoke("_optimizer_update", inputs, attrs_);
 }

@@ -7,7 +7,7 @@
 
 namespace parton {
 
-/// An optimizer's settings, checked and with MXNet's defaults.
+/// An optimizer's settings, checked and with their defaults.
 class Optimizer {
  public:
   Optimizer(std::string_view name, const Options& settings);

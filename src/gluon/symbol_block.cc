@@ -78,6 +78,20 @@ Initializer conventional_initializer(const Node& variable) {
   return {};
 }
 
+// The variables that are BatchNorm's scales, shifts and statistics.
+std::set<std::string> batch_norm_variables(const Symbol& partitioned) {
+  const Symbol graph = flatten_subgraphs(partitioned);
+  std::set<std::string> names;
+  for (const Node& node : graph.nodes()) {
+    if (!node.kernel() || node.op().find("BatchNorm") == std::string::npos) continue;
+    for (std::size_t i = 1; i < node.inputs().size(); ++i) {
+      const Node& source = graph.producer(node.inputs()[i]);
+      if (source.is_variable()) names.insert(source.name());
+    }
+  }
+  return names;
+}
+
 // MXNet's exports leave out an input that nothing reads, so a name that the graph lacks is an
 // error only if something else points to a mistake.
 void check_names(const Symbol& graph, const std::vector<std::string>& input_names,
@@ -138,6 +152,7 @@ bool accepts(const Symbol& graph, const std::vector<GraphInput>& inputs) {
     graph.infer(inputs);
     return true;
   } catch (const Error&) {
+    if (is_out_of_memory()) throw;
     return false;
   }
 }
@@ -190,6 +205,7 @@ SymbolBlock::SymbolBlock(const Symbol& graph, const std::vector<std::string>& in
   if (arrays) check_shapes(imported->graph, input_names, *arrays);
   warn_of_missing_backends(imported->graph);
   const std::vector<bool> is_state = state_variables(imported->graph);
+  const std::set<std::string> of_batch_norm = batch_norm_variables(imported->graph);
   for (const int input : imported->graph.inputs()) {
     const Node& variable = imported->graph.node(input);
     const std::string& name = variable.name();
@@ -206,6 +222,7 @@ SymbolBlock::SymbolBlock(const Symbol& graph, const std::vector<std::string>& in
     impl().names.insert(name);
     parameter.impl().init = conventional_initializer(variable);
     parameter.impl().set_differentiable(!is_state[input]);
+    parameter.impl().keeps_float32 = of_batch_norm.contains(name);
     parameter.impl().attrs = variable.attrs();
     imported->sources.push_back({.parameter = &parameter});
   }
@@ -223,7 +240,7 @@ SymbolBlock SymbolBlock::imports(const std::filesystem::path& symbol_file,
     try {
       return work();
     } catch (...) {
-      fail("{}: {}", files, printable(current_exception_text()));
+      rethrow_saying(fmt::format("{}: {}", files, printable(current_exception_text())));
     }
   };
   about_files([&] { require_known_operators(graph); });
@@ -260,8 +277,8 @@ Tensors SymbolBlock::forward_many(const Tensors& inputs) {
     if (!has_open_extents(imported.graph)) return invoke(imported.graph, values);
     for (const Tensor& input : inputs) input.shape();  // A trace now holds for these shapes only.
     return invoke(settle_open_extents(imported.graph, describe(imported, values)), values);
-  } catch (const LocatedError& error) {
-    throw LocatedError(error.path(), error.problem() + note_on_weights(imported, error.path()));
+  } catch (const ErrorLocation& error) {
+    rethrow_at({error.path, error.problem + note_on_weights(imported, error.path)});
   }
 }
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "gluon/block_impl.h"
 #include "gluon/trainer_impl.h"
+#include "tensor/conversion.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/trace.h"
 
@@ -45,31 +46,40 @@ void Trainer::update(const Tensors& gradients, std::int64_t batch_size) {
   struct Change {
     Cell& cell;
     Impl::Progress& progress;
-    Tensor weight{};
+    bool is_updated = false;
+    Tensor master{};
     Tensors states{};
   };
   std::vector<Change> changes;
+  CellValues weights;
   for (const auto& [path, parameter] : distinct) {
     const Tensor& gradient = gradients[changes.size()];
     Change& change = changes.emplace_back(Change{*parameter->impl().cell, impl_->progress[path]});
     if (!gradient.defined()) continue;
-    const Tensor weight = change.cell.load();
+    const DType dtype = parameter->dtype();
+    const DType working = widened(dtype);
+    Tensor weight = change.progress.master_of(change.cell);
+    if (!weight.defined()) weight = as_dtype(change.cell.load(), working);
     Tensors states = change.progress.states;
-    for (Tensor& state : states) state = converted(state, weight.dtype());  // After a cast.
+    for (Tensor& state : states) state = as_dtype(state, working);  // After a cast.
     if (std::ssize(states) < impl_->optimizer.num_states()) {
       states.resize(impl_->optimizer.num_states(), zeros_like(weight));
     }
     const Tensors values =
-        impl_->optimizer.update(weight, gradient, states,
+        impl_->optimizer.update(weight, as_dtype(gradient, working), states,
                                 {rate * parameter->lr_mult(), parameter->wd_mult(),
                                  1 / static_cast<double>(batch_size), change.progress.updates + 1});
-    change.weight = Cell::storable(values[0]);
+    weights.emplace_back(&change.cell, Cell::storable(as_dtype(values[0], dtype)));
+    change.is_updated = true;
+    if (working != dtype) change.master = values[0];
     change.states.assign(values.begin() + 1, values.end());
   }
+  CellSnapshot::store_together(std::move(weights));
   for (Change& change : changes) {  // Nothing here can fail.
     change.progress.passes_seen = change.cell.gradient()->passes();
-    if (!change.weight.defined()) continue;
-    change.cell.store_as_it_is(std::move(change.weight));
+    if (!change.is_updated) continue;
+    change.progress.master = std::move(change.master);
+    change.progress.master_version = change.cell.version();
     change.progress.states = std::move(change.states);
     ++change.progress.updates;
   }

@@ -6,6 +6,7 @@
 #include <parton/trainer.h>
 
 #include "gluon/optimizer.h"
+#include "tensor/cell.h"
 
 namespace parton {
 
@@ -14,6 +15,14 @@ struct Trainer::Impl {
     Tensors states{};
     std::int64_t updates = 0;
     std::uint64_t passes_seen = 0;
+    /// A 16-bit weight in float32, where small updates add up.
+    Tensor master{};
+    std::uint64_t master_version = 0;  ///< Of the cell, when it held the master's rounding.
+
+    /// Undefined if there is none, or the parameter has been set since.
+    Tensor master_of(const Cell& cell) const {
+      return master_version == cell.version() ? master : Tensor();
+    }
   };
 
   ParameterDict parameters;

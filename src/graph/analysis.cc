@@ -173,6 +173,12 @@ double flops_of(const Node& node) {
   return total;
 }
 
+bool reads_empty_tensor(const Node& node) {
+  return node.has_specs() && std::ranges::any_of(node.input_specs(), [](const TensorSpec& spec) {
+           return spec.shape.num_elements() == 0;
+         });
+}
+
 std::string name_of_node(const std::string& op) {
   return lower_case(op.substr(std::min(op.find_first_not_of('_'), op.size() - 1)));
 }

@@ -59,6 +59,9 @@ void require_known_operators(const Symbol& graph);
 /// The inputs of a node that has_specs(), in the form that inference of its body takes.
 std::vector<GraphInput> inputs_of(const Node& node);
 
+/// False for a node without specs.
+bool reads_empty_tensor(const Node& node);
+
 /// What a node is called after its operator: "plus_scalar".
 std::string name_of_node(const std::string& op);
 

@@ -17,9 +17,9 @@ std::optional<TensorSpecs> infer_operator(const Node& node, TensorSpecs& inputs,
     return infer_outputs(*node.kernel(), inputs);
   } catch (const UnknownShapeError& error) {
     if (!require_all) return std::nullopt;
-    throw LocatedError(location_of(node), error.what());
+    rethrow_at({location_of(node), error.what()});
   } catch (const Error& error) {
-    throw LocatedError(location_of(node), error.what());
+    rethrow_at({location_of(node), error.what()});
   }
 }
 
@@ -108,7 +108,7 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
     try {
       outputs = infer_node(node, input_specs, require_all);
     } catch (const Error&) {
-      if (require_all || !guessed[node.index()]) throw;
+      if (require_all || !guessed[node.index()] || is_out_of_memory()) throw;
     }
     if (!outputs) continue;
     if (const DynamicOperator* const dynamic = as_dynamic(node)) {

@@ -103,6 +103,7 @@ class ExtentSearch {
       if (!inferred.node(meeting).has_specs()) return false;
       graph_ = std::move(inferred);
     } catch (const Error&) {
+      if (is_out_of_memory()) throw;
       return false;
     }
     inputs_ = std::move(inputs);

@@ -67,7 +67,7 @@ TensorSpecs infer_outputs(const Operator& op, std::span<TensorSpec> inputs) {
   } catch (const UnknownShapeError& error) {
     throw UnknownShapeError(fmt::format("{}: {}", describe(), error.what()));
   } catch (...) {
-    fail("{}: {}", describe(), current_exception_text());
+    rethrow_saying(fmt::format("{}: {}", describe(), current_exception_text()));
   }
 }
 

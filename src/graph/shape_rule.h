@@ -16,19 +16,6 @@ class UnknownShapeError : public Error {
   using Error::Error;
 };
 
-/// An error in a block: "encoder.fc1: problem". Each block that it passes adds to the path.
-class LocatedError : public Error {
- public:
-  LocatedError(const std::string& path, const std::string& problem)
-      : Error(path.empty() ? problem : path + ": " + problem), path_length_(path.size()) {}
-
-  std::string path() const { return {what(), path_length_}; }
-  std::string problem() const { return what() + (path_length_ == 0 ? 0 : path_length_ + 2); }
-
- private:
-  std::size_t path_length_;
-};
-
 /// "outer.inner", or whichever of the two is not empty.
 std::string join_path(const std::string& outer, const std::string& inner);
 

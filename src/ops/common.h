@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <span>
 
@@ -23,6 +24,12 @@ struct Family {
 };
 
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+
+/// Whether `x` takes the place of the maximum so far. The first NaN wins.
+template <class T>
+bool beats(T x, T maximum) {
+  return !(x <= maximum) && !std::isnan(maximum);
+}
 
 /// Returns `spec` if its kernel will see float32 or float64, and throws otherwise.
 inline const TensorSpec& require_real(const TensorSpec& spec) {
@@ -55,6 +62,9 @@ struct AxisSplit {
       : outer(shape.slice(0, shape.index_of(axis)).num_elements()),
         extent(shape[axis]),
         inner(shape.slice(shape.index_of(axis) + 1).num_elements()) {}
+
+  /// Where one of the outer x inner lines along the axis starts.
+  Index line_start(Index line) const { return line / inner * extent * inner + line % inner; }
 
   Index outer;
   Index extent;

@@ -4,6 +4,7 @@
 #include <parton/ops.h>
 
 #include "ops/shapes.h"
+#include "tensor/conversion.h"
 
 namespace parton::ops {
 
@@ -13,11 +14,6 @@ using In = const Tensor&;
 /// A reshape that takes its extents literally, 0 and rank 0 included.
 inline Tensor as_shape(const Tensor& x, const Shape& shape) {
   return x.shape() == shape ? x : invoke("_np_reshape", {x}, {{"newshape", shape}})[0];
-}
-
-/// A cast that adds no operator where the type is already right.
-inline Tensor as_dtype(const Tensor& x, DType dtype) {
-  return x.dtype() == dtype ? x : cast(x, dtype);
 }
 
 /// Sums `x` down to `shape`, from which it could have been broadcast.

@@ -2,6 +2,29 @@
 
 namespace parton::ops {
 
+Index largest_exact_integer(DType dtype) {
+  switch (dtype) {
+    case DType::boolean: return 1;
+    case DType::int8: return INT8_MAX;
+    case DType::uint8: return UINT8_MAX;
+    case DType::int32: return INT32_MAX;
+    case DType::bfloat16: return 1 << 8;
+    case DType::float16: return 1 << 11;
+    case DType::float32: return 1 << 24;
+    case DType::float64: return Index{1} << 53;
+    case DType::int64: break;
+  }
+  return INT64_MAX;
+}
+
+DType type_holding(double largest, DType preferred) {
+  const bool floats = is_floating(preferred);
+  for (const DType dtype : {preferred, floats ? DType::float32 : DType::int32}) {
+    if (largest <= static_cast<double>(largest_exact_integer(dtype))) return dtype;
+  }
+  return floats ? DType::float64 : DType::int64;
+}
+
 std::vector<Index> read_indices(const TensorView& tensor) {
   std::vector<Index> indices(tensor.size());
   convert_elements(tensor.data, tensor.spec.dtype, indices.data(), DType::int64, tensor.size());

@@ -8,6 +8,13 @@
 
 namespace parton::ops {
 
+/// The type holds every whole number from 0 to this one.
+Index largest_exact_integer(DType dtype);
+
+/// The type for results that are positions or counts up to `largest`: `preferred` if it holds them
+/// all, and otherwise the first wider one of its kind that does.
+DType type_holding(double largest, DType preferred);
+
 /// The elements as integers, truncated.
 std::vector<Index> read_indices(const TensorView& tensor);
 

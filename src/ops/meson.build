@@ -1,5 +1,6 @@
 operator_sources = files(
   'blas.cc',
+  'checks.cc',
   'functions.cc',
   'indices.cc',
   'movement_functions.cc',

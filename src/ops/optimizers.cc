@@ -1,4 +1,5 @@
-// The optimizers' updates, each one pass over a parameter. The formulas are MXNet's.
+// The optimizers' updates, each one pass over a parameter. The formulas are MXNet's, but
+// for AdamW's, which is PyTorch's.
 #include <cmath>
 
 #include "ops/common.h"
@@ -7,7 +8,8 @@ namespace parton::ops {
 namespace {
 
 // From (weight, gradient, rates, states...) to (weight, states...). What changes from step to step
-// is in the float64 input `rates`: learning rate, weight decay, gradient scale, bias correction.
+// is in the float64 input `rates`: learning rate, weight decay, gradient scale, and Adam's bias
+// corrections of the mean and of the root mean square.
 struct Update final : RealOperator<Update> {
   std::string rule;
   double momentum = 0;  // The decay of the first state,
@@ -30,7 +32,7 @@ struct Update final : RealOperator<Update> {
   TensorSpecs infer(ShapeInputs& inputs) const override {
     const TensorSpec& weight = require_real(inputs[0]);
     for (int i = 1; i < inputs.size(); ++i) {
-      inputs.expect(i, i == 2 ? TensorSpec{{4}, DType::float64} : weight);
+      inputs.expect(i, i == 2 ? TensorSpec{{5}, DType::float64} : weight);
     }
     TensorSpecs outputs(num_outputs(), weight);
     return outputs;
@@ -70,10 +72,10 @@ struct Update final : RealOperator<Update> {
     const T lr = rates[0];
     const T wd = rates[1];
     const T scale = rates[2];
-    const T corrected = rates[0] * rates[3];
+    const T corrected = rates[0] * rates[4] / rates[3];
     const T mu = momentum;
     const T rho = decay;
-    const T eps = epsilon;
+    const T eps = rule == "adamw" ? epsilon * rates[4] : epsilon;
     const auto clipped = [limit = static_cast<T>(clip)](T g) {
       return g > limit ? limit : g < -limit ? -limit : g;
     };

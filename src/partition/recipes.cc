@@ -7,6 +7,7 @@
 #include "base/counters.h"
 #include "base/error.h"
 #include "base/lru_cache.h"
+#include "base/process_mutex.h"
 #include "graph/analysis.h"
 #include "partition/backend_options.h"
 #include "partition/plugins.h"
@@ -21,7 +22,7 @@ namespace {
 constexpr std::size_t max_recipes = 1024;
 
 struct RecipeCache {
-  std::mutex mutex;
+  ProcessMutex mutex;
   LruCache<std::string, std::shared_ptr<const Recipe>> entries{max_recipes};
 };
 
@@ -180,7 +181,16 @@ std::unique_ptr<Executable> prepare_recipe(const Recipe& recipe, const Node& nod
 
 void launch_recipe(const Recipe& recipe, const Executable& executable, const Node& node,
                    Bindings bindings) {
-  const auto launch = [&] { in_hook("launch", node, [&] { executable.launch(bindings); }); };
+  const auto launch = [&] {
+    try {
+      in_hook("launch", node, [&] { executable.launch(bindings); });
+    } catch (const InvalidValue&) {
+      throw;
+    } catch (const Error& error) {
+      if (is_out_of_memory()) throw;
+      throw DeviceError(error.what());
+    }
+  };
   Observer* const observer = current_observer;
   if (observer == nullptr) return launch();
 

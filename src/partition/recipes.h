@@ -19,7 +19,8 @@ inline constexpr double most_flops_of_a_small_task = 1e5;
 /// Calls prepare(), and names the backend and the node in any error.
 std::unique_ptr<Executable> prepare_recipe(const Recipe& recipe, const Node& node,
                                            const Tensors& weights);
-/// The same for launch(). This thread's observer, if there is one, sees each kernel.
+/// The same for launch(), whose failure is a DeviceError. This thread's observer, if there is one,
+/// sees each kernel.
 void launch_recipe(const Recipe& recipe, const Executable& executable, const Node& node,
                    Bindings bindings);
 

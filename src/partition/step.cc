@@ -5,10 +5,12 @@
 
 #include <parton/ops.h>
 #include <parton/random.h>
+#include <parton/rewrite.h>
 #include <parton/threads.h>
 
 #include "base/error.h"
 #include "graph/analysis.h"
+#include "graph/checks.h"
 #include "partition/backend_options.h"
 #include "partition/carve.h"
 #include "partition/recipes.h"
@@ -98,15 +100,9 @@ PartitionReport make_report(const Symbol& graph, const NameSet& fresh, Reasons& 
   return report;
 }
 
-bool reads_empty_tensor(const Node& node) {
-  return node.has_specs() && std::ranges::any_of(node.input_specs(), [](const TensorSpec& spec) {
-           return spec.shape.num_elements() == 0;
-         });
-}
-
-// What was excluded on purpose, and what no call has to compute, may stay out. So may the work on
-// an empty batch on a device, where other shapes get a partition of their own.
-void require_all_claimed(const Symbol& graph, const ReservedOptions& reserved, bool on_device,
+// What was excluded on purpose, what no call has to compute, and the checks of inputs may stay out.
+// So may the work on an empty batch, where other shapes get a partition of their own.
+void require_all_claimed(const Symbol& graph, const ReservedOptions& reserved, bool for_one_shape,
                          Reasons& reasons) {
   constexpr std::size_t most_listed = 8;
   const std::vector<bool> live = reaches_outputs(graph);
@@ -114,8 +110,8 @@ void require_all_claimed(const Symbol& graph, const ReservedOptions& reserved, b
   std::size_t count = 0;
   for (const Node& node : graph.nodes()) {
     if (node.is_variable() || node.subgraph() != nullptr || node.is_constant() ||
-        !live[node.index()] || reserved.excluding(node) != nullptr ||
-        (on_device && reads_empty_tensor(node))) {
+        !live[node.index()] || reserved.excluding(node) != nullptr || is_check(node) ||
+        (for_one_shape && reads_empty_tensor(node))) {
       continue;
     }
     if (++count <= most_listed) {
@@ -127,9 +123,28 @@ void require_all_claimed(const Symbol& graph, const ReservedOptions& reserved, b
           count == 1 ? "node was" : "nodes were", join(listed), count > most_listed ? ", ..." : "");
 }
 
-// Where only an argument's spec is known, seeded values stand in.
+// The variables that a check reads, directly or not.
+NameSet checked_variables(const Symbol& partitioned) {
+  const Symbol graph = flatten_subgraphs(partitioned);
+  std::vector<bool> is_checked(graph.nodes().size());
+  for (const Node& node : graph.nodes()) {
+    if (const Check* const check = find_check(node.op()); check && check->reads_values_of) {
+      is_checked[node.inputs()[*check->reads_values_of].node] = true;
+    }
+  }
+  mark_ancestors(graph, is_checked);
+  NameSet names;
+  for (const int input : graph.inputs()) {
+    if (is_checked[input]) names.insert(graph.node(input).name());
+  }
+  return names;
+}
+
+// Where only an argument's spec is known, seeded values stand in, or ones for labels and masks.
 Tensors values_to_verify(const BoundGraph& bound, const Samples& samples) {
   const PrivateRandomStream own_numbers(0);
+  const NameSet checked = checked_variables(bound.graph);
+  const std::vector<std::string> names = bound.graph.input_names();
   Tensors values;
   for (const Binding& binding : bound.bindings) {
     if (!binding.is_argument()) {
@@ -139,9 +154,16 @@ Tensors values_to_verify(const BoundGraph& bound, const Samples& samples) {
     const TensorSpec& spec = samples.specs[binding.argument];
     require(spec.shape.is_known(), "it needs a sample for each input");
     const Tensor& sample = samples.values[binding.argument];
-    values.push_back(sample.defined() ? sample : cast(random::uniform(spec.shape), spec.dtype));
+    values.push_back(sample.defined() ? sample
+                     : checked.contains(names[values.size()])
+                         ? ones(spec.shape, spec.dtype)
+                         : cast(random::uniform(spec.shape), spec.dtype));
   }
   return values;
+}
+
+std::string context_of(const Step& step) {
+  return fmt::format("backend '{}'", step.backend->name());
 }
 
 }  // namespace
@@ -152,31 +174,53 @@ Step::Step(std::string_view backend_name, const Options& kwargs)
   options = with_defaults(*backend, kwargs);
 }
 
+std::vector<std::string> strict_backends(const std::vector<Step>& steps) {
+  std::vector<std::string> names;
+  for (const Step& step : steps) {
+    if (ReservedOptions(step.options).strict) names.push_back(step.backend->name());
+  }
+  return names;
+}
+
 BoundGraph carve_derived(const Step& step, const BoundGraph& derived, const TensorSpecs& arguments,
                          bool training) {
   const TracePause eager;
+  const ReservedOptions reserved(step.options);
   const Samples samples{arguments, Tensors(arguments.size())};
   const std::vector<MadeParameter> none;
   StepContext context(step, derived, samples, none);
-  Reasons unreported;
-  with_context([&] { return fmt::format("backend '{}'", step.backend->name()); },
-               [&] {
-                 for (int stage = 0; stage < StageAccess::count(*step.backend); ++stage) {
-                   if (StageAccess::is_partitioner(*step.backend, stage)) {
-                     context.set_partitioned(carve(
-                         *step.backend, stage, context, unreported,
-                         {.training = training, .exportable = false, .weights_change = true}));
-                   }
-                 }
-               });
+  const auto run_partitioners = [&] {
+    Reasons reasons;
+    for (int stage = 0; stage < StageAccess::count(*step.backend); ++stage) {
+      if (!StageAccess::is_partitioner(*step.backend, stage)) continue;
+      context.set_partitioned(
+          carve(*step.backend, stage, context, reasons,
+                {.training = training, .exportable = false, .weights_change = true}));
+    }
+    if (reserved.strict) require_all_claimed(context.graph(), reserved, true, reasons);
+  };
+  with_context([&] { return context_of(step); }, run_partitioners);
   return context.result().bound;
+}
+
+void verify_derived(const Step& step, const BoundGraph& carved, const Tensors& arguments) {
+  if (!ReservedOptions(step.options).verify) return;
+  const TracePause eager;
+  NameSet names;
+  for (const Node& node : carved.graph.nodes()) {
+    if (node.subgraph() != nullptr && node.subgraph()->backend == step.backend->name()) {
+      names.insert(node.name());
+    }
+  }
+  with_context([&] { return context_of(step) + ": verify"; },
+               [&] { verify_subgraphs(carved.graph, carved.handles(arguments), names); });
 }
 
 StepResult apply_step(const Step& step, const BoundGraph& source, const Samples& samples,
                       const std::vector<MadeParameter>& known) {
   const TracePause eager;
   const ReservedOptions reserved(step.options);
-  const auto backend = [&] { return fmt::format("backend '{}'", step.backend->name()); };
+  const auto backend = [&] { return context_of(step); };
   StepContext context(step, source, samples, known);
   if (!samples.on_device) warn_of_idle_exclusions(source.graph, reserved);
 

@@ -19,6 +19,9 @@ struct Step {
   Options options;
 };
 
+/// The names of the backends that these steps gave `strict`.
+std::vector<std::string> strict_backends(const std::vector<Step>& steps);
+
 /// A parameter that a pass added.
 struct MadeParameter {
   std::string name;
@@ -52,5 +55,7 @@ StepResult apply_step(const Step& step, const BoundGraph& source, const Samples&
 /// have had their say on the graph that it was derived from.
 BoundGraph carve_derived(const Step& step, const BoundGraph& derived, const TensorSpecs& arguments,
                          bool training);
+/// Under the step's `verify`, holds its subgraphs in such a graph to the default kernels.
+void verify_derived(const Step& step, const BoundGraph& carved, const Tensors& arguments);
 
 }  // namespace parton

@@ -4,6 +4,7 @@
 
 #include <parton/autograd.h>
 #include <parton/compare.h>
+#include <parton/ops.h>
 #include <parton/threads.h>
 
 #include "base/error.h"
@@ -41,6 +42,25 @@ Tensors run_recipe(const Recipe& recipe, const Node& node, const Tensors& inputs
   return outputs;
 }
 
+// A result that cancels, such as the gradient of a bias before BatchNorm, is all rounding. There
+// the backend need only be about as near to float64 as the default kernels are.
+bool is_mere_rounding(const Symbol& body, const Tensors& inputs, std::size_t output,
+                      const Tensor& actual, const Tensor& expected) {
+  constexpr double allowed_ratio = 16;
+  const auto wide = [](const Tensor& x) {
+    return is_floating(x.dtype()) ? converted(x, DType::float64) : x;
+  };
+  Tensors wide_inputs(body.inputs().size());
+  for (std::size_t i = 0; i < wide_inputs.size(); ++i) wide_inputs[i] = wide(inputs[i]);
+  try {
+    const Tensor exact = wide(invoke(body, wide_inputs)[output]);
+    const auto distance = [&](const Tensor& x) { return max(abs(wide(x) - exact)).item<double>(); };
+    return distance(actual) < allowed_ratio * distance(expected);
+  } catch (const Error&) {
+    return false;  // The body names its own types.
+  }
+}
+
 void verify(const Node& node, const Tensors& inputs, const Tensors& expected) {
   const std::shared_ptr<const Recipe> recipe =
       node.has_effects(false) ? nullptr : recipe_for(node, num_threads());
@@ -49,7 +69,7 @@ void verify(const Node& node, const Tensors& inputs, const Tensors& expected) {
   const Symbol& body = node.subgraph()->body;
   for (std::size_t i = 0; i < actual.size(); ++i) {
     const double error = relative_error(actual[i], expected[i]);
-    require(error <= backend_tolerance,
+    require(error <= backend_tolerance || is_mere_rounding(body, inputs, i, actual[i], expected[i]),
             "subgraph '{}' differs from the default kernels: its output {} ({}) is off by {:.2g} "
             "of its largest value, and {} is allowed",
             node.name(), i, body.name_of(body.outputs()[i]), error, +backend_tolerance);

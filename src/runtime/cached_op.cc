@@ -1,5 +1,7 @@
 #include "runtime/cached_op.h"
 
+#include <algorithm>
+
 #include <parton/threads.h>
 
 #include "base/counters.h"
@@ -34,6 +36,14 @@ void ExecutorFlags::check() const {
   check_count("backward_bulk_size", backward_bulk_size);
 }
 
+void ExecutorFlags::require_none_strict(const Symbol& graph, const char* reason) const {
+  if (strict_backends.empty()) return;
+  for (const Node& node : graph.nodes()) {
+    const std::string violation = strict_violation(node, strict_backends, reason);
+    require(violation.empty(), "{}", violation);
+  }
+}
+
 std::vector<std::int64_t> call_key(const TensorSpecs& specs, bool training) {
   std::vector<std::int64_t> key;
   key.reserve(2 + specs.size() * 8);
@@ -62,14 +72,15 @@ CachedOp::Entry& CachedOp::entry_for(const TensorSpecs& specs, bool training) {
   std::shared_ptr<const Plan> plan;
   prepare(Preparation::planning, [&] {
     plan = std::make_shared<const Plan>(
-        make_plan({bound_, specs, training, threads, flags_.forward_bulk_size, flags_.on_device}));
+        make_plan({bound_, specs, training, threads, flags_.forward_bulk_size, flags_.on_device,
+                   flags_.strict_backends}));
   });
   ++counters.plans;
   if (plans_.insert(key, {plan, nullptr, describe(*plan, flags_)})) ++counters.plan_evictions;
   return *plans_.find(key);
 }
 
-void CachedOp::refresh_weights(Entry& entry, const Tensors& arguments) {
+std::shared_ptr<const PlanWeights> CachedOp::weights_for(Entry& entry, const Tensors& arguments) {
   std::uint64_t cells_version = 0;  // Each term only rises, so the sum changes whenever one does.
   std::vector<std::uint64_t> argument_versions;
   for (const Binding& binding : bound_.bindings) {
@@ -78,18 +89,28 @@ void CachedOp::refresh_weights(Entry& entry, const Tensors& arguments) {
       argument_versions.push_back(storage_of(arguments[binding.argument])->version());
     }
   }
-  const bool changed = cells_version != cells_version_ || argument_versions != argument_versions_;
-  if (entry.weights && !changed) return;
   const std::shared_ptr<const PlanWeights> previous = entry.weights;
-  if (changed) {
+  const auto pack = [&] {
+    std::shared_ptr<const PlanWeights> weights;
+    prepare(Preparation::packing, [&] {
+      weights = std::make_shared<const PlanWeights>(*entry.plan, bound_.bindings, arguments,
+                                                    previous.get());
+    });
+    return weights;
+  };
+  // A call that began before the latest store keeps its weights out of the cache.
+  if (CellSnapshot::is_behind() && std::ranges::any_of(bound_.bindings, [](const Binding& binding) {
+        return binding.cell && CellSnapshot::replaced_value(*binding.cell).defined();
+      })) {
+    return pack();
+  }
+  if (cells_version != cells_version_ || argument_versions != argument_versions_) {
     plans_.for_each([](Entry& stale) { stale.weights = nullptr; });
     cells_version_ = cells_version;
     argument_versions_ = std::move(argument_versions);
   }
-  prepare(Preparation::packing, [&] {
-    entry.weights = std::make_shared<const PlanWeights>(*entry.plan, bound_.bindings, arguments,
-                                                        previous.get());
-  });
+  if (!entry.weights) entry.weights = pack();
+  return entry.weights;
 }
 
 void CachedOp::release_memory() {
@@ -109,8 +130,8 @@ Tensors CachedOp::run(const Tensors& arguments, const TensorSpecs& specs, bool t
   if (stages_) return stages_->run(arguments, training, report);
   std::unique_lock lock(mutex_);
   Entry& cached = entry_for(specs, training);
-  refresh_weights(cached, arguments);
-  const Entry entry = cached;
+  require(cached.plan->strict_violation.empty(), "{}", cached.plan->strict_violation);
+  const Entry entry{cached.plan, weights_for(cached, arguments), cached.report};
   report = entry.report;
   report.cached_plans = static_cast<int>(plans_.size());
   std::unique_ptr<Workspace> workspace;

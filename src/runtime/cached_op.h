@@ -23,9 +23,13 @@ struct ExecutorFlags {
   int forward_bulk_size = 15;
   int backward_bulk_size = 15;
   bool on_device = false;  ///< Every operator on a default kernel counts as a fallback.
+  /// The backends whose subgraphs must not run on the default kernels.
+  std::vector<std::string> strict_backends{};
 
   /// Throws for a combination that makes no sense.
   void check() const;
+  /// For a call that runs the bodies of `graph`'s subgraphs operator by operator.
+  void require_none_strict(const Symbol& graph, const char* reason) const;
 };
 
 /// Everything about a call that a plan depends on, as a key for caches.
@@ -57,7 +61,7 @@ class CachedOp {
 
   // These need the lock.
   Entry& entry_for(const TensorSpecs& specs, bool training);
-  void refresh_weights(Entry& entry, const Tensors& arguments);
+  std::shared_ptr<const PlanWeights> weights_for(Entry& entry, const Tensors& arguments);
 
   const BoundGraph bound_;
   const ExecutorFlags flags_;

@@ -5,6 +5,7 @@
 
 #include <parton/rewrite.h>
 
+#include "base/error.h"
 #include "graph/analysis.h"
 #include "graph/pure.h"
 #include "graph/splice.h"
@@ -35,17 +36,36 @@ std::vector<int> number_draws(Symbol& graph, bool training) {
   return draw_of;
 }
 
+// The way that a pass over the tape would take: through the values that want a gradient.
+std::vector<int> bindings_reached(const Symbol& graph, const std::vector<Tensors>& values,
+                                  Value output) {
+  std::vector<bool> reached(graph.nodes().size());
+  const auto visit = [&](Value value) {
+    if (wants_gradient(values[value.node][value.output])) reached[value.node] = true;
+  };
+  visit(output);
+  for (int node = output.node; node >= 0; --node) {
+    if (reached[node]) std::ranges::for_each(graph.node(node).inputs(), visit);
+  }
+  std::vector<int> bindings;
+  for (int binding = 0; binding < std::ssize(graph.inputs()); ++binding) {
+    if (reached[graph.inputs()[binding]]) bindings.push_back(binding);
+  }
+  return bindings;
+}
+
 // Lays the forward graph on a tape as traced tensors, each an argument of a new trace, and runs the
 // ordinary backward pass over that. What the pass invokes is the backward graph.
 class Differentiation {
  public:
-  Differentiation(const BoundGraph& bound, const TensorSpecs& arguments, bool training,
-                  const std::vector<bool>& needed) {
+  Differentiation(const DerivativeRequest& request, const std::vector<bool>* used_outputs)
+      : mode_(request.training) {
+    const auto& [bound, inputs, training, needed] = request;
     Symbol graph = flatten_subgraphs(bound.graph);
     const std::vector<int> draw_of = number_draws(graph, training);
     result_.random_draws =
         static_cast<int>(std::ranges::count_if(draw_of, [](int draw) { return draw >= 0; }));
-    graph = graph.infer_all(bound.describe_inputs(arguments));
+    graph = graph.infer_all(inputs);
 
     std::vector<Tensors> values;
     Tensors variables;
@@ -60,7 +80,7 @@ class Differentiation {
       Tensors outputs;
       for (int i = 0; i < node.num_outputs(); ++i) {
         outputs.push_back(
-            add_argument(node.output_specs()[i], {SourceKind::saved, 0}, {node.index(), i}));
+            add_argument(node.output_specs()[i], {SourceKind::saved, 0, {node.index(), i}}));
       }
       if (!node.is_variable()) {
         const SiteScope site({node.block()});
@@ -69,6 +89,7 @@ class Differentiation {
             draw < 0 ? Tensor() : add_argument({{1}, DType::int64}, {SourceKind::random_key, draw});
         outputs = record_operator(node.kernel(), gather(node.inputs()), std::move(outputs),
                                   training, key);
+        if (used_outputs == nullptr) excuse_failure(outputs[0].impl().origin.node.get());
       } else if (needed[binding++]) {
         outputs[0].impl().origin = {std::make_shared<GradientSlot>()};
         outputs[0].impl().origin.slot->set_request(GradReq::write);
@@ -78,12 +99,17 @@ class Differentiation {
       values.push_back(std::move(outputs));
     }
 
+    Tensors heads;
     autograd::BackwardOptions options;
     for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
+      const Value output = graph.outputs()[i];
+      result_.reach.push_back(bindings_reached(graph, values, output));
+      if (used_outputs != nullptr && !(*used_outputs)[i]) continue;
+      heads.push_back(values[output.node][output.output]);
       options.head_grads.push_back(
-          add_argument(graph.spec_of(graph.outputs()[i]), {SourceKind::head_gradient, i}));
+          add_argument(graph.spec_of(output), {SourceKind::head_gradient, i}));
     }
-    const Tensors gradients = gradients_of(gather(graph.outputs()), variables, options);
+    const Tensors gradients = gradients_of(heads, variables, options);
     Tensors nonzero;
     for (std::size_t i = 0; i < gradients.size(); ++i) {
       if (!gradients[i].defined()) continue;
@@ -100,12 +126,25 @@ class Differentiation {
   struct Argument {
     TensorSpec spec;
     Derivative::Source source;
-    Value saved;
   };
 
-  Tensor add_argument(const TensorSpec& spec, Derivative::Source source, Value saved = {}) {
-    arguments_.push_back({spec, source, saved});
+  Tensor add_argument(const TensorSpec& spec, Derivative::Source source) {
+    arguments_.push_back({spec, source});
     return trace_.add_argument("value" + std::to_string(arguments_.size()), spec);
+  }
+
+  // An operator without a gradient is no mistake until a pass really goes through it.
+  void excuse_failure(TapeNode* node) {
+    if (node == nullptr) return;
+    node->backward = [this, backward = std::move(node->backward)](const TapeNode::Call& call) {
+      try {
+        return backward(call);
+      } catch (const Error&) {
+        if (is_out_of_memory()) throw;
+        result_.lacks_a_gradient = true;
+        return Tensors();
+      }
+    };
   }
 
   void keep_what_is_read(const BoundGraph& backward, const Symbol& forward,
@@ -121,8 +160,8 @@ class Differentiation {
           arguments_[std::exchange(binding.argument, static_cast<int>(result_.sources.size()))];
       if (argument.source.kind == SourceKind::saved) {
         argument.source.index = static_cast<int>(outputs.size());
-        outputs.push_back(argument.saved);
-        binding.holds_weight = forward.producer(argument.saved).is_constant();
+        outputs.push_back(argument.source.saved);
+        binding.holds_weight = forward.producer(argument.source.saved).is_constant();
       }
       result_.sources.push_back(argument.source);
       result_.backward_specs.push_back(argument.spec);
@@ -161,6 +200,7 @@ class Differentiation {
     result_.forward.graph = Symbol(std::move(nodes), std::move(outputs));
   }
 
+  autograd::ModeScope mode_;
   Trace trace_;
   std::vector<Argument> arguments_;
   Derivative result_;
@@ -201,9 +241,12 @@ std::optional<Derivative> with_images_saved_channels_last(Derivative derivative)
   return derivative;
 }
 
-Derivative differentiate(const BoundGraph& bound, const TensorSpecs& arguments, bool training,
-                         const std::vector<bool>& needed) {
-  return Differentiation(bound, arguments, training, needed).take();
+Derivative differentiate(const DerivativeRequest& request) {
+  return Differentiation(request, nullptr).take();
+}
+
+Derivative differentiate(const DerivativeRequest& request, const std::vector<bool>& used_outputs) {
+  return Differentiation(request, &used_outputs).take();
 }
 
 }  // namespace parton

@@ -161,8 +161,10 @@ std::shared_ptr<LazyDevice::Compiled> LazyDevice::compile(const LazyGraph& graph
   auto compiled = std::make_shared<Compiled>();
   compiled->graph = graph;
   compiled->executor = std::make_unique<CachedOp>(
-      std::move(result.bound),
-      ExecutorFlags{.static_alloc = true, .static_shape = true, .on_device = true});
+      std::move(result.bound), ExecutorFlags{.static_alloc = true,
+                                             .static_shape = true,
+                                             .on_device = true,
+                                             .strict_backends = strict_backends({step_})});
   ++counters.lazy_graphs_compiled;
   counters.lazy_operators_compiled += std::ssize(graph.operations);
   if (std::ranges::all_of(result.report.subgraphs,

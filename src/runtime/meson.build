@@ -12,6 +12,7 @@ library_sources += files(
   'recorder.cc',
   'schedule.cc',
   'stages.cc',
+  'training_program.cc',
   'weights.cc',
   'workspace.cc',
 )

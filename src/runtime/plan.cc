@@ -6,7 +6,9 @@
 #include <parton/rewrite.h>
 
 #include "base/counters.h"
+#include "base/error.h"
 #include "graph/analysis.h"
+#include "graph/checks.h"
 #include "partition/recipes.h"
 #include "runtime/schedule.h"
 
@@ -20,7 +22,9 @@ using Operands = std::vector<Plan::Operand>;
 class Lowering {
  public:
   explicit Lowering(const PlanRequest& request)
-      : bindings_(request.bound.bindings), has_backend_(request.on_device) {
+      : bindings_(request.bound.bindings),
+        strict_backends_(request.strict_backends),
+        has_backend_(request.on_device) {
     plan_.training = request.training;
     plan_.num_threads = request.num_threads;
     const Symbol graph =
@@ -39,7 +43,7 @@ class Lowering {
     }
     order_effects();
     for (const Plan::Task& task : plan_.tasks) {
-      if (has_backend_ && !task.recipe) {
+      if (has_backend_ && !task.recipe && !is_check(task.node)) {
         ++plan_.fallbacks[&counters.fallbacks[op_as_written(task.node)]];
       }
     }
@@ -102,7 +106,18 @@ class Lowering {
     if (!node.has_effects(plan_.training) && !node.is_constant()) {
       task.recipe = recipe_for(node, plan_.num_threads);
     }
-    if (!task.recipe) return lower(inferred_body(node), task.operands, node.sequence());
+    if (!task.recipe) {
+      const Symbol body = inferred_body(node);
+      if (plan_.strict_violation.empty() && !node.is_constant() &&
+          std::ranges::none_of(body.nodes(), reads_empty_tensor)) {
+        plan_.strict_violation =
+            strict_violation(node, strict_backends_,
+                             node.has_effects(plan_.training)
+                                 ? "in this mode it draws random numbers or updates states"
+                                 : "compile() gave no recipe for these shapes");
+      }
+      return lower(body, task.operands, node.sequence());
+    }
     Operands outputs = add_outputs(task, Kind::temporary);
     const std::size_t scratch = task.recipe->scratch_bytes();
     add_task(std::move(task), scratch);
@@ -151,6 +166,7 @@ class Lowering {
   }
 
   const std::vector<Binding>& bindings_;
+  const std::vector<std::string>& strict_backends_;
   bool has_backend_;
   Plan plan_;
 };
@@ -180,6 +196,14 @@ void lay_out_arena(Plan& plan) {
 }
 
 }  // namespace
+
+std::string strict_violation(const Node& node, const std::vector<std::string>& strict_backends,
+                             std::string_view reason) {
+  const Subgraph* const subgraph = node.subgraph();
+  if (subgraph == nullptr || std::ranges::count(strict_backends, subgraph->backend) == 0) return "";
+  return fmt::format("backend '{}': strict: subgraph '{}' would run on the default kernels: {}",
+                     subgraph->backend, node.name(), reason);
+}
 
 Plan make_plan(const PlanRequest& request) {
   Plan plan = Lowering(request).take();

@@ -78,6 +78,7 @@ struct Plan {
   /// has a backend.
   std::map<std::atomic<std::int64_t>*, int> fallbacks{};
   std::size_t arena_bytes = 0;
+  std::string strict_violation{};  ///< Why it must not run, if it must not.
 };
 
 struct PlanRequest {
@@ -87,7 +88,13 @@ struct PlanRequest {
   int num_threads;
   int bulk_size;
   bool on_device;
+  const std::vector<std::string>& strict_backends;
 };
+
+/// The message for running the node on the default kernels, if it is a subgraph of one of these
+/// backends, and otherwise nothing.
+std::string strict_violation(const Node& node, const std::vector<std::string>& strict_backends,
+                             std::string_view reason);
 
 /// Infers shapes, compiles subgraphs, schedules, and lays out the arena.
 Plan make_plan(const PlanRequest& request);

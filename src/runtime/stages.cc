@@ -38,6 +38,7 @@ Symbol with_dynamic_nodes_outermost(const Symbol& graph) {
 
 Stages::Stages(const BoundGraph& bound, const ExecutorFlags& flags)
     : bound_{with_dynamic_nodes_outermost(bound.graph), bound.bindings},
+      flags_(flags),
       program_(in_program_order(flatten_subgraphs(bound.graph))),
       binding_of_(bound_.graph.nodes().size(), -1) {
   const Symbol& graph = bound_.graph;
@@ -58,7 +59,7 @@ Stages::Stages(const BoundGraph& bound, const ExecutorFlags& flags)
   for (const Value output : graph.outputs()) read_later[output.node] = true;
   for (std::size_t i = stages_.size(); i-- > 0;) {
     Stage& stage = stages_[i];
-    compile(stage, read_later, flags);
+    compile(stage, read_later);
     for (const Value argument : stage.arguments) {
       if (!read_later[argument.node]) stage.last_reads.push_back(argument);
     }
@@ -66,8 +67,7 @@ Stages::Stages(const BoundGraph& bound, const ExecutorFlags& flags)
   }
 }
 
-void Stages::compile(Stage& stage, const std::vector<bool>& read_elsewhere,
-                     const ExecutorFlags& flags) const {
+void Stages::compile(Stage& stage, const std::vector<bool>& read_elsewhere) const {
   const Symbol& graph = bound_.graph;
   if (as_dynamic(graph.node(stage.nodes[0])) != nullptr) {
     stage.arguments = graph.node(stage.nodes[0]).inputs();
@@ -95,7 +95,8 @@ void Stages::compile(Stage& stage, const std::vector<bool>& read_elsewhere,
     bindings.push_back({.argument = static_cast<int>(stage.arguments.size())});
     stage.arguments.push_back(source);
   }
-  stage.executor = std::make_unique<CachedOp>(BoundGraph{region.graph, std::move(bindings)}, flags);
+  stage.executor =
+      std::make_unique<CachedOp>(BoundGraph{region.graph, std::move(bindings)}, flags_);
 }
 
 Tensors Stages::run(const Tensors& arguments, bool training, PlanReport& report) const {
@@ -107,6 +108,8 @@ Tensors Stages::run(const Tensors& arguments, bool training, PlanReport& report)
   // Only the program's own order gives effects the numbers and the states that they get eagerly.
   if (std::ranges::any_of(graph.nodes(),
                           [&](const Node& node) { return node.has_effects(training); })) {
+    flags_.require_none_strict(graph,
+                               "a graph with control flow and effects runs operator by operator");
     report.inlined = true;
     return invoke(program_, inputs);
   }

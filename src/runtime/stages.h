@@ -26,10 +26,10 @@ class Stages {
     std::vector<Value> last_reads{};
   };
 
-  void compile(Stage& stage, const std::vector<bool>& read_elsewhere,
-               const ExecutorFlags& flags) const;
+  void compile(Stage& stage, const std::vector<bool>& read_elsewhere) const;
 
   BoundGraph bound_;
+  ExecutorFlags flags_;
   Symbol program_;               // Without subgraphs, in the order of its effects.
   std::vector<int> binding_of_;  // By node.
   std::vector<Stage> stages_;

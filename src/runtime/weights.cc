@@ -34,7 +34,7 @@ void fold(const Plan::Task& task, Tensors& tensors) {
           results = run_eagerly(*node.kernel(), inputs, node.output_specs(), false);
         }
       } catch (const Error& error) {
-        throw LocatedError(location_of(node), error.what());
+        rethrow_at({location_of(node), error.what()});
       }
       return results[i];
     });

@@ -2,6 +2,7 @@
 
 #include <parton/threads.h>
 
+#include "base/error.h"
 #include "graph/analysis.h"
 #include "graph/shape_rule.h"
 #include "partition/recipes.h"
@@ -74,7 +75,7 @@ void Workspace::run_task(const Plan& plan, const PlanWeights& weights, int index
   try {
     current_observer == nullptr ? work() : observe_kernel(task.node, args, work);
   } catch (const Error& error) {
-    throw LocatedError(location_of(task.node), error.what());
+    rethrow_at({location_of(task.node), error.what()});
   }
 }
 

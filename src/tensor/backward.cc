@@ -36,9 +36,7 @@ class BackwardPass {
 
   void add(const Origin& origin, const Tensor& gradient) {
     if (all_slots_ && origin.slot) return delivery_.add(origin.slot, gradient);
-    if (!leads_to_goal(origin) || !gradient.defined()) return;
-    Tensor& sum = sums_[target_of(origin)];
-    sum = sum.defined() ? invoke("elemwise_add", {sum, gradient})[0] : gradient;
+    if (leads_to_goal(origin)) sums_[target_of(origin)].add(gradient);
   }
 
   void run(bool retain) {
@@ -58,7 +56,7 @@ class BackwardPass {
 
   Tensor sum_for(const Origin& origin) const {
     const auto found = sums_.find(target_of(origin));
-    return found == sums_.end() ? Tensor() : found->second;
+    return found == sums_.end() ? Tensor() : found->second.value();
   }
 
   void store_gradients() { delivery_.commit(); }
@@ -69,19 +67,32 @@ class BackwardPass {
                       (origin.slot ? all_slots_ : useful_.contains(origin.node.get())));
   }
 
+  // Empty for the inputs that this pass does not reach through the node.
+  const std::vector<Origin>& origins_of(const TapeNode& node) const {
+    return node.reach ? reached_origins_.at(&node) : node.origins;
+  }
+
+  // From the latest node back, so that each knows all of its outputs that are used.
   void collect(const Tensors& heads) {
-    std::unordered_set<const TapeNode*> seen;
+    std::map<std::uint64_t, std::shared_ptr<TapeNode>> waiting;
     const auto visit = [&](const Origin& origin) {
       if (all_slots_ && origin.slot) delivery_.expect(origin.slot);
-      if (origin.node && seen.insert(origin.node.get()).second) nodes_.push_back(origin.node);
+      const std::shared_ptr<TapeNode>& node = origin.node;
+      if (!node) return;
+      waiting.emplace(node->order, node);
+      if (!node->reach) return;
+      std::vector<Origin>& reached = reached_origins_[node.get()];
+      reached.resize(node->origins.size());
+      for (const int input : (*node->reach)[origin.output]) reached[input] = node->origins[input];
     };
     for (const Tensor& head : heads) visit(head.impl().origin);
-    for (std::size_t next = 0; next < nodes_.size();) {
-      std::ranges::for_each(nodes_[next++]->origins, visit);
+    while (!waiting.empty()) {
+      nodes_.push_back(waiting.extract(std::prev(waiting.end())).mapped());
+      std::ranges::for_each(origins_of(*nodes_.back()), visit);
     }
-    std::ranges::sort(nodes_, {}, [](const auto& node) { return node->order; });
+    std::ranges::reverse(nodes_);
     for (const std::shared_ptr<TapeNode>& node : nodes_) {
-      if (std::ranges::any_of(node->origins,
+      if (std::ranges::any_of(origins_of(*node),
                               [&](const Origin& origin) { return leads_to_goal(origin); })) {
         useful_.insert(node.get());
       }
@@ -95,7 +106,7 @@ class BackwardPass {
       if (!goals_.contains({node.get(), i})) sums_.erase({node.get(), i});
     }
     std::vector<bool> needed;
-    for (const Origin& origin : node->origins) needed.push_back(leads_to_goal(origin));
+    for (const Origin& origin : origins_of(*node)) needed.push_back(leads_to_goal(origin));
     std::vector<bool> owed = needed;
     const auto deliver = [&](std::size_t input, const Tensor& gradient) {
       if (!owed[input]) return;
@@ -120,9 +131,10 @@ class BackwardPass {
 
   bool all_slots_;
   std::set<Target> goals_;
-  std::vector<std::shared_ptr<TapeNode>> nodes_;  // In the order of recording.
-  std::unordered_set<const TapeNode*> useful_;    // Those that lead to a goal.
-  std::map<Target, Tensor> sums_;
+  std::vector<std::shared_ptr<TapeNode>> nodes_;                    // In the order of recording.
+  std::unordered_set<const TapeNode*> useful_;                      // Those that lead to a goal.
+  std::map<const TapeNode*, std::vector<Origin>> reached_origins_;  // Of nodes that have a reach.
+  std::map<Target, GradientSum> sums_;
   GradientDelivery delivery_;  // It takes the slots' gradients, if they are all goals.
 };
 
@@ -211,6 +223,8 @@ void Tensor::attach_grad(GradReq request) {
           "attach_grad: the tensor is {}, but only floating-point values have gradients", dtype());
   auto slot = std::make_shared<GradientSlot>();
   slot->set_request(request);
+  // A trace has computed ahead with a constant that wanted no gradient.
+  if (!impl().origin) Captures::outdate(*this);
   impl().origin = {std::move(slot)};
 }
 

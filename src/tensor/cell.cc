@@ -8,6 +8,12 @@
 
 namespace parton {
 
+// A trace binds to the cell, so it must not also watch the handle inside.
+class Cell::Lock : Captures::Pause, public std::unique_lock<std::mutex> {
+ public:
+  explicit Lock(const Cell& cell) : unique_lock(cell.mutex_) {}
+};
+
 // Without a link to any cell, which could otherwise end up owning itself.
 Tensor Cell::storable(const Tensor& value) {
   if (value.impl().trace != 0) storage_of(value);  // Throws.
@@ -23,18 +29,26 @@ TensorSpec Cell::spec() const {
 }
 
 bool Cell::has_value() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(*this);
   return value_.defined();
 }
 
 bool Cell::is_initialized() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(*this);
   return value_.defined() || pending_fill_;
 }
 
+Tensor Cell::present_value() const {
+  const Lock lock(*this);
+  return value_;
+}
+
 Tensor Cell::load() const {
-  const std::lock_guard lock(mutex_);
-  if (value_.defined()) return value_;
+  // In this order, since a writer tells the snapshots before it stores.
+  Tensor present = present_value();
+  if (Tensor replaced = CellSnapshot::replaced_value(*this); replaced.defined()) return replaced;
+  if (present.defined()) return present;
+  const Lock lock(*this);
   require(pending_fill_ != nullptr,
           "parameter '{}' has no value; call initialize() or load_parameters() first", name_);
   fail("parameter '{}' has no value yet: its shape {} is settled by the block's first call", name_,
@@ -51,17 +65,17 @@ Tensor Cell::handle() {
   return make_tensor(std::move(linked));
 }
 
-void Cell::store_as_it_is(Tensor value) {
-  const std::lock_guard lock(mutex_);
+void Cell::exchange(Tensor& value) {
+  const Lock lock(*this);
   spec_ = value.impl().spec;
-  value_ = std::move(value);
+  std::swap(value_, value);
   ++version_;
   pending_fill_ = nullptr;
 }
 
 void Cell::blend(const Tensor& observed, double momentum) {
   if (momentum == 0) return store(observed);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(*this);
   const auto scaled = [](const Tensor& x, double factor) {
     return invoke("_mul_scalar", {x}, {{"scalar", factor}})[0];
   };
@@ -71,7 +85,7 @@ void Cell::blend(const Tensor& observed, double momentum) {
 }
 
 void Cell::set_dtype(DType dtype) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(*this);
   spec_.dtype = dtype;
   ++version_;
 }
@@ -92,23 +106,23 @@ void Cell::initialize(Fill fill) {
   const std::uint64_t seed = draw_random_key();
   const TensorSpec present = spec();
   if (present.shape.is_known()) return store(filled(present, fill, seed));
-  const std::lock_guard lock(mutex_);
+  const Lock lock(*this);
   pending_fill_ = std::move(fill);
   pending_seed_ = seed;
 }
 
 std::optional<std::uint64_t> Cell::deferred_seed() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(*this);
   return pending_fill_ && !value_.defined() ? std::optional(pending_seed_) : std::nullopt;
 }
 
 void Cell::set_deferred_seed(std::uint64_t seed) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(*this);
   pending_seed_ = seed;
 }
 
 void Cell::settle(const Shape& shape) {
-  std::unique_lock lock(mutex_);
+  Lock lock(*this);
   const auto check = [&] {
     require(is_compatible(spec_.shape, shape),
             "parameter '{}' has shape {}, which cannot become {}", name_, spec_.shape, shape);

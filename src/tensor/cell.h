@@ -10,6 +10,7 @@
 
 #include <parton/tensor.h>
 
+#include "tensor/cell_snapshot.h"
 #include "tensor/gradient_slot.h"
 
 namespace parton {
@@ -29,16 +30,15 @@ class Cell : public std::enable_shared_from_this<Cell> {
   /// Whether it has a value, or will get one once its shape is settled.
   bool is_initialized() const;
 
-  /// The present value. Throws if there is none, with the reason.
+  /// The value, as this thread's CellSnapshot has it. Throws if there is none, with the reason.
   Tensor load() const;
-  /// The present value linked to this cell, so that operators can update it as a state. While the
+  /// That value linked to this cell, so that operators can update it as a state. While the
   /// shape is unsettled, a handle through which an operator can settle it.
   Tensor handle();
   /// `value` must not be traced, and its spec becomes the cell's.
-  void store(const Tensor& value) { store_as_it_is(storable(value)); }
-  /// The half of store() that may fail and the half that cannot, to change several cells or none.
+  void store(const Tensor& value) { CellSnapshot::store_together({{this, storable(value)}}); }
+  /// The form in which a cell holds `value`.
   static Tensor storable(const Tensor& value);
-  void store_as_it_is(Tensor value);
   /// Makes the value momentum * present + (1 - momentum) * `observed`.
   void blend(const Tensor& observed, double momentum);
   /// For a cell that has no value yet.
@@ -54,6 +54,11 @@ class Cell : public std::enable_shared_from_this<Cell> {
   void settle(const Shape& shape);
 
  private:
+  friend class CellSnapshot;
+  class Lock;
+
+  Tensor present_value() const;
+  void exchange(Tensor& value);
   Tensor filled(const TensorSpec& spec, const Fill& fill, std::uint64_t seed) const;
 
   const std::string name_;

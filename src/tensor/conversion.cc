@@ -30,12 +30,8 @@ bool has_16_bit(const Tensors& tensors) {
   return std::ranges::any_of(tensors, is_16_bit, &Tensor::dtype);
 }
 
-Tensor as_type(const Tensor& x, DType dtype) {
-  return x.dtype() == dtype ? x : invoke("Cast", {x}, {{"dtype", dtype}})[0];
-}
-
 Tensors widen(Tensors tensors) {
-  for (Tensor& tensor : tensors) tensor = as_type(tensor, widened(tensor.dtype()));
+  for (Tensor& tensor : tensors) tensor = as_dtype(tensor, widened(tensor.dtype()));
   return tensors;
 }
 
@@ -101,7 +97,7 @@ Tensors gradient_widened(const Operator& op, const GradientArgs& args) {
   Tensors grads = op.gradient({widen(args.inputs), widen(args.outputs), widen(args.output_grads),
                                args.needed, args.training, args.random_key});
   for (std::size_t i = 0; i < std::min(grads.size(), args.inputs.size()); ++i) {
-    if (grads[i].defined()) grads[i] = as_type(grads[i], args.inputs[i].dtype());
+    if (grads[i].defined()) grads[i] = as_dtype(grads[i], args.inputs[i].dtype());
   }
   return grads;
 }

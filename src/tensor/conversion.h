@@ -12,6 +12,11 @@ constexpr bool is_16_bit(DType dtype) {
 /// The type in which arithmetic on `dtype` is done.
 constexpr DType widened(DType dtype) { return is_16_bit(dtype) ? DType::float32 : dtype; }
 
+/// A cast that adds no operator where the type is already right.
+inline Tensor as_dtype(const Tensor& x, DType dtype) {
+  return x.dtype() == dtype ? x : invoke("Cast", {x}, {{"dtype", dtype}})[0];
+}
+
 /// Copies the elements of one tensor into another of any type.
 void convert_tensor(const TensorView& from, const TensorView& to, int threads);
 

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/process_mutex.h"
 #include "tensor/tensor_impl.h"
 
 namespace parton {
@@ -42,7 +43,7 @@ class DerivedTensors {
     }
   };
 
-  std::mutex mutex_;
+  ProcessMutex mutex_;
   std::unordered_map<std::string, Entry> entries_;
   std::size_t next_sweep_ = 0;
 };

@@ -14,11 +14,9 @@ void GradientDelivery::expect(const Slot& slot) {
 void GradientDelivery::add(const Slot& slot, const Tensor& term) {
   const RecordingSwitch unrecorded(false);
   Account& account = accounts_.at(slot);
-  if (term.defined()) {
-    account.sum = account.sum.defined() ? invoke("elemwise_add", {account.sum, term})[0] : term;
-  }
+  account.sum.add(term);
   if (--account.terms_left > 0) return;
-  account.update = slot->prepare(account.sum);
+  account.update = slot->prepare(account.sum.value());
   for (const auto& hook : account.hooks) {
     if (--slots_left_[hook.get()] == 0) call(*hook);
   }

@@ -23,7 +23,7 @@ class GradientDelivery {
  private:
   struct Account {
     int terms_left = 0;
-    Tensor sum{};
+    GradientSum sum{};
     GradientSlot::Update update{};  // Once no term is left.
     SlotHooks hooks{};
   };

@@ -15,27 +15,33 @@ Tensor GradientSlot::read(const TensorSpec& spec) const {
 
 void GradientSlot::clear() {
   const std::lock_guard lock(mutex_);
+  sum_ = {};
   gradient_ = {};
   ++version_;
 }
 
-Tensor GradientSlot::combined(const Tensor& gradient) const {
-  const bool adds = request_ == GradReq::add && gradient_.defined();
-  if (!gradient.defined()) return adds ? gradient_ : gradient;
+GradientSlot::Update GradientSlot::combined(const Tensor& gradient) const {
+  Update update{gradient, {}, {}, version_};
+  if (request_ == GradReq::add && gradient_.defined()) {
+    if (!gradient.defined()) return {gradient, sum_, gradient_, version_};
+    if (gradient_.spec() == gradient.spec()) update.sum = sum_;
+  }
   // What is stored must not keep a tape alive, which would hold this slot in turn.
-  return make_tensor(value_alone(adds && gradient_.spec() == gradient.spec()
-                                     ? invoke("elemwise_add", {gradient_, gradient})[0]
-                                     : gradient));
+  if (gradient.defined()) update.sum.add(make_tensor(value_alone(gradient)));
+  update.value = update.sum.value();
+  return update;
 }
 
 GradientSlot::Update GradientSlot::prepare(const Tensor& gradient) const {
   const std::lock_guard lock(mutex_);
-  return {gradient, combined(gradient), version_};
+  return combined(gradient);
 }
 
 void GradientSlot::commit(const Update& update) {
   const std::lock_guard lock(mutex_);
-  gradient_ = update.version == version_ ? update.value : combined(update.received);
+  const Update latest = update.version == version_ ? update : combined(update.received);
+  sum_ = latest.sum;
+  gradient_ = latest.value;
   ++version_;
   ++passes_;
 }

@@ -9,6 +9,8 @@
 #include <parton/hook.h>
 #include <parton/tensor.h>
 
+#include "tensor/gradient_sum.h"
+
 namespace parton {
 
 class GradientSlot;
@@ -35,7 +37,8 @@ class GradientSlot {
   /// One pass's gradient, written or added as requested. An undefined tensor is zero.
   struct Update {
     Tensor received;
-    Tensor value;
+    GradientSum sum;
+    Tensor value;           ///< Of the sum.
     std::uint64_t version;  ///< Of what it was added to.
   };
   /// Changes nothing yet.
@@ -46,11 +49,12 @@ class GradientSlot {
   static HookHandle attach(SlotHook hook);
 
  private:
-  Tensor combined(const Tensor& gradient) const;
+  Update combined(const Tensor& gradient) const;
 
   std::atomic<GradReq> request_{GradReq::null};
   std::atomic<std::uint64_t> passes_{0};
   mutable std::mutex mutex_;
+  GradientSum sum_;
   Tensor gradient_;
   std::uint64_t version_ = 0;
   SlotHooks hooks_;

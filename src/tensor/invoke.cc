@@ -8,6 +8,7 @@
 #include "tensor/lazy.h"
 #include "tensor/mode.h"
 #include "tensor/random_keys.h"
+#include "tensor/ranks.h"
 #include "tensor/tape.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/trace.h"
@@ -26,7 +27,7 @@ TensorSpecs infer_from(const Tensors& inputs, std::string_view op, int num_outpu
   try {
     outputs = rule(specs);
   } catch (const Error&) {
-    if (std::ranges::none_of(inputs, has_guessed_shape)) throw;
+    if (is_out_of_memory() || std::ranges::none_of(inputs, has_guessed_shape)) throw;
     outputs.assign(num_outputs, {Shape::unknown(), specs[0].dtype});  // The real shapes may fit.
     return outputs;
   }
@@ -55,6 +56,10 @@ Tensors run_and_record(const std::shared_ptr<const Operator>& op, const Tensors&
     return outputs;
   }
   const bool training = training_mode();
+  if (const Collective* const collective =
+          has_other_ranks() ? as_collective(op.get(), training) : nullptr) {
+    return collective->evaluate_across_ranks(inputs);
+  }
   const bool random = op->behavior(training).random;
   const std::uint64_t key = random ? draw_random_key() : 0;
   const Device::Impl* const placement = placement_of(inputs);
@@ -88,7 +93,7 @@ Tensors invoke_node(const Node& node, const Tensors& inputs) {
   try {
     return run_and_record(node.kernel(), inputs, outputs);
   } catch (const Error& error) {
-    throw LocatedError(location_of(node), error.what());
+    rethrow_at({location_of(node), error.what()});
   }
 }
 

@@ -35,9 +35,9 @@ bool is_pending(const Tensor& tensor);
 Tensors append_pending(Accelerator& accelerator, LazyGraph::Operation operation,
                        const Tensors& inputs);
 
-/// Runs this thread's graph, if it has one. If that fails, its operators are run one by one on the
-/// default kernels, so that only the values that depend on the fault are lost; then it throws.
-/// For want of memory no value is lost: the graph runs again when one is read.
+/// Runs this thread's graph, if it has one. If an operator fails, only the values that depend on it
+/// are lost, and then it throws. If the device fails, or memory runs out, it throws and no value is
+/// lost: the graph runs again when one is read.
 void flush_pending(std::string_view cause);
 
 /// How often this thread has called mark_step().

@@ -9,6 +9,7 @@ namespace parton {
 namespace {
 
 std::atomic<const Device::Impl*> chosen_default;
+std::atomic<std::uint64_t> defaults_chosen;
 thread_local bool kept_on_cpu = false;
 
 Tensor with_placement(const Tensor& tensor, const Device::Impl* placement) {
@@ -40,7 +41,12 @@ const Device::Impl& default_device() {
   return chosen != nullptr ? *chosen : cpu_device();
 }
 
-void set_default_device(const Device::Impl& device) { chosen_default = &device; }
+void set_default_device(const Device::Impl& device) {
+  chosen_default = &device;
+  ++defaults_chosen;
+}
+
+std::uint64_t default_device_changes() { return defaults_chosen; }
 
 const Device::Impl* placement_of(const Tensors& inputs) {
   const Device::Impl* chosen = nullptr;

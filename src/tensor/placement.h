@@ -21,6 +21,8 @@ struct Device::Impl {
 const Device::Impl& cpu_device();
 const Device::Impl& default_device();
 void set_default_device(const Device::Impl& device);
+/// How often that has been called.
+std::uint64_t default_device_changes();
 
 /// The device that to() chose for an operator on these inputs, or null if it chose none.
 const Device::Impl* placement_of(const Tensors& inputs);

@@ -7,6 +7,7 @@
 #include "tensor/gradient_slot.h"
 #include "tensor/mode.h"
 #include "tensor/pending.h"
+#include "tensor/trace.h"
 
 namespace parton {
 namespace {
@@ -18,6 +19,12 @@ Tensors without_origins(const Tensors& tensors) {
   plain.reserve(tensors.size());
   for (const Tensor& tensor : tensors) plain.push_back(with_origin(tensor, {}));
   return plain;
+}
+
+// A traced one does not read `output`, which the forward graph need not have saved.
+Tensor zero_gradient(const Tensor& output) {
+  if (Trace::current() == nullptr) return invoke("zeros_like", {output})[0];
+  return invoke("_zeros", {}, {{"shape", spec_of(output).shape}, {"dtype", output.dtype()}})[0];
 }
 
 }  // namespace
@@ -69,11 +76,13 @@ Tensor with_origin(const Tensor& tensor, Origin origin) {
 }
 
 Tensors record(std::string name, const Tensors& inputs, Tensors outputs,
-               TapeNode::Backward backward) {
+               TapeNode::Backward backward, const std::shared_ptr<const Reach>& reach) {
   if (std::ranges::none_of(inputs, wants_gradient)) return outputs;
   const auto node =
       std::make_shared<TapeNode>(std::move(name), inputs, outputs, std::move(backward));
+  node->reach = reach;
   for (int i = 0; i < std::ssize(outputs); ++i) {
+    if (reach && (*reach)[i].empty()) continue;
     outputs[i] = with_origin(outputs[i], {.node = node, .output = i});
   }
   return outputs;
@@ -81,14 +90,17 @@ Tensors record(std::string name, const Tensors& inputs, Tensors outputs,
 
 Tensors record_operator(const std::shared_ptr<const Operator>& op, const Tensors& inputs,
                         Tensors outputs, bool training, const Tensor& random_key) {
-  if (std::ranges::none_of(inputs, wants_gradient)) return outputs;
+  // BlockGrad is how graphs and files spell detach(), so it too keeps a pass from going further.
+  if (std::ranges::none_of(inputs, wants_gradient) || op->schema().name == "BlockGrad") {
+    return outputs;
+  }
   auto backward = [op, training, random_key, saved_inputs = without_origins(inputs),
                    saved_outputs = outputs](const TapeNode::Call& call) {
     Tensors inputs = saved_inputs;
     Tensors outputs = saved_outputs;
     Tensors grads = call.output_grads;
     for (int i = 0; i < std::ssize(outputs); ++i) {
-      if (!grads[i].defined()) grads[i] = invoke("zeros_like", {outputs[i]})[0];
+      if (!grads[i].defined()) grads[i] = zero_gradient(outputs[i]);
       if (recording_mode()) outputs[i] = with_origin(outputs[i], {.node = call.node, .output = i});
     }
     for (std::size_t i = 0; recording_mode() && i < inputs.size(); ++i) {

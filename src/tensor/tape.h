@@ -13,6 +13,9 @@
 
 namespace parton {
 
+/// For each output of an operation, the inputs that a backward pass reaches from it.
+using Reach = std::vector<std::vector<int>>;
+
 /// One recorded operation. It holds what it was computed from, and nothing holds it but its
 /// results.
 class TapeNode {
@@ -37,6 +40,7 @@ class TapeNode {
   std::uint64_t order;  ///< Above that of every node that it depends on.
   std::uint64_t marks;  ///< The calls of mark_step() before it.
   std::vector<Origin> origins;
+  std::shared_ptr<const Reach> reach;  ///< Null if each output reaches every input.
   TensorSpecs input_specs;
   TensorSpecs output_specs;
   Backward backward;  ///< Emptied by a pass that does not retain it, which frees what it saved.
@@ -51,7 +55,7 @@ Tensor with_origin(const Tensor& tensor, Origin origin);
 
 /// Returns `outputs` as results of a new node, or as they are if no input wants a gradient.
 Tensors record(std::string name, const Tensors& inputs, Tensors outputs,
-               TapeNode::Backward backward);
+               TapeNode::Backward backward, const std::shared_ptr<const Reach>& reach = nullptr);
 Tensors record_operator(const std::shared_ptr<const Operator>& op, const Tensors& inputs,
                         Tensors outputs, bool training, const Tensor& random_key);
 

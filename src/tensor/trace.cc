@@ -20,6 +20,7 @@ std::atomic<std::uint64_t> traces_begun;
 }  // namespace
 
 bool Guards::admit(const TensorSpecs& arguments, bool in_training) const {
+  if (captures->is_stale()) return false;
   if (arguments.size() != dtypes.size() || training.value_or(in_training) != in_training) {
     return false;
   }

@@ -12,6 +12,7 @@
 
 #include "graph/splice.h"
 #include "tensor/bound_graph.h"
+#include "tensor/captures.h"
 #include "tensor/mode.h"
 #include "tensor/placement.h"
 #include "tensor/site.h"
@@ -23,6 +24,7 @@ struct Guards {
   std::vector<DType> dtypes;                 ///< One for each argument.
   std::vector<std::optional<Shape>> shapes;  ///< Set for the arguments whose shape mattered.
   std::optional<bool> training;
+  std::shared_ptr<Freshness> captures;  ///< Set by whoever watched the forward.
 
   bool admit(const TensorSpecs& arguments, bool in_training) const;
 };
@@ -107,6 +109,7 @@ class TracePause {
   Trace* paused_;
   RecordingSwitch unrecorded_{false};
   CpuScope here_;
+  Captures::Pause unwatched_;
 };
 
 }  // namespace parton

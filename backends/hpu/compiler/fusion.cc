@@ -49,8 +49,8 @@ class Fusion {
   }
 
   bool fold(const Node& node, ChannelMap& map) const {
-    if (node.op() == "BatchNorm") {
-      if (shape().index_of(node.attrs().get<int>("axis")) != axis_ ||
+    if (is_batch_norm(node.op())) {
+      if (normalized_axis(node) != axis_ ||
           !std::all_of(node.inputs().begin() + 1, node.inputs().end(),
                        [&](Value statistic) { return lowering_.has(statistic); })) {
         return false;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/lowering.h"
+#include "compiler/rules.h"
 #include "kernels/folding.h"
 #include "kernels/result.h"
 
@@ -9,6 +10,13 @@ namespace parton::hpu {
 
 /// A layer's weight and bias, which are its second and third inputs, for `count` output channels.
 Filters filters_of(Lowering& lowering, const Node& node, Index count);
+
+inline bool is_batch_norm(std::string_view op) {
+  return op == "BatchNorm" || op == "_contrib_SyncBatchNorm";
+}
+inline int normalized_axis(const Node& batch_norm) {
+  return batch_norm.input_specs()[0].shape.index_of(batch_norm.attrs().get("axis", channel_axis));
+}
 
 /// The map of a BatchNorm node with these statistics.
 ChannelMap::BatchNorm batch_norm_map(Lowering& lowering, const Node& node, const View& mean,

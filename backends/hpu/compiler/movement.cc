@@ -89,12 +89,42 @@ void lower_pick(Lowering& lowering, const Node& node) {
   lowering.define({node.index()}, reshaped(picked, node.output_specs()[0].shape).value_or(View()));
 }
 
+// It touches one score of each sample, so the core's own kernel will do, with its errors.
+class PickLabel final : public Kernel {
+ public:
+  PickLabel(std::shared_ptr<const Operator> op, std::vector<View> views)
+      : op_(std::move(op)), views_(std::move(views)) {}
+
+  std::vector<View> views() const override { return views_; }
+  std::string describe() const override { return "pick of labels"; }
+
+  void run(const Frame& frame) const override {
+    const auto bound = [&](int i) { return TensorView{frame[views_[i]], {views_[i].shape}}; };
+    const std::array inputs{bound(0), bound(1)};
+    const std::array outputs{bound(2)};
+    op_->compute({.inputs = inputs, .outputs = outputs});
+  }
+
+ private:
+  std::shared_ptr<const Operator> op_;
+  std::vector<View> views_;  // Scores, labels and the result, all dense.
+};
+
+void lower_pick_label(Lowering& lowering, const Node& node) {
+  std::vector views{lowering.dense(node.inputs()[0]), lowering.dense(node.inputs()[1])};
+  const Shape& shape = node.output_specs()[0].shape;
+  const View picked =
+      views.emplace_back(lowering.program().add_temporary(shape, row_major(shape.rank())));
+  lowering.program().add_kernel(std::make_unique<PickLabel>(node.kernel(), std::move(views)));
+  lowering.define({node.index()}, picked);
+}
+
 }  // namespace
 
 void add_movement_rules(Rules& rules) {
   for (const char* op :
        {"Reshape", "_np_reshape", "_npx_reshape", "_np_squeeze", "_np_copy", "reshape_like",
-        "Flatten", "expand_dims", "squeeze", "_copy", "Cast", "BlockGrad"}) {
+        "Flatten", "expand_dims", "squeeze", "_copy", "Cast", "BlockGrad", "_reshape_labels"}) {
     rules[op] = {lower_reshape};
   }
   rules["Dropout"] = {lower_identity, [](const Node& node) -> Objection {
@@ -110,6 +140,7 @@ void add_movement_rules(Rules& rules) {
                      if (node.attrs().get("mode", "") == "clip") return std::nullopt;
                      return "hpu only clips indices";
                    }};
+  rules["_pick_label"] = {lower_pick_label};
   rules["Concat"] = {lower_concat};
 }
 

@@ -1,7 +1,8 @@
-// Sums and means over axes.
+// Sums, means and moments over axes.
 #include <algorithm>
 
 #include "compiler/rules.h"
+#include "kernels/moments.h"
 #include "kernels/rows.h"
 #include "kernels/sums.h"
 
@@ -51,39 +52,59 @@ std::optional<ColumnViews> factors_of(const Lowering& lowering, Value value, con
   return x && y ? std::optional(ColumnViews{*x, *y}) : std::nullopt;
 }
 
-void lower_sum(Lowering& lowering, const Node& node) {
-  Program& program = lowering.program();
-  const Axes axes(node);
-  const Value input = node.inputs()[0];
-  const Placing place = [&](const View& vector) {
-    return reshaped(vector, node.output_specs()[0].shape).value_or(View());
-  };
+// The input as a matrix with a row for each result, if it is stored so, and otherwise a column.
+std::pair<View, Lines> lines_of(Lowering& lowering, Value input, const Axes& axes) {
+  if (const std::optional<View> rows = as_matrix(
+          permuted(lowering.view(input), Axes::joined(axes.kept, axes.reduced)), axes.terms)) {
+    return {*rows, Lines::rows};
+  }
   const Layout layout = Axes::joined(axes.reduced, axes.kept);
-  const auto sum = [&]() -> Expression {
-    if (const std::optional<ColumnViews> factors =
-            factors_of(lowering, input, layout, axes.results)) {
-      return add_column_sums(program, *factors, place);
-    }
-    if (const std::optional<View> rows = as_matrix(
-            permuted(lowering.view(input), Axes::joined(axes.kept, axes.reduced)), axes.terms)) {
-      const View totals = program.add_temporary({axes.results, 1}, row_major(2));
-      add_row_sums(program, *rows, totals);
-      return place(totals);
-    }
-    const View source = lowering.view(input, layout, [&](const View& view) {
-      return as_matrix(permuted(view, layout), axes.results).has_value();
-    });
-    return add_column_sums(
-        program, {as_matrix(permuted(source, layout), axes.results).value_or(View())}, place);
-  }();
-  if (node.op() == "sum") return lowering.define({node.index()}, sum);
-  lowering.define(
-      {node.index()},
-      {Function::divide, {sum, program.add_constant(static_cast<float>(axes.terms))}, "mean"});
+  const auto as_columns = [&](const View& view) {
+    return as_matrix(permuted(view, layout), axes.results);
+  };
+  const View source =
+      lowering.view(input, layout, [&](const View& view) { return as_columns(view).has_value(); });
+  return {as_columns(source).value_or(View()), Lines::columns};
+}
+
+void define_output(Lowering& lowering, const Node& node, int output, const View& vector) {
+  lowering.define({node.index(), output},
+                  reshaped(vector, node.output_specs()[output].shape).value_or(View()));
+}
+
+View add_sums(Lowering& lowering, Value input, const Axes& axes, double divisor) {
+  Program& program = lowering.program();
+  if (const std::optional<ColumnViews> factors =
+          factors_of(lowering, input, Axes::joined(axes.reduced, axes.kept), axes.results)) {
+    return add_column_sums(program, *factors, divisor);
+  }
+  const auto [matrix, lines] = lines_of(lowering, input, axes);
+  if (lines == Lines::columns) return add_column_sums(program, {matrix}, divisor);
+  const View totals = program.add_temporary({axes.results, 1}, row_major(2));
+  add_row_sums(program, matrix, divisor, totals);
+  return totals;
+}
+
+void lower_sum(Lowering& lowering, const Node& node) {
+  const Axes axes(node);
+  const double divisor = node.op() == "mean" ? static_cast<double>(axes.terms) : 1;
+  define_output(lowering, node, 0, add_sums(lowering, node.inputs()[0], axes, divisor));
+}
+
+void lower_moments(Lowering& lowering, const Node& node) {
+  const auto [matrix, lines] = lines_of(lowering, node.inputs()[0], Axes(node));
+  const MomentViews moments =
+      add_moments(lowering.program(), matrix, lines, node.attrs().get<double>("eps"));
+  define_output(lowering, node, 0, moments.mean);
+  define_output(lowering, node, 1, moments.residue);
+  define_output(lowering, node, 2, moments.inverse_deviation);
 }
 
 }  // namespace
 
-void add_sum_rules(Rules& rules) { rules["sum"] = rules["mean"] = {lower_sum}; }
+void add_sum_rules(Rules& rules) {
+  rules["sum"] = rules["mean"] = {lower_sum};
+  rules["_moments"] = {lower_moments};
+}
 
 }  // namespace parton::hpu

@@ -138,8 +138,14 @@ Expression add_filter_gradient(Program& program, const Geometry& g, const View& 
                                         ceil_div(most_parts, Blocking(g).count));
   const View parts = program.add_temporary({count, shape.num_elements()}, row_major(2));
   program.add_kernel(std::make_unique<FilterGradient>(program, g, pixels, response, parts));
-  return total_of(parts,
-                  [&](const View& vector) { return reshaped(vector, shape).value_or(View()); });
+  const auto part = [&](Index index) {
+    return reshaped(narrowed(parts, 0, index, 1), shape).value_or(View());
+  };
+  Expression total = part(0);
+  for (Index index = 1; index < count; ++index) {
+    total = Expression(Function::add, {total, part(index)});
+  }
+  return total;
 }
 
 }  // namespace parton::hpu

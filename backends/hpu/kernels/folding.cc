@@ -34,37 +34,48 @@ void ChannelMap::append(const Bias& map) {
 
 void ChannelMap::append(const BatchNorm& map) {
   maps_.emplace_back(map);
-  key_ += fmt::format(" norm({}, {})", map.epsilon, static_cast<bool>(map.gamma));
-  if (map.gamma) sources_.push_back(map.gamma);
-  sources_.insert(sources_.end(), {map.beta, map.mean, map.variance});
+  key_ += fmt::format(" norm({}", map.epsilon);
+  for (const View& view : {map.gamma, map.beta, map.mean, map.variance, map.inverse_deviation}) {
+    key_ += view ? " +" : " -";
+    if (view) sources_.push_back(view);
+  }
+  key_ += ")";
 }
 
-std::vector<ChannelMap::Scalar> ChannelMap::evaluate(const Frame& frame) const {
-  std::vector<Scalar> whole(channels_, {1, 0});
+ChannelMap::Scalar ChannelMap::evaluate(const Frame& frame, Index channel) const {
+  const auto weight = [&](const View& view, double absent = 0) {
+    return view ? frame[view][channel] : absent;
+  };
+  Scalar whole{1, 0};
   for (const auto& map : maps_) {
-    for (Index channel = 0; channel < channels_; ++channel) {
-      const auto weight = [&](const View& view) { return double{frame[view][channel]}; };
-      Scalar next{1, 0};
-      if (const auto* const scalar = std::get_if<Scalar>(&map)) next = *scalar;
-      if (const auto* const bias = std::get_if<Bias>(&map)) next.shift = weight(bias->shifts);
-      if (const auto* const norm = std::get_if<BatchNorm>(&map)) {
-        next.scale = (norm->gamma ? weight(norm->gamma) : 1) /
-                     std::sqrt(weight(norm->variance) + norm->epsilon);
-        next.shift = weight(norm->beta) - weight(norm->mean) * next.scale;
-      }
-      whole[channel] = {whole[channel].scale * next.scale,
-                        whole[channel].shift * next.scale + next.shift};
+    Scalar next{1, 0};
+    if (const auto* const scalar = std::get_if<Scalar>(&map)) next = *scalar;
+    if (const auto* const bias = std::get_if<Bias>(&map)) next.shift = weight(bias->shifts);
+    if (const auto* const norm = std::get_if<BatchNorm>(&map)) {
+      whole.shift -= weight(norm->mean);  // Before any scaling, so that a large bias cancels it.
+      next.scale =
+          weight(norm->gamma, 1) * (norm->inverse_deviation
+                                        ? weight(norm->inverse_deviation)
+                                        : 1 / std::sqrt(weight(norm->variance) + norm->epsilon));
+      next.shift = weight(norm->beta);
     }
+    whole = {whole.scale * next.scale, whole.shift * next.scale + next.shift};
   }
   return whole;
+}
+
+std::vector<float> ChannelMap::evaluate(const Frame& frame, double Scalar::*part) const {
+  std::vector<float> parts(channels_);
+  for (Index channel = 0; channel < channels_; ++channel) {
+    parts[channel] = static_cast<float>(evaluate(frame, channel).*part);
+  }
+  return parts;
 }
 
 View ChannelMap::add_part(Program& program, const std::string& name, double Scalar::*part) const {
   return program.add_prepared({fmt::format("{} {}{}", name, channels_, key_), sources_, channels_,
                                [map = *this, part](const Frame& frame, float* out) {
-                                 for (const Scalar& channel : map.evaluate(frame)) {
-                                   *out++ = static_cast<float>(channel.*part);
-                                 }
+                                 std::ranges::copy(map.evaluate(frame, part), out);
                                }});
 }
 
@@ -103,11 +114,8 @@ View Filters::add_packed(Program& program, const std::string& key, Index size, F
   const Isa& isa = program.isa();
   auto pack = [filters = *this, fill = std::move(fill), size, &isa](const Frame& frame,
                                                                     float* out) {
-    std::vector<float> scales;
-    for (const ChannelMap::Scalar& channel : filters.map.evaluate(frame)) {
-      scales.push_back(static_cast<float>(channel.scale));
-    }
-    const FilterReader given(frame[filters.weights], filters, std::move(scales));
+    const FilterReader given(frame[filters.weights], filters,
+                             filters.map.evaluate(frame, &ChannelMap::Scalar::scale));
     if (!filters.bfloat16) return fill(given, out);
     std::vector<float> wide(size);
     fill(given, wide.data());

@@ -22,9 +22,10 @@ class ChannelMap {
   struct BatchNorm {
     View gamma;  ///< Empty if it is fixed at 1.
     View beta;
-    View mean;
+    View mean;  ///< Empty if it has been taken off.
     View variance;
     double epsilon;
+    View inverse_deviation{};  ///< If it is known, in place of those two.
   };
 
   explicit ChannelMap(Index channels) : channels_(channels) {}
@@ -38,8 +39,9 @@ class ChannelMap {
   const std::string& key() const { return key_; }
   const std::vector<View>& sources() const { return sources_; }
 
-  /// The whole chain as one map for each channel.
-  std::vector<Scalar> evaluate(const Frame& frame) const;
+  /// The whole chain as one map, for one channel.
+  Scalar evaluate(const Frame& frame, Index channel) const;
+  std::vector<float> evaluate(const Frame& frame, double Scalar::*part) const;
   View add_scales(Program& program) const { return add_part(program, "scales", &Scalar::scale); }
   View add_shifts(Program& program) const { return add_part(program, "shifts", &Scalar::shift); }
 

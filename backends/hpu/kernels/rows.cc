@@ -55,9 +55,11 @@ void add_softmax(Program& program, bool logarithm, const View& input, const View
                                             std::vector{input, output, factor}, routine));
 }
 
-void add_row_sums(Program& program, const View& input, const View& output) {
-  const auto routine = [&isa = program.isa()](const Frame& /*frame*/, const float* x, float* y,
-                                              Index count) { *y = isa.sum(x, count); };
+void add_row_sums(Program& program, const View& input, double divisor, const View& output) {
+  const auto routine = [divisor, &isa = program.isa()](const Frame& /*frame*/, const float* x,
+                                                       float* y, Index count) {
+    *y = static_cast<float>(isa.sum(x, count) / divisor);
+  };
   program.add_kernel(
       std::make_unique<Rows>(program, "row sums", std::vector{input, output}, routine));
 }

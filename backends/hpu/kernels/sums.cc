@@ -9,57 +9,66 @@ namespace {
 
 class ColumnSums final : public Kernel {
  public:
-  ColumnSums(const Program& program, const ColumnViews& terms, const View& parts)
+  ColumnSums(Program& program, const ColumnViews& terms, double divisor, const View& output)
       : isa_(program.isa()),
         terms_(terms),
-        parts_(parts),
-        threads_(program.threads_for(4 * static_cast<double>(terms.x.shape.num_elements()))) {}
+        divisor_(divisor),
+        parts_(program, terms.x.shape, 1),
+        output_(output) {}
 
-  std::vector<View> views() const override { return {terms_.x, terms_.y, terms_.center, parts_}; }
+  std::vector<View> views() const override { return {terms_.x, terms_.y, parts_.view(), output_}; }
   std::string describe() const override {
     return terms_.y ? "column sums of products" : "column sums";
   }
 
   void run(const Frame& frame) const override {
-    const Index parts = parts_.shape[0];
-    parallel_for(parts, threads_, [&](Index part, int /*worker*/) {
-      const auto& [x, y, center] = terms_;
-      const Index first = part * x.shape[0] / parts;
-      const Index rows = (part + 1) * x.shape[0] / parts - first;
+    const Index columns = output_.shape[0];
+    const double* const totals = parts_.total(frame, [&](Index first, Index rows, double* sums) {
+      const auto& [x, y] = terms_;
       const Index y_stride = y ? y.strides[0] : 0;
-      isa_.sum_columns({frame[x] + first * x.strides[0], x.strides[0], frame[y] + first * y_stride,
-                        y_stride, frame[center]},
-                       rows, x.shape[1], frame[parts_] + part * parts_.strides[0]);
+      isa_.sum_columns(
+          {frame[x] + first * x.strides[0], x.strides[0], frame[y] + first * y_stride, y_stride},
+          rows, columns, sums);
     });
+    std::transform(totals, totals + columns, frame[output_],
+                   [&](double total) { return static_cast<float>(total / divisor_); });
   }
 
  private:
   const Isa& isa_;
   ColumnViews terms_;
-  View parts_;
-  int threads_;
+  double divisor_;
+  ColumnParts parts_;
+  View output_;
 };
 
 }  // namespace
 
-Expression total_of(const View& parts, const Placing& place) {
-  const auto part = [&](Index index) {
-    return place({parts.buffer, index * parts.strides[0], {parts.shape[1]}, {1}});
-  };
-  Expression total = part(0);
-  for (Index index = 1; index < parts.shape[0]; ++index) {
-    total = Expression(Function::add, {total, part(index)});
+ColumnParts::ColumnParts(Program& program, const Shape& matrix, Index sums_per_column)
+    : rows_(matrix[0]),
+      width_(matrix[1] * sums_per_column),
+      parts_(std::clamp<Index>(std::min(rows_ / 16, matrix.num_elements() >> 14), 1, most_parts)),
+      threads_(program.threads_for(4 * static_cast<double>(matrix.num_elements()))),
+      sums_(program.add_temporary(parts_ * stride() * Index{sizeof(double) / sizeof(float)})) {}
+
+const double* ColumnParts::total(const Frame& frame,
+                                 FunctionRef<void(Index, Index, double*)> add) const {
+  auto* const sums = reinterpret_cast<double*>(frame[sums_]);
+  parallel_for(parts_, threads_, [&](Index part, int /*worker*/) {
+    const Index first = part * rows_ / parts_;
+    std::fill_n(sums + part * stride(), width_, 0.0);
+    add(first, (part + 1) * rows_ / parts_ - first, sums + part * stride());
+  });
+  for (Index part = 1; part < parts_; ++part) {
+    std::transform(sums, sums + width_, sums + part * stride(), sums, std::plus());
   }
-  return total;
+  return sums;
 }
 
-Expression add_column_sums(Program& program, const ColumnViews& terms, const Placing& place) {
-  const Shape& shape = terms.x.shape;
-  const Index count =
-      std::clamp<Index>(std::min(shape[0] / 16, shape.num_elements() >> 14), 1, most_parts);
-  const View parts = program.add_temporary({count, shape[1]}, row_major(2));
-  program.add_kernel(std::make_unique<ColumnSums>(program, terms, parts));
-  return total_of(parts, place);
+View add_column_sums(Program& program, const ColumnViews& terms, double divisor) {
+  const View output = program.add_temporary(terms.x.shape[1]);
+  program.add_kernel(std::make_unique<ColumnSums>(program, terms, divisor, output));
+  return output;
 }
 
 }  // namespace parton::hpu

@@ -1,24 +1,37 @@
-// Sums over many rows. Each kernel leaves a few partial sums, whose number depends on the shapes
-// alone, and returns the expression that adds them up.
+// Sums over many rows. They are divided into a few parts, whose number depends on the shapes alone.
 #pragma once
 
-#include "kernels/elementwise.h"
+#include "program.h"
 
 namespace parton::hpu {
 
-/// `place` turns a dense vector with an entry for each column into a view of the result's shape.
-using Placing = std::function<View(const View& vector)>;
-
 inline constexpr Index most_parts = 8;
-/// The sum of the rows of `parts`.
-Expression total_of(const View& parts, const Placing& place);
+
+/// Some float64 sums for each column of a matrix, which threads find for parts of its rows.
+class ColumnParts {
+ public:
+  ColumnParts(Program& program, const Shape& matrix, Index sums_per_column);
+
+  const View& view() const { return sums_; }
+  /// `add(first_row, rows, sums)` adds to sums that start at 0. Returns the totals of all parts.
+  const double* total(const Frame& frame, FunctionRef<void(Index, Index, double*)> add) const;
+
+ private:
+  Index stride() const { return round_up(width_, 8); }  // No two parts share a cache line.
+
+  Index rows_;
+  Index width_;
+  Index parts_;
+  int threads_;
+  View sums_;
+};
 
 /// The views of ColumnTerms. `x` and `y` have one shape.
 struct ColumnViews {
   View x;
   View y{};
-  View center{};
 };
-Expression add_column_sums(Program& program, const ColumnViews& terms, const Placing& place);
+/// Returns a dense vector of each column's sum over `divisor`.
+View add_column_sums(Program& program, const ColumnViews& terms, double divisor);
 
 }  // namespace parton::hpu

@@ -14,14 +14,15 @@ using Mode = WindowRow::Mode;
 class Window final : public LineKernel {
  public:
   Window(const Program& program, Mode mode, const Geometry& g, const View& pixels,
-         const View& weights, Result result)
+         const View& weights, Result result, const View& center = {})
       : LineKernel(g, pixels, std::move(result)),
         isa_(program.isa()),
         mode_(mode),
         weights_(weights),
+        center_(center),
         threads_(program.threads_for(g.multiply_adds())) {}
 
-  std::vector<View> views() const override { return result.views_and({pixels, weights_}); }
+  std::vector<View> views() const override { return result.views_and({pixels, weights_, center_}); }
 
   std::string describe() const override {
     const char* const name = mode_ == Mode::weighted
@@ -51,6 +52,7 @@ class Window final : public LineKernel {
         .vertical = g.vertical,
         .horizontal = g.horizontal,
         .weights = frame[weights_],
+        .center = frame[center_],
         .y = line % g.output_height,
         .output_width = g.output_width,
         .output = frame[result.rows] + line * g.output_width * result.stride(),
@@ -62,6 +64,7 @@ class Window final : public LineKernel {
   const Isa& isa_;
   Mode mode_;
   View weights_;
+  View center_;
   int threads_;
 };
 
@@ -121,6 +124,12 @@ void add_depthwise(Program& program, const Geometry& geometry, const View& pixel
                                            }
                                          });
   add_window(program, Mode::weighted, geometry, pixels, packed, result);
+}
+
+void add_channel_scaling(Program& program, const Geometry& geometry, const View& pixels,
+                         const View& center, const View& scales, const Result& result) {
+  program.add_kernel(
+      std::make_unique<Window>(program, Mode::weighted, geometry, pixels, scales, result, center));
 }
 
 void add_window(Program& program, Mode mode, const Geometry& geometry, const View& pixels,

@@ -10,6 +10,9 @@ namespace parton::hpu {
 /// For one filter to each channel.
 void add_depthwise(Program& program, const Geometry& geometry, const View& pixels,
                    const Filters& filters, const Result& result);
+/// (pixels - center) * scales, by channel, as a window of one pixel.
+void add_channel_scaling(Program& program, const Geometry& geometry, const View& pixels,
+                         const View& center, const View& scales, const Result& result);
 /// A pooling, or a window with `weights` that are packed already.
 void add_window(Program& program, WindowRow::Mode mode, const Geometry& geometry,
                 const View& pixels, const View& weights, const Result& result);

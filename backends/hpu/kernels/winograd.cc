@@ -8,6 +8,8 @@
 
 #include <parton/threads.h>
 
+#include "kernels/uneven_tiles.h"
+
 namespace parton::hpu {
 namespace {
 
@@ -51,14 +53,14 @@ Index count_tiles(const Geometry& g, Index size) {
 
 class Winograd final : public Kernel {
  public:
-  Winograd(Program& program, Index size, const Geometry& g, const View& pixels, const View& weights,
-           Result result)
+  Winograd(Program& program, Index size, const Geometry& g, const View& pixels,
+           const Filters& filters, Result result)
       : isa_(program.isa()),
         size_(size),
         positions_((size + 2) * (size + 2)),
         g_(g),
         pixels_(pixels),
-        weights_(weights),
+        weights_(pack_transformed(program, size, g, filters)),
         result_(std::move(result)),
         threads_(program.threads_for(g.multiply_adds())),
         tiles_(count_tiles(g, size)),
@@ -66,7 +68,9 @@ class Winograd final : public Kernel {
         chunks_(ceil_div(g.filters, chunk_filters)),
         // With few blocks, threads share the transformed inputs and divide the filters.
         shares_inputs_(blocks_ % threads_ != 0 && blocks_ < Index{4} * threads_ && chunks_ > 1),
-        zeros_(g.channels) {
+        zeros_(g.channels),
+        uneven_(program, size, g, filters, chunk_filters, threads_),
+        is_uneven_(program.add_temporary(tiles_)) {
     if (!shares_inputs_ && tiles_ >= Index{12} * threads_) blocks_ = round_up(blocks_, threads_);
     const Index block_tiles = ceil_div(tiles_, blocks_);
     input_stride_ = block_tiles * round_up(g.channels, isa_.lanes) + position_skew;
@@ -77,7 +81,9 @@ class Winograd final : public Kernel {
   }
 
   std::vector<View> views() const override {
-    return result_.views_and({pixels_, weights_, inputs_, products_});
+    std::vector<View> all = uneven_.views();
+    all.insert(all.end(), {pixels_, weights_, inputs_, products_, is_uneven_});
+    return result_.views_and(std::move(all));
   }
   std::string describe() const override {
     return fmt::format("Winograd F({0}x{0}) convolution{1}", size_, result_.fused);
@@ -122,14 +128,18 @@ class Winograd final : public Kernel {
     return {tile / across / down, {tile / across % down * size_, tile % across * size_}};
   }
 
+  Image<const float> input_image(const Frame& frame, Index image) const {
+    const Index stride = pixels_.strides[0];
+    return {frame[pixels_] + image * g_.height * g_.width * stride, g_.height, g_.width, stride};
+  }
+
   void transform(const Frame& frame, Index block, Index tile, float* inputs) const {
     const auto [image, corner] = place_of(tile);
-    const Index stride = pixels_.strides[0];
-    isa_.winograd_input(
-        size_,
-        {frame[pixels_] + image * g_.height * g_.width * stride, g_.height, g_.width, stride},
-        {corner.y - g_.vertical.pad, corner.x - g_.horizontal.pad}, g_.channels, zeros_.data(),
-        inputs + (tile - first_tile(block)) * tile_stride(), input_stride_);
+    const Image<const float> input = input_image(frame, image);
+    const bool is_even = isa_.winograd_input(
+        size_, input, {corner.y - g_.vertical.pad, corner.x - g_.horizontal.pad}, g_.channels,
+        zeros_.data(), inputs + (tile - first_tile(block)) * tile_stride(), input_stride_);
+    frame[is_uneven_][tile] = !is_even && uneven_.is_uneven(input, corner) ? 1 : 0;
   }
 
   void finish_chunk(const Frame& frame, Index block, Index chunk, const float* inputs,
@@ -156,10 +166,15 @@ class Winograd final : public Kernel {
     for (Index tile = 0; tile < tiles; ++tile) {
       const auto [image, corner] = place_of(first + tile);
       const Index pixel = image * g_.output_height * g_.output_width;
-      isa_.winograd_output(size_, products + tile * chunk_filters, product_stride_, columns,
-                           {frame[result_.rows] + pixel * result_.stride() + column,
-                            g_.output_height, g_.output_width, result_.stride()},
-                           corner, epilogue.from(pixel, column));
+      const Image<float> output{frame[result_.rows] + pixel * result_.stride() + column,
+                                g_.output_height, g_.output_width, result_.stride()};
+      if (frame[is_uneven_][first + tile] != 0) {
+        uneven_.compute(frame, input_image(frame, image),
+                        {output, corner, column, columns, epilogue.from(pixel, column)}, worker);
+      } else {
+        isa_.winograd_output(size_, products + tile * chunk_filters, product_stride_, columns,
+                             output, corner, epilogue.from(pixel, column));
+      }
     }
   }
 
@@ -176,6 +191,8 @@ class Winograd final : public Kernel {
   Index chunks_;
   bool shares_inputs_;
   std::vector<float> zeros_;
+  UnevenTiles uneven_;
+  View is_uneven_;  // By tile.
   Index input_stride_ = 0;
   Index product_stride_ = 0;
   View inputs_;
@@ -208,7 +225,7 @@ double estimate(const Geometry& g, const Isa& isa, Index size, bool packs_each_t
 
 bool suits_winograd(const Geometry& g) {
   const auto is_plain = [](const Slide& s) {
-    return s.kernel == 3 && s.stride == 1 && s.dilate == 1;
+    return s.kernel == 3 && s.stride == 1 && s.dilate == 1 && s.pad <= 2;
   };
   return is_plain(g.vertical) && is_plain(g.horizontal) && g.groups == 1 &&
          std::min(g.channels, g.filters) >= 16;
@@ -222,8 +239,7 @@ Index best_winograd_size(const Geometry& g, const Isa& isa, bool packs_each_time
 
 void add_winograd(Program& program, Index size, const Geometry& geometry, const View& pixels,
                   const Filters& filters, const Result& result) {
-  program.add_kernel(std::make_unique<Winograd>(
-      program, size, geometry, pixels, pack_transformed(program, size, geometry, filters), result));
+  program.add_kernel(std::make_unique<Winograd>(program, size, geometry, pixels, filters, result));
 }
 
 }  // namespace parton::hpu

@@ -22,6 +22,7 @@ HWY_BEFORE_NAMESPACE();
 #include "simd/vectors-inl.h"
 #include "simd/functions-inl.h"
 #include "simd/epilogue-inl.h"
+#include "simd/sums-inl.h"
 #include "simd/product-inl.h"
 #include "simd/rows-inl.h"
 #include "simd/three_taps-inl.h"
@@ -43,7 +44,9 @@ Isa routines() {
           .window_row = window_row,
           .window_gradient = window_gradient,
           .sum_columns = sum_columns,
+          .sum_deviations = sum_deviations,
           .sum = sum,
+          .moments = moments,
           .softmax = softmax,
           .log_softmax = log_softmax,
           .layer_norm = layer_norm};

@@ -2,7 +2,9 @@
 // They work on one thread and on raw memory; the kernels above them divide the work.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <span>
@@ -123,6 +125,7 @@ struct WindowRow {
   Slide vertical;
   Slide horizontal;
   const float* weights;  ///< Taps x channels, if weighted.
+  const float* center;   ///< For a weighted window of one tap: what is taken off first, or null.
   Index y;
   Index output_width;
   float* output;
@@ -135,8 +138,30 @@ struct ColumnTerms {
   Index x_stride;
   const float* y = nullptr;
   Index y_stride = 0;
-  const float* center = nullptr;
 };
+
+/// Of one row or column.
+struct Moments {
+  /// From the sums of `count` values and of their squares, which had `origin` taken off.
+  static Moments from_sums(double origin, double sum, double squares, Index count) {
+    const double offset = sum / static_cast<double>(count);
+    return {origin + offset, std::max(squares / static_cast<double>(count) - offset * offset, 0.0)};
+  }
+
+  /// What float32 drops of the mean, which can exceed the spread of values that are large.
+  float residue() const {
+    return std::isfinite(mean) ? static_cast<float>(mean - static_cast<float>(mean)) : 0;
+  }
+  float inverse_deviation(double epsilon) const {
+    return static_cast<float>(1 / std::sqrt(variance + epsilon));
+  }
+
+  double mean;
+  double variance;
+};
+
+/// Measured from one of the values, a large common offset costs the sums no precision.
+inline float origin_from(float value) { return std::isfinite(value) ? value : 0; }
 
 struct Isa {
   const char* name;
@@ -152,8 +177,9 @@ struct Isa {
   void (*winograd_filters)(Index size, const float* taps, Index channels, Index width, float* out,
                            Index stride);
   /// Transforms the inputs of a tile of `size` x `size` outputs, where the size is 2 or 4. Position
-  /// p goes to out + p * stride. `zeros` holds `channels` of them, to stand for padding.
-  void (*winograd_input)(Index size, Image<const float> image, WinogradTile corner, Index channels,
+  /// p goes to out + p * stride. `zeros` holds `channels` of them, to stand for padding. It returns
+  /// whether a quick test shows the tile to be even, in the sense of winograd_most_energy_ratio.
+  bool (*winograd_input)(Index size, Image<const float> image, WinogradTile corner, Index channels,
                          const float* zeros, float* out, Index stride);
   /// The inverse for products. The epilogue's rows are the image's pixels.
   void (*winograd_output)(Index size, const float* in, Index stride, Index channels,
@@ -162,10 +188,13 @@ struct Isa {
   /// For a pooling: reads `row.output` as its gradient, and adds the input's to `gradient`, a dense
   /// image.
   void (*window_gradient)(const WindowRow& row, float* gradient);
-  /// out = the sum over the rows of x, or of x * y if that is not null, for each column. Both have
-  /// `center`, if that is not null, taken off first.
-  void (*sum_columns)(const ColumnTerms& terms, Index rows, Index columns, float* out);
-  float (*sum)(const float* x, Index count);
+  /// Adds to `sums`, for each column, the sum over the rows of x, or of x * y if that is not null.
+  void (*sum_columns)(const ColumnTerms& terms, Index rows, Index columns, double* sums);
+  /// Adds each column's sum of x - origin to `sums`, and that of its square to `squares`.
+  void (*sum_deviations)(const float* x, Index stride, Index rows, Index columns,
+                         const float* origins, double* sums, double* squares);
+  double (*sum)(const float* x, Index count);
+  Moments (*moments)(const float* x, Index count);
   /// Of x * factor.
   void (*softmax)(const float* x, float factor, float* y, Index count);
   void (*log_softmax)(const float* x, float factor, float* y, Index count);
@@ -180,6 +209,10 @@ const Isa& choose_isa(Index max_bits);
 
 /// The most channels for one call of winograd_filters.
 inline constexpr Index winograd_filter_channels = 16;
+
+/// Every output of a tile gets rounding errors in proportion to all the tile's pixels. A tile is
+/// even if their sum of squares is at most this many times that of each output's own window.
+inline constexpr float winograd_most_energy_ratio = 4096;
 
 /// F(4, 3) interpolates at 0, infinity, and plus and minus these two. They round about three times
 /// better than the usual 1 and 2, and their product of 1 saves a multiplication.

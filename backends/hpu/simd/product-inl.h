@@ -192,8 +192,64 @@ void multiply_by(const Product& p) {
   activate(p.epilogue, p.c, p.c_stride, p.rows, p.columns);
 }
 
+// One sum in float32 drifts when it is long, so such a depth is cut into parts, whose sums are
+// added in float64. This does `rows` from `row` on of the panel that starts at `column` and at `b`.
+constexpr Index longest_sum = 8192;
+constexpr Index part_depth = 2048;
+constexpr Index part_rows = 48;
+
+template <class Weight>
+void multiply_in_parts(const Product& p, Index row, Index rows, Index column, Index width,
+                       const Weight* b) {
+  float partial[part_rows * panel_vectors * lanes];
+  double totals[part_rows * panel_vectors * lanes] = {};
+  const Index runs_per_part = std::max<Index>(part_depth / p.run_length, 1);
+  for (std::span<const Index> runs = p.run_offsets; !runs.empty();) {
+    const Index count = std::min(runs_per_part, std::ssize(runs));
+    for (Index start = 0; start < p.run_length; start += part_depth) {
+      const Index length = std::min(part_depth, p.run_length - start);
+      const Weight* const next = b + count * length * width;
+      multiply_by<Weight>({.rows = rows,
+                           .columns = width,
+                           .a = p.a + start + (p.row_offsets != nullptr ? 0 : row * p.a_stride),
+                           .a_stride = p.a_stride,
+                           .row_offsets = p.row_offsets != nullptr ? p.row_offsets + row : nullptr,
+                           .run_offsets = runs.first(count),
+                           .run_length = length,
+                           .b = std::exchange(b, next),
+                           .next_b = next,
+                           .c = partial,
+                           .c_stride = width});
+      sum_columns({partial, 0}, 1, rows * width, totals);
+    }
+    runs = runs.subspan(count);
+  }
+  std::copy_n(totals, rows * width, partial);
+  for (Index r = 0; r < rows; ++r) {
+    for_lanes(std::min(width, p.columns - column), [&](auto d, Index i) PARTON_INLINE_LAMBDA {
+      hn::StoreU(
+          finished(d, hn::LoadU(d, partial + r * width + i), p.epilogue, row + r, column + i), d,
+          p.c + (row + r) * p.c_stride + column + i);
+    });
+  }
+}
+
+template <class Weight>
+void multiply_at_any_depth(const Product& p) {
+  const Index depth = std::ssize(p.run_offsets) * p.run_length;
+  if (depth <= longest_sum) return multiply_by<Weight>(p);
+  for (Index column = 0; column < p.columns; column += panel_vectors * lanes) {
+    const Index width = std::min(panel_vectors * lanes, round_up(p.columns - column, lanes));
+    for (Index row = 0; row < p.rows; row += part_rows) {
+      multiply_in_parts(p, row, std::min(part_rows, p.rows - row), column, width,
+                        static_cast<const Weight*>(p.b) + column * depth);
+    }
+  }
+  activate(p.epilogue, p.c, p.c_stride, p.rows, p.columns);
+}
+
 inline void multiply(const Product& p) {
-  p.b_is_bfloat16 ? multiply_by<hwy::bfloat16_t>(p) : multiply_by<float>(p);
+  p.b_is_bfloat16 ? multiply_at_any_depth<hwy::bfloat16_t>(p) : multiply_at_any_depth<float>(p);
 }
 
 }  // namespace parton::hpu::HWY_NAMESPACE

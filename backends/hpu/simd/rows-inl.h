@@ -1,7 +1,8 @@
 // Routines that reduce a row and then rescale it.
 namespace parton::hpu::HWY_NAMESPACE {
 
-/// The sum of `term(d, i)`. Partial sums move to a double now and then, so long rows stay exact.
+/// The sum of `term(d, i)`, which is from 0 to 1. Partial sums move to a double now and then, so
+/// long rows do not drift.
 template <class Term>
 HWY_INLINE double sum_of(Index count, const Term& term) {
   constexpr Index batch = 64 * lanes;
@@ -17,31 +18,6 @@ HWY_INLINE double sum_of(Index count, const Term& term) {
   }
   for (; i < count; ++i) total += hn::GetLane(term(Single(), i));
   return total;
-}
-
-inline float sum(const float* x, Index count) {
-  return static_cast<float>(
-      sum_of(count, [=](auto d, Index i) PARTON_INLINE_LAMBDA { return hn::LoadU(d, x + i); }));
-}
-
-// In batches of rows, which stay in cache and keep the rounding small.
-inline void sum_columns(const ColumnTerms& terms, Index rows, Index columns, float* out) {
-  constexpr Index batch = 16;
-  std::fill_n(out, columns, 0.0F);
-  for (Index first = 0; first < rows; first += batch) {
-    for_lanes(columns, [=, t = terms](auto d, Index c) PARTON_INLINE_LAMBDA {
-      const auto center = t.center != nullptr ? hn::LoadU(d, t.center + c) : hn::Zero(d);
-      auto partial = hn::Zero(d);
-      for (Index row = first; row < std::min(rows, first + batch); ++row) {
-        const auto x = hn::Sub(hn::LoadU(d, t.x + row * t.x_stride + c), center);
-        partial =
-            t.y == nullptr
-                ? hn::Add(partial, x)
-                : hn::MulAdd(x, hn::Sub(hn::LoadU(d, t.y + row * t.y_stride + c), center), partial);
-      }
-      hn::StoreU(hn::Add(partial, hn::LoadU(d, out + c)), d, out + c);
-    });
-  }
 }
 
 // Stores x * factor, and returns the largest of those.
@@ -88,21 +64,12 @@ inline void softmax(const float* x, float factor, float* y, Index count) {
 
 inline void layer_norm(const float* x, const float* gamma, const float* beta, float epsilon,
                        float* y, Index count) {
-  const auto n = static_cast<double>(count);
-  // Measured from one of the values, so that a large common offset costs no precision.
-  const float origin = x[0];
-  const auto shifted = [=](auto d, Index i) PARTON_INLINE_LAMBDA {
-    return hn::Sub(hn::LoadU(d, x + i), hn::Set(d, origin));
+  const Moments m = moments(x, count);
+  const float scale = m.inverse_deviation(epsilon);
+  const auto centered = [=, mean = static_cast<float>(m.mean), residue = m.residue()](
+                            auto d, Index i) PARTON_INLINE_LAMBDA {
+    return hn::Sub(hn::Sub(hn::LoadU(d, x + i), hn::Set(d, mean)), hn::Set(d, residue));
   };
-  const auto mean = static_cast<float>(origin + sum_of(count, shifted) / n);
-  const auto centered = [=](auto d, Index i) PARTON_INLINE_LAMBDA {
-    return hn::Sub(hn::LoadU(d, x + i), hn::Set(d, mean));
-  };
-  const double variance =
-      sum_of(count, [=](auto d, Index i)
-                        PARTON_INLINE_LAMBDA { return hn::Mul(centered(d, i), centered(d, i)); }) /
-      n;
-  const auto scale = static_cast<float>(1 / std::sqrt(variance + epsilon));
   for_lanes(count, [=](auto d, Index i) PARTON_INLINE_LAMBDA {
     hn::StoreU(hn::MulAdd(hn::Mul(centered(d, i), hn::Set(d, scale)),
                           gamma != nullptr ? hn::LoadU(d, gamma + i) : hn::Set(d, 1.0F),

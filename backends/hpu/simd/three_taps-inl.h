@@ -21,8 +21,8 @@ HWY_INLINE void slide_three_taps(D d, const WindowRow& row,
   }
   Epilogue epilogue = row.epilogue;
   const float* const bias = weighted ? std::exchange(epilogue.bias, nullptr) : nullptr;
-  const V start = bias != nullptr ? hn::LoadU(d, bias + channel)
-                                  : hn::Set(d, weighted ? 0 : std::numeric_limits<float>::lowest());
+  const V start =
+      bias != nullptr ? hn::LoadU(d, bias + channel) : hn::Set(d, weighted ? 0 : -INFINITY);
   const Index width = row.input.width;
   Index column = first * Stride - row.horizontal.pad;
   const float* inputs[3];
@@ -31,11 +31,11 @@ HWY_INLINE void slide_three_taps(D d, const WindowRow& row,
     inputs[y] = lines[y] + (steps[y] == 0 ? 0 : channel) + std::max<Index>(column, 0) * steps[y];
   }
   const auto with_tap = [&](V sum, int x) PARTON_INLINE_LAMBDA {
+    const auto at = [&](int y) PARTON_INLINE_LAMBDA { return hn::LoadU(d, inputs[y]); };
+    // The maximum of a column is the same for each of its taps, and so is computed once.
+    if (!weighted) return larger_or_nan(larger_or_nan(at(2), larger_or_nan(at(1), at(0))), sum);
     PARTON_UNROLL
-    for (int y = 0; y < 3; ++y) {
-      const V value = hn::LoadU(d, inputs[y]);
-      sum = weighted ? hn::MulAdd(value, weights[y][x], sum) : larger(value, sum);
-    }
+    for (int y = 0; y < 3; ++y) sum = hn::MulAdd(at(y), weights[y][x], sum);
     return sum;
   };
   const auto advance = [&]() PARTON_INLINE_LAMBDA {
@@ -105,16 +105,19 @@ void three_taps_row(const WindowRow& row) {
   }
 }
 
-// A scale and a shift for each channel.
+// A scale and a shift for each channel, and before them perhaps a center.
 inline void one_tap_row(const WindowRow& row) {
   const Epilogue epilogue = row.epilogue;
   const float* const scales = row.weights;
+  const float* const center = row.center;
   const Image<const float> input = row.input;
   for (Index x = 0; x < row.output_width; ++x) {
     const float* const pixel = input.data + (row.y * input.width + x) * input.pixel_stride;
     float* const output = row.output + x * row.output_stride;
     for_lanes(row.channels, [&](auto d, Index c) PARTON_INLINE_LAMBDA {
-      const auto scaled = hn::Mul(hn::LoadU(d, pixel + c), hn::LoadU(d, scales + c));
+      auto value = hn::LoadU(d, pixel + c);
+      if (center != nullptr) value = hn::Sub(value, hn::LoadU(d, center + c));
+      const auto scaled = hn::Mul(value, hn::LoadU(d, scales + c));
       hn::StoreU(finished(d, scaled, epilogue, x, c), d, output + c);
     });
   }

@@ -23,6 +23,16 @@ HWY_INLINE void for_lanes(Index count, const Body& body, Index i = 0) {
   }
 }
 
+/// How many floats fill a vector once they are widened to float64.
+constexpr Index wide_lanes = std::max<Index>(lanes / 2, 1);
+template <class D>
+using Wide = hn::Rebind<double, D>;
+
+template <class D>
+HWY_INLINE auto load_wide(D d, const float* x) {
+  return hn::PromoteTo(Wide<D>(), hn::LoadU(d, x));
+}
+
 /// With nearly all 16 registers in use, GCC otherwise moves a tile's sums about and spills some,
 /// which costs up to a third of the speed.
 HWY_INLINE void keep_in_register([[maybe_unused]] Vector& value) {
@@ -39,6 +49,12 @@ template <class V>
 HWY_INLINE V larger(V other, V kept) {
   if constexpr (extremes_prefer_second) return hn::Max(other, kept);
   return hn::IfThenElse(hn::Gt(other, kept), other, kept);
+}
+
+/// The larger of the two, or NaN if either is.
+template <class V>
+HWY_INLINE V larger_or_nan(V other, V kept) {
+  return hn::Or(larger(other, kept), hn::VecFromMask(hn::DFromV<V>(), hn::IsNaN(other)));
 }
 
 template <class V>

@@ -47,6 +47,10 @@ void window_pixels(const WindowRow& row, const Taps& ys, const Taps& xs, Index x
                                    ? row.weights + ys.first * weight_line_step + xs.first * channels
                                    : nullptr;
   const float scale = share_of_each(row, ys, xs);
+  // The maximum of a window that misses the input is finite, as on the default kernels.
+  const float start = mode != Mode::max ? 0
+                      : height > 0      ? -INFINITY
+                                        : std::numeric_limits<float>::lowest();
   const Epilogue epilogue = row.epilogue;
   const Index output_stride = row.output_stride;
   float* const output = row.output + x * output_stride;
@@ -55,9 +59,7 @@ void window_pixels(const WindowRow& row, const Taps& ys, const Taps& xs, Index x
     using V = hn::Vec<decltype(d)>;
     V totals[Pixels];
     PARTON_UNROLL
-    for (V& total : totals) {
-      total = hn::Set(d, mode == Mode::max ? std::numeric_limits<float>::lowest() : 0);
-    }
+    for (V& total : totals) total = hn::Set(d, start);
     for (Index j = 0; j < height; ++j) {
       V line_sums[Pixels];  // A sum for each line keeps the rounding of a large window small.
       PARTON_UNROLL
@@ -71,9 +73,9 @@ void window_pixels(const WindowRow& row, const Taps& ys, const Taps& xs, Index x
             totals[p] = hn::MulAdd(
                 value, hn::LoadU(d, weights + j * weight_line_step + i * channels + c), totals[p]);
           } else if constexpr (mode == Mode::max) {
-            totals[p] = larger(value, totals[p]);
-          } else {
-            line_sums[p] = hn::Add(line_sums[p], value);
+            totals[p] = larger_or_nan(value, totals[p]);
+          } else {  // Scaled first, since a sum can overflow where its average does not.
+            line_sums[p] = hn::MulAdd(value, hn::Set(d, scale), line_sums[p]);
           }
         }
       }
@@ -84,8 +86,7 @@ void window_pixels(const WindowRow& row, const Taps& ys, const Taps& xs, Index x
     }
     PARTON_UNROLL
     for (int p = 0; p < Pixels; ++p) {
-      const V result = mode == Mode::sum ? hn::Mul(totals[p], hn::Set(d, scale)) : totals[p];
-      hn::StoreU(finished(d, result, epilogue, x + p, c), d, output + p * output_stride + c);
+      hn::StoreU(finished(d, totals[p], epilogue, x + p, c), d, output + p * output_stride + c);
     }
   });
 }
@@ -121,6 +122,28 @@ void slide_by_best_means(const WindowRow& row) {
   row.horizontal.stride == 1 ? three_taps_row<mode, 1>(row) : three_taps_row<mode, 2>(row);
 }
 
+// A sum or an average over so many taps that float32 would drift.
+inline void long_window_row(const WindowRow& row) {
+  const Taps ys(row.vertical, row.y, row.input.height);
+  const Image<const float> input = row.input;
+  for (Index x = 0; x < row.output_width; ++x) {
+    const Taps xs(row.horizontal, x, input.width);
+    for_lanes<wide_lanes>(row.channels, [&](auto d, Index c) PARTON_INLINE_LAMBDA {
+      const Wide<decltype(d)> w;
+      auto total = hn::Zero(w);
+      for (Index j = ys.start + ys.first; j < ys.start + ys.last; ++j) {
+        for (Index i = xs.start + xs.first; i < xs.start + xs.last; ++i) {
+          total = hn::Add(
+              total, load_wide(d, input.data + (j * input.width + i) * input.pixel_stride + c));
+        }
+      }
+      const auto result = hn::DemoteTo(d, hn::Mul(total, hn::Set(w, share_of_each(row, ys, xs))));
+      hn::StoreU(finished(d, result, row.epilogue, x, c), d,
+                 row.output + x * row.output_stride + c);
+    });
+  }
+}
+
 inline void window_gradient(const WindowRow& row, float* gradient) {
   const Taps ys(row.vertical, row.y, row.input.height);
   const bool is_max = row.mode == WindowRow::Mode::max;
@@ -141,13 +164,14 @@ inline void window_gradient(const WindowRow& row, float* gradient) {
       };
       auto best = hn::Set(d, -INFINITY);
       if (is_max) {
-        for_pixels([&](Index pixel) PARTON_INLINE_LAMBDA { best = larger(value_at(pixel), best); });
+        for_pixels([&](Index pixel)
+                       PARTON_INLINE_LAMBDA { best = larger_or_nan(value_at(pixel), best); });
       }
       auto left = hn::Mul(hn::LoadU(d, dy + c), hn::Set(d, share));
       for_pixels([&](Index pixel) PARTON_INLINE_LAMBDA {
         auto given = left;
-        if (is_max) {  // The first of equal maxima takes it all.
-          const auto wins = hn::Eq(value_at(pixel), best);
+        if (is_max) {  // The first of equal maxima takes it all, or the first NaN.
+          const auto wins = hn::Or(hn::Eq(value_at(pixel), best), hn::IsNaN(value_at(pixel)));
           given = hn::IfThenElseZero(wins, left);
           left = hn::IfThenZeroElse(wins, left);
         }
@@ -160,12 +184,15 @@ inline void window_gradient(const WindowRow& row, float* gradient) {
 
 inline void window_row(const WindowRow& row) {
   using Mode = WindowRow::Mode;
+  constexpr Index longest_side_in_float32 = 64;
   if (row.mode == Mode::weighted && row.vertical == Slide() && row.horizontal == Slide()) {
     one_tap_row(row);
   } else if (row.mode == Mode::weighted) {
     slide_by_best_means<Mode::weighted>(row);
   } else if (row.mode == Mode::max) {
     slide_by_best_means<Mode::max>(row);
+  } else if (std::max(row.vertical.kernel, row.horizontal.kernel) > longest_side_in_float32) {
+    long_window_row(row);
   } else {
     slide_along_row<Mode::sum>(row);
   }

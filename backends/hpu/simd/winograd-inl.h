@@ -50,8 +50,15 @@ HWY_INLINE void restore_line(D d, const V (&m)[6], V (&y)[4]) {
   y[3] = hn::MulAdd(two, outer_odd, hn::MulAdd(half, inner_odd, m[5]));
 }
 
+template <class D, class V>
+HWY_INLINE void add_to(D d, V terms, float* sums) {
+  hn::StoreU(hn::Add(hn::LoadU(d, sums), terms), d, sums);
+}
+
+// The quick test of evenness needs only the sums of squares of the tile and of its central pixels,
+// since every window holds one of those.
 template <int Size>
-void transform_tile(Image<const float> image, WinogradTile corner, Index channels,
+bool transform_tile(Image<const float> image, WinogradTile corner, Index channels,
                     const float* zeros, float* out, Index stride) {
   constexpr int span = Size + 2;
   const float* pixels[span][span];
@@ -63,14 +70,33 @@ void transform_tile(Image<const float> image, WinogradTile corner, Index channel
       pixels[j][i] = inside ? image.data + (y * image.width + x) * image.pixel_stride : zeros;
     }
   }
+  constexpr int side = Size / 2;
+  const float* central[side * side];
+  for (int k = 0; k < side * side; ++k) {
+    central[k] = pixels[std::min<Index>(2 + k / side, image.height - 1 - corner.y)]
+                       [std::min<Index>(2 + k % side, image.width - 1 - corner.x)];
+  }
+  float tile_energy[lanes] = {};
+  float central_energies[side * side][lanes] = {};
   for_lanes(channels, [&](auto d, Index c) PARTON_INLINE_LAMBDA {
     using V = hn::Vec<decltype(d)>;
     V rows[span][span];
     V line[span];
+    V energy = hn::Zero(d);
     for (int j = 0; j < span; ++j) {
       PARTON_UNROLL
       for (int i = 0; i < span; ++i) line[i] = hn::LoadU(d, pixels[j][i] + c);
+      V squares = hn::Mul(line[0], line[0]);
+      PARTON_UNROLL
+      for (int i = 1; i < span; ++i) squares = hn::MulAdd(line[i], line[i], squares);
+      energy = hn::Add(energy, squares);
       transform_line(d, line, rows[j]);
+    }
+    add_to(d, energy, tile_energy);
+    PARTON_UNROLL
+    for (int k = 0; k < side * side; ++k) {
+      const V value = hn::LoadU(d, central[k] + c);
+      add_to(d, hn::Mul(value, value), central_energies[k]);
     }
     for (int i = 0; i < span; ++i) {
       V column[span];
@@ -81,6 +107,13 @@ void transform_tile(Image<const float> image, WinogradTile corner, Index channel
       for (int j = 0; j < span; ++j) hn::StoreU(column[j], d, out + (j * span + i) * stride + c);
     }
   });
+  const auto total = [](const float* parts) PARTON_INLINE_LAMBDA {
+    return hn::GetLane(hn::SumOfLanes(Full(), hn::LoadU(Full(), parts)));
+  };
+  float least = INFINITY;
+  for (const auto& energy : central_energies) least = std::min(least, total(energy));
+  // Squares that have overflowed or vanished prove nothing.
+  return least > 1e-30F && total(tile_energy) < least * winograd_most_energy_ratio;
 }
 
 template <int Size>
@@ -174,9 +207,10 @@ inline void winograd_filters(Index size, const float* taps, Index channels, Inde
   (size == 2 ? transform_filters<2> : transform_filters<4>)(taps, channels, width, out, stride);
 }
 
-inline void winograd_input(Index size, Image<const float> image, WinogradTile corner,
+inline bool winograd_input(Index size, Image<const float> image, WinogradTile corner,
                            Index channels, const float* zeros, float* out, Index stride) {
-  (size == 2 ? transform_tile<2> : transform_tile<4>)(image, corner, channels, zeros, out, stride);
+  return (size == 2 ? transform_tile<2> : transform_tile<4>)(image, corner, channels, zeros, out,
+                                                             stride);
 }
 
 inline void winograd_output(Index size, const float* in, Index stride, Index channels,

@@ -17,8 +17,8 @@ struct AttentionOptions {
 /// dense layers query, key, value and output. It takes
 ///  - (x), for self-attention;
 ///  - (x, memory), to attend to another sequence;
-///  - (x, memory, mask), where the mask is batch x (length of x, or 1) x length of memory, with 1
-///    where attention is allowed and 0 elsewhere, in the type of x.
+///  - (x, memory, mask), where the mask is batch x length of memory, or batch x (length of x, or 1)
+///    x length of memory. It has any type, with 1 where attention is allowed and 0 elsewhere.
 class PARTON_API MultiHeadAttention : public HybridBlock {
  public:
   /// `units` is the number of the output's features, and must divide by `heads`.

@@ -159,8 +159,8 @@ class PARTON_API Dropout : public HybridBlock {
   Shape axes_;
 };
 
-/// Turns indices of any type into vectors, along a new last axis. Those that are not from 0 up to
-/// `input_dim` are clipped.
+/// Turns indices of any type into vectors, along a new last axis. One that is not a whole number
+/// from 0 to below `input_dim` is an error.
 class PARTON_API Embedding : public HybridBlock {
  public:
   /// Throws unless both sizes are positive.

@@ -22,6 +22,7 @@ struct BatchNormOptions {
 
 /// Normalizes each channel by the batch's statistics in training, and otherwise by their running
 /// averages. Its parameters are gamma, beta, running_mean and running_var, one entry a channel.
+/// They stay in float32 when a model is cast to 16 bits.
 class PARTON_API BatchNorm : public HybridBlock {
  public:
   BatchNorm() : BatchNorm(BatchNormOptions()) {}
@@ -31,11 +32,23 @@ class PARTON_API BatchNorm : public HybridBlock {
   Tensor forward(const Tensor& x) override;
 
  private:
+  friend class SyncBatchNorm;
+
   BatchNormAttrs attrs_;
   Parameter& gamma_;
   Parameter& beta_;
   Parameter& running_mean_;
   Parameter& running_var_;
+};
+
+/// A BatchNorm whose batch is that of all ranks of a dist::Session, forward and backward. In
+/// training, every rank must make the same calls and backward passes, even with no samples.
+class PARTON_API SyncBatchNorm : public BatchNorm {
+ public:
+  using BatchNorm::BatchNorm;
+
+ protected:
+  Tensor forward(const Tensor& x) override;
 };
 
 /// `epsilon` is added to the variance, and `in_channels` is the extent of `axis`.

@@ -4,12 +4,26 @@
 #include <parton/ops.h>
 
 #include "gluon/nn/arguments.h"
+#include "ops/checks.h"
+#include "tensor/conversion.h"
 
 namespace parton::nn {
 namespace {
 
 Dense projection(std::int64_t units, const AttentionOptions& options) {
   return Dense(units, {.use_bias = options.use_bias, .flatten = false});
+}
+
+// A forbidden score is finite, so that a row with nothing to attend to is spread evenly, not NaN.
+Tensor masked_scores(const Tensor& scores, const Tensor& mask) {
+  const Tensor valid =
+      as_dtype(checked(mask, {"a value of the mask", 0, 1}, {2, 3}), scores.dtype());
+  // Batch x 1 x (queries or 1) x keys from either rank, without reading a shape.
+  const Tensor allowed = invoke("Reshape", {expand_dims(valid, 1)},
+                                {{"shape", Shape{-1, 1, 0, 0}}, {"reverse", true}})[0];
+  // No float16 is so large that it would swamp a score.
+  if (scores.dtype() == DType::float16) return scores * allowed + (allowed - 1) * 65504;
+  return scores + (allowed - 1) * 1e18;
 }
 
 }  // namespace
@@ -39,9 +53,7 @@ Tensors MultiHeadAttention::forward_many(const Tensors& inputs) {
   const Tensor queries =
       by_head(query_(inputs[0]) * (1 / std::sqrt(static_cast<double>(head_units))));
   Tensor scores = batch_dot(queries, by_head(key_(memory)), {.transpose_b = true});
-  // Finite, so that a row with nothing to attend to gives an even spread and not NaN.
-  const double forbidden = scores.dtype() == DType::float16 ? 0x1p15 : 1e18;
-  if (inputs.size() == 3) scores += (expand_dims(inputs[2], 1) - 1) * forbidden;
+  if (inputs.size() == 3) scores = masked_scores(scores, inputs[2]);
   const Tensor weights = dropout_(softmax(scores));
   const Tensor heads = batch_dot(weights, by_head(value_(memory)));
   return {output_(reshape(transpose(heads, {0, 2, 1, 3}), {0, 0, units_}))};

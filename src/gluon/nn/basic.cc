@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "gluon/nn/arguments.h"
+#include "ops/checks.h"
 
 namespace parton::nn {
 
@@ -86,6 +87,9 @@ Embedding::Embedding(std::int64_t input_dim, std::int64_t output_dim,
                      positive("Embedding: output_dim", output_dim)},
                     {.init = weight_initializer})) {}
 
-Tensor Embedding::forward(const Tensor& x) { return embedding(x, weight_.data()); }
+Tensor Embedding::forward(const Tensor& x) {
+  const auto last_row = static_cast<double>(weight_.shape()[0] - 1);
+  return embedding(checked(x, {"an index", 0, last_row}), weight_.data());
+}
 
 }  // namespace parton::nn

@@ -2,6 +2,7 @@
 
 #include "gluon/nn/arguments.h"
 #include "gluon/nn/sequences.h"
+#include "ops/checks.h"
 
 namespace parton::nn {
 namespace {
@@ -66,7 +67,9 @@ Unrolled RecurrentCell::unroll(int length, const Tensor& inputs, const UnrollOpt
   }
   require(states.size() == sizes.size(), "unroll: got {} states, but the cell has {}",
           states.size(), sizes.size());
-  Unrolled result = scan(length, x, states, options.valid_length);
+  Tensor lengths = options.valid_length;
+  if (lengths.defined()) lengths = checked(lengths, {"a length", 0, static_cast<double>(length)});
+  Unrolled result = scan(length, x, states, lengths);
   if (batch_first) result.outputs = swapaxes(result.outputs, 0, 1);
   return result;
 }

@@ -1,24 +1,44 @@
 #include <parton/nn/normalization.h>
 
 #include "gluon/nn/arguments.h"
+#include "tensor/site.h"
 
 namespace parton::nn {
+namespace {
+
+ParameterOptions in_float32(const Initializer& init, bool differentiable) {
+  return {.init = init, .differentiable = differentiable, .keeps_float32 = true};
+}
+
+}  // namespace
 
 BatchNorm::BatchNorm(const BatchNormOptions& options)
     : attrs_{options.axis, options.epsilon, options.momentum, !options.scale,
              options.use_global_stats},
       gamma_(param("gamma", {deferrable("BatchNorm: in_channels", options.in_channels)},
-                   {.init = init::One(), .differentiable = options.scale})),
-      beta_(
-          param("beta", gamma_.shape(), {.init = init::Zero(), .differentiable = options.center})),
-      running_mean_(
-          param("running_mean", gamma_.shape(), {.init = init::Zero(), .differentiable = false})),
-      running_var_(
-          param("running_var", gamma_.shape(), {.init = init::One(), .differentiable = false})) {}
+                   in_float32(init::One(), options.scale))),
+      beta_(param("beta", gamma_.shape(), in_float32(init::Zero(), options.center))),
+      running_mean_(param("running_mean", gamma_.shape(), in_float32(init::Zero(), false))),
+      running_var_(param("running_var", gamma_.shape(), in_float32(init::One(), false))) {}
 
 Tensor BatchNorm::forward(const Tensor& x) {
   return batch_norm(x, gamma_.data(), beta_.data(), running_mean_.data(), running_var_.data(),
                     attrs_);
+}
+
+Tensor SyncBatchNorm::forward(const Tensor& x) {
+  // MXNet's operator has its channels on axis 1.
+  const auto swapped = [&](const Tensor& y) {
+    return attrs_.axis == 1 ? y : swapaxes(y, 1, attrs_.axis);
+  };
+  return swapped(
+      invoke("_contrib_SyncBatchNorm",
+             {swapped(x), gamma_.data(), beta_.data(), running_mean_.data(), running_var_.data()},
+             {{"eps", attrs_.epsilon},
+              {"momentum", attrs_.momentum},
+              {"fix_gamma", attrs_.fix_gamma},
+              {"use_global_stats", attrs_.use_global_stats},
+              {"key", current_site.block + "_"}})[0]);
 }
 
 LayerNorm::LayerNorm(const LayerNormOptions& options)

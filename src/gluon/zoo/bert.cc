@@ -70,11 +70,7 @@ Tensors Bert::forward_many(const Tensors& inputs) {
   // Unlike reading the length, slice_like leaves the trace good for every length.
   x += slice_like(expand_dims(positions_.weight().data(), 0), x, {1});
   Tensors values{dropout_(norm_(x))};
-  if (inputs.size() > 1) {
-    const Tensor& mask = inputs[1];
-    values.push_back(
-        expand_dims(mask.dtype() == x.dtype() ? mask : parton::cast(mask, x.dtype()), 1));
-  }
+  if (inputs.size() > 1) values.push_back(inputs[1]);
   const Tensor tokens = layers_(values)[0];
   return {tokens, pooler_(slice_axis(tokens, 1, 0, 1))};
 }

@@ -1,9 +1,15 @@
 // The anchors of single-shot detectors and region proposal networks, and what is found from them.
 #include "ops/contrib/boxes.h"
+#include "ops/indices.h"
 #include "ops/real_tuple.h"
 
 namespace parton::ops {
 namespace {
+
+// For rows that start with the number of a class or an image. The kernel sees float32 either way.
+DType holding_numbers_below(Index count, DType dtype) {
+  return count - 1 <= largest_exact_integer(dtype) ? dtype : widened(dtype);
+}
 
 // At each pixel, a box for each size with the first ratio, then one for each other ratio.
 struct MultiBoxPrior final : BoxOperator<MultiBoxPrior> {
@@ -91,7 +97,7 @@ struct MultiBoxDetection final : BoxOperator<MultiBoxDetection> {
     require(x.shape.rank() == 3, "'cls_prob' must have 3 axes: batch, classes and anchors");
     inputs.expect(2, {{1, x.shape[2], 4}, x.dtype});
     inputs.expect(1, {{x.shape[0], inputs[2].shape.num_elements()}, x.dtype});
-    return {{{x.shape[0], x.shape[2], 6}, x.dtype}};
+    return {{{x.shape[0], x.shape[2], 6}, holding_numbers_below(x.shape[1] - 1, x.dtype)}};
   }
 
   template <class T>
@@ -185,7 +191,7 @@ struct Proposal final : BoxOperator<Proposal> {
     inputs.expect(1, {{x[0], 4 * per_pixel(), x[2], x[3]}, dtype});
     inputs.expect(2, {{x[0], 3}, dtype});
     const Index rows = Shape{x[0], rpn_post_nms_top_n}.num_elements();
-    TensorSpecs outputs{{{rows, 5}, dtype}, {{rows, 1}, dtype}};
+    TensorSpecs outputs{{{rows, 5}, holding_numbers_below(x[0], dtype)}, {{rows, 1}, dtype}};
     outputs.resize(num_outputs());
     return outputs;
   }

@@ -80,15 +80,13 @@ struct RoiPooling final : KernelPair<RoiPooling> {
         for (const Bin& row : rows) {
           for (const Bin& column : columns) {
             Index best = -1;
-            T largest = std::numeric_limits<T>::lowest();
             for (Index line = top + row.first * width; line < top + row.last * width;
                  line += width) {
               for (Index i = line + column.first; i < line + column.last; ++i) {
-                best = x[i] > largest ? i : best;
-                largest = x[i] > largest ? x[i] : largest;
+                if (best < 0 || beats(x[i], x[best])) best = i;
               }
             }
-            if (row.first < row.last && column.first < column.last) visit(output, best, largest);
+            if (best >= 0) visit(output, best, x[best]);
             ++output;
           }
         }
@@ -108,7 +106,7 @@ struct RoiPooling final : KernelPair<RoiPooling> {
   template <class T>
   void run_backward(const BackwardArgs& args) const {
     for_maxima<T>(args.inputs, 1, [&](Index output, Index source, T /*value*/) {
-      if (source >= 0) args.input_grads[0].as<T>()[source] += args.output_grads[0].as<T>()[output];
+      args.input_grads[0].as<T>()[source] += args.output_grads[0].as<T>()[output];
     });
   }
 };

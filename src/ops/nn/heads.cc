@@ -15,7 +15,8 @@ Symbol graph_of(std::string_view op, const Options& attrs = {}) {
 // From labels of outer x 1 x inner to outer x classes x inner.
 Tensor one_hot_along_rows(const Tensor& labels, Index classes) {
   const Tensor all = arange(0, static_cast<double>(classes), 1, labels.dtype());
-  return equal(floor(labels), as_shape(all, {classes, 1}));
+  const Tensor chosen = floor(as_dtype(labels, all.dtype()));
+  return as_dtype(equal(chosen, as_shape(all, {classes, 1})), labels.dtype());
 }
 
 // The label, and all attributes but the two that choose the axis, shape only the gradient.

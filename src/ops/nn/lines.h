@@ -16,14 +16,14 @@ struct Line {
 /// Calls `work(x, y, index)` for each line of the first input and output, in parallel.
 template <class T, class Work>
 void for_lines(const KernelArgs& args, const AxisSplit& split, const Work& work) {
-  for_ranges(
-      split.outer * split.inner, split.extent * 4, args.num_threads, [&](Index first, Index last) {
-        for (Index i = first; i < last; ++i) {
-          const Index offset = i / split.inner * split.extent * split.inner + i % split.inner;
-          work(Line<const T>{args.inputs[0].as<T>() + offset, split.inner},
-               Line<T>{args.outputs[0].as<T>() + offset, split.inner}, i);
-        }
-      });
+  for_ranges(split.outer * split.inner, split.extent * 4, args.num_threads,
+             [&](Index first, Index last) {
+               for (Index i = first; i < last; ++i) {
+                 const Index offset = split.line_start(i);
+                 work(Line<const T>{args.inputs[0].as<T>() + offset, split.inner},
+                      Line<T>{args.outputs[0].as<T>() + offset, split.inner}, i);
+               }
+             });
 }
 
 /// `shape` with all axes from `first` on merged into the one that is worked along.

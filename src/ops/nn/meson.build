@@ -1,5 +1,6 @@
 operator_sources += files(
   'backward_kernel.cc',
+  'batch_norm.cc',
   'columns.cc',
   'convolution.cc',
   'ctc.cc',
@@ -11,5 +12,6 @@ operator_sources += files(
   'rescaling.cc',
   'resize.cc',
   'softmax.cc',
+  'standardization.cc',
   'warp.cc',
 )

@@ -133,17 +133,13 @@ struct Pooling : PoolingWindow<Pooling> {
   template <class T>
   void run(const KernelArgs& args) const {
     if (pool_type == "max") {
-      // As in MXNet, a NaN never wins.
-      pool<T>(args, std::numeric_limits<T>::lowest(),
-              [](T best, T x) { return x > best ? x : best; });
+      pool<T>(args, -std::numeric_limits<T>::infinity(),
+              [](T best, T x) { return beats(x, best) ? x : best; });
     } else if (power() == 1) {
       pool<T>(args, 0.0, [](double sum, T x) { return sum + x; });
     } else {
       const bool cubes = power() == 3;
       pool<T>(args, 0.0, [=](double sum, double x) { return sum + x * x * (cubes ? x : 1); });
-      for (T& y : std::span(args.outputs[0].as<T>(), args.outputs[0].size())) {
-        y = cubes ? std::cbrt(y) : std::sqrt(y);
-      }
     }
   }
 
@@ -153,12 +149,18 @@ struct Pooling : PoolingWindow<Pooling> {
     const Window w = window(shape, args.outputs[0].shape());
     const T* const in = args.inputs[0].as<T>();
     const bool average = pool_type == "avg";
+    const int root = power();
     for_windows(w, shape[0] * shape[1], args.num_threads,
                 [&](Index plane, Index output, const Span& z, const Span& y, const Span& x) {
                   Total total = start;
+                  // As in MXNet, the maximum of a window that misses the input is finite.
+                  if (z.begin == z.end || y.begin == y.end || x.begin == x.end) {
+                    total = std::max<Total>(start, std::numeric_limits<T>::lowest());
+                  }
                   for_elements(w, plane, z, y, x, [&](Index i) { total = combine(total, in[i]); });
-                  args.outputs[0].as<T>()[output] = static_cast<T>(
-                      average ? total / static_cast<Total>(divisor(z, y, x)) : total);
+                  if (average) total /= static_cast<Total>(divisor(z, y, x));
+                  if (root > 1) total = root == 2 ? std::sqrt(total) : std::cbrt(total);
+                  args.outputs[0].as<T>()[output] = static_cast<T>(total);
                 });
   }
 
@@ -175,7 +177,7 @@ struct Pooling : PoolingWindow<Pooling> {
 };
 
 // The input's gradient, from the input and the output's gradient. As in MXNet, the first of several
-// equal maxima gets it.
+// equal maxima gets it, or the first NaN.
 struct PoolingGradient final : PoolingWindow<PoolingGradient> {
   TensorSpecs infer(ShapeInputs& inputs) const override {
     require(pool_type != "lp" && !layout.ends_with('C'),
@@ -200,8 +202,9 @@ struct PoolingGradient final : PoolingWindow<PoolingGradient> {
                     return for_elements(w, plane, z, y, x, [&](Index i) { dx[i] += share; });
                   }
                   Index best = -1;
-                  for_elements(w, plane, z, y, x,
-                               [&](Index i) { best = best < 0 || in[i] > in[best] ? i : best; });
+                  for_elements(w, plane, z, y, x, [&](Index i) {
+                    best = best < 0 || beats(in[i], in[best]) ? i : best;
+                  });
                   if (best >= 0) dx[best] += dy;
                 });
   }

@@ -1,4 +1,5 @@
 // The fused recurrent network: layers of passes, with all their weights in one vector.
+#include "ops/checks.h"
 #include "ops/gradients.h"
 #include "ops/indices.h"
 #include "ops/nn/backward_kernel.h"
@@ -130,7 +131,10 @@ struct Rnn final : KernelPair<Rnn> {
 
   std::vector<Index> lengths_in(std::span<const TensorView> inputs) const {
     const Shape& x = inputs[0].shape();
-    return use_sequence_length ? read_lengths(inputs.back(), x[0]) : std::vector<Index>(x[1], x[0]);
+    std::vector<Index> whole(x[1], x[0]);
+    if (!use_sequence_length) return whole;
+    require_within(inputs.back(), {"a length", 0, static_cast<double>(x[0])});
+    return read_indices(inputs.back());
   }
 
   template <class T>

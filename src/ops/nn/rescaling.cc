@@ -1,4 +1,4 @@
-// Normalizations that divide by a sum of squares.
+// Normalizations that divide by a sum of squares. They square in float64, where nothing overflows.
 #include <cmath>
 
 #include "ops/gradients.h"
@@ -30,8 +30,8 @@ struct L2Normalization final : RealOperator<L2Normalization> {
     for_lines<T>(args, s, [&](Line<const T> x, Line<T> y, Index /*index*/) {
       double squares = 0;
       for (Index i = 0; i < s.extent; ++i) squares += double{x[i]} * x[i];
-      const auto norm = static_cast<T>(std::sqrt(squares + eps));
-      for (Index i = 0; i < s.extent; ++i) y[i] = x[i] / norm;
+      const double scale = 1 / std::sqrt(squares + eps);
+      for (Index i = 0; i < s.extent; ++i) y[i] = static_cast<T>(x[i] * scale);
     });
   }
 
@@ -44,7 +44,8 @@ struct L2Normalization final : RealOperator<L2Normalization> {
          ++axis) {
       lines[axis] = 1;
     }
-    return {(dy - y * sum_to(dy * y, lines)) * rsqrt(sum_to(square(x), lines) + eps)};
+    const Tensor scale = rsqrt(sum_to(square(as_dtype(x, DType::float64)), lines) + eps);
+    return {(dy - y * sum_to(dy * y, lines)) * as_dtype(scale, x.dtype())};
   }
 };
 
@@ -74,25 +75,33 @@ struct Lrn final : RealOperator<Lrn> {
   template <class T>
   void run(const KernelArgs& args) const {
     const AxisSplit s(args.inputs[0].shape(), 1);
-    const auto factor = static_cast<T>(weight());
+    const double factor = weight();
     for_ranges(s.outer * s.extent, s.inner * 8, args.num_threads, [&](Index first, Index last) {
+      std::vector<double> squares;
       for (Index plane = first; plane < last; ++plane) {
         const T* const x = args.inputs[0].as<T>() + plane * s.inner;
         T* const y = args.outputs[0].as<T>() + plane * s.inner;
         const Index channel = plane % s.extent;
-        std::fill_n(y, s.inner, 0);
+        squares.assign(s.inner, 0);
         for (Index k = -std::min(nsize / 2, channel); k <= nsize / 2 && channel + k < s.extent;
              ++k) {
-          for (Index i = 0; i < s.inner; ++i) y[i] += x[k * s.inner + i] * x[k * s.inner + i];
+          const T* const other = x + k * s.inner;
+          for (Index i = 0; i < s.inner; ++i) squares[i] += double{other[i]} * other[i];
         }
-        for (Index i = 0; i < s.inner; ++i) y[i] = x[i] * std::pow(knorm + factor * y[i], T{-beta});
+        for (Index i = 0; i < s.inner; ++i) {
+          // The power in float32 is faster, where its base and its result fit.
+          const double norm = knorm + factor * squares[i];
+          y[i] = norm < 1e15 ? x[i] * std::pow(static_cast<T>(norm), T{-beta})
+                             : static_cast<T>(x[i] * std::pow(norm, -double{beta}));
+        }
       }
     });
   }
 
   Tensors gradient(const GradientArgs& args) const override {
-    const Tensor& x = args.inputs[0];
-    const Tensor& dy = args.output_grads[0];
+    const auto wide = [](const Tensor& values) { return as_dtype(values, DType::float64); };
+    const Tensor x = wide(args.inputs[0]);
+    const Tensor dy = wide(args.output_grads[0]);
     const AxisSplit s(x.shape(), 1);
     const auto window_sum = [&](const Tensor& values) {
       return as_shape(pooling(as_shape(values, {s.outer, 1, s.extent, s.inner}), {nsize, 1},
@@ -100,8 +109,9 @@ struct Lrn final : RealOperator<Lrn> {
                       x.shape());
     };
     const Tensor norm = window_sum(square(x)) * weight() + knorm;
-    return {dy * pow(norm, -beta) -
-            x * window_sum(dy * args.outputs[0] / norm) * (2 * beta * weight())};
+    const Tensor dx = dy * pow(norm, -beta) -
+                      x * window_sum(dy * wide(args.outputs[0]) / norm) * (2 * beta * weight());
+    return {as_dtype(dx, args.inputs[0].dtype())};
   }
 };
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ops/gradients.h"
+#include "ops/indices.h"
 #include "ops/strided.h"
 
 namespace parton::ops {
@@ -59,18 +60,21 @@ struct Softmax final : Operator {
   void compute(const KernelArgs& args) const override {
     const DType working =
         args.inputs[0].spec.dtype == DType::float64 ? DType::float64 : args.outputs[0].spec.dtype;
+    const std::vector<Index> lengths =
+        has_lengths() ? read_lengths(args.inputs[1], args.inputs[0].shape()[axis])
+                      : std::vector<Index>();
     run_as(working, args, [&](const KernelArgs& converted) {
-      dispatch_real(working,
-                    [&]<class T>() { masked ? run_masked<T>(converted) : run<T>(converted); });
+      dispatch_real(working, [&]<class T>() {
+        masked ? run_masked<T>(converted) : run<T>(converted, lengths);
+      });
     });
   }
 
   template <class T>
-  void run(const KernelArgs& args) const {
+  void run(const KernelArgs& args, std::span<const Index> lengths) const {
     const AxisSplit s(args.inputs[0].shape(), axis);
     for_lines<T>(args, s, [&](Line<const T> x, Line<T> y, Index line) {
-      const Index length = has_lengths() ? convert<Index>(args.inputs[1].as<T>()[line]) : s.extent;
-      const Index count = std::clamp<Index>(length, 0, s.extent);
+      const Index count = has_lengths() ? lengths[line] : s.extent;
       softmax_line(x, y, count, static_cast<T>(divisor()), form == SoftmaxForm::logarithm);
       for (Index i = count; i < s.extent; ++i) y[i] = 0;
     });
@@ -160,9 +164,7 @@ struct CrossEntropy final : RealOperator<CrossEntropy> {
 
   Tensors gradient(const GradientArgs& args) const override {
     const Tensor& x = args.inputs[0];
-    const Tensor classes = arange(0, static_cast<double>(x.shape()[1]), 1, x.dtype());
-    const Tensor labels = floor(expand_dims(args.inputs[1], 1));
-    return {(softmax(x) - equal(labels, classes)) * args.output_grads[0]};
+    return {(softmax(x) - one_hot(args.inputs[1], x.shape()[1], x.dtype())) * args.output_grads[0]};
   }
 };
 

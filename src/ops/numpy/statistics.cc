@@ -66,14 +66,15 @@ struct Spread final : Operator {
   }
 
   Tensors gradient(const GradientArgs& args) const override {
-    const Tensor& x = args.inputs[0];
+    const Tensor x = as_dtype(args.inputs[0], DType::float64);  // A rounded mean would cancel.
     const ReducedAxes axes(x.shape(), axis);
     const auto kept = [&](const Tensor& y) { return as_shape(as_dtype(y, x.dtype()), axes.kept); };
     const auto count = static_cast<double>(axes.terms.num_elements());
-    const Tensor grad =
+    Tensor grad =
         (x - sum_to(x, axes.kept) / count) * (kept(args.output_grads.back()) / divisor(axes));
-    if (kind == Kind::deviation) return {grad / kept(args.outputs[0])};
-    return {kind == Kind::variance ? grad * 2 : grad * 2 + kept(args.output_grads[0]) / count};
+    grad = kind == Kind::deviation ? grad / kept(args.outputs[0]) : grad * 2;
+    if (kind == Kind::moments) grad += kept(args.output_grads[0]) / count;
+    return {as_dtype(grad, args.inputs[0].dtype())};
   }
 };
 

@@ -88,6 +88,16 @@ struct Progression {
   double step = 1;
   int repeat = 1;
 
+  // Consecutive whole numbers are positions, which must not be rounded.
+  TensorSpec result(const Shape& shape, DType dtype) const {
+    const Index count = ceil_div(shape.num_elements(), repeat);
+    if (count == 0 || std::abs(step) != 1 || start != std::floor(start)) return {shape, dtype};
+    const double last = start + step * static_cast<double>(count - 1);
+    const double lowest = std::min(start, last);
+    const double size = lowest >= 0 ? 0 : dtype == DType::uint8 ? 256 - lowest : -lowest;
+    return {shape, type_holding(std::max({start, last, size}), dtype)};
+  }
+
   void write(const TensorView& y) const {
     dispatch_number(y.spec.dtype, [&]<class T>() {
       const Index count = y.size();
@@ -116,6 +126,7 @@ struct Arange final : Creating {
 
   // A lone bound is the end, as in Python.
   double first() const { return stop ? given.start : 0; }
+  Progression progression() const { return {first(), given.step, given.repeat}; }
 
   TensorSpecs infer(ShapeInputs& /*inputs*/) const override {
     require(!infer_range, "infer_range is not supported; give 'stop'");
@@ -125,12 +136,11 @@ struct Arange final : Creating {
     if (schema().name == "_npi_arange" && std::isfinite(count)) count = std::max(count, 0.0);
     require(count >= 0 && count < 0x1p31, "there is no range from {} to {} in steps of {}", first(),
             last, given.step);
-    return {require_number({{static_cast<Index>(count) * given.repeat}, dtype})};
+    const Shape shape{static_cast<Index>(count) * given.repeat};
+    return {progression().result(shape, require_number({shape, dtype}).dtype)};
   }
 
-  void compute(const KernelArgs& args) const override {
-    Progression{first(), given.step, given.repeat}.write(args.outputs[0]);
-  }
+  void compute(const KernelArgs& args) const override { progression().write(args.outputs[0]); }
 };
 
 // As long as an axis of the input, or else in its whole shape.
@@ -149,7 +159,7 @@ struct ArangeLike final : PiecewiseConstant {
   TensorSpecs infer(ShapeInputs& inputs) const override {
     require_count("repeat", progression.repeat, 1);
     const TensorSpec& x = require_number(inputs[0]);
-    return {{axis ? Shape{x.shape[*axis]} : x.shape, x.dtype}};
+    return {progression.result(axis ? Shape{x.shape[*axis]} : x.shape, x.dtype)};
   }
 
   void compute(const KernelArgs& args) const override { progression.write(args.outputs[0]); }

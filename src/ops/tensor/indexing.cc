@@ -1,5 +1,6 @@
 // Reading and writing at indices that are data.
 #include <cstring>
+#include <unordered_map>
 
 #include "ops/tensor/moving.h"
 
@@ -62,12 +63,24 @@ struct SumRows final : RealOperator<SumRows> {
     const Index width = args.outputs[0].shape()[1];
     T* const y = args.outputs[0].as<T>();
     std::fill_n(y, rows * width, 0);
+    const std::vector<Index> indices = read_indices(args.inputs[0], rows, "clip");
+    // A row with many terms, such as that of a common word, is summed in float64.
+    constexpr int few_terms = 64;
+    std::vector<std::uint8_t> terms(rows);
+    std::unordered_map<Index, std::vector<double>> long_sums;
     const T* x = args.inputs[1].as<T>();
-    for (const Index index : read_indices(args.inputs[0], rows, "clip")) {
+    const auto add_to = [&](auto* row) { std::transform(row, row + width, x, row, std::plus()); };
+    for (const Index index : indices) {
       T* const row = y + index * width;
-      std::transform(row, row + width, x, row, std::plus());
+      if (terms[index] < few_terms) {
+        ++terms[index];
+        add_to(row);
+      } else {
+        add_to(long_sums.try_emplace(index, row, row + width).first->second.data());
+      }
       x += width;
     }
+    for (const auto& [index, sums] : long_sums) std::ranges::copy(sums, y + index * width);
   }
 
   Tensors gradient(const GradientArgs& args) const override {
@@ -160,7 +173,9 @@ struct Pick final : Moving {
   Tensors gradient(const GradientArgs& args) const override {
     const Shape shape = args.inputs[0].shape();
     const DType dtype = args.inputs[0].dtype();
-    if (mode == "wrap" || is_16_bit(dtype)) return Moving::gradient(args);
+    if (mode == "wrap" || is_16_bit(dtype) || shape[axis] > largest_exact_integer(DType::float32)) {
+      return Moving::gradient(args);
+    }
     const auto extent = static_cast<double>(shape[axis]);
     const Shape kept = with_axis_replaced(shape, axis, {1});
     const Tensor chosen = floor(clip(as_shape(cast(args.inputs[1], dtype), kept), 0, extent - 1));

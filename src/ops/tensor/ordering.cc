@@ -58,10 +58,11 @@ struct Sorting final : Moving {
     Shape shape = seen(x.shape);
     Index& extent = shape[axis.value_or(0)];
     require(k <= extent, "'k' is {}, but the axis has extent {}", k, extent);
+    const DType positions = type_holding(extent - 1, dtype);
     if (k > 0) extent = k;
     if (result == "mask") return {x};
-    if (result == "both") return {{shape, x.dtype}, {shape, dtype}};
-    return {{shape, result == "value" ? x.dtype : dtype}};
+    if (result == "both") return {{shape, x.dtype}, {shape, positions}};
+    return {{shape, result == "value" ? x.dtype : positions}};
   }
 
   void compute(const KernelArgs& args) const override {
@@ -106,7 +107,8 @@ struct Sorting final : Moving {
   }
 };
 
-// The first extreme, or the first NaN. The classic forms give positions in the input's type.
+// The first extreme, or the first NaN. The classic forms give positions in the input's type, if
+// that holds them.
 struct ArgExtreme final : PiecewiseConstant {
   ArgExtreme(bool largest, bool numpy) : largest(largest), numpy(numpy) {}
 
@@ -135,14 +137,15 @@ struct ArgExtreme final : PiecewiseConstant {
     require(split(x.shape).extent > 0, "the axis is empty");
     const Shape shape = axis ? with_axis_replaced(x.shape, *axis, keepdims ? Shape{1} : Shape())
                              : Shape::filled(keepdims ? x.shape.rank() : 0, 1);
-    return {numpy ? TensorSpec{shape, DType::int64} : TensorSpec{at_least_1d(shape), x.dtype}};
+    if (numpy) return {{shape, DType::int64}};
+    return {{at_least_1d(shape), type_holding(split(x.shape).extent - 1, x.dtype)}};
   }
 
   template <class T>
   void find(const T* elements, const AxisSplit& s, Index* positions, int threads) const {
     for_ranges(s.outer * s.inner, s.extent, threads, [&](Index first, Index last) {
       for (Index i = first; i < last; ++i) {
-        const T* const x = elements + i / s.inner * s.extent * s.inner + i % s.inner;
+        const T* const x = elements + s.line_start(i);
         Index best = 0;
         for (Index j = 1; j < s.extent && !std::isnan(x[best * s.inner]); ++j) {
           const T candidate = x[j * s.inner];

@@ -1,4 +1,5 @@
 // Operators whose results are positions or extents, or that turn positions into masks.
+#include <cmath>
 #include <cstring>
 
 #include "ops/tensor/moving.h"
@@ -104,10 +105,18 @@ struct Ravel final : PiecewiseConstant {
     const TensorSpec& x = inputs[0];
     require(shape.rank() > 0 && shape.slice(1).num_elements() > 0,
             "'shape' is {}, but must have positive extents", shape);
-    if (to_coordinates) return {{joined({shape.rank()}, x.shape), x.dtype}};
+    const double first = shape[0] > 0 ? static_cast<double>(shape[0]) : HUGE_VAL;
+    if (to_coordinates) {
+      // No coordinate is above its position, but a 16-bit float holds only some positions.
+      const double largest = std::max<double>(first, *std::max_element(shape.begin(), shape.end()));
+      const auto most = static_cast<double>(largest_exact_integer(widened(x.dtype)));
+      return {
+          {joined({shape.rank()}, x.shape), type_holding(std::min(largest - 1, most), x.dtype)}};
+    }
     require(x.shape.rank() == 2 && x.shape[0] == shape.rank(),
             "expected a matrix with a row for each axis of {}", shape);
-    return {{{x.shape[1]}, x.dtype}};
+    const double count = first * static_cast<double>(shape.slice(1).num_elements());
+    return {{{x.shape[1]}, type_holding(count - 1, x.dtype)}};
   }
 
   void compute(const KernelArgs& given) const override {

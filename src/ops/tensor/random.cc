@@ -1,6 +1,7 @@
 // Operators that draw random numbers.
 #include <numeric>
 
+#include "ops/indices.h"
 #include "ops/tensor/distributions.h"
 #include "ops/tensor/moving.h"
 
@@ -159,7 +160,10 @@ struct RandomIntegers final : Drawing {
 
   TensorSpecs infer(ShapeInputs& /*inputs*/) const override {
     require(low < high, "there are no integers from {} up to {}", low, high);
-    return {{shape, dtype.value_or(DType::int32)}};
+    const double largest = std::max<double>(high - 1, -1 - low);
+    const DType wanted = dtype.value_or(DType::int32);
+    return {
+        {shape, type_holding(largest, low < 0 && wanted == DType::uint8 ? DType::int32 : wanted)}};
   }
 
   void compute(const KernelArgs& given) const override {
@@ -189,7 +193,7 @@ struct Multinomial final : Drawing {
     const TensorSpec& x = require_real(inputs[0]);
     require(x.shape[-1] > 0, "there are no classes");
     const Shape result = at_least_1d(with_axis_replaced(x.shape, -1, shape));
-    TensorSpecs outputs{{result, dtype}, {result, x.dtype}};
+    TensorSpecs outputs{{result, type_holding(x.shape[-1] - 1, dtype)}, {result, x.dtype}};
     outputs.resize(num_outputs());
     return outputs;
   }

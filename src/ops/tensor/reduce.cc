@@ -19,7 +19,7 @@ Tensor reduction_gradient(Reducer reducer, const ReducedAxes& axes, const Gradie
     case Reducer::nansum: return unless_nan(spread(dy));
     case Reducer::nanprod: return unless_nan(dy * y / x);
     case Reducer::sum_of_sizes: return dy * sign(x);
-    case Reducer::root_of_squares: return dy * x / y;
+    case Reducer::root_of_squares: return dy * (x / y);
     // As in MXNet, every element that ties for an extreme gets the whole gradient.
     default: return dy * equal(x, y);
   }
@@ -81,7 +81,9 @@ struct Reduce : Reducing {
   }
 
   TensorSpecs infer(ShapeInputs& inputs) const final {
-    const TensorSpec y = result(inputs[0], out_dtype.value_or(inputs.dtype(0)));
+    const bool counts = reducer == Reducer::sum && inputs.dtype(0) == DType::boolean;
+    const TensorSpec y =
+        result(inputs[0], out_dtype.value_or(counts ? DType::int64 : inputs.dtype(0)));
     return {{at_least_1d(y.shape), y.dtype}};
   }
 };

@@ -1,0 +1,43 @@
+// One version of the weights for a whole call, while other threads load or train.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <parton/tensor.h>
+
+namespace parton {
+
+class Cell;
+using CellValues = std::vector<std::pair<Cell*, Tensor>>;
+
+/// While it lives, this thread reads each cell as if no other thread had stored to it since. Taking
+/// one copies nothing: a writer hands the values that it replaces to the snapshots that are open.
+/// One inside another has no effect.
+class CellSnapshot {
+ public:
+  CellSnapshot();
+  CellSnapshot(const CellSnapshot&) = delete;
+  CellSnapshot& operator=(const CellSnapshot&) = delete;
+  ~CellSnapshot();
+
+  /// Whether another thread has stored to any cell since this thread's snapshot began.
+  static bool is_behind();
+  /// What this thread sees in the cell, if that is no longer the present value.
+  static Tensor replaced_value(const Cell& cell);
+
+  /// Changes all the cells or none, and shows no snapshot a part of the change. The values come
+  /// from Cell::storable().
+  static void store_together(CellValues values);
+
+ private:
+  struct Open;
+
+  std::map<std::shared_ptr<const Cell>, Tensor> replaced_;
+  std::atomic<bool> is_behind_{false};
+};
+
+}  // namespace parton
