@@ -1,7 +1,7 @@
 project(
   'parton',
   'cpp',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'Apache-2.0',
   meson_version: '>=1.0.0',
   default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2', 'unity_size=16', 'pkgconfig.relocatable=true'],
@@ -52,7 +52,8 @@ exported_library = {
   'install': true,
   'link_args': '-Wl,--version-script=' + export_list,
   'link_depends': export_list,
-  'soversion': 0,
+  # It rises when a compiled program would no longer fit, so that the loader refuses that program.
+  'soversion': 1,
 }
 
 subdir('src')
@@ -81,6 +82,9 @@ subdir('backends')
 subdir('tools')
 # Another project that wraps this one wants the product alone.
 if not meson.is_subproject()
+  python = find_program('python3')
+  # In the place of a test that this build cannot run.
+  skipped = ['-c', 'import sys; print("it needs", sys.argv[1]); sys.exit(77)']
   subdir('tools/benchmarks')
   if get_option('examples')
     subdir('examples')

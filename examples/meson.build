@@ -2,6 +2,8 @@ foreach name : ['changing_shapes', 'demo', 'porting_guide', 'quickstart', 'resne
   example = executable(name, name + '.cc', dependencies: parton)
   if 'hpu' in backends
     test(name, example, suite: 'examples', depends: backend_modules, workdir: meson.current_build_dir(), timeout: 300)
+  else
+    test(name, python, args: skipped + 'hpu', suite: 'examples')
   endif
 endforeach
 

@@ -1,5 +1,6 @@
 catch2 = dependency('catch2', include_type: 'system', required: get_option('tests'))
 if not catch2.found()
+  test('all', python, args: skipped + 'Catch2')
   subdir_done()
 endif
 
@@ -10,16 +11,9 @@ test_args = [
   '-DPARTON_TEST_PLUGINS="@0@"'.format(meson.current_build_dir() / 'plugins'),
 ]
 test_sources = []
-foreach folder : ['autograd', 'base', 'formats', 'gluon', 'graph', 'nn', 'ops', 'partition', 'profiler', 'runtime', 'tensor']
+foreach folder : ['autograd', 'backends', 'base', 'formats', 'gluon', 'graph', 'nn', 'ops', 'partition', 'profiler', 'runtime', 'tensor']
   subdir(folder)
 endforeach
-foreach name, _ : backends
-  test_args += '-DPARTON_HAS_' + name.to_upper()
-  test_sources += files('backends' / name + '_test.cc')
-endforeach
-if 'hpu' in backends
-  test_sources += files('backends/hpu_options_test.cc', 'backends/hpu_training_test.cc')
-endif
 
 # The time goes into the library, so the tests themselves are built quickly and not well.
 unoptimized = ['optimization=0']
@@ -47,27 +41,45 @@ foreach name : ['run_zoo', 'write_exports']
   executable(name, 'oracle' / name + '.cc', dependencies: test_support, override_options: unoptimized)
 endforeach
 
-python = find_program('python3')
 script_env = {'PARTON_BUILD': meson.project_build_root(), 'PYTHONDONTWRITEBYTECODE': '1'}
 test('layout', python, args: files('layout/test_layout.py'), env: script_env)
+
+has_hpu = 'hpu' in backends
 if mpi.found()
   subdir('manual')
+else
+  test('manual', python, args: skipped + 'MPI')
 endif
-if 'hpu' not in backends
-  subdir_done()
+if has_hpu
+  subdir('differential')
+  subdir('reliability')
+else
+  foreach name : ['differential', 'soak', 'starve', 'writing']
+    test(name, python, args: skipped + 'hpu')
+  endforeach
+endif
+if has_hpu and mpi.found()
+  subdir('dist')
+else
+  test('dist', python, args: skipped + 'hpu and MPI')
 endif
 
-subdir('differential')
-subdir('reliability')
-if mpi.found()
-  subdir('dist')
-endif
-if cli11.found()
-  with_mxnet = find_program('../tools/python')
-  foreach name : ['command/test_command', 'command/test_pictures', 'install/test_install'] + (get_option('examples') ? ['pretrained/test_pretrained'] : [])
-    test(name.split('_')[-1], python, args: files(name + '.py'), env: script_env, timeout: 600)
-  endforeach
-  foreach name : ['architectures', 'control_flow', 'extensions', 'odd_files', 'operators', 'reference_models', 'stock_mxnet', 'zoo']
+has_command = has_hpu and cli11.found()
+foreach script : ['command/test_command', 'command/test_pictures', 'install/test_install', 'pretrained/test_pretrained']
+  name = script.split('_')[-1]
+  if not has_command
+    test(name, python, args: skipped + 'hpu and the command')
+  elif name == 'pretrained' and not get_option('examples')
+    test(name, python, args: skipped + 'the examples')
+  else
+    test(name, python, args: files(script + '.py'), env: script_env, timeout: 600)
+  endif
+endforeach
+with_mxnet = find_program('../tools/python')
+foreach name : ['architectures', 'control_flow', 'extensions', 'odd_files', 'operators', 'reference_models', 'stock_mxnet', 'zoo']
+  if has_command
     test(name, with_mxnet, args: ['--or-skip', files('oracle/test_' + name + '.py')], env: script_env, suite: 'oracle', timeout: 900)
-  endforeach
-endif
+  else
+    test(name, python, args: skipped + 'hpu and the command', suite: 'oracle')
+  endif
+endforeach

@@ -20,6 +20,7 @@ def count(test: dict[str, Any]) -> Counter[str]:
     patterns = (r"^test cases: +(\d+)", r"assertions? in (\d+) test cases?\)", r"^Ran (\d+) tests?")
     total = max(1, *(number(pattern, output) for pattern in patterns))
     skipped = number(r"^(?:OK|FAILED) .*skipped=(\d+)", output)
+    skipped += len(re.findall(r"^skipped: ", output, re.MULTILINE))
     failed = 0
     if test["result"] != "OK":
         patterns = (
@@ -35,7 +36,7 @@ def main() -> None:
     lines = Path(sys.argv[1]).read_text().splitlines()
     totals = sum((count(json.loads(line)) for line in lines), Counter[str]())
     if totals["skipped"]:
-        print(f"{totals['skipped']} skipped, for want of MXNet (tools/python), ../shared or a hub")
+        print(f"{totals['skipped']} skipped; build/meson-logs/testlog.txt says what they need")
     print(f"{totals['passed']} passed, {totals['failed']} failed")
 
 

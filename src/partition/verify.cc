@@ -5,6 +5,7 @@
 #include <parton/autograd.h>
 #include <parton/compare.h>
 #include <parton/ops.h>
+#include <parton/rewrite.h>
 #include <parton/threads.h>
 
 #include "base/error.h"
@@ -53,11 +54,16 @@ bool is_mere_rounding(const Symbol& body, const Tensors& inputs, std::size_t out
   Tensors wide_inputs(body.inputs().size());
   for (std::size_t i = 0; i < wide_inputs.size(); ++i) wide_inputs[i] = wide(inputs[i]);
   try {
-    const Tensor exact = wide(invoke(body, wide_inputs)[output]);
+    const Symbol wide_body =
+        rewrite(body, [](const Node& node, SymbolBuilder& builder) -> Replacement {
+          if (node.attrs().get("dtype", "") != "float32") return std::nullopt;
+          return builder.add_all(node.with_attrs({{"dtype", DType::float64}}));
+        });
+    const Tensor exact = wide(invoke(wide_body, wide_inputs)[output]);
     const auto distance = [&](const Tensor& x) { return max(abs(wide(x) - exact)).item<double>(); };
     return distance(actual) < allowed_ratio * distance(expected);
   } catch (const Error&) {
-    return false;  // The body names its own types.
+    return false;  // The body has no float64 form.
   }
 }
 

@@ -5,6 +5,7 @@ namespace parton::test {
 namespace {
 
 TEST_CASE("pack_ahead=false keeps no copy of the weights", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   nn::HybridSequential net;
   for (int layer = 0; layer < 3; ++layer) net.add(nn::Dense(256));
   const Tensor x = random::normal({2, 256});
@@ -16,6 +17,7 @@ TEST_CASE("pack_ahead=false keeps no copy of the weights", "[hpu]") {
 }
 
 TEST_CASE("tune measures each convolution once, and keeps its choice", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   const TempFolder folder;
   const Environment cache("PARTON_RECIPE_CACHE", (folder / "").string());
   nn::Conv2D net(17, 3, {.padding = {1, 1}});
@@ -43,6 +45,7 @@ Tensor spelled_layer_norm(const Tensors& in, int form) {
 }
 
 TEST_CASE("allow_op_override fuses LayerNorm and its spelled-out pattern", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   const Tensors inputs{random::normal({3, 5, 40}) + 2, random::normal({40}), random::normal({40})};
   const int form = GENERATE(0, 1, 2, 3);
   Fn spelled([&](const Tensors& in) { return Tensors{spelled_layer_norm(in, form)}; });
@@ -58,6 +61,7 @@ TEST_CASE("allow_op_override fuses LayerNorm and its spelled-out pattern", "[hpu
 }
 
 TEST_CASE("what only resembles a LayerNorm is left as it is", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   const int flaw = GENERATE(0, 1, 2);
   Fn net([&](const Tensors& in) {
     const Tensor centered = in[0] - mean(in[flaw == 0 ? 1 : 0], {1}, true);
@@ -71,6 +75,7 @@ TEST_CASE("what only resembles a LayerNorm is left as it is", "[hpu]") {
 Tensor in_bfloat16(const Tensor& x) { return cast(cast(x, DType::bfloat16), DType::float32); }
 
 TEST_CASE("bf16 rounds what is multiplied, and sums in float32", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   const int bits = GENERATE(512, 256, 128, 32);
   const Tensor x = random::normal({2, 19, 9, 9});
   const Tensor filters = random::normal({21, 19, 3, 3});
@@ -96,6 +101,7 @@ TEST_CASE("bf16 rounds what is multiplied, and sums in float32", "[hpu]") {
 }
 
 TEST_CASE("bf16 keeps packed weights in 16 bits, and parameters in 32", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   const auto packed_bytes = [](bool bf16) {
     nn::Dense net(512);
     randomize(net, ones({1, 512}));
@@ -111,6 +117,7 @@ TEST_CASE("bf16 keeps packed weights in 16 bits, and parameters in 32", "[hpu]")
 }
 
 TEST_CASE("the bf16 policy can be replaced", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   const Tensor x = random::normal({4, 30});
   const Tensor weight = random::normal({8, 30});
   Fn net([&](const Tensor& in) { return relu(fully_connected(in, weight)); });

@@ -7,6 +7,7 @@ namespace parton::test {
 namespace {
 
 TEST_CASE("hpu passes the backend check on every instruction set", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   const int bits = GENERATE(512, 256, 128, 32);
   const testing::CheckReport report = testing::check_backend(
       "hpu", {.backend_options = {{"max_vector_bits", bits}, {"verify", true}},
@@ -19,6 +20,7 @@ TEST_CASE("hpu passes the backend check on every instruction set", "[hpu]") {
 }
 
 TEST_CASE("hpu chooses a convolution algorithm by shape, and fuses what follows", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   struct Row {
     Shape input;
     std::int64_t filters;
@@ -59,6 +61,7 @@ TEST_CASE("hpu chooses a convolution algorithm by shape, and fuses what follows"
 }
 
 TEST_CASE("hpu keeps one layout across a network, and concatenates in place", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   Fn net;
   nn::Conv2D& stem = net.add("stem", nn::Conv2D(16, 1));
   nn::Conv2D& first = net.add("first", nn::Conv2D(8, 1, {.activation = "relu"}));
@@ -80,6 +83,7 @@ TEST_CASE("hpu keeps one layout across a network, and concatenates in place", "[
 }
 
 TEST_CASE("hpu fuses a chain of elementwise operators into one pass", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   Fn net([](const Tensors& in) { return Tensors{tanh(in[0] * in[1] + 0.5) / sigmoid(in[2])}; });
   const Strings kernels = run_on_hpu(
       net, {random::normal({70, 33, 50}), random::normal({33, 1}), random::normal({70, 33, 50})});
@@ -94,6 +98,7 @@ TEST_CASE("hpu fuses a chain of elementwise operators into one pass", "[hpu]") {
 }
 
 TEST_CASE("hpu runs attention without moving its transposes", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   nn::HybridSequential net;
   net.add(nn::MultiHeadAttention(48, 3));
   net.add(nn::LayerNorm());
@@ -105,6 +110,7 @@ TEST_CASE("hpu runs attention without moving its transposes", "[hpu]") {
 }
 
 TEST_CASE("hpu's functions are accurate over their whole range", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   Floats values{NAN, INFINITY, -INFINITY, 0, 1e-40F, 3e38F, -3e38F};
   for (int step = -3000; step < 200; ++step) {
     values.insert(values.end(), {std::exp(static_cast<float>(step) / 40),
@@ -128,6 +134,7 @@ TEST_CASE("hpu's functions are accurate over their whole range", "[hpu]") {
 }
 
 TEST_CASE("hpu says why it declines, and falls back on shapes that it cannot take", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   Fn net([](const Tensors& in) { return Tensors{sin(fully_connected(exp(in[0]), in[1]))}; });
   const PartitionReport report = net.optimize_for({ones({2, 3}), ones({4, 3})}, {.backend = "hpu"});
   CHECK(report.claimed_nodes() == 2);
@@ -141,6 +148,7 @@ TEST_CASE("hpu says why it declines, and falls back on shapes that it cannot tak
 }
 
 TEST_CASE("a batch of no rows costs hpu none of the later ones", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   const bool lazy = GENERATE(false, true);
   const Options strict{{"strict", true}};
   const OnDevice device(lazy ? "hpu" : "cpu", lazy ? strict : Options());
@@ -168,6 +176,7 @@ TEST_CASE("a batch of no rows costs hpu none of the later ones", "[hpu]") {
 }
 
 TEST_CASE("an empty part of a concatenation keeps only that from hpu", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   Fn net([](const Tensors& in) { return Tensors{relu(concat({in[0], -in[1]}, 0))}; });
   const Tensors inputs{zeros({0}), vector_of({-2, 1})};
   const PartitionReport report = net.optimize_for(inputs, {.backend = "hpu"});
@@ -177,6 +186,7 @@ TEST_CASE("an empty part of a concatenation keeps only that from hpu", "[hpu]") 
 }
 
 TEST_CASE("hpu packs weights that are computed from parameters", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   Fn net;
   Parameter& weight = net.param("weight", {5, 4});
   net.body = [&](const Tensors& x) {
@@ -189,6 +199,7 @@ TEST_CASE("hpu packs weights that are computed from parameters", "[hpu]") {
 }
 
 TEST_CASE("hpu packs weights that depend on the data in each launch", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   Fn net([](const Tensors& in) {
     const Tensor y =
         convolution(in[0], tanh(transpose(in[1], {1, 0, 2, 3})), in[2], {.pad = {1, 1}});
@@ -202,6 +213,7 @@ TEST_CASE("hpu packs weights that depend on the data in each launch", "[hpu]") {
 }
 
 TEST_CASE("hpu's 3x3 windows are right at every edge", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   const int bits = GENERATE(512, 128, 32);
   const int stride = GENERATE(1, 2);
   for (const Shape& image : {Shape{1, 1}, Shape{2, 3}, Shape{3, 4}, Shape{4, 71}}) {
@@ -226,6 +238,7 @@ TEST_CASE("hpu's 3x3 windows are right at every edge", "[hpu]") {
 }
 
 TEST_CASE("hpu is right for every number of channels that is left of a vector", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   const int bits = GENERATE(512, 256, 128);
   for (std::int64_t channels = 16; channels < 32; ++channels) {
     CAPTURE(bits, channels);
@@ -244,6 +257,7 @@ TEST_CASE("hpu is right for every number of channels that is left of a vector", 
 }
 
 TEST_CASE("hpu runs chains of large images a few lines at a time", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   const int stride = GENERATE(1, 2);
   nn::HybridSequential net;
   net.add(nn::Conv2D(40, 3, {.strides = {stride, stride}, .activation = "relu"}));
@@ -259,6 +273,7 @@ TEST_CASE("hpu runs chains of large images a few lines at a time", "[hpu]") {
 }
 
 TEST_CASE("hpu averages before a 1x1 convolution, where the two commute", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   const int pad = GENERATE(0, 1);
   nn::HybridSequential net;
   net.add(nn::Conv2D(10, 1));
@@ -272,6 +287,7 @@ TEST_CASE("hpu averages before a 1x1 convolution, where the two commute", "[hpu]
 }
 
 TEST_CASE("hpu scatters a transposed convolution that enlarges a batch", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   const int bits = GENERATE(512, 128, 32);
   const Tensor filters = random::normal({17, 5, 3, 4});
   const Tensor bias = GENERATE(false, true) ? random::normal({5}) : Tensor();

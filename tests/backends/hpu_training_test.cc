@@ -4,42 +4,68 @@
 namespace parton::test {
 namespace {
 
+// Of the inputs, and then of the parameters.
+Tensors gradients_of(const testing::Case& test, DType dtype, const HybridizeFlags& flags,
+                     const Options& options = {}) {
+  SymbolBlock net(test.graph, test.input_names, test.weights);
+  net.cast(dtype);
+  net.hybridize(flags, options);
+  Tensors variables;
+  for (const Tensor& input : test.inputs) variables.emplace_back(cast(input, dtype)).attach_grad();
+  const autograd::Record recording(false);
+  const Tensors outputs = net(variables);
+  for (const auto& [path, parameter] : net.collect_params()) {
+    if (parameter->is_differentiable()) variables.push_back(parameter->data());
+  }
+  random::seed(1);
+  autograd::BackwardOptions pass;
+  for (const Tensor& y : outputs) pass.head_grads.push_back(cast(random::normal(y.shape()), dtype));
+  return autograd::grad(outputs, variables, pass);
+}
+
+bool may_stay_on_cpu(const std::string& op) {
+  const std::set<std::string> unclaimed{};
+  return unclaimed.contains(op);
+}
+
 TEST_CASE("hpu runs the gradients of random graphs", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   const int bits = GENERATE(512, 32);
   std::vector<testing::Case> cases = testing::operator_cases(bits, 8);
   for (std::uint64_t seed = 0; seed < 100; ++seed) {
     cases.push_back(testing::random_graph(seed + bits, 5));
   }
+  int claimed = 0;
   for (const testing::Case& test : cases) {
-    const auto gradients = [&](const HybridizeFlags& flags, const Options& options) {
-      SymbolBlock net(test.graph, test.input_names, test.weights);
-      net.hybridize(flags, options);
-      Tensors variables;
-      for (const Tensor& input : test.inputs) variables.emplace_back(input.detach()).attach_grad();
-      const autograd::Record recording(false);
-      const Tensors outputs = net(variables);
-      for (const auto& [path, parameter] : net.collect_params()) {
-        if (parameter->is_differentiable()) variables.push_back(parameter->data());
-      }
-      random::seed(1);
-      autograd::BackwardOptions pass;
-      for (const Tensor& output : outputs) {
-        pass.head_grads.push_back(random::normal(output.shape()));
-      }
-      Tensors flat{
-          ones({1})};  // So that a gradient which cancels to 0 is not judged by its rounding.
-      for (const Tensor& gradient : autograd::grad(outputs, variables, pass)) {
-        flat.push_back(reshape(gradient, {-1}));
-      }
-      return concat(flat, 0);
-    };
     CAPTURE(test.name);
-    CHECK(relative_error(gradients({.backend = "hpu"}, {{"max_vector_bits", bits}}),
-                         gradients({.active = false}, {})) <= backend_tolerance);
+    const Tensors exact = gradients_of(test, DType::float64, {.active = false});
+    const Tensors plain = gradients_of(test, DType::float32, {.active = false});
+    Tensors actual;
+    const profiler::Report report = profiler::profile(
+        [&] {
+          actual = gradients_of(test, DType::float32, {.backend = "hpu", .static_alloc = true},
+                                {{"max_vector_bits", bits}});
+        },
+        {.warmup = 0, .runs = 1});
+    for (const profiler::Row& row : report.rows) {
+      if (!row.backward) continue;
+      CAPTURE(row.op);
+      if (row.backend == "hpu") ++claimed;
+      if (!may_stay_on_cpu(row.op)) CHECK(row.backend == "hpu");
+    }
+    for (std::size_t i = 0; i < exact.size(); ++i) {
+      CAPTURE(i);
+      // A gradient that cancels to 0 is all rounding, on the default kernels too.
+      const auto rounding = max(abs(cast(plain[i], DType::float64) - exact[i])).item<double>();
+      check_elements(actual[i], exact[i], 0,
+                     backend_tolerance * max(abs(exact[i])).item<double>() + 16 * rounding);
+    }
   }
+  CHECK(claimed > std::ssize(cases));
 }
 
 TEST_CASE("a CNN's whole backward pass runs on hpu's kernels", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   random::seed(1);
   nn::HybridSequential net;
   net.add(nn::Conv2D(24, 3, {.strides = 2, .padding = 1, .activation = "relu"}));
@@ -76,6 +102,7 @@ TEST_CASE("a CNN's whole backward pass runs on hpu's kernels", "[hpu]") {
 }
 
 TEST_CASE("hpu trains through BatchNorm and large filters, with images saved in place", "[hpu]") {
+  NEEDS_BACKEND("hpu");
   const Tensor x = random::normal({6, 40, 13, 12}) + 3;
   const Tensor head = random::normal({6, 150, 7, 6});
   const auto step = [&](const HybridizeFlags& flags) {

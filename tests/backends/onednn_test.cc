@@ -5,6 +5,7 @@ namespace parton::test {
 namespace {
 
 TEST_CASE("onednn passes the backend check", "[onednn]") {
+  NEEDS_BACKEND("onednn");
   const testing::CheckReport report = testing::check_backend(
       "onednn", {.backend_options = {{"verify", true}}, .operator_variants = 40, .graphs = 200});
   INFO(report);
@@ -19,6 +20,7 @@ TEST_CASE("onednn passes the backend check", "[onednn]") {
 
 TEST_CASE("onednn fuses a layer, follows its weights, and leaves the rest to a later backend",
           "[onednn]") {
+  NEEDS_BACKEND("onednn");
   Fn net;
   nn::Conv2D& conv = net.add("conv", nn::Conv2D(20, 3, {.padding = 1}));
   nn::BatchNorm& norm = net.add("norm", nn::BatchNorm());
@@ -44,6 +46,7 @@ TEST_CASE("onednn fuses a layer, follows its weights, and leaves the rest to a l
 }
 
 TEST_CASE("a batch of no rows costs onednn none of the later ones", "[onednn]") {
+  NEEDS_BACKEND("onednn");
   nn::HybridSequential net;
   net.add(nn::Conv2D(2, 3, {.activation = "relu"}));
   net.add(nn::AvgPool2D(2));

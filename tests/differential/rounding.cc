@@ -8,35 +8,46 @@
 namespace parton::differential {
 namespace {
 
-// 128 times the rounding of one float32 operation, since a kernel makes many.
-constexpr double noise_size = 0x1p-17;
+// 64 times the rounding of one float32 operation, since a kernel makes many.
+constexpr double noise_size = 0x1p-18;
 constexpr std::uint64_t most_runs = 128;
 
 // 0 is quiet. Runs come in pairs with opposite noise, so one of them crosses any nearby kink.
 std::uint64_t current_run = 0;
+std::uint64_t current_pair() { return (current_run + 1) / 2; }
 
+// From -1 to 1.
 double noise(std::uint64_t stream, std::uint64_t index) {
-  std::uint64_t bits = ((current_run + 1) / 2 * 1000003 + stream) * 0x9E3779B97F4A7C15 + index;
+  std::uint64_t bits = (current_pair() * 1000003 + stream) * 0x9E3779B97F4A7C15 + index;
   for (int round = 0; round < 2; ++round) bits = (bits ^ bits >> 31) * 0xBF58476D1CE4E5B9;
   const double size = static_cast<double>(bits >> 11) * 0x1p-52 - 1;
-  return noise_size * (current_run % 2 == 0 ? size : -size);
+  return current_run % 2 == 0 ? size : -size;
+}
+
+// Rounding also merges values that are nearly equal, into ties and into constant rows.
+double on_grid(double value, double spacing, double offset) {
+  int exponent = 0;
+  const double steps = std::frexp(value, &exponent) / spacing;
+  return value == 0 ? 0 : std::ldexp((std::round(steps + offset) - offset) * spacing, exponent);
 }
 
 // The noise is in proportion to each element, and to `floor` where that is larger.
 Tensor disturbed(const Tensor& x, std::uint64_t stream, const Tensor& floor = {}) {
   if (x.dtype() != DType::float64) return x;
+  const std::uint64_t pair = current_pair();
+  // Strong noise can hide the peak of a result that is ill-conditioned, so some runs have less.
+  const double strength = noise_size / (pair % 5 == 3 ? 8 : pair % 5 == 4 ? 64 : 1);
+  const bool rounds = pair % 3 == 2;
   std::vector<double> values = x.to_vector<double>();
-  // Sums may overflow on their way to a result that would fit.
-  const double largest = current_run % 8 < 4 ? FLT_MAX : FLT_MAX / 64;
-  const std::span<const double> floors =
-      floor.defined() ? floor.values<double>() : std::span<const double>();
+  const std::vector<double> floors = floor.defined() ? floor.to_vector<double>() : values;
   for (std::size_t i = 0; i < values.size(); ++i) {
     double& value = values[i];
     if (!std::isfinite(value)) continue;
-    const double size = floors.empty() ? value : std::max(std::abs(value), std::abs(floors[i]));
-    value += size * noise(stream, i);
-    if (std::abs(value) > largest) value *= INFINITY;
-    if (std::abs(value) < FLT_MIN) value = 0;
+    const double size = std::max(std::abs(value), std::abs(floors[i]));
+    value = rounds ? on_grid(value, strength, noise(stream, 0))
+                   : value + size * strength * noise(stream, i);
+    if (std::abs(value) > FLT_MAX) value *= INFINITY;
+    if (std::abs(value) < FLT_MIN) value = pair % 7 < 3 ? 0 : static_cast<float>(value);
   }
   return Tensor::from(values, x.shape());
 }
@@ -49,14 +60,40 @@ bool is_exact(const Node& node) {
   const auto has = [&](const char* part) { return op.find(part) != std::string::npos; };
   return exact.contains(op) || node.kernel()->behavior(false).passes_input || has("equal") ||
          has("greater") || has("lesser") || has("imum") ||
-         node.attrs().get("act_type", "") == "relu" || node.attrs().get("pool_type", "") == "max";
+         node.attrs().get("act_type", "") == "relu" ||
+         (op == "Pooling" && node.attrs().get("pool_type", "") == "max");
 }
 
 // Normalizations and sums work in float64, so their data gets no allowance.
 bool rounds_input(const Node& node, std::size_t input) {
   const std::string op = node.attrs().get("pure_op", node.op());
   if (op.ends_with("Norm")) return input == 1 || input == 2;
+  if (op == "_pooling_gradient") return input == 1;
   return op != "_moments" && op != "sum" && op != "mean";
+}
+
+// For a kernel whose rounding goes by a value inside it that can be larger than its result.
+Tensor inner_size(const Node& node, const Tensors& inputs) {
+  if (node.attrs().get("act_type", "") == "gelu") return inputs[0] / 16;  // Both add to 1.
+  if (node.op() == "log_softmax") return ones_like(inputs[0]) / 16;
+  if (!node.op().ends_with("onvolution") || node.attrs().get<Shape>("kernel") != Shape{3, 3})
+    return {};
+  // Winograd's method mixes all the taps of a window, but nothing from outside it.
+  Tensors squares{square(inputs[0]), ones_like(inputs[1]) * mean(square(inputs[1]))};
+  if (inputs.size() > 2) squares.push_back(zeros_like(inputs[2]));
+  return sqrt(invoke(node.op(), squares, node.attrs())[0]);
+}
+
+// A sum of products may overflow on its way to a result that would fit.
+Tensor with_inner_overflow(const Node& node, Tensors inputs, const Tensor& result) {
+  const std::string& op = node.op();
+  if (!op.ends_with("onvolution") && !op.ends_with("dot") && op != "FullyConnected" &&
+      op != "_filter_gradient" && op != "add_n") {
+    return result;
+  }
+  for (Tensor& input : inputs) input = abs(input);
+  const Tensor largest_sum = invoke(op, inputs, node.attrs())[0];
+  return where(logical_and(largest_sum > FLT_MAX, largest_sum < INFINITY), result * NAN, result);
 }
 
 Tensors run_noisily(const Node& node, Tensors inputs) {
@@ -66,10 +103,8 @@ Tensors run_noisily(const Node& node, Tensors inputs) {
     if (rounds_input(node, i)) inputs[i] = disturbed(inputs[i], stream + 8 + i);
   }
   Tensors outputs = invoke(node.op(), inputs, node.attrs());
-  // These add to 1 inside, which swallows what is small.
-  const Tensor floor = node.attrs().get("act_type", "") == "gelu" ? inputs[0] / 16
-                       : node.op() == "log_softmax"               ? ones_like(inputs[0]) / 16
-                                                                  : Tensor();
+  if (current_pair() % 4 == 3) outputs[0] = with_inner_overflow(node, inputs, outputs[0]);
+  const Tensor floor = inner_size(node, inputs);
   for (std::size_t i = 0; i < outputs.size(); ++i)
     outputs[i] = disturbed(outputs[i], stream + i, floor);
   return outputs;
@@ -128,7 +163,8 @@ Run noisy_run(const Scenario& scenario, std::uint64_t number) {
 
 void register_noisy_backend() { register_backend("noisy").add_partitioner<Noisy>(); }
 
-// Against a quiet run of the same compiled graphs, so that a fault in those widens no bound.
+// A bound is twice the farthest that an element strays from a quiet run of the same compiled
+// graphs, so a fault in those widens none.
 void RoundingBounds::add_runs() {
   if (runs_ == 0) {
     quiet_ = noisy_run(scenario_, 0);
@@ -140,7 +176,7 @@ void RoundingBounds::add_runs() {
       const std::vector<double>& values = noisy.observations.at(i).values;
       for (std::size_t k = 0; k < bounds_[i].size(); ++k) {
         bounds_[i][k] =
-            std::max(bounds_[i][k], distance(values.at(k), quiet_.observations[i].values[k]));
+            std::max(bounds_[i][k], 2 * distance(values.at(k), quiet_.observations[i].values[k]));
       }
     }
   }

@@ -1,4 +1,6 @@
 // Every rank runs these; test_dist.py starts them.
+#include <cmath>
+
 #include <parton/dist.h>
 
 #include "support/support.h"
@@ -38,6 +40,15 @@ TEST_CASE("allreduce combines tensors of every type", "[dist]") {
   } else {
     CHECK_ERROR(dist::allreduce(x, Reduction::mean), says("has no mean"));
   }
+}
+
+TEST_CASE("a NaN on any rank is the result of every reduction", "[dist]") {
+  const Reduction reduction = GENERATE(Reduction::sum, Reduction::min, Reduction::max);
+  Floats own(dist::size() + 1, -INFINITY);
+  own[dist::rank()] = NAN;
+  Floats expected(dist::size(), NAN);
+  expected.push_back(-INFINITY);
+  check_elements(dist::allreduce(vector_of(own), reduction), vector_of(expected), 0);
 }
 
 TEST_CASE("allreduce takes booleans, negative bytes, empty and large tensors", "[dist]") {

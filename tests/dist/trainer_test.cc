@@ -264,6 +264,47 @@ TEST_CASE("BatchNorm's statistics are averaged by the ranks' samples", "[dist]")
   CHECK(warnings.messages.empty());
 }
 
+TEST_CASE("ranks with SyncBatchNorm follow one process with BatchNorm", "[dist]") {
+  const std::string mode = GENERATE("eager", "hybridized", "partitioned", "lazy", "imported");
+  CAPTURE(mode);
+  const auto seeded_net = []<class Norm>() {
+    random::seed(3);
+    nn::HybridSequential net;
+    net.add(nn::Conv2D(4, 3, {.use_bias = false}));
+    net.add(Norm());
+    net.add(nn::Activation("tanh"));
+    net.add(Norm({.axis = 3}));
+    net.add(nn::Dense(3));
+    net.initialize(init::Xavier());
+    net(ones({1, 2, 6, 6}));
+    return net;
+  };
+  const data::Dataset samples = seeded_samples();
+  nn::HybridSequential reference = seeded_net.operator()<nn::BatchNorm>();
+  Trainer alone(reference.collect_params(), "sgd", momentum);
+  train(reference, alone, data::DataLoader(samples, 14), 1);
+
+  nn::HybridSequential built = seeded_net.operator()<nn::SyncBatchNorm>();
+  built.hybridize(
+      {.active = mode != "eager" && mode != "lazy", .backend = mode == "partitioned" ? "hpu" : ""});
+  SymbolBlock imported = TempFolder().round_trip(built);
+  HybridBlock& net = mode == "imported" ? static_cast<HybridBlock&>(imported) : built;
+  const OnDevice device(mode == "lazy" ? "hpu" : "cpu");
+  dist::Trainer trainer(net.collect_params(), "sgd", momentum);
+  train(net, trainer, dist::DataLoader(samples, 14), 1);  // Some ranks' last share is empty.
+  CHECK(largest_difference(net, reference) <= 1e-5);
+}
+
+TEST_CASE("the ranks' float16 gradients may sum to more than float16 holds", "[dist]") {
+  Fn net;
+  Parameter& weight = net.param("weight", {1}, {.init = init::Zero(), .dtype = DType::float16});
+  net.initialize();
+  dist::Trainer trainer(net.collect_params(), "sgd", {{"learning_rate", 0x1p-15}});
+  autograd::backward({weight.data()}, {.head_grads = {full({1}, 0x1p15, DType::float16)}});
+  trainer.step(1);
+  CHECK(weight.data().item() == -1);
+}
+
 TEST_CASE("an initializer that differs between ranks is overruled, with a warning", "[dist]") {
   nn::Dense net(1, {.use_bias = false});
   net.initialize(init::Constant(dist::rank() + 1));

@@ -138,8 +138,8 @@ TEST_CASE("DLPack copies what is strided, and leaves what it refuses to the call
   CHECK(lender.deleted == 1);
 }
 
-#ifdef PARTON_HAS_HPU
 TEST_CASE("a buffer that is shared again is a new weight for hpu", "[formats]") {
+  NEEDS_BACKEND("hpu");
   Lender lender;
   nn::Dense dense(2, {.use_bias = false, .in_units = 3});
   dense.weight().set_data(from_dlpack(&lender.managed));
@@ -154,7 +154,6 @@ TEST_CASE("a buffer that is shared again is a new weight for hpu", "[formats]") 
   dense.weight().set_data(from_dlpack(&lender.managed));
   CHECK(dense(x).to_vector() == Floats{16, 15});
 }
-#endif
 
 }  // namespace
 }  // namespace parton::test

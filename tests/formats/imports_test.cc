@@ -60,10 +60,9 @@ TEST_CASE("weights stored in another precision follow a float32 input", "[format
   CHECK_SAME(net(model.x), expected);
   CHECK(net.collect_params().at("dense0_weight").dtype() == stored);
   CHECK_SAME(TempFolder().round_trip(net)(model.x), expected);
-#ifdef PARTON_HAS_HPU
+  NEEDS_BACKEND("hpu");
   CHECK(net.optimize_for(model.x, {.backend = "hpu"}).claimed_nodes() >= 6);
   CHECK_CLOSE(net(model.x), expected);
-#endif
 }
 
 TEST_CASE("a float64 model computes in float64", "[formats]") {

@@ -33,7 +33,7 @@ double follow(const MxnetRun& run, Block& net, const std::string& last_layer) {
 }
 
 TEST_CASE("each optimizer follows MXNet's losses, under every combination of flags", "[training]") {
-  REQUIRE(mxnet_runs().size() == 7);
+  REQUIRE(mxnet_runs().size() == 6);
   for (const MxnetRun& run : mxnet_runs()) {
     CAPTURE(run.optimizer, to_string(run.settings));
     for (const HybridizeFlags& flags : every_way()) {

@@ -18,6 +18,7 @@ struct BatchCase {
   std::function<void(Fn&)> build;
   std::vector<Shape> inputs;
   Shape output;
+  bool ends_with_labels = false;  // Or ids, or lengths.
 };
 
 template <class Layer, class... Args>
@@ -40,6 +41,7 @@ void check_empty_batch(const BatchCase& tested, const HybridizeFlags& flags) {
     for (const Shape& shape : tested.inputs) {
       inputs.push_back(random::uniform(with_rows(shape, rows)));
     }
+    if (tested.ends_with_labels) inputs.back() = ones_like(inputs.back());
     inputs[0].attach_grad();
     const autograd::Record recording;
     const Tensor y = net(inputs)[0];
@@ -75,7 +77,7 @@ TEST_CASE("layers give an empty batch no rows, and gradients of zero", "[nn]") {
       {"GlobalAvgPool2D", layer_made_of<GlobalAvgPool2D>(), {images}, {-1, 2, 1, 1}},
       {"Dropout", layer_made_of<Dropout>(0.5), {images}, images},
       {"PReLU", layer_made_of<PReLU>(2), {images}, images},
-      {"Embedding", layer_made_of<Embedding>(7, 4), {{-1, 5}}, tokens},
+      {"Embedding", layer_made_of<Embedding>(7, 4), {{-1, 5}}, tokens, true},
       {"LayerNorm", layer_made_of<LayerNorm>(), {tokens}, tokens},
       {"GroupNorm", layer_made_of<GroupNorm>(2), {images}, images},
       {"InstanceNorm", layer_made_of<InstanceNorm>(), {images}, images},
@@ -97,7 +99,7 @@ TEST_CASE("recurrent layers and cells take an empty batch", "[nn]") {
       {"RNN", layer_made_of<RNN>(3), {sequences}, {2, -1, 3}},
       {"LSTM", layer_made_of<LSTM>(3, deep), {sequences}, {2, -1, 6}},
       {"GRU", layer_made_of<GRU>(3, RecurrentOptions{.layout = "NTC"}), {{-1, 2, 4}}, {-1, 2, 3}},
-      {"cells", unrolled, {sequences, {-1}}, {2, -1, 5}},
+      {"cells", unrolled, {sequences, {-1}}, {2, -1, 5}, true},
   });
 }
 
@@ -109,12 +111,12 @@ TEST_CASE("losses give an empty batch no values", "[nn]") {
       {"L1", layer_made_of<L1>(), {rows, rows}, each},
       {"L2", layer_made_of<L2>(), {rows, rows, {-1, 1}}, each},
       {"Huber", layer_made_of<Huber>(), {rows, rows}, each},
-      {"SoftmaxCrossEntropy", layer_made_of<SoftmaxCrossEntropy>(), {rows, each}, each},
+      {"SoftmaxCrossEntropy", layer_made_of<SoftmaxCrossEntropy>(), {rows, each}, each, true},
       {"SigmoidBinaryCrossEntropy", layer_made_of<SigmoidBinaryCrossEntropy>(), {rows, rows}, each},
       {"KLDiv", layer_made_of<KLDiv>(), {rows, rows}, each},
-      {"Hinge", layer_made_of<Hinge>(), {rows, rows}, each},
+      {"Hinge", layer_made_of<Hinge>(), {rows, rows}, each, true},
       {"Triplet", layer_made_of<Triplet>(), {rows, rows, rows}, each},
-      {"CosineEmbedding", layer_made_of<CosineEmbedding>(), {rows, rows, each}, each},
+      {"CosineEmbedding", layer_made_of<CosineEmbedding>(), {rows, rows, each}, each, true},
   });
 }
 

@@ -1,4 +1,5 @@
 test_sources += files(
+  'indices_test.cc',
   'mxnet_answers_test.cc',
   'tensor_operators_test.cc',
 )

@@ -85,8 +85,8 @@ TEST_CASE("operators give MXNet's answers in the other floating types too", "[op
   CHECK(checked > 500);
 }
 
-#ifdef PARTON_HAS_HPU
 TEST_CASE("hpu gives MXNet's answers, NaN and infinities included", "[ops][hpu]") {
+  NEEDS_BACKEND("hpu");
   const int bits = GENERATE(512, 256, 128, 32);
   int claimed = 0;
   for (const MxnetAnswer& answer : mxnet_answers()) {
@@ -102,7 +102,6 @@ TEST_CASE("hpu gives MXNet's answers, NaN and infinities included", "[ops][hpu]"
   }
   CHECK(claimed > 100);
 }
-#endif
 
 TEST_CASE("NumPy mode's operators keep scalars", "[ops]") {
   const Tensor x = reshape(arange(0, 6), {2, 3});

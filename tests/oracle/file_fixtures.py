@@ -52,8 +52,19 @@ def write_cells() -> None:
     mx.nd.save(str(FOLDER / "cells-0000.params"), arrays)
 
 
+def write_float16() -> None:
+    """Gluon leaves BatchNorm in float32."""
+    mx.random.seed(1)
+    net = mx.gluon.nn.HybridSequential()
+    net.add(mx.gluon.nn.Dense(2, in_units=3), mx.gluon.nn.BatchNorm(in_channels=2))
+    net.initialize()
+    net.cast("float16")
+    net.save_parameters(str(FOLDER / "float16.params"))
+
+
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     write_array_lists()
     write_archive()
     write_cells()
+    write_float16()

@@ -15,24 +15,9 @@ RUNS: list[tuple[str, dict[str, float]]] = [
     ("sgd", {"learning_rate": 0.02, "momentum": 0.9, "wd": 0.01, "clip_gradient": 0.5}),
     ("nag", {"learning_rate": 0.02, "momentum": 0.9}),
     ("adam", {"learning_rate": 0.01, "wd": 0.01}),
-    ("adamw", {"learning_rate": 0.01, "wd": 0.1}),
     ("rmsprop", {"learning_rate": 0.005, "wd": 0.01, "clip_gradient": 0.5}),
     ("adagrad", {"learning_rate": 0.05, "wd": 0.01}),
 ]
-
-
-@mx.optimizer.register
-class AdamW(mx.optimizer.Adam):  # type: ignore[misc]
-    """MXNet 1.9.1 has the update, but no optimizer that uses it."""
-
-    def update(self, index: int, weight: Any, grad: Any, state: Any) -> None:
-        self._update_count(index)
-        count = self._index_update_count[index]
-        correction = (1 - self.beta2**count) ** 0.5 / (1 - self.beta1**count)
-        settings = {"lr": correction, "eta": self._get_lr(index), "wd": self._get_wd(index)}
-        mx.nd.contrib.adamw_update(
-            weight, grad, *state, self.rescale_grad, epsilon=1e-6, out=weight, **settings
-        )
 
 
 def write_runs(folder: Path, net: Any) -> None:

@@ -69,6 +69,37 @@ void write_all(const std::string& folder) {
   }
 }
 
+// Its graph has every kind of check, and a SyncBatchNorm.
+class Tagger : public HybridBlock {
+  Tensors forward_many(const Tensors& in) override {
+    const Tensor words = norm_(embedding_(in[0]));
+    const Tensor scores = attention_({words, words, in[1]})[0];
+    return {tagging_(scores, in[2]), distance_(scores, words)};
+  }
+
+  nn::Embedding& embedding_ = add("embedding", nn::Embedding(9, 4));
+  nn::SyncBatchNorm& norm_ = add("norm", nn::SyncBatchNorm({.axis = 2}));
+  nn::MultiHeadAttention& attention_ = add("attention", nn::MultiHeadAttention(4, 2));
+  loss::Loss& tagging_ = add("tagging", loss::SoftmaxCrossEntropy({.ignore_index = -100}));
+  loss::Loss& distance_ = add("distance", loss::L2());
+};
+
+void write_checked_and_narrow(const std::string& folder) {
+  const auto table = [](const std::vector<float>& values) { return Tensor::from(values, {2, 3}); };
+  Tagger tagger;
+  tagger.initialize(init::Xavier());
+  write_each_kind(
+      folder + "/tagger", tagger, {"data0", "data1", "data2"},
+      {table({8, 0, 3, 5, 1, 1}), table({1, 1, 0, 1, 0, 0}), table({3, 0, -100, 2, -100, -100})});
+
+  nn::BatchNorm norm({.epsilon = 3});  // It halves, which float16 does exactly.
+  norm.initialize();
+  norm.cast(DType::float16);
+  norm.hybridize();
+  write(folder + "/float16.plain", norm, {"data"},
+        {cast(random::normal({2, 3, 4, 4}), DType::float16)});
+}
+
 // A scan that ignores one of its states, a branch inside a loop, and a mask.
 class Looping : public HybridBlock {
   Tensors forward_many(const Tensors& in) override {
@@ -107,6 +138,7 @@ int main(int argc, char** argv) {
   try {
     if (argc != 2 && argc != 3) throw Error("usage: write_exports FOLDER [control_flow]");
     argc == 2 ? write_all(argv[1]) : write_control_flow(argv[1]);
+    if (argc == 2) write_checked_and_narrow(argv[1]);
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;

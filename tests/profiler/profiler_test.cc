@@ -94,8 +94,8 @@ TEST_CASE("eager and hybridized kernels get rows, totals and events", "[profiler
   CHECK(std::abs(kernels_us / 4 - report.total.mean_us) < 1e-6);
 }
 
-#ifdef PARTON_HAS_HPU
 TEST_CASE("a profile sees inside a subgraph", "[profiler][hpu]") {
+  NEEDS_BACKEND("hpu");
   nn::HybridSequential net = three_layers();
   const Tensor x = ones({2, 5});
   REQUIRE(net.optimize_for(x, {.backend = "hpu"}, {{"exclude", "2"}}).claimed_nodes() == 3);
@@ -111,6 +111,7 @@ TEST_CASE("a profile sees inside a subgraph", "[profiler][hpu]") {
 }
 
 TEST_CASE("backward passes are profiled by block in every mode", "[profiler][hpu]") {
+  NEEDS_BACKEND("hpu");
   nn::HybridSequential net = three_layers();
   const std::string mode = GENERATE("eager", "hybridized", "lazy");
   if (mode == "hybridized") net.hybridize({.backend = "hpu"});
@@ -131,6 +132,7 @@ TEST_CASE("backward passes are profiled by block in every mode", "[profiler][hpu
 
 TEST_CASE("timing each kernel alone leaves a lazy program's graphs as they are",
           "[profiler][hpu]") {
+  NEEDS_BACKEND("hpu");
   const OnDevice hpu("hpu");
   const Tensor x = ones({3});
   const profiler::Report report = profiler::profile(
@@ -144,6 +146,7 @@ TEST_CASE("timing each kernel alone leaves a lazy program's graphs as they are",
 }
 
 TEST_CASE("a comparison joins the blocks that either side fuses", "[profiler][hpu]") {
+  NEEDS_BACKEND("hpu");
   nn::HybridSequential net;
   net.add(nn::Dense(8));
   net.add(nn::BatchNorm());
@@ -163,6 +166,7 @@ TEST_CASE("a comparison joins the blocks that either side fuses", "[profiler][hp
 
 TEST_CASE("values can be watched inside a subgraph, and the first NaN is named",
           "[profiler][hpu]") {
+  NEEDS_BACKEND("hpu");
   Fn net([](const Tensor& x) { return exp(log(x - 2)) + 1; });
   const Tensor x = vector_of({3, 1});
   REQUIRE(net.optimize_for(x, {.backend = "hpu"}).claimed_nodes() == 4);
@@ -177,10 +181,9 @@ TEST_CASE("values can be watched inside a subgraph, and the first NaN is named",
   CHECK(first.inputs.at(0).to_vector() == Floats{1, -1});
   CHECK(!profiler::first_non_finite([&] { net(x + 5); }));
 }
-#endif
 
-#ifdef PARTON_HAS_ONEDNN
 TEST_CASE("a oneDNN primitive's row lists what it fuses", "[profiler][onednn]") {
+  NEEDS_BACKEND("onednn");
   nn::HybridSequential net = three_layers();
   const Tensor x = ones({2, 5});
   REQUIRE(net.optimize_for(x, {.backend = "onednn"}).claimed_nodes() == 4);
@@ -189,7 +192,6 @@ TEST_CASE("a oneDNN primitive's row lists what it fuses", "[profiler][onednn]") 
   CHECK(report.rows[0].backend == "onednn");
   CHECK(report.rows[0].nodes.size() == 2);
 }
-#endif
 
 TEST_CASE("names stay text in every format", "[profiler]") {
   Fn net;
@@ -326,7 +328,7 @@ TEST_CASE("the system's and PAPI's counters cover the worker threads", "[profile
     CHECK(values.at("os::peak_memory_bytes") >= 1 << 20);
     CHECK((!values.at("perf::TASK-CLOK") && !values.at("nvml:::power")));
     if (report.unavailable.contains("perf::TASK-CLOCK")) {
-      WARN("skipped PAPI's counters: " << report.unavailable.at("perf::TASK-CLOCK"));
+      skip("no counters from PAPI: " + report.unavailable.at("perf::TASK-CLOCK"));
       continue;
     }
     CHECK(values.at("perf::TASK-CLOCK") >= 9e6);

@@ -1,10 +1,13 @@
 // Makes one allocation fail, at the first hundred places of several jobs and then at every
 // STRIDE-th, and checks that the job can be done again afterwards: starve STRIDE
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <malloc.h>
 #include <new>
+#include <thread>
+#include <unistd.h>
 
 #include "model.h"
 
@@ -81,9 +84,7 @@ bool starve(const Job& job, std::int64_t place, const Tensor& expected) {
     job.work(subject);
     threw = false;
   } catch (const std::bad_alloc&) {
-  } catch (const Error& error) {
-    allocations_left = -1;
-    if (std::string(error.what()).find("out of memory") == std::string::npos) throw;
+  } catch (const OutOfMemory&) {
   }
   const bool came_to_it = std::exchange(allocations_left, -1) < 0;
   tensors_refused = false;
@@ -93,6 +94,21 @@ bool starve(const Job& job, std::int64_t place, const Tensor& expected) {
   }
   load_module("cpu");
   return came_to_it;
+}
+
+// Two tasks that each wait for the other can only end on two threads.
+bool pool_recovers() {
+  set_num_threads(2);
+  allocations_left = 0;  // That of its first thread.
+  parallel_for(2, 2, [](std::int64_t /*task*/, int /*worker*/) {});
+  const bool was_refused = std::exchange(allocations_left, -1) < 0;
+  std::atomic<int> arrived = 0;
+  alarm(60);
+  parallel_for(2, 2, [&](std::int64_t /*task*/, int /*worker*/) {
+    for (++arrived; arrived < 2;) std::this_thread::yield();
+  });
+  alarm(0);
+  return was_refused;
 }
 
 }  // namespace
@@ -134,4 +150,5 @@ int main(int /*argc*/, char** argv) {
     std::printf("%s: %d failures survived\n", job.name, survived);
     std::fflush(stdout);
   }
+  return pool_recovers() ? 0 : 1;
 }

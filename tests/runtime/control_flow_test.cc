@@ -27,12 +27,10 @@ void check_every_way(Fn& net, const std::vector<Tensors>& calls) {
       for (std::size_t i = 0; i < actual.size(); ++i) CHECK_CLOSE(actual[i], expected[call][i]);
     }
   };
-#ifdef PARTON_HAS_HPU
-  {
+  if (!skips_without("hpu")) {
     const OnDevice hpu("hpu");
     check(results);
   }
-#endif
   for (HybridizeFlags flags : every_way()) {
     for (const bool partition_if_dynamic : {false, true}) {
       flags.partition_if_dynamic = partition_if_dynamic;
@@ -121,8 +119,8 @@ TEST_CASE("boolean_mask gives shapes that later operators may count on", "[contr
   CHECK_ERROR(net({rows, ones({2, 2})}), says("(3, 2)") && says("(2, 2)"));
 }
 
-#ifdef PARTON_HAS_HPU
 TEST_CASE("partition_if_dynamic plans the static regions, which backends claim", "[control][hpu]") {
+  NEEDS_BACKEND("hpu");
   Fn net;
   auto& before = net.add("before", nn::Dense(4, {.activation = "relu"}));
   auto& after = net.add("after", nn::Dense(2));
@@ -153,6 +151,7 @@ TEST_CASE("partition_if_dynamic plans the static regions, which backends claim",
 }
 
 TEST_CASE("a data-dependent shape flushes a lazy graph", "[control][lazy]") {
+  NEEDS_BACKEND("hpu");
   const OnDevice hpu("hpu");
   const char* const cause = "a shape or a branch depended on data";
   const std::int64_t before = metrics().flushes_by_cause[cause];
@@ -160,7 +159,6 @@ TEST_CASE("a data-dependent shape flushes a lazy graph", "[control][lazy]") {
   CHECK(boolean_mask(x, x > 0).shape() == Shape{2});
   CHECK(metrics().flushes_by_cause[cause] == before + 1);
 }
-#endif
 
 TEST_CASE("BatchNorm in a loop moves its statistics in each step", "[control]") {
   const Tensor x = random::normal({3, 4, 2});

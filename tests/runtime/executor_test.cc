@@ -20,13 +20,7 @@ nn::HybridSequential small_cnn() {
   return net;
 }
 
-Strings real_backends() {
-#ifdef PARTON_HAS_HPU
-  return {"", "hpu"};
-#else
-  return {""};
-#endif
-}
+Strings real_backends() { return skips_without("hpu") ? Strings{""} : Strings{"", "hpu"}; }
 
 TEST_CASE("no flag changes a result", "[runtime]") {
   const ThreadCount threads(3);

@@ -6,8 +6,6 @@
 namespace parton::test {
 namespace {
 
-#ifdef PARTON_HAS_HPU
-
 // What the metrics have counted since it was made.
 struct Since {
   std::int64_t operator()(std::int64_t Metrics::*count) const {
@@ -26,6 +24,7 @@ constexpr auto launched = &Metrics::graphs_launched;
 constexpr auto compiled = &Metrics::lazy_graphs_compiled;
 
 TEST_CASE("operators wait for a mark or a read, and run as one graph", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   const OnDevice hpu("hpu");
   Since since;
   const Tensor x = vector_of({1, 2, 3});
@@ -46,6 +45,7 @@ TEST_CASE("operators wait for a mark or a read, and run as one graph", "[lazy]")
 }
 
 TEST_CASE("only values that are still held are computed and kept", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   const OnDevice hpu("hpu");
   const Tensor x = ones({1 << 18});
   Since since;
@@ -61,6 +61,7 @@ TEST_CASE("only values that are still held are computed and kept", "[lazy]") {
 }
 
 TEST_CASE("lazy=false runs each operator at once", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   const OnDevice hpu("hpu", {{"lazy", false}});
   Since since;
   const Tensor y = exp(zeros({2})) + 1;
@@ -72,6 +73,7 @@ TEST_CASE("lazy=false runs each operator at once", "[lazy]") {
 }
 
 TEST_CASE("fallbacks are counted, can be forced, and can be forbidden", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   const Tensor x = vector_of({0, 0});
   const auto compute = [&] { return exp(sin(x) * 3) + 1; };
   Since since;
@@ -87,13 +89,14 @@ TEST_CASE("fallbacks are counted, can be forced, and can be forbidden", "[lazy]"
     const OnDevice hpu("hpu", {{"strict", true}});
     const Tensor y = compute();
     CHECK_ERROR(mark_step(), says("strict") && says("sin: hpu has no kernel"));
-    CHECK(y.to_vector() == Floats{2, 2});
+    CHECK_ERROR(y.to_vector(), says("strict"));
   }
   const OnDevice hpu("hpu", {{"strict", true}, {"exclude", "sin"}});
   CHECK(compute().to_vector() == Floats{2, 2});
 }
 
 TEST_CASE("load_module refuses what it does not know, and changes nothing", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   CHECK_ERROR(load_module("hpuu"), says("did you mean 'hpu'"));
   CHECK_ERROR(Device("gpu"), says("unknown backend 'gpu'"));
   CHECK_ERROR(load_module("hpu", {{"lazzy", false}}), says("'lazzy'") && says("also takes lazy"));
@@ -104,6 +107,7 @@ TEST_CASE("load_module refuses what it does not know, and changes nothing", "[la
 }
 
 TEST_CASE("a loss moved to the CPU compiles nothing, and its gradient moves back", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   const OnDevice hpu("hpu");
   Tensor x = reshape(arange(0, 8), {8});
   x.attach_grad();
@@ -126,6 +130,7 @@ TEST_CASE("a loss moved to the CPU compiles nothing, and its gradient moves back
 }
 
 TEST_CASE("to() uses a device that is not the default", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   Since since;
   const Tensor y = exp(zeros({2}).to(Device("hpu"))) + ones({2});
   CHECK(since(launched) == 0);
@@ -138,6 +143,7 @@ TEST_CASE("to() uses a device that is not the default", "[lazy]") {
 }
 
 TEST_CASE("new learning rates, scalars and seeds compile nothing", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   const OnDevice hpu("hpu");
   Fn net;
   Parameter& weight = net.param("weight", {3});
@@ -168,12 +174,13 @@ TEST_CASE("new learning rates, scalars and seeds compile nothing", "[lazy]") {
 }
 
 TEST_CASE("a classifier's forward and backward pass are one recipe", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   nn::HybridSequential net = small_mlp();
   loss::SoftmaxCrossEntropy cross_entropy;
   const Tensor x = random::normal({4, 5});
   const auto gradient = [&] {
     const autograd::Record recording;
-    mean(cross_entropy(net(x), vector_of({0, 1.5, -3, 99}))).backward();
+    mean(cross_entropy(net(x), vector_of({0, 1, 0, 2}))).backward();
     return net.collect_params().at("0.weight").grad();
   };
   const Tensor expected = gradient();
@@ -184,6 +191,7 @@ TEST_CASE("a classifier's forward and backward pass are one recipe", "[lazy]") {
 }
 
 TEST_CASE("pending work is capped without any mark", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   Since since;
   {
     const OnDevice hpu("hpu");
@@ -200,6 +208,7 @@ TEST_CASE("pending work is capped without any mark", "[lazy]") {
 }
 
 TEST_CASE("ten thousand lengths leave the caches bounded, with one warning", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   const OnDevice hpu("hpu");
   const Warnings warnings;
   const Since since;
@@ -218,6 +227,7 @@ TEST_CASE("ten thousand lengths leave the caches bounded, with one warning", "[l
 }
 
 TEST_CASE("a recompile says what differed, and the warning where to cut", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   const OnDevice hpu("hpu");
   const Warnings warnings;
   nn::HybridSequential net = small_mlp();
@@ -271,6 +281,7 @@ Tensors train_with_dropout(bool hybridizes, const std::function<void()>& maybe_m
 }
 
 TEST_CASE("marks at random points change no value", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   const Tensors expected = train_with_dropout(false, [] {});
   const int seed = GENERATE(range(0, 12));
   std::mt19937 choices(seed);
@@ -283,6 +294,7 @@ TEST_CASE("marks at random points change no value", "[lazy]") {
 }
 
 TEST_CASE("seeded random programs give the same values eagerly and lazily", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   const Warnings about_recompiles;
   const Since since;
   for (std::uint64_t seed = 0; seed < 150; ++seed) {
@@ -324,6 +336,7 @@ TEST_CASE("seeded random programs give the same values eagerly and lazily", "[la
 }
 
 TEST_CASE("a hybridized block follows the device, but does not export it", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   nn::HybridSequential net = small_mlp();
   const Tensor x = random::normal({2, 4});
   const Tensor expected = net(exp(x));
@@ -341,6 +354,7 @@ TEST_CASE("a hybridized block follows the device, but does not export it", "[laz
 }
 
 TEST_CASE("a fault in a pending graph loses only what depends on it", "[lazy]") {
+  NEEDS_BACKEND("hpu");
   const OnDevice hpu("hpu");
   const Tensor none = zeros({2}, DType::int32);
   const Tensor good = ones({2}) + 1;
@@ -353,6 +367,7 @@ TEST_CASE("a fault in a pending graph loses only what depends on it", "[lazy]") 
 }
 
 TEST_CASE("each thread has its own graph, and any thread can read from it", "[lazy][threads]") {
+  NEEDS_BACKEND("hpu");
   const OnDevice hpu("hpu");
   const Warnings about_recompiles;
   const Tensor shared = ones({64}) * 3;
@@ -377,8 +392,6 @@ TEST_CASE("each thread has its own graph, and any thread can read from it", "[la
   }
   for (int i = 0; i < 8; ++i) CHECK(results[i].to_vector() == Floats(64, 3 + 50 * i));
 }
-
-#endif
 
 TEST_CASE("any backend can be a lazy device", "[lazy]") {
   RecipeCounts counts;

@@ -1,8 +1,10 @@
 #include "support/support.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <fstream>
+#include <iostream>
 #include <iterator>
 
 namespace parton::test {
@@ -16,6 +18,36 @@ std::string error_of(const std::function<void()>& call) {
     return error.what();
   }
   return "no error";
+}
+
+bool has_backend(const std::string& name) { return std::ranges::count(backend_names(), name) > 0; }
+
+bool skips_without(const std::string& backend) {
+  if (!has_backend(backend)) skip(backend + " is not built");
+  return !has_backend(backend);
+}
+
+void skip(const std::string& reason) {
+  static std::set<std::string> skipped;
+  const std::string test = Catch::getResultCapture().getCurrentTestName();
+  if (skipped.insert(test).second) std::cout << "skipped: " << test << ": " << reason << '\n';
+}
+
+void check_elements(const Tensor& actual, const Tensor& expected, double relative,
+                    double absolute) {
+  REQUIRE(actual.shape() == expected.shape());
+  const std::vector<double> got = actual.to_vector<double>();
+  const std::vector<double> wanted = expected.to_vector<double>();
+  const auto is_close = [&](double a, double b) {
+    return a == b || (std::isnan(a) && std::isnan(b)) ||
+           (std::isfinite(b) && std::abs(a - b) <= absolute + relative * std::abs(b));
+  };
+  const auto [first_wrong, its_value] = std::ranges::mismatch(got, wanted, is_close);
+  const bool all_match = first_wrong == got.end();
+  INFO((all_match ? ""
+                  : "element " + printed(first_wrong - got.begin()) + " is " +
+                        printed(*first_wrong) + ", expected " + printed(*its_value)));
+  CHECK(all_match);
 }
 
 Tensor vector_of(const Floats& values) { return Tensor::from(values, {std::ssize(values)}); }
@@ -86,9 +118,7 @@ nn::HybridSequential fixture_net() {
 
 std::vector<HybridizeFlags> every_way() {
   Strings backends{"", backend_of({})};
-#ifdef PARTON_HAS_HPU
-  backends.emplace_back("hpu");
-#endif
+  if (!skips_without("hpu")) backends.emplace_back("hpu");
   std::vector<HybridizeFlags> ways{{.active = false}};
   for (const std::string& backend : backends) {
     for (int choice = 0; choice < 12; ++choice) {
@@ -102,6 +132,20 @@ std::vector<HybridizeFlags> every_way() {
     }
   }
   return ways;
+}
+
+void in_every_mode(HybridBlock& block, const std::function<void()>& check) {
+  for (const std::string mode : {"eager", "hybridized", "static", "hpu", "onednn", "lazy"}) {
+    CAPTURE(mode);
+    const bool is_lazy = mode == "lazy";
+    const std::string backend = mode == "hpu" || mode == "onednn" ? mode : "";
+    if ((is_lazy || !backend.empty()) && skips_without(is_lazy ? "hpu" : backend)) continue;
+    block.hybridize({.active = mode != "eager" && !is_lazy,
+                     .backend = backend,
+                     .static_alloc = mode == "static"});
+    const OnDevice device(is_lazy ? "hpu" : "cpu");
+    check();
+  }
 }
 
 nn::HybridSequential small_mlp() {

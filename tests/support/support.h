@@ -24,8 +24,21 @@ using Floats = std::vector<float>;
 /// Checks that `call` throws parton::Error, and that the matcher accepts its message.
 #define CHECK_ERROR(call, matcher) CHECK_THAT(::parton::test::error_of([&] { call; }), matcher)
 
+/// Ends a test, and has it counted as skipped, where that backend is not built.
+#define NEEDS_BACKEND(name) \
+  if (::parton::test::skips_without(name)) return
+
+bool has_backend(const std::string& name);
+bool skips_without(const std::string& backend);
+/// Has the running test counted as skipped and not as passed.
+void skip(const std::string& reason);
+
 /// The message of the Error that `call` throws, or "no error".
 std::string error_of(const std::function<void()>& call);
+
+/// Each element by itself, so that a large one cannot hide an error in a small one.
+void check_elements(const Tensor& actual, const Tensor& expected, double relative,
+                    double absolute = 0);
 
 Tensor vector_of(const Floats& values);
 std::filesystem::path fixture(const std::string& name);
@@ -130,6 +143,9 @@ nn::HybridSequential fixture_net();
 
 /// Eager, and hybridized under each kind of flag and on hpu.
 std::vector<HybridizeFlags> every_way();
+
+/// Runs `check` with the block eager, hybridized, on each bundled backend, and on a lazy hpu.
+void in_every_mode(HybridBlock& block, const std::function<void()>& check);
 
 /// A partitioner's hooks as lambdas. Those that are not set keep their defaults.
 struct Script {

@@ -20,9 +20,15 @@ Moments moments_of(Index count, const Each& each) {
   double sum = 0;
   each([&](double x) { sum += x; });
   const double mean = sum / static_cast<double>(count);
+  double offsets = 0;
   double squares = 0;
-  each([&](double x) { squares += (x - mean) * (x - mean); });
-  return {mean, squares / static_cast<double>(count)};
+  each([&](double x) {
+    offsets += x - mean;
+    squares += (x - mean) * (x - mean);
+  });
+  // The first sum's rounding would give a constant float64 feature a variance.
+  const double error = std::isfinite(mean) ? offsets / static_cast<double>(count) : 0;
+  return {mean + error, std::max(squares / static_cast<double>(count) - error * error, 0.0)};
 }
 
 template <class T>

@@ -1,5 +1,4 @@
 // Operators whose results are positions or extents, or that turn positions into masks.
-#include <cmath>
 #include <cstring>
 
 #include "ops/tensor/moving.h"
@@ -105,21 +104,21 @@ struct Ravel final : PiecewiseConstant {
     const TensorSpec& x = inputs[0];
     require(shape.rank() > 0 && shape.slice(1).num_elements() > 0,
             "'shape' is {}, but must have positive extents", shape);
-    const double first = shape[0] > 0 ? static_cast<double>(shape[0]) : HUGE_VAL;
+    const bool is_open = shape[0] <= 0;
+    const DType usual = is_open ? widened(x.dtype) : x.dtype;
     if (to_coordinates) {
       // No coordinate is above its position, but a 16-bit float holds only some positions.
-      const double largest = std::max<double>(first, *std::max_element(shape.begin(), shape.end()));
-      const auto most = static_cast<double>(largest_exact_integer(widened(x.dtype)));
-      return {
-          {joined({shape.rank()}, x.shape), type_holding(std::min(largest - 1, most), x.dtype)}};
+      const Index most = std::min(*std::max_element(shape.begin(), shape.end()) - 1,
+                                  largest_exact_integer(widened(x.dtype)));
+      return {{joined({shape.rank()}, x.shape), type_holding(most, usual)}};
     }
     require(x.shape.rank() == 2 && x.shape[0] == shape.rank(),
             "expected a matrix with a row for each axis of {}", shape);
-    const double count = first * static_cast<double>(shape.slice(1).num_elements());
-    return {{{x.shape[1]}, type_holding(count - 1, x.dtype)}};
+    return {{{x.shape[1]}, type_holding(shape.slice(is_open ? 1 : 0).num_elements() - 1, usual)}};
   }
 
   void compute(const KernelArgs& given) const override {
+    const DType dtype = given.outputs[0].spec.dtype;
     run_as(DType::int64, given, [&](const KernelArgs& args) {
       const Index* const x = args.inputs[0].as<Index>();
       Index* const y = args.outputs[0].as<Index>();
@@ -136,6 +135,8 @@ struct Ravel final : PiecewiseConstant {
           for (int axis = 0; axis < shape.rank(); ++axis) {
             y[i] = y[i] * shape[axis] + x[axis * count + i];
           }
+          require(y[i] <= largest_exact_integer(dtype),
+                  "{} cannot hold the position {}; give 'shape' its first extent", dtype, y[i]);
         }
       }
     });

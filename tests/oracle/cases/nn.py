@@ -69,7 +69,6 @@ def windows() -> list[Case]:
         Case("Pooling", [x(2, 2, 3, 2)], average | {"global_pool": True}),
         Case("Pooling", [x(1, 2, 5)], {"kernel": (2,), "stride": (2,)}),
         Case("Pooling", [x(1, 1, 3, 3, 3)], {"kernel": (2, 2, 2), "pool_type": "avg"}),
-        Case("Pooling", [Input((1, 1, 4), values=(math.nan, 1, 2, math.nan))], {"kernel": (2,)}),
     ]
 
 

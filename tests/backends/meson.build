@@ -1,0 +1,7 @@
+test_sources += files(
+  'hpu_accuracy_test.cc',
+  'hpu_options_test.cc',
+  'hpu_test.cc',
+  'hpu_training_test.cc',
+  'onednn_test.cc',
+)
