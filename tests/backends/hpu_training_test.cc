@@ -23,8 +23,10 @@ Tensors gradients_of(const testing::Case& test, DType dtype, const HybridizeFlag
   return autograd::grad(outputs, variables, pass);
 }
 
+// hpu lacks the first four, and declines the others for groups or for padding wider than a kernel.
 bool may_stay_on_cpu(const std::string& op) {
-  const std::set<std::string> unclaimed{};
+  const std::set<std::string> unclaimed{"broadcast_power",  "cos",          "erf", "sign",
+                                        "_filter_gradient", "Deconvolution"};
   return unclaimed.contains(op);
 }
 

@@ -1,5 +1,5 @@
-// Holds every mode and backend to eager float64, element by element: differential COUNT
-// [FIRST_SEED]
+// Holds every mode and backend to eager float64, element by element.
+// Usage: differential COUNT [FIRST_SEED]
 #include <algorithm>
 #include <iostream>
 #include <map>

@@ -38,14 +38,15 @@ Tensor disturbed(const Tensor& x, std::uint64_t stream, const Tensor& floor = {}
   // Strong noise can hide the peak of a result that is ill-conditioned, so some runs have less.
   const double strength = noise_size / (pair % 5 == 3 ? 8 : pair % 5 == 4 ? 64 : 1);
   const bool rounds = pair % 3 == 2;
+  // Only on a grid that all values share does (x + large) - large give ties, as it does in float32.
+  const double offset = noise(pair % 2 == 0 ? 0 : stream, 0);
   std::vector<double> values = x.to_vector<double>();
   const std::vector<double> floors = floor.defined() ? floor.to_vector<double>() : values;
   for (std::size_t i = 0; i < values.size(); ++i) {
     double& value = values[i];
     if (!std::isfinite(value)) continue;
     const double size = std::max(std::abs(value), std::abs(floors[i]));
-    value = rounds ? on_grid(value, strength, noise(stream, 0))
-                   : value + size * strength * noise(stream, i);
+    value = rounds ? on_grid(value, strength, offset) : value + size * strength * noise(stream, i);
     if (std::abs(value) > FLT_MAX) value *= INFINITY;
     if (std::abs(value) < FLT_MIN) value = pair % 7 < 3 ? 0 : static_cast<float>(value);
   }

@@ -17,7 +17,8 @@ def ratios(name: str, threads: int, args: argparse.Namespace) -> list[float]:
         if name in NETS:
             program, operands = "training", [name, scratch]
         else:
-            program, operands = "inference", [models.unpacked(args.shared, name, 1), scratch / "y.npz"]
+            folder = models.unpacked(args.shared, name, 1)
+            program, operands = "inference", [folder, scratch / "y.npz"]
         engines = []
         for build in (ROOT / "build", args.other):
             command = [build / "tools/benchmarks" / program, *operands, threads]
