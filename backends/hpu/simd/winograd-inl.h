@@ -50,9 +50,28 @@ HWY_INLINE void restore_line(D d, const V (&m)[6], V (&y)[4]) {
   y[3] = hn::MulAdd(two, outer_odd, hn::MulAdd(half, inner_odd, m[5]));
 }
 
-template <class D, class V>
-HWY_INLINE void add_to(D d, V terms, float* sums) {
-  hn::StoreU(hn::Add(hn::LoadU(d, sums), terms), d, sums);
+// Most tiles touch no border, and with few channels a test for each of their pixels would show.
+template <int Span>
+HWY_INLINE void locate_pixels(Image<const float> image, WinogradTile corner, const float* zeros,
+                              const float* (&pixels)[Span][Span]) {
+  const auto locate = [&](const auto& is_inside) PARTON_INLINE_LAMBDA {
+    for (int j = 0; j < Span; ++j) {
+      PARTON_UNROLL
+      for (int i = 0; i < Span; ++i) {
+        const Index y = corner.y + j;
+        const Index x = corner.x + i;
+        pixels[j][i] =
+            is_inside(y, x) ? image.data + (y * image.width + x) * image.pixel_stride : zeros;
+      }
+    }
+  };
+  const auto is_inside = [&](Index y, Index x) {
+    return y >= 0 && y < image.height && x >= 0 && x < image.width;
+  };
+  if (is_inside(corner.y, corner.x) && is_inside(corner.y + Span - 1, corner.x + Span - 1)) {
+    return locate([](Index /*y*/, Index /*x*/) { return true; });
+  }
+  locate(is_inside);
 }
 
 // The quick test of evenness needs only the sums of squares of the tile and of its central pixels,
@@ -62,41 +81,38 @@ bool transform_tile(Image<const float> image, WinogradTile corner, Index channel
                     const float* zeros, float* out, Index stride) {
   constexpr int span = Size + 2;
   const float* pixels[span][span];
-  for (int j = 0; j < span; ++j) {
-    for (int i = 0; i < span; ++i) {
-      const Index y = corner.y + j;
-      const Index x = corner.x + i;
-      const bool inside = y >= 0 && y < image.height && x >= 0 && x < image.width;
-      pixels[j][i] = inside ? image.data + (y * image.width + x) * image.pixel_stride : zeros;
-    }
-  }
+  locate_pixels(image, corner, zeros, pixels);
   constexpr int side = Size / 2;
   const float* central[side * side];
   for (int k = 0; k < side * side; ++k) {
     central[k] = pixels[std::min<Index>(2 + k / side, image.height - 1 - corner.y)]
                        [std::min<Index>(2 + k % side, image.width - 1 - corner.x)];
   }
-  float tile_energy[lanes] = {};
-  float central_energies[side * side][lanes] = {};
+  float tile_energy[lanes];
+  float central_energies[side * side][lanes];
+  Vector zero = hn::Zero(Full());
+  keep_in_register(zero);  // GCC otherwise clears the sums with `rep stos`, which starts slowly.
+  hn::StoreU(zero, Full(), tile_energy);
+  for (float* energy : central_energies) hn::StoreU(zero, Full(), energy);
   for_lanes(channels, [&](auto d, Index c) PARTON_INLINE_LAMBDA {
     using V = hn::Vec<decltype(d)>;
     V rows[span][span];
     V line[span];
-    V energy = hn::Zero(d);
+    V squares[2] = {hn::LoadU(d, tile_energy), hn::Zero(d)};
     for (int j = 0; j < span; ++j) {
       PARTON_UNROLL
-      for (int i = 0; i < span; ++i) line[i] = hn::LoadU(d, pixels[j][i] + c);
-      V squares = hn::Mul(line[0], line[0]);
-      PARTON_UNROLL
-      for (int i = 1; i < span; ++i) squares = hn::MulAdd(line[i], line[i], squares);
-      energy = hn::Add(energy, squares);
+      for (int i = 0; i < span; ++i) {
+        line[i] = hn::LoadU(d, pixels[j][i] + c);
+        squares[i % 2] = hn::MulAdd(line[i], line[i], squares[i % 2]);
+      }
       transform_line(d, line, rows[j]);
     }
-    add_to(d, energy, tile_energy);
+    hn::StoreU(hn::Add(squares[0], squares[1]), d, tile_energy);
     PARTON_UNROLL
     for (int k = 0; k < side * side; ++k) {
       const V value = hn::LoadU(d, central[k] + c);
-      add_to(d, hn::Mul(value, value), central_energies[k]);
+      hn::StoreU(hn::MulAdd(value, value, hn::LoadU(d, central_energies[k])), d,
+                 central_energies[k]);
     }
     for (int i = 0; i < span; ++i) {
       V column[span];

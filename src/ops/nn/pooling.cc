@@ -134,7 +134,7 @@ struct Pooling : PoolingWindow<Pooling> {
   void run(const KernelArgs& args) const {
     if (pool_type == "max") {
       pool<T>(args, -std::numeric_limits<T>::infinity(),
-              [](T best, T x) { return beats(x, best) ? x : best; });
+              [](T best, T x) { return std::max(best, x); });
     } else if (power() == 1) {
       pool<T>(args, 0.0, [](double sum, T x) { return sum + x; });
     } else {
@@ -157,7 +157,12 @@ struct Pooling : PoolingWindow<Pooling> {
                   if (z.begin == z.end || y.begin == y.end || x.begin == x.end) {
                     total = std::max<Total>(start, std::numeric_limits<T>::lowest());
                   }
-                  for_elements(w, plane, z, y, x, [&](Index i) { total = combine(total, in[i]); });
+                  bool has_nan = false;  // Kept apart, so that a maximum needs no branch.
+                  for_elements(w, plane, z, y, x, [&](Index i) {
+                    total = combine(total, in[i]);
+                    has_nan |= std::isnan(in[i]);
+                  });
+                  if (has_nan) total = std::numeric_limits<Total>::quiet_NaN();
                   if (average) total /= static_cast<Total>(divisor(z, y, x));
                   if (root > 1) total = root == 2 ? std::sqrt(total) : std::cbrt(total);
                   args.outputs[0].as<T>()[output] = static_cast<T>(total);
