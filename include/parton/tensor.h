@@ -37,7 +37,7 @@ class PARTON_API Tensor {
   Tensor(const Tensor& other) : impl_(other.read()) { note(Use::made); }
   Tensor(Tensor&& other) noexcept : impl_(other.release()) { note(Use::made); }
   Tensor& operator=(const Tensor& other) {
-    rebind(other.read());
+    if (this != &other) rebind(other.read());
     return *this;
   }
   Tensor& operator=(Tensor&& other) noexcept {

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import models
 from bench import MODELS, NETS, print_header, print_row
-from turns import ROOT, Engine, figure
+from turns import ROOT, Engine, spread
 
 
 def ratios(name: str, threads: int, args: argparse.Namespace) -> list[float]:
@@ -28,21 +28,27 @@ def ratios(name: str, threads: int, args: argparse.Namespace) -> list[float]:
         return [ours.turn(args.seconds) / theirs.turn(args.seconds) for _ in range(args.rounds)]
 
 
+def summary(name: str, threads: int, args: argparse.Namespace) -> str:
+    # Where a process's memory happens to lie moves its time by a few percent, so start several.
+    medians = [statistics.median(ratios(name, threads, args)) for _ in range(args.starts)]
+    return spread(medians)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="the other build folder")
     parser.add_argument("--models", nargs="+", default=[*MODELS, *NETS])
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=41)
+    parser.add_argument("--starts", type=int, default=7, help="pairs of processes")
+    parser.add_argument("--rounds", type=int, default=7, help="for each pair")
     parser.add_argument("--seconds", type=float, default=0.05)
     parser.add_argument("--shared", type=Path, default=ROOT.parent / "shared")
     args = parser.parse_args()
 
-    print("Time over the other build's: the median of the rounds, and their quartiles.")
+    print("Time over the other build's: the median of the starts, with their range.")
     print_header("model", *(f"threads: {threads}" for threads in args.threads))
     for name in args.models:
-        quartiles = [statistics.quantiles(ratios(name, threads, args)) for threads in args.threads]
-        print_row(f"`{name}`", *("{1} ({0} to {2})".format(*map(figure, q)) for q in quartiles))
+        print_row(f"`{name}`", *(summary(name, threads, args) for threads in args.threads))
 
 
 if __name__ == "__main__":
