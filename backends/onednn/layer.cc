@@ -119,6 +119,10 @@ bool Layer::is_empty() const {
                              [](const TensorSpec& spec) { return spec.shape.num_elements() == 0; });
 }
 
+bool Layer::ends_in_sigmoid() const {
+  return activation && activation->attrs().get("act_type", activation->op()) == "sigmoid";
+}
+
 std::pair<Tensor, Tensor> Layer::folded_weights(const Tensors& weights) const {
   const Tensor& weight = weights[head_inputs[1]];
   const Tensor bias = head_inputs.size() > 2 ? weights[head_inputs[2]] : zeros({weight.shape()[0]});

@@ -21,6 +21,8 @@ struct Layer {
   /// the later batches too. It gets no primitive.
   bool is_empty() const;
 
+  bool ends_in_sigmoid() const;
+
   /// The head's weight and bias with any BatchNorm folded in, computed with Parton's operators.
   std::pair<Tensor, Tensor> folded_weights(const Tensors& weights) const;
 

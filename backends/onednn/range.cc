@@ -1,5 +1,6 @@
 #include "range.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -32,6 +33,10 @@ float largest_safe_input(const Tensor& weight, const Tensor& bias) {
 
 bool is_within(const TensorView& tensor, float limit) {
   return largest_size(tensor.as<float>(), tensor.size()) <= limit;
+}
+
+bool has_zero(const TensorView& tensor) {
+  return std::count(tensor.as<float>(), tensor.as<float>() + tensor.size(), 0.0F) > 0;
 }
 
 }  // namespace parton::onednn

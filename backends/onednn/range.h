@@ -13,4 +13,7 @@ float largest_safe_input(const Tensor& weight, const Tensor& bias);
 /// Whether every element is a number of at most that size.
 bool is_within(const TensorView& tensor, float limit);
 
+/// oneDNN's sigmoid gives 0 from about -87 down, where float32 still holds the answer.
+bool has_zero(const TensorView& tensor);
+
 }  // namespace parton::onednn

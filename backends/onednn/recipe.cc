@@ -157,6 +157,9 @@ class LayerRecipe final : public Recipe {
     primitive_.execute(stream, arguments);
     if (converts_result()) convert(stream, result, output);
     stream.wait();
+    if (ends_in_sigmoid_ && has_zero(first_output)) {
+      return run_on_default_kernels(layer_.body, bindings);
+    }
     // Without dedup_subgraph, there is an output for each reader of the result.
     for (const TensorView& repeat : bindings.outputs.subspan(1)) {
       std::memcpy(repeat.data, first_output.data, first_output.spec.num_bytes());
@@ -164,6 +167,7 @@ class LayerRecipe final : public Recipe {
   }
 
   Layer layer_;
+  bool ends_in_sigmoid_ = layer_.ends_in_sigmoid();
   int threads_;
   Description description_;
   dnnl::primitive primitive_;

@@ -45,6 +45,15 @@ TEST_CASE("onednn fuses a layer, follows its weights, and leaves the rest to a l
   CHECK_CLOSE(net(x), fused);
 }
 
+TEST_CASE("onednn's sigmoid reaches the end of float32's range", "[onednn]") {
+  NEEDS_BACKEND("onednn");
+  nn::Dense net(1, {.activation = "sigmoid"});
+  net.initialize(init::One());
+  const Tensor x = Tensor::from(Floats{-80, -87.125F, -88}, {3, 1});
+  CHECK(net.optimize_for(x, {.backend = "onednn"}).claimed_nodes() == 2);
+  CHECK_CLOSE(log(net(x)), x);  // This far out, the sigmoid is the exponential.
+}
+
 TEST_CASE("a batch of no rows costs onednn none of the later ones", "[onednn]") {
   NEEDS_BACKEND("onednn");
   nn::HybridSequential net;
