@@ -212,7 +212,7 @@ inline constexpr Index winograd_filter_channels = 16;
 
 /// Every output of a tile gets rounding errors in proportion to all the tile's pixels. A tile is
 /// even if their sum of squares is at most this many times that of each output's own window.
-inline constexpr float winograd_most_energy_ratio = 1024;
+inline constexpr float winograd_most_energy_ratio = 256;
 
 /// F(4, 3) interpolates at 0, infinity, and plus and minus these two. They round about three times
 /// better than the usual 1 and 2, and their product of 1 saves a multiplication.
