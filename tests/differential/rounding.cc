@@ -39,7 +39,8 @@ Tensor disturbed(const Tensor& x, std::uint64_t stream, const Tensor& floor = {}
   const double strength = noise_size / (pair % 5 == 3 ? 8 : pair % 5 == 4 ? 64 : 1);
   const bool rounds = pair % 3 == 2;
   // Only on a grid that all values share does (x + large) - large give ties, as it does in float32.
-  const double offset = noise(pair % 2 == 0 ? 0 : stream, 0);
+  // Only on one without an offset do the values on both sides of a power of two merge.
+  const double offset = pair % 4 == 0 ? 0 : noise(pair % 2 == 0 ? 0 : stream, 0);
   std::vector<double> values = x.to_vector<double>();
   const std::vector<double> floors = floor.defined() ? floor.to_vector<double>() : values;
   for (std::size_t i = 0; i < values.size(); ++i) {
