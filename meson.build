@@ -19,14 +19,21 @@ if get_option('unity') != 'off'
   add_project_arguments(cxx.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
 endif
 
-blas = dependency('openblas', include_type: 'system')
-dmlc = dependency('dmlc', method: 'cmake', modules: ['dmlc::dmlc'], include_type: 'system')
-fmt = dependency('fmt', include_type: 'system')
-json = dependency('nlohmann_json', include_type: 'system')
-libzip = dependency('libzip', include_type: 'system')
-papi = dependency('papi', include_type: 'system', required: get_option('papi'))
-stb = dependency('stb', include_type: 'system')
-zlib = dependency('zlib')
+# Each lower bound is Debian 12's version, the oldest that is tested.
+blas = dependency('openblas', version: '>=0.3.21', include_type: 'system')
+# DMLC-Core 0.5 calls itself 0.3.
+dmlc = dependency('dmlc', version: '>=0.3', method: 'cmake', modules: ['dmlc::dmlc'], include_type: 'system')
+fmt = dependency('fmt', version: '>=9.1', include_type: 'system')
+json = dependency('nlohmann_json', version: '>=3.11.2', include_type: 'system')
+libzip = dependency('libzip', version: '>=1.7.3', include_type: 'system')
+papi = dependency('papi', version: '>=7.0', include_type: 'system', required: get_option('papi'))
+zlib = dependency('zlib', version: '>=1.2.13')
+image_decoders = [
+  dependency('libjpeg', version: '>=2.1.5', include_type: 'system'),
+  dependency('libpng', version: '>=1.6.39', include_type: 'system'),
+  dependency('libwebp', version: '>=1.2.4', include_type: 'system'),
+  dependency('libwebpdemux', version: '>=1.2.4', include_type: 'system'),
+]
 threads = dependency('threads')
 dl = dependency('dl')
 
@@ -64,7 +71,7 @@ parton_library = shared_library(
   cpp_args: '-DPARTON_BACKEND_FOLDER="@0@"'.format(backend_folder),
   include_directories: [public_headers, private_headers],
   link_whole: library_parts,
-  dependencies: [blas, dl, dmlc, fmt, json, libzip, papi, stb, threads, zlib],
+  dependencies: [blas, dl, dmlc, fmt, image_decoders, json, libzip, papi, threads, zlib],
   kwargs: exported_library,
 )
 parton = declare_dependency(

@@ -1,4 +1,4 @@
-catch2 = dependency('catch2', include_type: 'system', required: get_option('tests'))
+catch2 = dependency('catch2', version: '>=2.13.10', include_type: 'system', required: get_option('tests'))
 if not catch2.found()
   test('all', python, args: skipped + 'Catch2')
   subdir_done()
@@ -37,12 +37,14 @@ test_runner = static_library('runner', 'support/main.cc', dependencies: catch2, 
 unit_tests = executable('unit_tests', test_sources, link_with: test_runner, dependencies: test_support, override_options: unoptimized)
 test('unit', unit_tests, depends: [backend_modules, test_plugins], timeout: 900)
 
-foreach name : ['run_zoo', 'write_exports']
+foreach name : ['differentiate', 'run_zoo', 'write_exports', 'write_partitions']
   executable(name, 'oracle' / name + '.cc', dependencies: test_support, override_options: unoptimized)
 endforeach
 
 script_env = {'PARTON_BUILD': meson.project_build_root(), 'PYTHONDONTWRITEBYTECODE': '1'}
 test('layout', python, args: files('layout/test_layout.py'), env: script_env)
+executable('products', 'blas/products.cc', dependencies: [dl, parton], override_options: unoptimized)
+test('blas', python, args: files('blas/test_blas.py'), env: script_env, timeout: 300)
 
 has_hpu = 'hpu' in backends
 if mpi.found()
@@ -76,7 +78,7 @@ foreach script : ['command/test_command', 'command/test_pictures', 'install/test
   endif
 endforeach
 with_mxnet = find_program('../tools/python')
-foreach name : ['architectures', 'control_flow', 'extensions', 'odd_files', 'operators', 'reference_models', 'stock_mxnet', 'zoo']
+foreach name : ['architectures', 'control_flow', 'extensions', 'guards', 'odd_files', 'old_models', 'operators', 'reference_models', 'stock_mxnet', 'zoo']
   if has_command
     test(name, with_mxnet, args: ['--or-skip', files('oracle/test_' + name + '.py')], env: script_env, suite: 'oracle', timeout: 900)
   else

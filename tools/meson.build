@@ -1,4 +1,4 @@
-cli11 = dependency('CLI11', include_type: 'system', required: get_option('command'))
+cli11 = dependency('CLI11', version: '>=2.1.2', include_type: 'system', required: get_option('command'))
 
 if cli11.found()
   viewer_page = configure_file(
@@ -13,7 +13,8 @@ if cli11.found()
       'cli/draw.cc',
       'cli/graphviz.cc',
       'cli/html.cc',
-      'cli/inspect.cc',
+      'cli/inputs.cc',
+    'cli/inspect.cc',
       'cli/main.cc',
       'cli/measure.cc',
       'cli/model.cc',

@@ -1,4 +1,4 @@
-highway = dependency('libhwy', include_type: 'system', required: get_option('hpu'))
+highway = dependency('libhwy', version: '>=1.0.3', include_type: 'system', required: get_option('hpu'))
 
 if highway.found()
   backends += {

@@ -3,6 +3,11 @@ dnnl = cxx.find_library('dnnl', has_headers: 'oneapi/dnnl/dnnl.hpp', required: g
 openmp = dependency('openmp', required: get_option('onednn'))
 
 if dnnl.found() and openmp.found()
+  dnnl_version = []
+  foreach part : ['MAJOR', 'MINOR']
+    dnnl_version += cxx.get_define('DNNL_VERSION_' + part, prefix: '#include <oneapi/dnnl/dnnl_version.h>')
+  endforeach
+  assert('.'.join(dnnl_version).version_compare('>=2.6'), 'oneDNN must be version 2.6 or later; or set -Donednn=disabled')
   backends += {
     'onednn': {
       'sources': files('layer.cc', 'plugin.cc', 'primitives.cc', 'range.cc', 'recipe.cc'),

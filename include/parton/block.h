@@ -59,6 +59,10 @@ struct LoadOptions {
 struct ExportOptions {
   /// Puts each subgraph's operators in its place, for tools that know only plain MXNet graphs.
   bool flatten_subgraphs = false;
+  /// One for each argument, in place of "data" or "data0", "data1", ...
+  std::vector<std::string> input_names{};
+  /// One for each output. It names a last node, which MXNet lists with "_output" after it.
+  std::vector<std::string> output_names{};
 };
 
 class Block;
@@ -167,7 +171,7 @@ class PARTON_API HybridBlock : public Block {
   /// Throws if there has been none.
   Symbol symbol() const;
   /// Writes symbol() to PREFIX-symbol.json and its parameters to PREFIX-0000.params, where the
-  /// digits are the epoch. A failure leaves earlier files whole.
+  /// digits are the epoch. A failure or a kill leaves both earlier files, or both new ones.
   void export_model(const std::filesystem::path& prefix, int epoch = 0,
                     const ExportOptions& options = {}) const;
 
@@ -184,10 +188,12 @@ class PARTON_API SymbolBlock : public HybridBlock {
   SymbolBlock(const Symbol& graph, const std::vector<std::string>& input_names,
               const std::optional<TensorMap>& arrays = {});
 
-  /// Reads what export_model() or MXNet wrote. `param_file` may be empty.
+  /// Reads what export_model() or MXNet wrote. `param_file` may be empty. With `output_nodes`
+  /// it takes only up_to_nodes() of the graph, so the operators after them may be unknown.
   static SymbolBlock imports(const std::filesystem::path& symbol_file,
                              const std::vector<std::string>& input_names,
-                             const std::filesystem::path& param_file = {});
+                             const std::filesystem::path& param_file = {},
+                             const std::vector<std::string>& output_nodes = {});
 
  protected:
   Tensors forward_many(const Tensors& inputs) override;

@@ -47,18 +47,21 @@ PARTON_API Dataset IdxDataset(const std::filesystem::path& images,
                               const std::filesystem::path& labels);
 /// The "train" or "t10k" part of a folder whose files have MNIST's names.
 PARTON_API Dataset IdxFolder(const std::filesystem::path& folder, const std::string& part);
-/// The JPEG, PNG and BMP files in each subfolder, labelled by its place in image_classes().
+/// The images at any depth in each subfolder, labelled by its place in image_classes(). A warning
+/// names those that are left out: hidden ones, those in no subfolder, and other formats.
 PARTON_API Dataset ImageFolderDataset(const std::filesystem::path& folder, int channels = 3);
-/// The names of the subfolders, sorted.
+/// The names of the subfolders, sorted, without hidden ones and "__MACOSX".
 PARTON_API std::vector<std::string> image_classes(const std::filesystem::path& folder);
-/// A ".rec" file from MXNet's im2rec. It needs no index file.
+/// The records that hold an image in a ".rec" file from MXNet's im2rec. An ".idx" file beside it
+/// decides which they are, and their order. As in MXNet, EXIF data turns no image.
 PARTON_API Dataset ImageRecordDataset(const std::filesystem::path& file, int channels = 3);
 /// One of `parts` stretches of such a file, about equal in bytes, which together hold each record
-/// once. Its records are kept in memory, still encoded.
+/// once. Like the whole, it is read from disk sample by sample.
 PARTON_API Dataset ImageRecordPart(const std::filesystem::path& file, int part, int parts,
                                    int channels = 3);
 
-/// An image file as uint8, height x width x channels, where channels is 1 or 3.
+/// A JPEG, PNG, WebP or BMP file as uint8, height x width x channels, where channels is 1 or 3.
+/// It is turned upright as its EXIF data asks.
 PARTON_API Tensor read_image(const std::filesystem::path& file, int channels = 3);
 
 namespace transforms {

@@ -19,7 +19,7 @@ namespace parton::dist {
 /// Joins the job that mpirun started, or else makes one of a single rank. Make one, first thing in
 /// main(); everything else here throws without it. It sets num_threads() to this rank's share of
 /// the host, and gives the rank dropout masks of its own. An MPI that is running already is used,
-/// and left running.
+/// and left running. If the program calls MPI_Finalize() meanwhile, the job ends there.
 class PARTON_API Session {
  public:
   Session();

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <parton/function_ref.h>
 #include <parton/name_map.h>
 #include <parton/tensor.h>
 
@@ -17,17 +18,27 @@ struct NamedTensor {
 };
 using NamedTensors = std::vector<NamedTensor>;
 
-/// Reads MXNet's array list (".params"), NumPy's ".npy" or ".npz", or ".safetensors", in the file's
-/// order. The content decides the format, not the extension. Sparse arrays become dense.
+/// Is asked once for each of a file's names.
+using NameFilter = FunctionRef<bool(const std::string& name)>;
+
+/// Reads MXNet's array list (".params"), NumPy's ".npy" or ".npz", ".safetensors" or the index of
+/// sharded ones, in the file's order. The content decides the format, not the extension. Sparse
+/// arrays become dense.
 PARTON_API NamedTensors load_tensors(const std::filesystem::path& file);
+/// Only some arrays. The others of an ".npz" or of safetensors may be of types that Parton lacks.
+PARTON_API NamedTensors load_tensors(const std::filesystem::path& file, NameFilter is_wanted);
 
 /// The same for a model's parameters: the names lose MXNet's "arg:" and "aux:", go through
 /// `names`, and must then differ.
 PARTON_API NamedTensors load_parameter_file(const std::filesystem::path& file,
                                             const NameMap& names = {});
+/// The filter gets the names that result.
+PARTON_API NamedTensors load_parameter_file(const std::filesystem::path& file, const NameMap& names,
+                                            NameFilter is_wanted);
 
-/// Writes ".npy" (one tensor), ".npz" or ".safetensors" for those extensions, and MXNet's array
-/// list for any other. A failure leaves an earlier file whole.
+/// Writes ".npy" (one tensor), ".npz" or ".safetensors" for those extensions, in any letter case.
+/// That of another format, such as ".csv", is an error, and any other gives MXNet's array list.
+/// A failure leaves an earlier file whole.
 PARTON_API void save_tensors(const std::filesystem::path& file, const NamedTensors& tensors);
 
 /// Writes a report or any other bytes, with the same care.

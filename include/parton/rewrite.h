@@ -74,6 +74,10 @@ PARTON_API Symbol rewrite(const Symbol& graph, RewriteRule rule);
 /// The graph with every subgraph node, at any depth, replaced by its body.
 PARTON_API Symbol flatten_subgraphs(const Symbol& graph);
 
+/// The part of the graph that computes these nodes, with them as its outputs. A name such as
+/// "split0_output1" picks one of a node's outputs. A subgraph that holds one gives way to its body.
+PARTON_API Symbol up_to_nodes(const Symbol& graph, const std::vector<std::string>& names);
+
 /// The estimated arithmetic of a node that has_specs(), or 0. For a subgraph, that of its body.
 PARTON_API double flops_of(const Node& node);
 

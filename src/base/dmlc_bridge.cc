@@ -1,7 +1,6 @@
 #include "base/dmlc_bridge.h"
 
 #include <cerrno>
-#include <cstdio>
 #include <mutex>
 #include <system_error>
 #include <utility>
@@ -97,19 +96,7 @@ std::size_t FileStream::read(void* destination, std::size_t bytes) {
 }
 
 struct RecordFile::Impl {
-  // DMLC's own message holds a time and a stack trace, and says less than the offset does.
-  bool next(std::string& record) const {
-    const std::size_t offset = stream->Tell();
-    try {
-      return dmlc::RecordIOReader(stream.get()).NextRecord(&record);
-    } catch (const dmlc::Error&) {
-      throw Error("it is not a RecordIO file, or is damaged or cut short at offset " +
-                  std::to_string(offset));
-    }
-  }
-
   std::unique_ptr<dmlc::SeekStream> stream;
-  std::vector<std::size_t> offsets;
   std::mutex mutex;
 };
 
@@ -117,41 +104,22 @@ RecordFile::RecordFile(const std::string& absolute_path) : impl_(std::make_uniqu
   const std::string uri = "file://" + absolute_path;
   impl_->stream.reset(dmlc::SeekStream::CreateForRead(uri.c_str(), /*allow_null=*/true));
   if (!impl_->stream) throw Error("cannot open it: " + std::generic_category().message(errno));
-  std::string record;
-  for (std::size_t offset = 0; impl_->next(record); offset = impl_->stream->Tell()) {
-    impl_->offsets.push_back(offset);
-  }
 }
 
 RecordFile::~RecordFile() = default;
 
-std::size_t RecordFile::size() const { return impl_->offsets.size(); }
-
-std::string RecordFile::read(std::size_t index) const {
+std::string RecordFile::read(std::size_t offset) const {
   const std::lock_guard lock(impl_->mutex);
-  impl_->stream->Seek(impl_->offsets.at(index));
   std::string record;
-  if (!impl_->next(record)) throw Error("it has become shorter since it was opened");
-  return record;
-}
-
-std::vector<std::string> read_record_split(const std::string& absolute_path, int part, int parts) {
-  // DMLC would take a ';', '?', '#' or regular expression in the path for its own syntax.
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(
-      std::fopen(absolute_path.c_str(), "re"), std::fclose);
-  if (!file) throw Error("cannot open it: " + std::generic_category().message(errno));
-  const std::string uri = "file:///proc/self/fd/" + std::to_string(fileno(file.get()));
+  bool is_whole = false;
   try {
-    const std::unique_ptr<dmlc::InputSplit> split(
-        dmlc::InputSplit::Create(uri.c_str(), part, parts, "recordio"));
-    std::vector<std::string> records;
-    for (dmlc::InputSplit::Blob record{}; split->NextRecord(&record);) {
-      records.emplace_back(static_cast<const char*>(record.dptr), record.size);
-    }
-    return records;
-  } catch (const dmlc::Error&) {
-    throw Error("it is not a RecordIO file, or is damaged or cut short");
+    impl_->stream->Seek(offset);
+    is_whole = dmlc::RecordIOReader(impl_->stream.get()).NextRecord(&record);
+  } catch (const dmlc::Error&) {  // Its message holds a time and a stack trace, and no cause.
+    is_whole = false;
   }
+  if (!is_whole) throw Error("the file has changed since it was opened");
+  return record;
 }
 
 struct Prefetcher::Impl {

@@ -34,25 +34,21 @@ class FileStream {
   std::unique_ptr<Impl> impl_;
 };
 
-/// The records of a RecordIO file, by number. Thread-safe.
+/// The records of a RecordIO file, by where they start. Thread-safe.
 class RecordFile {
  public:
-  /// Reads it once, to find them. Throws Error if it is damaged.
   explicit RecordFile(const std::string& absolute_path);
   ~RecordFile();
   RecordFile(const RecordFile&) = delete;
   RecordFile& operator=(const RecordFile&) = delete;
 
-  std::size_t size() const;
-  std::string read(std::size_t index) const;
+  /// Throws Error if no whole record is there.
+  std::string read(std::size_t offset) const;
 
  private:
   struct Impl;
   std::unique_ptr<Impl> impl_;
 };
-
-/// The records of one of `parts` input splits of a RecordIO file. Throws Error if it is damaged.
-std::vector<std::string> read_record_split(const std::string& absolute_path, int part, int parts);
 
 /// Calls `produce` on a thread of its own, up to `ahead` times before the results are taken.
 class Prefetcher {

@@ -11,6 +11,8 @@
 
 #include <parton/threads.h>
 
+#include "base/text.h"
+
 namespace parton {
 namespace {
 
@@ -24,15 +26,26 @@ std::int64_t affinity_limit() {
   return std::thread::hardware_concurrency();
 }
 
+// A stream would read numbers as the application's locale spells them.
+std::vector<std::int64_t> numbers_in(const std::filesystem::path& file) {
+  std::string line;
+  std::getline(std::ifstream(file), line);
+  std::vector<std::int64_t> numbers;
+  for (const std::string_view word : split(line, ' '))
+    numbers.push_back(parse_integer(word).value_or(0));
+  return numbers;
+}
+
 // The quota of one cgroup folder, of either version. "max" and -1 mean that there is none.
 std::int64_t quota_of(const std::filesystem::path& folder) {
-  std::int64_t quota = 0;
-  std::int64_t period = 0;
-  if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {
-    std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder / "cpu.cfs_period_us") >> period;
+  std::vector<std::int64_t> numbers = numbers_in(folder / "cpu.max");
+  if (numbers.empty()) {
+    numbers = numbers_in(folder / "cpu.cfs_quota_us");
+    for (const std::int64_t period : numbers_in(folder / "cpu.cfs_period_us"))
+      numbers.push_back(period);
   }
-  return quota > 0 && period > 0 ? quota / period : unlimited;
+  return numbers.size() == 2 && numbers[0] > 0 && numbers[1] > 0 ? numbers[0] / numbers[1]
+                                                                 : unlimited;
 }
 
 // Every ancestor's quota applies too.

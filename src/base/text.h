@@ -12,6 +12,8 @@ namespace parton {
 /// Only ASCII letters change.
 std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);
+/// Some editors start UTF-8 text with one.
+std::string_view without_byte_order_mark(std::string_view text);
 /// The trimmed parts between separators, without a last one that is empty.
 std::vector<std::string_view> split(std::string_view text, char separator);
 

@@ -1,9 +1,14 @@
 #include "dist/cores.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
+#include <cstring>
+#include <fstream>
 #include <sched.h>
 #include <unistd.h>
+
+#include <fmt/format.h>
 
 #include <parton/threads.h>
 
@@ -17,15 +22,62 @@ cpu_set_t affinity_of(pid_t process) {
   return allowed;
 }
 
-// Open MPI gives each of one or two ranks a single core, however many the host has.
-bool is_bound_unasked() {
-  const auto is_set = [](const char* name) { return std::getenv(name) != nullptr; };
-  return is_set("OMPI_MCA_orte_bound_at_launch") &&
-         std::ranges::none_of(
-             std::array{"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
-                        "OMPI_MCA_hwloc_base_cpu_set", "OMPI_MCA_hwloc_base_cpu_list",
-                        "OMPI_MCA_orte_rankfile"},
-             is_set);
+// The words of a file in /proc, which end with zero bytes.
+std::vector<std::string> words_of(pid_t process, const char* file) {
+  std::ifstream in(fmt::format("/proc/{}/{}", process, file));
+  std::vector<std::string> words;
+  for (std::string word; std::getline(in, word, '\0');) words.push_back(word);
+  return words;
+}
+
+struct Launcher {
+  pid_t process;
+  bool is_mpirun = false;  // Otherwise it is a daemon on another host than mpirun's, or unknown.
+};
+
+// A script may stand between it and this process.
+Launcher find_launcher() {
+  for (pid_t process = getppid(); process > 1;) {
+    std::string status;
+    std::getline(std::ifstream(fmt::format("/proc/{}/stat", process)), status);
+    const auto is = [&](std::string_view name) { return status.find(name) != std::string::npos; };
+    if (is("(mpirun") || is("(mpiexec") || is("(prterun)") || is("(orterun)"))
+      return {process, true};
+    if (is("(prted)") || is("(orted)")) return {process};
+    if (!is(")")) break;
+    // The name is followed by the state, and then by the parent.
+    process = std::atoi(status.substr(status.rfind(')')).c_str() + std::strlen(") S"));
+  }
+  return {getppid()};
+}
+
+bool asks_for_placement(const std::string& word) {
+  constexpr std::array options{"-bind-to",   "-map-by",   "-cpu-list",   "-cpu-set",
+                               "-cpus-per-", "-rankfile", "-npersocket", "-npernode"};
+  constexpr std::array settings{"binding_policy", "mapping_policy", "cpu_set", "cpu_list",
+                                "_rankfile"};
+  const auto has = [&](const char* part) { return word.find(part) != std::string::npos; };
+  return (word.starts_with('-') && std::ranges::any_of(options, has)) ||
+         ((has("hwloc_") || has("rmaps_") || has("orte_")) && std::ranges::any_of(settings, has));
+}
+
+// Open MPI gives each of one or two ranks a single core, however many the host has. Collective.
+bool is_bound_unasked(Transport& transport, const Launcher& launcher) {
+  // Version 4 puts mpirun's options into the environment. Of version 5's, only those who can see
+  // its command line know.
+  std::vector<std::string> words = words_of(getpid(), "environ");
+  if (launcher.is_mpirun) {
+    std::ranges::copy(words_of(launcher.process, "cmdline"), std::back_inserter(words));
+  }
+  const std::array<std::int32_t, 2> own{std::ranges::any_of(words, asks_for_placement),
+                                        launcher.is_mpirun};
+  std::array<std::int32_t, 2> any{};
+  transport.allreduce(own.data(), any.data(), own.size(), DType::int32, Reduction::max);
+  const auto [was_asked, is_known] = any;
+  if (was_asked != 0) return false;
+  return std::getenv("OMPI_MCA_orte_bound_at_launch") != nullptr ||
+         (std::getenv("PRTE_LAUNCHED") != nullptr &&
+          (is_known != 0 || transport.in_job().size <= 2));
 }
 
 }  // namespace
@@ -42,8 +94,9 @@ int claim_cores(Transport& transport) {
   cpu_set_t used;
   CPU_ZERO(&used);
   for (const cpu_set_t& set : gather_affinities()) CPU_OR(&used, &used, &set);
-  const cpu_set_t launchers = affinity_of(getppid());
-  if (is_bound_unasked() && CPU_COUNT(&launchers) > CPU_COUNT(&used)) {
+  const Launcher launcher = find_launcher();
+  const cpu_set_t launchers = affinity_of(launcher.process);
+  if (is_bound_unasked(transport, launcher) && CPU_COUNT(&launchers) > CPU_COUNT(&used)) {
     sched_setaffinity(0, sizeof launchers, &launchers);
   }
 

@@ -1,4 +1,4 @@
-mpi = dependency('ompi-c', include_type: 'system', required: get_option('mpi'))
+mpi = dependency('ompi-c', version: '>=4.1.4', include_type: 'system', required: get_option('mpi'))
 if not mpi.found()
   subdir_done()
 endif
@@ -6,7 +6,7 @@ endif
 # Of the core, it can call only what is exported, or inline.
 mpi_library = shared_library(
   'parton-mpi',
-  files('buckets.cc', 'collectives.cc', 'cores.cc', 'job.cc', 'loader.cc', 'models.cc', 'session.cc', 'statistics.cc', 'trainer.cc', 'transport.cc'),
+  files('buckets.cc', 'collectives.cc', 'cores.cc', 'job.cc', 'loader.cc', 'models.cc', 'roll_call.cc', 'session.cc', 'statistics.cc', 'trainer.cc', 'transport.cc'),
   cpp_args: '-DOMPI_SKIP_MPICXX',
   include_directories: private_headers,
   dependencies: [fmt, mpi, parton],

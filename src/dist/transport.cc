@@ -8,24 +8,19 @@
 #include <list>
 #include <mpi.h>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <tuple>
 
 #include "base/bfloat16.h"
 #include "base/error.h"
+#include "dist/mpi_calls.h"
+#include "dist/roll_call.h"
 
 namespace parton::dist {
 namespace {
 
 using namespace std::chrono_literals;
-
-void check(int status) {
-  if (status == MPI_SUCCESS) return;
-  std::string text(MPI_MAX_ERROR_STRING, '\0');
-  int length = 0;
-  MPI_Error_string(status, text.data(), &length);
-  fail("MPI failed: {}", text.substr(0, length));
-}
 
 bool asks(int (*question)(int*)) {
   int answer = 0;
@@ -68,16 +63,18 @@ Transport::Place place_in(MPI_Comm ranks) {
   return place;
 }
 
-// It yields, for the sake of hosts with more ranks than cores, and in a long wait it sleeps.
-void poll_until(FunctionRef<bool()> is_done) {
-  const auto start = std::chrono::steady_clock::now();
-  while (!is_done()) {
-    if (std::chrono::steady_clock::now() - start < 50ms) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(50us);
-    }
-  }
+// MPI_Finalize() starts by deleting the attributes of MPI_COMM_SELF.
+void call_before_finalize(void (*function)()) {
+  static void (*registered)() = nullptr;
+  if (std::exchange(registered, function) != nullptr) return;
+  const auto deleted = [](MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*state*/) {
+    registered();
+    return int{MPI_SUCCESS};
+  };
+  int key = 0;
+  check(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, deleted, &key, nullptr));
+  check(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr));
+  check(MPI_Comm_free_keyval(&key));
 }
 
 }  // namespace
@@ -94,18 +91,37 @@ struct Transport::Impl {
     MPI_Request request = MPI_REQUEST_NULL;
   };
 
+  // The lock, for a call to MPI.
+  std::unique_lock<std::mutex> turn() {
+    std::unique_lock lock(mutex);
+    require(!finished, "the program has called MPI_Finalize, so the ranks are no longer connected");
+    return lock;
+  }
+
+  // It yields, for the sake of hosts with more ranks than cores, and in a long wait it sleeps.
+  void poll_until(FunctionRef<bool()> is_done) {
+    const auto start = std::chrono::steady_clock::now();
+    for (RollCall::Wait wait;;) {
+      const auto waited = std::chrono::steady_clock::now() - start;
+      const bool is_long = waited >= 50ms;
+      std::string complaint;
+      {
+        const auto lock = turn();
+        if (is_done()) return;
+        if (is_long) complaint = roll_call->attend(wait, waited);
+      }
+      if (!complaint.empty()) warn(complaint);
+      is_long ? std::this_thread::sleep_for(50us) : std::this_thread::yield();
+    }
+  }
+
   void run(FunctionRef<int(MPI_Request*)> start) {
     MPI_Request request = MPI_REQUEST_NULL;
     {
-      const std::lock_guard lock(mutex);
+      const auto lock = turn();
       check(start(&request));
     }
-    poll_until([&] {
-      const std::lock_guard lock(mutex);
-      int done = 0;
-      check(MPI_Test(&request, &done, MPI_STATUS_IGNORE));
-      return done != 0;
-    });
+    poll_until([&] { return has_ended(request); });
   }
 
   // This needs the lock. A failure is kept for wait().
@@ -147,16 +163,18 @@ struct Transport::Impl {
   Place in_job;
   Place on_host;
   std::vector<MPI_Comm> channels;
+  std::optional<RollCall> roll_call;
 
   std::mutex mutex;
   std::condition_variable wake;
   std::list<Running> running;
   int failure = MPI_SUCCESS;
   bool stopping = false;
+  bool finished = false;
   std::thread mover;
 };
 
-Transport::Transport() : impl_(std::make_unique<Impl>()) {
+Transport::Transport(void (*before_finalize)()) : impl_(std::make_unique<Impl>()) {
   require(!asks(MPI_Finalized), "MPI cannot start again; keep one dist::Session for all of main()");
   int level = MPI_THREAD_SINGLE;
   check(impl_->owns_mpi ? MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level)
@@ -171,6 +189,8 @@ Transport::Transport() : impl_(std::make_unique<Impl>()) {
   check(MPI_Op_create(add_bfloat16, /*commute=*/1, &impl_->bfloat16_sum));
   impl_->in_job = place_in(impl_->job);
   impl_->on_host = place_in(impl_->host);
+  impl_->roll_call.emplace(impl_->job);
+  call_before_finalize(before_finalize);
 }
 
 Transport::~Transport() {
@@ -179,10 +199,14 @@ Transport::~Transport() {
   if (!impl_->running.empty()) std::ignore = impl_.release();
 }
 
-void Transport::finish() {
+bool Transport::is_finished() const { return impl_->finished; }
+
+void Transport::finish(bool may_finalize) {
   impl_->stop_thread();
   impl_->drop_finished();
-  if (impl_->owns_mpi) return check(MPI_Finalize());
+  impl_->finished = true;
+  impl_->roll_call->finish();
+  if (impl_->owns_mpi && may_finalize) return check(MPI_Finalize());
   if (!impl_->running.empty()) return;
   for (MPI_Comm& channel : impl_->channels) check(MPI_Comm_free(&channel));
   check(MPI_Comm_free(&impl_->host));
@@ -238,7 +262,7 @@ void Transport::allgather_on_host(const void* own, void* all, std::size_t bytes)
 }
 
 int Transport::open_channel() {
-  const std::lock_guard lock(impl_->mutex);
+  const auto lock = impl_->turn();
   check(MPI_Comm_dup(impl_->job, &impl_->channels.emplace_back()));
   if (!impl_->mover.joinable())
     impl_->mover = std::thread(&Impl::keep_transfers_moving, impl_.get());
@@ -249,7 +273,7 @@ void Transport::start_sum(int channel, const std::shared_ptr<Transfer>& transfer
   transfer->sums.resize(transfer->own.size());
   const int count =
       mpi_count(std::ssize(transfer->own) / static_cast<int>(size_of(transfer->dtype)));
-  const std::lock_guard lock(impl_->mutex);
+  const auto lock = impl_->turn();
   MPI_Request& request = impl_->running.emplace_back(Impl::Running{transfer}).request;
   check(MPI_Iallreduce(transfer->own.data(), transfer->sums.data(), count, type_of(transfer->dtype),
                        transfer->dtype == DType::bfloat16 ? impl_->bfloat16_sum : MPI_SUM,
@@ -258,8 +282,7 @@ void Transport::start_sum(int channel, const std::shared_ptr<Transfer>& transfer
 }
 
 void Transport::wait(const Transfer& transfer) {
-  poll_until([&] {
-    const std::lock_guard lock(impl_->mutex);
+  impl_->poll_until([&] {
     impl_->drop_finished();
     check(impl_->failure);
     return std::ranges::none_of(impl_->running, [&](const Impl::Running& entry) {

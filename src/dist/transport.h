@@ -1,4 +1,4 @@
-// The only door to MPI. Threads take turns through it.
+// The door to MPI. Threads take turns through it.
 #pragma once
 
 #include <cstddef>
@@ -24,11 +24,14 @@ struct Transfer {
 /// A running MPI. Every call but start_sum() waits for its end.
 class Transport {
  public:
-  Transport();
+  /// `before_finalize` is called if the program itself ends MPI, while MPI still works.
+  explicit Transport(void (*before_finalize)());
   /// Without finish(), MPI is left as it is.
   ~Transport();
-  /// Collective. No call may follow.
-  void finish();
+  /// Collective. Any call that follows throws. It ends MPI too, if it started it and
+  /// `may_finalize`.
+  void finish(bool may_finalize);
+  bool is_finished() const;
   /// Ends every process of the job.
   [[noreturn]] static void abort();
 

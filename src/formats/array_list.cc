@@ -15,6 +15,10 @@ constexpr std::uint32_t record_v1 = 0xF993FAC8;
 constexpr std::uint32_t record_v2 = 0xF993FAC9;
 constexpr std::uint32_t record_v3 = 0xF993FACA;
 
+constexpr std::int32_t cpu_type = 1;
+// MXNet ignores the number of a CPU, so this one marks a scalar that is stored as one element.
+constexpr std::int32_t scalar_device = -1;
+
 enum class Layout : std::int32_t { none = -1, dense, row_sparse, csr };
 
 template <class Extent>
@@ -70,8 +74,9 @@ Tensor read_record(ByteReader& in, SparseExpander& expander) {
   const Shape shape =
       tag >= record_v1 && tag <= record_v3 ? read_shape(in) : read_extents<std::uint32_t>(in, tag);
   if (tag == record_v3 ? !shape.is_known() : shape.rank() <= 0) return {};
-  in.read<std::uint64_t>("a device");
-  return read_elements(in, shape, read_type(in));
+  const auto [device_type, device] = in.read<std::array<std::int32_t, 2>>("a device");
+  const bool is_scalar = device_type == cpu_type && device == scalar_device && shape == Shape{1};
+  return read_elements(in, is_scalar ? Shape{} : shape, read_type(in));
 }
 
 }  // namespace
@@ -95,9 +100,6 @@ NamedTensors read_array_list(ByteReader& in) {
 }
 
 void write_array_list(ByteSink out, const NamedTensors& tensors, bool numpy_mode) {
-  numpy_mode |= std::ranges::any_of(tensors, [](const NamedTensor& entry) {
-    return entry.value.shape().rank() == 0 || entry.value.shape().num_elements() == 0;
-  });
   put(out, list_magic);
   put<std::uint64_t>(out, 0);
   put<std::uint64_t>(out, tensors.size());
@@ -105,10 +107,12 @@ void write_array_list(ByteSink out, const NamedTensors& tensors, bool numpy_mode
     const TensorSpec spec = entry.value.spec();
     put(out, numpy_mode ? record_v3 : record_v2);
     put(out, Layout::dense);
-    put<std::int32_t>(out, spec.shape.rank());
-    for (const std::int64_t extent : spec.shape) put(out, extent);
-    put<std::int32_t>(out, 1);  // On the CPU,
-    put<std::int32_t>(out, 0);  // number 0.
+    const bool hides_scalar = !numpy_mode && spec.shape.rank() == 0;
+    const Shape shape = hides_scalar ? Shape{1} : spec.shape;
+    put<std::int32_t>(out, shape.rank());
+    for (const std::int64_t extent : shape) put(out, extent);
+    put(out, cpu_type);
+    put<std::int32_t>(out, hides_scalar ? scalar_device : 0);
     put<std::int32_t>(out, mxnet_flag(spec.dtype));
     put_elements(out, entry.value);
   }

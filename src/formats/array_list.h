@@ -11,8 +11,8 @@ namespace parton {
 /// Sparse arrays become dense.
 NamedTensors read_array_list(ByteReader& in);
 
-/// MXNet reads scalars and empty arrays only from its NumPy-mode records, and those only in NumPy
-/// mode. They are written if such an array is present, or if `numpy_mode` asks for them.
+/// MXNet reads NumPy-mode records only in that mode. The others cannot hold a scalar, which MXNet
+/// then sees as one element.
 void write_array_list(ByteSink out, const NamedTensors& tensors, bool numpy_mode = false);
 
 }  // namespace parton

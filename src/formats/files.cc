@@ -1,5 +1,7 @@
 #include "formats/files.h"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <memory>
 #include <system_error>
@@ -8,8 +10,23 @@
 #include "base/error.h"
 
 namespace parton {
+namespace {
 
 namespace fs = std::filesystem;
+
+// The length of the UTF-8 sequence that `text` starts with, or 0 for a control or stray byte.
+std::size_t printable_length(std::string_view text) {
+  const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
+  if (byte(0) < 0x80) return byte(0) >= 0x20 && byte(0) != 0x7F ? 1 : 0;
+  const std::size_t length = byte(0) >= 0xF0 ? 4 : byte(0) >= 0xE0 ? 3 : 2;
+  if (byte(0) < 0xC2 || byte(0) > 0xF4 || length > text.size()) return 0;
+  for (std::size_t i = 1; i < length; ++i) {
+    if (byte(i) >> 6 != 2) return 0;
+  }
+  return length;
+}
+
+}  // namespace
 
 static_assert(std::endian::native == std::endian::little, "the formats are read as raw memory");
 
@@ -21,6 +38,14 @@ ByteReader ByteReader::open(const fs::path& file) {
   return {
       [stream](void* destination, std::size_t bytes) { return stream->read(destination, bytes); },
       size};
+}
+
+ByteReader ByteReader::of(std::string_view bytes) {
+  return {[rest = bytes](void* destination, std::size_t count) mutable {
+            rest.remove_prefix(rest.copy(static_cast<char*>(destination), count));
+            return count;
+          },
+          bytes.size()};
 }
 
 void ByteReader::expect(std::uint64_t bytes, std::string_view what) const {
@@ -35,11 +60,43 @@ void ByteReader::read(void* destination, std::size_t bytes, std::string_view wha
   position_ += bytes;
 }
 
+void ByteReader::skip(std::uint64_t bytes, std::string_view what) {
+  expect(bytes, what);
+  std::array<char, 1 << 14> unused;
+  for (std::size_t chunk = 0; bytes > 0; bytes -= chunk) {
+    chunk = std::min<std::uint64_t>(bytes, unused.size());
+    read(unused.data(), chunk, what);
+  }
+}
+
 std::string ByteReader::read_text(std::uint64_t bytes, std::string_view what) {
   expect(bytes, what);
   std::string text(bytes, '\0');
   read(text.data(), bytes, what);
   return text;
+}
+
+std::string read_start(const fs::path& file, std::uint64_t most) {
+  ByteReader in = ByteReader::open(file);
+  return in.read_text(std::min(in.remaining(), most), "the start");
+}
+
+std::string printable(std::string_view text) {
+  std::string line;
+  while (!text.empty()) {
+    const std::size_t length = printable_length(text);
+    line += length > 0 ? text.substr(0, length) : "?";
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return line;
+}
+
+void throw_about_file(const fs::path& file) {
+  // The cause quotes the file, which may hold anything, at any length.
+  constexpr std::size_t kept = 300;
+  std::string cause = current_exception_text();
+  if (cause.size() > 2 * kept + 5) cause.replace(kept, cause.size() - 2 * kept, " ... ");
+  rethrow_saying(fmt::format("{}: {}", file.string(), printable(cause)));
 }
 
 }  // namespace parton

@@ -18,12 +18,15 @@ class ByteReader {
 
   ByteReader(Source source, std::uint64_t size) : source_(std::move(source)), size_(size) {}
   static ByteReader open(const std::filesystem::path& file);
+  /// The bytes must outlive it.
+  static ByteReader of(std::string_view bytes);
 
   std::uint64_t remaining() const { return size_ - position_; }
   /// Throws "cut short" unless that many bytes are left for `what`.
   void expect(std::uint64_t bytes, std::string_view what) const;
 
   void read(void* destination, std::size_t bytes, std::string_view what);
+  void skip(std::uint64_t bytes, std::string_view what);
   std::string read_text(std::uint64_t bytes, std::string_view what);
   template <class T>
   T read(std::string_view what) {
@@ -41,13 +44,8 @@ class ByteReader {
 /// Deflate shrinks at most this much, so a larger claim is false and gets no memory.
 inline constexpr std::uint64_t best_deflate_ratio = 1032;
 
-/// Throws with the likely mistake if `start` begins a file that people often pass by accident.
-void refuse_placeholder(std::string_view start);
-
-enum class FileKind { array_list, npy, npz, safetensors, json, gzip, other };
-
-/// Goes by the first bytes. It refuses placeholders.
-FileKind kind_of_file(const std::filesystem::path& file);
+/// The first `most` bytes, or all if there are fewer.
+std::string read_start(const std::filesystem::path& file, std::uint64_t most);
 
 /// `text` with a question mark for each control character, and for each byte that is not UTF-8.
 std::string printable(std::string_view text);

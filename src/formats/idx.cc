@@ -7,12 +7,13 @@
 
 #include "base/error.h"
 #include "formats/elements.h"
+#include "formats/file_kinds.h"
 
 namespace parton {
 
 Tensor read_idx(const std::filesystem::path& file) {
   return reading(file, [&] {
-    kind_of_file(file);  // It refuses placeholders.
+    const FileFormat format = format_of_file(file);
     const std::uint64_t file_size = ByteReader::open(file).remaining();
     const std::unique_ptr<gzFile_s, int (*)(gzFile)> stream(gzopen(file.c_str(), "rb"), gzclose);
     require(stream != nullptr, "cannot open it");
@@ -24,7 +25,9 @@ Tensor read_idx(const std::filesystem::path& file) {
                   size);
 
     const auto header = in.read<std::array<std::uint8_t, 4>>("the header");
-    require(header[0] == 0 && header[1] == 0 && header[3] > 0, "it is not an IDX file");
+    const bool is_idx = header[0] == 0 && header[1] == 0 && header[3] > 0;
+    if (!is_idx && format.kind != FileKind::gzip) format.refuse_if_known("an IDX file");
+    require(is_idx, "it is not an IDX file");
     require(header[2] == 0x08,
             "its element type is {:#04x}, but only unsigned bytes (0x08) are read", header[2]);
     Shape shape;

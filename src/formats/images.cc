@@ -1,84 +1,100 @@
 #include "formats/images.h"
 
-#include <array>
-#include <climits>
-#include <cstring>
-#include <fstream>
-#include <memory>
-
-#include <stb_image.h>
+#include <algorithm>
 
 #include "base/error.h"
 #include "formats/elements.h"
+#include "formats/file_kinds.h"
+#include "formats/image_decoders.h"
 
 namespace parton {
-
 namespace {
 
-// stb knows other formats too, some without a signature, and takes memory on a header's word.
-void check_header(std::string_view bytes) {
+constexpr std::string_view decoded_formats = "a JPEG, PNG, WebP or BMP image";
+
+DecodedImage decode_any_format(std::string_view bytes, bool gray) {
   refuse_placeholder(bytes);
-  require(bytes.size() <= INT_MAX, "it is too large for an image");
-  const bool is_known =
-      bytes.starts_with("\xFF\xD8") || bytes.starts_with("\x89PNG") || bytes.starts_with("BM");
-  int width = 0;
-  int height = 0;
-  require(is_known &&
-              stbi_info_from_memory(reinterpret_cast<const stbi_uc*>(bytes.data()),
-                                    static_cast<int>(bytes.size()), &width, &height, nullptr) != 0,
-          "it is not a whole JPEG, PNG or BMP image");
-  // A pixel takes a bit at least, before compression.
-  const std::uint64_t most_pixels = bytes.size() * 8 * (bytes[0] == 'B' ? 1 : best_deflate_ratio);
-  require(std::cmp_less_equal(std::abs(std::int64_t{width} * height), most_pixels),
-          "it is cut short: {} bytes cannot hold {} x {} pixels", bytes.size(), width, height);
+  const FileFormat format = format_of_bytes(bytes.substr(0, signature_bytes));
+  if (format.kind == FileKind::jpeg) return decode_jpeg(bytes, gray);
+  if (format.kind == FileKind::png) return decode_png(bytes);
+  if (format.kind == FileKind::webp) return decode_webp(bytes);
+  if (format.kind == FileKind::bmp) return decode_bmp(bytes);
+  format.refuse_if_known(decoded_formats);
+  fail("it is not {}", decoded_formats);
+}
+
+// EXIF data is a TIFF file. Like a viewer, this takes data that it cannot read for no turn: 1.
+std::uint64_t orientation_in(std::string_view exif) {
+  if (exif.starts_with("Exif")) exif.remove_prefix(std::min<std::size_t>(6, exif.size()));
+  const auto number = [&](std::uint64_t offset, int bytes) {
+    std::uint64_t value = 0;
+    for (int i = 0; i < bytes && offset + bytes <= exif.size(); ++i) {
+      const int next = exif.starts_with("MM") ? i : bytes - 1 - i;
+      value = value << 8 | static_cast<unsigned char>(exif[offset + next]);
+    }
+    return value;
+  };
+  constexpr std::uint64_t orientation_tag = 0x112;
+  constexpr std::uint64_t entry_bytes = 12;
+  const std::uint64_t directory = number(4, 4);
+  for (std::uint64_t i = 0; i < number(directory, 2); ++i) {
+    const std::uint64_t entry = directory + 2 + i * entry_bytes;
+    const bool is_short = number(entry + 2, 2) == 3;
+    if (number(entry, 2) == orientation_tag) return number(entry + 8, is_short ? 2 : 4);
+  }
+  return 1;
+}
+
+Tensor turned(const Tensor& pixels, std::uint64_t orientation) {
+  if (orientation < 2 || orientation > 8) return pixels;
+  Shape shape = pixels.shape();
+  Shape strides{shape[1] * shape[2], shape[2], 1};
+  const auto* first = static_cast<const std::byte*>(pixels.data());
+  const auto mirror = [&](int axis) {
+    first += (shape[axis] - 1) * strides[axis];
+    strides[axis] = -strides[axis];
+  };
+  const auto is_among = [&](std::initializer_list<std::uint64_t> cases) {
+    return std::ranges::count(cases, orientation) > 0;
+  };
+  if (is_among({3, 4, 6, 7})) mirror(0);
+  if (is_among({2, 3, 7, 8})) mirror(1);
+  if (orientation >= 5) {
+    std::swap(shape[0], shape[1]);
+    std::swap(strides[0], strides[1]);
+  }
+  return gather_elements({shape, DType::uint8}, first, strides);
+}
+
+Tensor with_channels(const Tensor& pixels, int channels) {
+  const Shape shape = pixels.shape();
+  if (shape[2] == channels) return pixels;
+  const auto* const from = static_cast<const std::uint8_t*>(pixels.data());
+  return Tensor::create({{shape[0], shape[1], channels}, DType::uint8}, [&](void* elements) {
+    auto* const to = static_cast<std::uint8_t*>(elements);
+    for (std::int64_t i = 0; i < shape[0] * shape[1]; ++i) {
+      if (channels == 3) {
+        std::fill_n(to + 3 * i, 3, from[i]);
+      } else {  // The luma of ITU-R BT.601.
+        to[i] = (299 * from[3 * i] + 587 * from[3 * i + 1] + 114 * from[3 * i + 2] + 500) / 1000;
+      }
+    }
+  });
 }
 
 }  // namespace
 
-void check_record_sizes(const std::filesystem::path& file) {
-  const std::uint64_t size = ByteReader::open(file).remaining();
-  if (size > 0) kind_of_file(file);  // It refuses placeholders.
-  std::ifstream in(file, std::ios::binary);
-  for (std::uint64_t offset = 0; offset < size;) {
-    std::array<std::uint32_t, 2> magic_and_length{};
-    in.seekg(static_cast<std::streamoff>(offset));
-    in.read(reinterpret_cast<char*>(magic_and_length.data()), sizeof magic_and_length);
-    const std::uint64_t length = magic_and_length[1] & ((1U << 29) - 1);  // Without its flags.
-    const std::uint64_t end = offset + sizeof magic_and_length + (length + 3) / 4 * 4;
-    require(in.good() && magic_and_length[0] == 0xCED7230A && end <= size,
-            "it is not a RecordIO file, or is damaged or cut short at offset {}", offset);
-    offset = end;
-  }
+void check_image_size(std::int64_t height, std::int64_t width, std::uint64_t bytes) {
+  // A pixel takes a bit at least, before compression.
+  require(std::cmp_less_equal(height * width, bytes * 8 * best_deflate_ratio),
+          "it is cut short: {} bytes cannot hold {} x {} pixels", bytes, width, height);
 }
 
-Tensor decode_image(std::string_view bytes, int channels) {
+Tensor decode_image(std::string_view bytes, int channels, Orientation orientation) {
   require(channels == 1 || channels == 3, "channels is {}, but must be 1 or 3", channels);
-  check_header(bytes);
-  int width = 0;
-  int height = 0;
-  const std::unique_ptr<stbi_uc, void (*)(void*)> pixels(
-      stbi_load_from_memory(reinterpret_cast<const stbi_uc*>(bytes.data()),
-                            static_cast<int>(bytes.size()), &width, &height, nullptr, channels),
-      stbi_image_free);
-  require(pixels != nullptr, "it is not a whole JPEG, PNG or BMP image");
-  const TensorSpec spec{{height, width, channels}, DType::uint8};
-  return Tensor::create(
-      spec, [&](void* elements) { std::memcpy(elements, pixels.get(), spec.num_bytes()); });
-}
-
-Tensors decode_image_record(std::string_view record, int channels) {
-  ByteReader in(
-      [&](void* destination, std::size_t bytes) {
-        record.remove_prefix(record.copy(static_cast<char*>(destination), bytes));
-        return bytes;
-      },
-      record.size());
-  const auto label_count = in.read<std::uint32_t>("the header");
-  const StoredType& label_type = stored_type_of(DType::float32);
-  Tensor label = read_elements(in, {}, label_type);
-  in.read_text(2 * sizeof(std::uint64_t), "the ids");
-  if (label_count > 0) label = read_elements(in, {label_count}, label_type);
-  return {decode_image(record, channels), label};
+  const DecodedImage image = decode_any_format(bytes, channels == 1);
+  const Tensor pixels = with_channels(image.pixels, channels);
+  return orientation == Orientation::upright ? turned(pixels, orientation_in(image.exif)) : pixels;
 }
 
 }  // namespace parton

@@ -1,4 +1,9 @@
 cxx.has_header('dlpack/dlpack.h', required: true)
+assert(
+  cxx.has_header_symbol('dlpack/dlpack.h', 'DLPACK_MAJOR_VERSION')
+  or cxx.compute_int('DLPACK_VERSION', prefix: '#include <dlpack/dlpack.h>') >= 60,
+  'DLPack must be version 0.6 or later',
+)
 
 library_sources += files(
   'array_list.cc',
@@ -6,12 +11,20 @@ library_sources += files(
   'elements.cc',
   'file_kinds.cc',
   'files.cc',
+  'guards.cc',
   'idx.cc',
+  'image_bmp.cc',
+  'image_jpeg.cc',
+  'image_png.cc',
+  'image_webp.cc',
   'images.cc',
   'json.cc',
   'name_map.cc',
   'npy.cc',
-  'npz.cc',
+  'npz_reader.cc',
+  'npz_writer.cc',
+  'records.cc',
+  'replacing.cc',
   'safetensors.cc',
   'symbol_assembly.cc',
   'symbol_reader.cc',

@@ -53,19 +53,43 @@ Tensor read_npy(ByteReader& in) {
   return gather_elements(tensor.spec(), static_cast<const std::byte*>(tensor.data()), strides);
 }
 
-void write_npy(ByteSink out, const Tensor& tensor) {
-  const TensorSpec spec = tensor.spec();
-  std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': {}, }}",
-                                   size_of(spec.dtype) == 1 ? '|' : '<',
-                                   stored_type_of(spec.dtype).numpy_code, spec.shape);
+NpyStream::NpyStream(Tensor tensor)
+    : tensor_(std::move(tensor)),
+      elements_(static_cast<const char*>(tensor_.data())),
+      widens_(tensor_.dtype() == DType::bfloat16) {
+  const TensorSpec spec{tensor_.shape(), widens_ ? DType::float32 : tensor_.dtype()};
+  std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': {}, }}",
+                                 size_of(spec.dtype) == 1 ? '|' : '<',
+                                 stored_type_of(spec.dtype).numpy_code, spec.shape);
   constexpr std::size_t preamble = 10;
-  header.append(63 - (preamble + header.size()) % 64, ' ');
-  header += '\n';
+  text.append(63 - (preamble + text.size()) % 64, ' ');
+  text += '\n';
+  const auto out = [&](std::string_view bytes) { header_ += bytes; };
   out(magic);
   put<std::uint16_t>(out, 1);  // The version.
-  put<std::uint16_t>(out, header.size());
-  out(header);
-  put_elements(out, tensor);
+  put<std::uint16_t>(out, text.size());
+  out(text);
+  size_ = header_.size() + spec.num_bytes();
+}
+
+std::size_t NpyStream::read(std::span<char> buffer) {
+  const std::size_t count = std::min<std::uint64_t>(buffer.size(), size_ - position_);
+  std::size_t done = position_ < header_.size() ? header_.copy(buffer.data(), count, position_) : 0;
+  std::uint64_t at = position_ + done - header_.size();
+  if (widens_) {  // A bfloat16 is the upper half of its float32.
+    for (; done < count; ++done, ++at)
+      buffer[done] = at % 4 < 2 ? '\0' : elements_[at / 4 * 2 + at % 2];
+  } else if (done < count) {
+    std::copy_n(elements_ + at, count - done, &buffer[done]);
+  }
+  position_ += count;
+  return count;
+}
+
+void write_npy(ByteSink out, const Tensor& tensor) {
+  NpyStream stream(tensor);
+  std::vector<char> buffer(std::size_t{1} << 16);
+  while (const std::size_t count = stream.read(buffer)) out({buffer.data(), count});
 }
 
 }  // namespace parton

@@ -6,8 +6,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/guards.h"
 #include "formats/symbol_json.h"
 #include "graph/checks.h"
+#include "graph/overrides.h"
 #include "graph/shape_rule.h"
 
 namespace parton {
@@ -66,6 +68,7 @@ Node make_check(const RawNode& raw, const Check& check) {
 
 Node make_cached_op(const RawNode& raw) {
   require(raw.graphs.size() == 1, "it has no \"subgraph\" attribute");
+  if (raw.attrs.contains(guard_key)) return unwrapped(raw.graphs[0], raw.inputs);
   Subgraph subgraph{raw.graphs[0], raw.attrs.get(subgraph_keys::backend, ""),
                     raw.attrs.get(subgraph_keys::stage, 0)};
   subgraph.options = attrs_under(subgraph_keys::option_prefix, raw.attrs);
@@ -121,6 +124,7 @@ Node make_node(RawNode raw, int outputs_used) {
       raw.attrs.erase("op_type");
     }
   }
+  raw.op = std::string(overridden(raw.op));
   if (find_operator(raw.op) != nullptr) {
     if (raw.graphs.empty()) return Node::apply(raw.op, raw.name, raw.inputs, raw.attrs);
     const std::shared_ptr<const Operator> op = Operator::create(raw.op, raw.attrs);

@@ -39,6 +39,12 @@ Symbol assemble_graph(std::vector<RawNode> nodes, std::vector<Value> heads, bool
 /// The attribute that holds the shape which a node declares or creates, or null.
 const char* declared_shape_key(std::string_view op);
 
+/// Outside NumPy mode: the node's shape is written as (1,), but is ().
+inline constexpr const char* scalar_key = "__scalar__";
+
+/// Symbol::to_json() for a graph whose data inputs are known.
+std::string symbol_json(const Symbol& source, const std::vector<std::string>& data_names);
+
 /// Whether MXNet has to be in NumPy mode to load the graph.
 bool needs_numpy_mode(const Symbol& graph);
 

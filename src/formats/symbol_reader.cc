@@ -3,9 +3,13 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/scoped_value.h"
+#include "formats/file_kinds.h"
 #include "formats/files.h"
+#include "formats/guards.h"
 #include "formats/json.h"
 #include "formats/symbol_json.h"
+#include "graph/shape_rule.h"
 
 namespace parton {
 namespace {
@@ -57,12 +61,18 @@ FileDialect read_dialect(const Json& graph) {
 class GraphReader {
  public:
   Symbol read(std::string_view text, std::optional<FileDialect> dialect = {}) {
+    const ScopedValue as_mxnet_does(ignores_stray_attributes, true);
     const Json graph = parser_.parse(text);
     dialect_ = dialect ? *dialect : read_dialect(graph);
-    return read_graph(graph, 0);
+    return read_graph(graph, 0).graph;
   }
 
  private:
+  struct Stripped {
+    Symbol graph;
+    int anchors;  // How many inputs only its guards read.
+  };
+
   RawNode read_node(const Json& node, std::size_t node_count, int depth) {
     const bool named_by_number = node.contains("name") && node["name"].is_number();
     RawNode raw{.op = text_of(member(node, "op", Json::value_t::string)),
@@ -73,16 +83,21 @@ class GraphReader {
     if (raw.op == "_CachedOp" && raw.attrs.contains(subgraph_keys::body)) {
       const Json body = parser_.parse(raw.attrs.get<std::string>(subgraph_keys::body));
       raw.attrs.erase(subgraph_keys::body);
-      raw.graphs.push_back(read_graph(body, depth + 1));
+      const auto [graph, anchors] = read_graph(body, depth + 1);
+      raw.graphs.push_back(graph);
+      const std::ptrdiff_t kept = std::ssize(graph.inputs());
+      if (std::ssize(raw.inputs) >= kept + anchors) {
+        raw.inputs.erase(raw.inputs.begin() + kept, raw.inputs.begin() + kept + anchors);
+      }
     } else if (node.contains("subgraphs") && !node["subgraphs"].is_null()) {
       for (const Json& graph : member(node, "subgraphs", Json::value_t::array)) {
-        raw.graphs.push_back(read_graph(graph, depth + 1));
+        raw.graphs.push_back(read_graph(graph, depth + 1).graph);
       }
     }
     return raw;
   }
 
-  Symbol read_graph(const Json& graph, int depth) {
+  Stripped read_graph(const Json& graph, int depth) {
     require(depth <= max_graph_depth, "graphs are nested more than {} deep", +max_graph_depth);
     require(graph.contains("nodes") && graph.contains("heads"),
             "it is JSON, but not a symbol, which has \"nodes\" and \"heads\"");
@@ -98,7 +113,8 @@ class GraphReader {
     // As in MXNet, only the outer graph is taken to be as old as the file.
     upgrade_nodes(nodes, {depth == 0 ? dialect_.mxnet_version : current_mxnet_version,
                           dialect_.numpy_shapes});
-    return assemble_graph(std::move(nodes), std::move(heads), depth == 0, outputs_);
+    const int anchors = strip_guards(nodes, heads);
+    return {assemble_graph(std::move(nodes), std::move(heads), depth == 0, outputs_), anchors};
   }
 
   JsonParser parser_;
@@ -131,15 +147,18 @@ Symbol extension_json::read(std::string_view text, bool numpy_shapes) {
 
 Symbol Symbol::load(const std::filesystem::path& file) {
   return reading(file, [&] {
-    const FileKind kind = kind_of_file(file);
-    require(kind != FileKind::gzip, "it is compressed with gzip; unpack it first");
-    require(kind == FileKind::json || kind == FileKind::other,
+    const FileFormat format = format_of_file(file);
+    require(!format.holds_arrays() || format.kind == FileKind::zip,
             "it holds arrays, where symbol JSON was expected; are the symbol and parameter files "
             "swapped?");
+    if (format.kind != FileKind::json) format.refuse_if_known("symbol JSON");
     ByteReader in = ByteReader::open(file);
     require(in.remaining() <= max_json_bytes, "it has {} bytes, more than the limit of {} for JSON",
             in.remaining(), +max_json_bytes);
-    return from_json(as_utf8(in.read_text(in.remaining(), "the text")));
+    const std::string text = as_utf8(in.read_text(in.remaining(), "the text"));
+    require(format.kind == FileKind::json || text.find('\0') == std::string::npos,
+            "it is a binary file, not symbol JSON");
+    return from_json(text);
   });
 }
 

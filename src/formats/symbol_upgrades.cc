@@ -63,6 +63,8 @@ void mark_unknown_extents(RawNode& node) {
     if (shape[axis] == 0) shape[axis] = -1;
   }
   node.attrs.set(key, shape.rank() == 0 ? Shape::unknown() : shape);
+  if (node.attrs.contains(scalar_key) && shape == Shape{1}) node.attrs.set(key, Shape{});
+  node.attrs.erase(scalar_key);
 }
 
 }  // namespace

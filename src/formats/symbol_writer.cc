@@ -9,9 +9,11 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/guards.h"
 #include "formats/symbol_json.h"
 #include "graph/analysis.h"
 #include "graph/checks.h"
+#include "graph/overrides.h"
 
 namespace parton {
 namespace {
@@ -105,9 +107,8 @@ class GraphWriter {
       attrs.set(fmt::format("{}{}__", subgraph_keys::option_prefix, key), value);
     }
     for (const auto& [key, value] : node.attrs()) {
-      attrs.set(
-          dialect_.for_extension ? key : fmt::format("{}{}__", subgraph_keys::attr_prefix, key),
-          value);
+      const bool stays = dialect_.for_extension || key == guard_key;
+      attrs.set(stays ? key : fmt::format("{}{}__", subgraph_keys::attr_prefix, key), value);
     }
     return attrs;
   }
@@ -129,6 +130,8 @@ class GraphWriter {
     } else if (const Check* const check = find_check(op); check && !dialect_.for_extension) {
       attrs = attrs_for_mxnet(*check, attrs);
       op = check->mxnet_op;
+    } else if (op.starts_with(override_prefix)) {
+      op.erase(0, override_prefix.size());
     } else if (op.starts_with(custom_prefix)) {
       attrs.set("op_type", op.substr(custom_prefix.size()));
       op = "Custom";
@@ -136,7 +139,8 @@ class GraphWriter {
       for (int axis = 0; axis < shape->rank(); ++axis) {
         (*shape)[axis] = std::max<std::int64_t>((*shape)[axis], 0);
       }
-      attrs.set(declared_shape_key(op), *shape);
+      if (shape->rank() == 0) attrs.set(scalar_key, 1);
+      attrs.set(declared_shape_key(op), shape->rank() == 0 ? Shape{1} : *shape);
     }
     if (dialect_.for_extension) annotate_for_extension(node, dialect_, attrs);
     for (const Symbol& nested : node.nested_graphs()) {
@@ -170,22 +174,44 @@ std::string print(const OrderedJson& graph) {
   return text + "\n}\n";
 }
 
+bool declares_scalar(const Node& node) { return declared_shape(node) == Shape{}; }
+
+// Whether the results are the same if each declared scalar is an array of one element.
+bool scalars_only_broadcast(const Symbol& partitioned) {
+  const Symbol graph = flatten_subgraphs(partitioned);
+  std::vector<bool> may_be_scalar;
+  for (const Node& node : graph.nodes()) {
+    const auto scalars =
+        std::ranges::count_if(node.inputs(), [&](Value v) { return may_be_scalar[v.node]; });
+    const bool broadcasts = node.kernel() && node.kernel()->schema().kind == OpKind::elementwise;
+    if (scalars > 0 && !broadcasts) return false;
+    may_be_scalar.push_back(declares_scalar(node) ||
+                            (scalars > 0 && scalars == std::ssize(node.inputs())));
+    for (const Symbol& nested : node.nested_graphs()) {
+      if (!scalars_only_broadcast(nested)) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 bool needs_numpy_mode(const Symbol& graph) {
   bool needed = false;
+  bool has_scalars = false;
   visit_nested(graph, [&](const Node& node) {
     const std::optional<Shape> shape = declared_shape(node);
-    needed |= node.op().starts_with("_np") ||
-              (shape && (shape->rank() == 0 || std::count(shape->begin(), shape->end(), 0) > 0));
+    has_scalars |= declares_scalar(node);
+    needed |=
+        node.op().starts_with("_np") || (shape && std::count(shape->begin(), shape->end(), 0) > 0);
   });
-  return needed;
+  return needed || (has_scalars && !scalars_only_broadcast(graph));
 }
 
-std::string Symbol::to_json() const {
-  const bool numpy_mode = needs_numpy_mode(*this);
+std::string symbol_json(const Symbol& source, const std::vector<std::string>& data_names) {
+  const bool numpy_mode = needs_numpy_mode(source);
   try {
-    OrderedJson graph = GraphWriter(*this, {numpy_mode}, true).write();
+    OrderedJson graph = GraphWriter(with_guards(source, data_names), {numpy_mode}, true).write();
     if (numpy_mode) graph["attrs"]["is_np_shape"] = OrderedJson::array({"int", 1});
     graph["attrs"]["mxnet_version"] = OrderedJson::array({"int", current_mxnet_version});
     return print(graph);
@@ -193,6 +219,8 @@ std::string Symbol::to_json() const {
     fail("a name or an attribute in the graph is not valid UTF-8, so JSON cannot hold it");
   }
 }
+
+std::string Symbol::to_json() const { return symbol_json(*this, inputs_named_data(*this)); }
 
 void extension_json::describe_specs(const TensorSpecs& specs, Options& attrs) {
   OrderedJson shapes = OrderedJson::array();

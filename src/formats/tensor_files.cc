@@ -1,55 +1,94 @@
 // Choosing the format of a file of tensors.
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "formats/array_list.h"
+#include "formats/file_kinds.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 
 namespace parton {
+namespace {
 
-NamedTensors load_tensors(const std::filesystem::path& file) {
-  return reading(file, [&]() -> NamedTensors {
-    const FileKind kind = kind_of_file(file);
-    if (kind == FileKind::npz) return read_npz(file);
-    ByteReader in = ByteReader::open(file);
-    if (kind == FileKind::npy) return {{"", read_npy(in)}};
-    if (kind == FileKind::array_list) return read_array_list(in);
-    if (kind == FileKind::safetensors) return read_safetensors(in);
-    require(kind != FileKind::json,
+// A file that is named so would be opened with a program that cannot read it.
+constexpr auto foreign_extensions = std::to_array<std::string_view>(
+    {".7z",     ".arrow",   ".bmp",  ".bz2",    ".csv", ".feather", ".gguf",  ".gif",   ".gz",
+     ".h5",     ".hdf5",    ".html", ".jpeg",   ".jpg", ".json",    ".jsonl", ".keras", ".mat",
+     ".onnx",   ".parquet", ".pb",   ".pickle", ".pkl", ".png",     ".pt",    ".pth",   ".tar",
+     ".tflite", ".tgz",     ".tif",  ".tiff",   ".tsv", ".txt",     ".webp",  ".xls",   ".xlsx",
+     ".xml",    ".xz",      ".yaml", ".yml",    ".zip", ".zst"});
+
+NamedTensors read_any_format(const std::filesystem::path& file, NameFilter is_wanted) {
+  const FileFormat format = format_of_file(file);
+  if (format.kind == FileKind::zip) return read_npz(file, is_wanted);
+  ByteReader in = ByteReader::open(file);
+  if (format.kind == FileKind::safetensors) return read_safetensors(in, is_wanted);
+  if (format.kind == FileKind::json) {
+    std::optional<NamedTensors> tensors = read_safetensors_shards(file, is_wanted);
+    require(tensors.has_value(),
             "it holds JSON, where arrays were expected; are the symbol and parameter files "
             "swapped?");
-    require(kind != FileKind::gzip, "it is compressed with gzip; unpack it first");
+    return *std::move(tensors);
+  }
+  if (!format.holds_arrays()) {
+    format.refuse_if_known("a file of arrays");
     in.expect(16, "a header");
     fail("it is none of the formats of arrays: MXNet's .params, .npy, .npz or .safetensors");
-  });
-}
-
-NamedTensors load_parameter_file(const std::filesystem::path& file, const NameMap& names) {
-  NamedTensors tensors = load_tensors(file);
-  reading(file, [&] {
-    std::set<std::string_view> seen;
-    for (auto& [name, value] : tensors) {
-      if (!value.defined()) continue;
-      if (name.starts_with("arg:") || name.starts_with("aux:")) name.erase(0, 4);
-      require(!name.empty(), "its arrays have no names, so they are not parameters");
-      name = names.to_block(name);
-      require(name.empty() || seen.insert(name).second, "two arrays are named '{}'", name);
-    }
-  });
-  std::erase_if(tensors, [](const NamedTensor& entry) {
-    return !entry.value.defined() || entry.name.empty();
-  });
+  }
+  NamedTensors tensors =
+      format.kind == FileKind::npy ? NamedTensors{{"", read_npy(in)}} : read_array_list(in);
+  std::erase_if(tensors, [&](const NamedTensor& entry) { return !is_wanted(entry.name); });
   return tensors;
 }
 
+}  // namespace
+
+NamedTensors load_tensors(const std::filesystem::path& file, NameFilter is_wanted) {
+  return reading(file, [&] { return read_any_format(file, is_wanted); });
+}
+
+NamedTensors load_tensors(const std::filesystem::path& file) {
+  return load_tensors(file, [](const std::string& /*name*/) { return true; });
+}
+
+NamedTensors load_parameter_file(const std::filesystem::path& file, const NameMap& names,
+                                 NameFilter is_wanted) {
+  const auto path_of = [&](const std::string& name) {
+    const bool has_prefix = name.starts_with("arg:") || name.starts_with("aux:");
+    return names.to_block(name.substr(has_prefix ? 4 : 0));
+  };
+  std::set<std::string> seen;
+  NamedTensors tensors = load_tensors(file, [&](const std::string& name) {
+    if (name.empty()) return true;
+    const std::string path = path_of(name);
+    require(path.empty() || seen.insert(path).second, "two arrays are named '{}'", path);
+    return !path.empty() && is_wanted(path);
+  });
+  std::erase_if(tensors, [](const NamedTensor& entry) { return !entry.value.defined(); });
+  for (NamedTensor& entry : tensors) {
+    require(!entry.name.empty(), "{}: its arrays have no names, so they are not parameters",
+            file.string());
+    entry.name = path_of(entry.name);
+  }
+  return tensors;
+}
+
+NamedTensors load_parameter_file(const std::filesystem::path& file, const NameMap& names) {
+  return load_parameter_file(file, names, [](const std::string& /*name*/) { return true; });
+}
+
 void save_tensors(const std::filesystem::path& file, const NamedTensors& tensors) {
+  const std::string extension = lower_case(file.extension().string());
   FileTransaction files;
-  files.write(file, [&](ByteSink out) {
-    if (file.extension() == ".npz") return write_npz(out, tensors);
-    if (file.extension() == ".safetensors") return write_safetensors(out, tensors);
-    if (file.extension() != ".npy") return write_array_list(out, tensors);
+  files.write(file, [&](const FreshFile& out) {
+    require(std::ranges::count(foreign_extensions, extension) == 0,
+            "Parton writes no {} files; use .npz, .npy, .safetensors or .params", extension);
+    if (extension == ".npz") return write_npz(out, tensors);
+    if (extension == ".safetensors") return write_safetensors(out, tensors);
+    if (extension != ".npy") return write_array_list(out, tensors);
     require(tensors.size() == 1, "an .npy file holds one array, not {}; use .npz", tensors.size());
     write_npy(out, tensors[0].value);
   });

@@ -1,6 +1,8 @@
 // Writing files whole or not at all.
 #pragma once
 
+#include <cstdint>
+#include <cstdio>
 #include <filesystem>
 #include <string_view>
 #include <vector>
@@ -18,8 +20,31 @@ void put(ByteSink out, T value) {
 }
 void put_elements(ByteSink out, const Tensor& tensor);
 
-/// Files that appear together. Each is written beside its target first; only commit() touches the
-/// targets, and it puts the earlier files back if it cannot replace them all.
+/// A file that gets a name only when it is whole, so that even a killed process leaves no part of
+/// one. Where the system cannot do that, it has the name from the start. It is a ByteSink.
+class FreshFile {
+ public:
+  explicit FreshFile(std::filesystem::path name);
+  FreshFile(const FreshFile&) = delete;
+  FreshFile& operator=(const FreshFile&) = delete;
+  ~FreshFile();
+
+  void operator()(std::string_view bytes) const;
+  /// As in stdio.
+  void seek(std::int64_t offset, int whence) const;
+  std::int64_t tell() const;
+
+ private:
+  friend class FileTransaction;
+  void publish() const;
+
+  std::filesystem::path name_;
+  std::FILE* stream_;
+  bool has_name_;
+};
+
+/// Files that change together. Each is written beside its target first, and only commit() touches
+/// the targets. If that fails or is killed, any reader finds all the old files or all the new ones.
 class FileTransaction {
  public:
   FileTransaction();
@@ -27,7 +52,7 @@ class FileTransaction {
   FileTransaction& operator=(const FileTransaction&) = delete;
   ~FileTransaction();
 
-  void write(const std::filesystem::path& target, FunctionRef<void(ByteSink)> produce);
+  void write(const std::filesystem::path& target, FunctionRef<void(const FreshFile&)> produce);
   void commit();
 
  private:

@@ -1,5 +1,4 @@
 // What a block does to all its parameters.
-#include <cstring>
 #include <map>
 #include <set>
 
@@ -8,6 +7,7 @@
 #include "base/error.h"
 #include "gluon/block_impl.h"
 #include "gluon/hybrid.h"
+#include "gluon/stored_arrays.h"
 #include "graph/shape_rule.h"
 #include "tensor/conversion.h"
 #include "tensor/tensor_impl.h"
@@ -29,33 +29,25 @@ void collect(const Block::Impl& block, const std::string& path,
   if (block.hybrid) add_all(block.hybrid->made_parameters());
 }
 
-bool same_values(const Tensor& a, const Tensor& b) {
-  return a.spec() == b.spec() && std::memcmp(a.data(), b.data(), a.spec().num_bytes()) == 0;
-}
-
 // What a file holds for each cell. Throws one error for all that is wrong with it.
 std::map<Cell*, Tensor> match_arrays(const ParameterDict& parameters, const NamedTensors& arrays,
+                                     const std::vector<std::string>& extra,
                                      const LoadOptions& options) {
   std::map<std::string, Cell*, std::less<>> cells;
   for (const auto& [path, parameter] : parameters) {
     cells.emplace(path, parameter->impl().cell.get());
   }
   std::map<Cell*, Tensor> values;
-  std::vector<std::string> extra;
   std::string problems;
   const auto complain = [&](const std::string& problem) {
     problems += (problems.empty() ? "" : "; ") + problem;
   };
   for (const auto& [name, array] : arrays) {
     const auto found = cells.find(name);
-    if (found == cells.end()) {
-      extra.push_back(name);
-      continue;
-    }
     const TensorSpec spec = found->second->spec();
-    const bool is_exact = is_floating(array.dtype()) && is_floating(spec.dtype) &&
-                          size_of(array.dtype()) < size_of(spec.dtype);
-    const Tensor value = options.cast_dtype || is_exact ? converted(array, spec.dtype) : array;
+    const Tensor typed =
+        options.cast_dtype ? converted(array, spec.dtype) : converted_if_exact(array, spec.dtype);
+    const Tensor value = as_declared(typed, spec.shape);
     const bool fits = is_compatible(spec.shape, value.shape());
     if (!fits || value.dtype() != spec.dtype) {
       complain(fmt::format("'{}' is {} in the file, but {} in the block{}", name, array.spec(),
@@ -149,10 +141,18 @@ void Block::save_parameters(const std::filesystem::path& file, const NameMap& na
 }
 
 void Block::load_parameters(const std::filesystem::path& file, const LoadOptions& options) {
-  const NamedTensors arrays = load_parameter_file(file, options.names);
   const ParameterDict parameters = collect_params();
-  std::map<Cell*, Tensor> values = with_context(
-      [&] { return file.string(); }, [&] { return match_arrays(parameters, arrays, options); });
+  std::set<std::string_view> paths;
+  for (const auto& entry : parameters) paths.insert(entry.first);
+  std::vector<std::string> extra;
+  const NamedTensors arrays =
+      load_parameter_file(file, options.names, [&](const std::string& name) {
+        if (!paths.contains(name)) extra.push_back(name);
+        return paths.contains(name);
+      });
+  std::map<Cell*, Tensor> values =
+      with_context([&] { return file.string(); },
+                   [&] { return match_arrays(parameters, arrays, extra, options); });
   for (auto& [cell, value] : values) value = Cell::storable(value);
   CellSnapshot::store_together({values.begin(), values.end()});
 }

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "gluon/block_impl.h"
+#include "gluon/stored_arrays.h"
 #include "gluon/trainer_impl.h"
 #include "graph/shape_rule.h"
 #include "tensor/conversion.h"
@@ -44,6 +45,8 @@ class Checkpoint {
 
   Tensor take_weight(const std::string& name, const Parameter& parameter) {
     const DType dtype = parameter.dtype();
+    if (has(name) && dtype == DType::bfloat16)
+      arrays_[name] = converted_if_exact(arrays_[name], dtype);
     const bool was_narrower =
         has(name) && parameter.impl().keeps_float32 && widened(arrays_.at(name).dtype()) == dtype;
     return converted(

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "formats/files.h"
 #include "gluon/block_impl.h"
+#include "gluon/stored_arrays.h"
 #include "graph/analysis.h"
 #include "graph/open_extents.h"
 #include "graph/shape_rule.h"
@@ -133,7 +134,7 @@ void check_shapes(const Symbol& graph, const std::vector<std::string>& input_nam
     const Node& variable = graph.node(input);
     if (position_in(input_names, variable.name()) >= 0) continue;
     const Shape declared = variable.declared_spec().shape;
-    const Shape stored = spec_of(arrays.at(variable.name())).shape;
+    const Shape stored = spec_of(as_declared(arrays.at(variable.name()), declared)).shape;
     require(is_compatible(declared, stored), "'{}' has shape {}, but the graph declares {}",
             variable.name(), stored, declared);
   }
@@ -216,7 +217,7 @@ SymbolBlock::SymbolBlock(const Symbol& graph, const std::vector<std::string>& in
       continue;
     }
     auto cell = std::make_shared<Cell>(name, variable.declared_spec());
-    if (arrays) cell->store(arrays->at(name));
+    if (arrays) cell->store(as_declared(arrays->at(name), variable.declared_spec().shape));
     Parameter& parameter =
         *impl().parameters.emplace_back(impl().make_parameter(name, std::move(cell)));
     impl().names.insert(name);
@@ -232,8 +233,9 @@ SymbolBlock::SymbolBlock(const Symbol& graph, const std::vector<std::string>& in
 
 SymbolBlock SymbolBlock::imports(const std::filesystem::path& symbol_file,
                                  const std::vector<std::string>& input_names,
-                                 const std::filesystem::path& param_file) {
-  const Symbol graph = Symbol::load(symbol_file);
+                                 const std::filesystem::path& param_file,
+                                 const std::vector<std::string>& output_nodes) {
+  Symbol graph = Symbol::load(symbol_file);
   // Unlike reading(), this shortens nothing: these errors list all that is missing.
   std::string files = symbol_file.string();
   const auto about_files = [&](const auto& work) {
@@ -243,14 +245,24 @@ SymbolBlock SymbolBlock::imports(const std::filesystem::path& symbol_file,
       rethrow_saying(fmt::format("{}: {}", files, printable(current_exception_text())));
     }
   };
+  if (!output_nodes.empty()) graph = about_files([&] { return up_to_nodes(graph, output_nodes); });
   about_files([&] { require_known_operators(graph); });
   std::optional<TensorMap> arrays;
   if (!param_file.empty()) {
     files += " with " + param_file.string();
     arrays.emplace();
-    for (NamedTensor& array : load_parameter_file(param_file)) {
-      arrays->emplace(std::move(array.name), std::move(array.value));
+    const std::vector<std::string> names = graph.input_names();
+    const std::set<std::string_view> variables(names.begin(), names.end());
+    const auto is_used = [&](const std::string& name) {
+      (*arrays)[name];  // The names of the others can still explain a mistake.
+      return variables.contains(name);
+    };
+    for (NamedTensor& array : load_parameter_file(param_file, {}, is_used)) {
+      (*arrays)[array.name] = std::move(array.value);
     }
+    std::erase_if(*arrays, [&](const auto& entry) {
+      return variables.contains(entry.first) && !entry.second.defined();
+    });
   }
   SymbolBlock block = about_files([&] { return SymbolBlock(graph, input_names, arrays); });
   block.impl().imported->param_file = param_file.string();

@@ -23,6 +23,15 @@ std::vector<bool> state_variables(const Symbol& graph) {
   return is_state;
 }
 
+std::vector<std::string> inputs_named_data(const Symbol& graph) {
+  std::vector<std::string> names = graph.input_names();
+  std::erase_if(names, [](const std::string& name) {
+    return !name.starts_with("data") ||
+           name.find_first_not_of("0123456789", 4) != std::string::npos;
+  });
+  return names;
+}
+
 void mark_ancestors(const Symbol& graph, std::vector<bool>& needed) {
   for (int index = static_cast<int>(needed.size()) - 1; index >= 0; --index) {
     if (!needed[index]) continue;

@@ -25,6 +25,9 @@ inline std::string op_as_written(const Node& node) {
 /// For each node, whether it is a variable that holds an auxiliary state.
 std::vector<bool> state_variables(const Symbol& graph);
 
+/// The variables that are named "data", "data0", "data1", ..., as Gluon names a block's arguments.
+std::vector<std::string> inputs_named_data(const Symbol& graph);
+
 /// The graph without the operators that reach neither an output nor an effect. Variables stay.
 Symbol remove_dead_nodes(const Symbol& graph);
 

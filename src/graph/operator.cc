@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/registry.h"
 #include "base/text.h"
+#include "graph/shape_rule.h"
 
 namespace parton {
 namespace {
@@ -66,6 +67,7 @@ void Operator::fields(Fields& /*fields*/) {}
 void Operator::configure(const Options& attrs) {
   Fields reader(&attrs, nullptr);
   fields(reader);
+  if (reader.keys_.empty() && ignores_stray_attributes) return;
   for (const auto& [key, value] : attrs) {
     if (is_hidden_key(key) || std::ranges::find(reader.keys_, key) != reader.keys_.end()) continue;
     fail("unknown attribute '{}'; it takes: {}", key,

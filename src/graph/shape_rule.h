@@ -30,6 +30,9 @@ std::optional<TensorSpecs> infer_node(const Node& node, TensorSpecs& inputs, boo
 std::shared_ptr<const Operator> create_with_graphs(std::string_view name, const Options& attrs,
                                                    const std::vector<Symbol>& graphs);
 
+/// While this is set, an operator without attributes ignores those that it is given, as in MXNet.
+inline thread_local bool ignores_stray_attributes = false;
+
 void check_input_count(const Operator& op, std::size_t count);
 
 /// Whether `partial` says nothing that `full` contradicts.

@@ -5,6 +5,22 @@
 
 namespace parton::ops {
 
+/// While it lives, this thread may call OpenBLAS, which then starts no threads. Which of its builds
+/// is installed is known only at run time, and each needs something else.
+class BlasTurn {
+ public:
+  BlasTurn();
+  BlasTurn(const BlasTurn&) = delete;
+  BlasTurn& operator=(const BlasTurn&) = delete;
+  ~BlasTurn();
+
+ private:
+  int openmp_threads_ = 1;
+};
+
+/// Throws for a size that BLAS cannot take.
+int blas_size(Index size);
+
 /// A row-major matrix in memory, which the product reads transposed or not.
 template <class T>
 struct MatrixRef {

@@ -109,6 +109,7 @@ ArenaLayout plan_arena(std::span<const BufferLifetime> buffers) {
     for (const std::size_t offset : found.offsets) text += " " + std::to_string(offset);
     return text;
   }));
+  numbers.imbue(std::locale::classic());
   ArenaLayout layout{.offsets = std::vector<std::size_t>(buffers.size())};
   numbers >> layout.bytes;
   for (std::size_t& offset : layout.offsets) numbers >> offset;

@@ -14,6 +14,8 @@ library_sources += files(
   'mxnet/operators.cc',
   'mxnet/partitioner.cc',
   'mxnet/pass.cc',
+  'mxnet/states.cc',
+  'mxnet/subgraph_operator.cc',
   'optimize_symbol.cc',
   'pattern.cc',
   'plugins.cc',

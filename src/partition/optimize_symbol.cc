@@ -9,11 +9,7 @@ namespace parton {
 namespace {
 
 std::vector<std::string> conventional_data_names(const Symbol& graph) {
-  std::vector<std::string> names = graph.input_names();
-  std::erase_if(names, [](const std::string& name) {
-    return !name.starts_with("data") ||
-           name.find_first_not_of("0123456789", 4) != std::string::npos;
-  });
+  std::vector<std::string> names = inputs_named_data(graph);
   if (names.empty() && !graph.inputs().empty()) names.push_back(graph.input_names().front());
   return names;
 }

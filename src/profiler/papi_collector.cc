@@ -4,10 +4,12 @@
 #include <bit>
 #include <cmath>
 #include <condition_variable>
+#include <linux/perf_event.h>
 #include <map>
 #include <mutex>
 #include <papi.h>
 #include <set>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <parton/threads.h>
@@ -84,6 +86,26 @@ MetricInfo::Kind kind_of(const std::string& component, const std::string& event)
                                                                     : MetricInfo::Kind::counter;
 }
 
+// These happen only in the kernel, so in user mode they would read 0.
+bool needs_kernel_mode(const std::string& event) {
+  const std::string name = lower_case(event);
+  return name.find("switches") != std::string::npos ||
+         name.find("migrations") != std::string::npos || name == "cs" ||
+         name.find("::cs") != std::string::npos;
+}
+
+bool may_count_kernel_mode() {
+  perf_event_attr event{};
+  event.type = PERF_TYPE_SOFTWARE;
+  event.size = sizeof event;
+  const long descriptor = syscall(SYS_perf_event_open, &event, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+  return descriptor >= 0 && close(static_cast<int>(descriptor)) == 0;
+}
+
+bool is_perf_event(int component) {
+  return std::string_view(PAPI_get_component_info(component)->name) == "perf_event";
+}
+
 class EventSet {
  public:
   EventSet() = default;
@@ -100,6 +122,12 @@ class EventSet {
   int start(int component, unsigned long thread, const std::vector<int>& events) {
     int status = PAPI_create_eventset(&handle_);
     if (status == PAPI_OK) status = PAPI_assign_eventset_component(handle_, component);
+    if (status == PAPI_OK && is_perf_event(component) && may_count_kernel_mode()) {
+      PAPI_option_t option{};
+      option.domain.eventset = handle_;
+      option.domain.domain = PAPI_DOM_USER | PAPI_DOM_KERNEL;
+      status = PAPI_set_opt(PAPI_DOMAIN, &option);
+    }
     if (status == PAPI_OK && thread != own_thread()) status = PAPI_attach(handle_, thread);
     for (const int event : events) {
       if (status == PAPI_OK) status = PAPI_add_event(handle_, event);
@@ -154,7 +182,7 @@ class Component {
     }
     if (events_.empty()) return PAPI_OK;
     const PAPI_component_info_t& component = *PAPI_get_component_info(index);
-    if (std::string_view(component.name) != "perf_event") return start_set(index, own_thread());
+    if (!is_perf_event(index)) return start_set(index, own_thread());
     const int status = attach_to_all_threads(index);
     // PAPI attaches only where it can open a hardware counter. Elsewhere each worker starts a set,
     // which another thread can read because the reading goes through the kernel.
@@ -220,6 +248,12 @@ class PapiCollector final : public MetricCollector {
               other_metrics)};
     }
     const int index = PAPI_get_event_component(event);
+    if (index >= 0 && is_perf_event(index) && needs_kernel_mode(name) && !may_count_kernel_mode()) {
+      return MetricInfo{
+          .unavailable =
+              "no permission to count in the kernel, where it happens; run as root, "
+              "have kernel.perf_event_paranoid set to 1, or use os::context_switches"};
+    }
     const int status = index < 0 ? index : components_[index].add(index, event);
     if (status != PAPI_OK) return MetricInfo{.unavailable = explain(status)};
     places_.emplace_back(index, components_[index].size() - 1);

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "profiler/collectors.h"
 
 namespace parton::profiler {
@@ -11,8 +12,9 @@ namespace {
 namespace fs = std::filesystem;
 
 double number_in(const fs::path& file) {
-  double value = 0;
-  return std::ifstream(file) >> value ? value : NAN;
+  std::string word;
+  std::ifstream(file) >> word;
+  return parse_real(word).value_or(NAN);
 }
 
 // The folders in `parent` that hold `file`.

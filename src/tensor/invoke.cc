@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "graph/analysis.h"
+#include "graph/overrides.h"
 #include "graph/shape_rule.h"
 #include "tensor/eager.h"
 #include "tensor/lazy.h"
@@ -98,7 +99,9 @@ Tensors invoke_node(const Node& node, const Tensors& inputs) {
 }
 
 Tensors invoke(std::string_view op, const Tensors& inputs, const Options& attrs) {
-  std::shared_ptr<const Operator> created = Operator::create(op, attrs);
+  // Gradients are written for the built-in operators.
+  std::shared_ptr<const Operator> created =
+      Operator::create(current_site.backward ? op : overridden(op), attrs);
   check_input_count(*created, inputs.size());
   const TensorSpecs outputs =
       infer_from(inputs, op, created->num_outputs(),

@@ -80,6 +80,67 @@ class CommandTest(CommandCase):
             outputs.add(self.parton("run", "nét", "--input", "data=größe.npy"))
         self.assertEqual(len(outputs), 1)
 
+    def write_graph_with_an_unknown_end(self):
+        nodes = [
+            {"op": "null", "name": "a", "inputs": []},
+            {"op": "null", "name": "b", "inputs": []},
+            {"op": "elemwise_sub", "name": "difference", "inputs": [[0, 0], [1, 0]]},
+            {"op": "null", "name": "label", "inputs": []},
+            {"op": "MoonOutput", "name": "loss", "inputs": [[2, 0], [3, 0]]},
+        ]
+        (self.folder / "g.json").write_text(json.dumps({"nodes": nodes, "heads": [[4, 0]]}))
+
+    def write_npz(self, file, **arrays):
+        with zipfile.ZipFile(self.folder / file, "w") as archive:
+            for name, value in arrays.items():
+                write_npy(self.folder / "one.npy", "f8", (1,), [value])
+                content = (self.folder / "one.npy").read_bytes()
+                archive.writestr(
+                    f"{name}.npy", content if value else content.replace(b"<f8", b"|O8")
+                )
+
+    def test_one_file_gives_all_inputs_and_a_graph_can_end_early(self):
+        self.write_graph_with_an_unknown_end()
+        self.write_npz("lr=0.1.npz", b=3, notes=0, a=10, label=0)
+        model = ["g.json", "--input", "lr=0.1.npz", "--output-node", "difference"]
+        self.assertEqual(self.parton("run", *model), "output0: float32 (1,) [7]\n")
+        self.write_npz("other.npz", arr_0=4)
+        self.assertIn("[6]", self.parton("run", *model, "--input", "b=other.npz"))
+        self.assertIn("difference_output  float32 (1,)", self.parton("inspect", *model))
+        self.parton("bench", *model, "--seconds", "0", "--via", "env")
+        self.assertIn("MoonOutput", self.parton("run", "g.json", "--input", "a=1", status=1))
+        self.assertIn(
+            "did you mean 'difference'", self.parton("run", *model[:4], "diference", status=1)
+        )
+
+    def test_an_array_of_another_name_is_no_input(self):
+        self.write_npz("labels.npz", labels=1)
+        for source, problem in (
+            ("data=", "none is named 'data'"),
+            ("", "none has the name of an input"),
+        ):
+            text = self.parton("run", "nét", "--input", f"{source}labels.npz", status=1)
+            self.assertIn(f"1 array (labels), and {problem}", text)
+
+    def test_via_leaves_no_file_when_it_is_killed(self):
+        scratch = self.folder / "scratch"
+        scratch.mkdir()
+        # The transport starts the other side, which gets the whole request, and then kills both.
+        transport = "sh -c '{ cat; sleep 1; kill -KILL 0; } | \"$@\"' transport"
+        command = [
+            BUILD / "tools/parton",
+            "bench",
+            "nét",
+            *INPUT,
+            "--seconds",
+            "60",
+            "--via",
+            transport,
+        ]
+        settings = os.environ | {"TMPDIR": str(scratch)}
+        done = subprocess.run(command, cwd=self.folder, env=settings, start_new_session=True)
+        self.assertEqual((done.returncode, list(scratch.iterdir())), (-9, []))
+
     def test_any_epoch_is_found_and_random_parameters_are_a_choice(self):
         expected = self.parton("run", "nét", *INPUT)
         (self.folder / "nét-0042.params").rename(self.folder / "nét-123456.params")

@@ -68,6 +68,27 @@ class DistTest(unittest.TestCase):
                     self.assertIn(message, done.stdout + done.stderr)
                 self.assertIn(start(None, program, "check", "0", checkpoint).stdout, ("2\n", "3\n"))
 
+    def test_a_binding_is_undone_unless_it_was_asked_for(self):
+        def threads(*options):
+            command = [*options, BUILD / "tests/dist/rank_tests", "-s", "the ranks of a host divide*"]
+            return re.search(r"available_processors\(\) \)\s+with expansion:\s+(\d+)", start(1, *command).stdout)[1]
+
+        self.assertEqual(threads(), threads("--bind-to", "none"))
+        self.assertEqual(threads("--bind-to", "hwthread"), "1")
+
+    def test_a_program_may_end_mpi_itself(self):
+        done = start(2, BUILD / "tests/dist/own_mpi", "finalize")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertEqual(done.stderr.count("the program has called MPI_Finalize"), 2)
+        done = start(2, BUILD / "tests/dist/own_mpi", "throw")
+        self.assertNotEqual(done.returncode, 0)
+        self.assertIn("the data ran dry", done.stderr)
+
+    def test_a_waiting_rank_says_for_which(self):
+        done = start(3, BUILD / "tests/dist/own_mpi", "slow")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertRegex(done.stderr, r"\Aparton: warning: rank 0 has been waiting \d+ s for rank 1\n\Z")
+
     def test_the_example_learns_and_resumes_with_other_ranks(self):
         program = BUILD / "examples/train_distributed"
         if not program.exists():

@@ -7,11 +7,6 @@
 namespace parton::test {
 namespace {
 
-template <class... Fields>
-std::string bytes_of(Fields... fields) {
-  return (std::string(reinterpret_cast<const char*>(&fields), sizeof fields) + ...);
-}
-
 std::string array_list(const std::string& record) {
   return bytes_of<std::uint64_t, std::uint64_t, std::uint64_t>(0x112, 0, 1) + record +
          bytes_of<std::uint64_t>(0);
@@ -35,9 +30,11 @@ TEST_CASE("every type and shape survives every format", "[formats]") {
   REQUIRE(loaded.size() == tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     CHECK(loaded[i].name == tensors[i].name);
-    CHECK_SAME(loaded[i].value, tensors[i].value);
+    const Tensor& value = tensors[i].value;
+    const Tensor in_numpy = value.dtype() == DType::bfloat16 ? cast(value, DType::float32) : value;
+    CHECK_SAME(loaded[i].value, name == "a.npz" ? in_numpy : value);
     save_tensors(folder / "one.npy", {tensors[i]});
-    CHECK_SAME(load_tensors(folder / "one.npy")[0].value, tensors[i].value);
+    CHECK_SAME(load_tensors(folder / "one.npy")[0].value, in_numpy);
   }
   save_tensors(folder / name, {});
   CHECK(load_tensors(folder / name).empty());
@@ -81,7 +78,13 @@ TEST_CASE("what version 0.1 wrote is read, and is written alike", "[formats]") {
     }
     if (file == std::string("tables.npz")) continue;  // Its bytes depend on libzip's version.
     save_tensors(folder / file, tables);
-    CHECK(read_file(folder / file) == read_file(fixture("v0.1") / file));
+    const std::string old = read_file(fixture("v0.1") / file);
+    if (file == std::string("tables.safetensors")) {  // It has gained metadata.
+      CHECK_THAT(read_file(folder / file), says(old.substr(9, old.find("}}") - 7)));
+      CHECK(read_file(folder / file).ends_with(old.substr(8 + static_cast<unsigned char>(old[0]))));
+    } else {
+      CHECK(read_file(folder / file) == old);
+    }
   }
 }
 

@@ -57,7 +57,7 @@ TEST_CASE("an error on the loader's thread reaches the caller and names the file
 
   write_file(folder / "dogs/z.png", "not a picture");
   CHECK_ERROR(first_fields({data::ImageFolderDataset(folder / ""), 1}),
-              says("dogs/z.png: it is not a whole"));
+              says("dogs/z.png: it is not a JPEG, PNG"));
   const data::Dataset ragged(2, [](std::int64_t index) { return Tensors{ones({index + 1})}; });
   CHECK_ERROR(first_fields({ragged, 2}), says("sample 1 has float32 (2,)"));
 }

@@ -66,9 +66,9 @@ class LayoutTest(unittest.TestCase):
                     bracket == "<" and (is_standard or name.startswith("parton/")), file
                 )
 
-    def test_only_one_file_calls_mpi_and_the_core_does_not_link_it(self):
+    def test_only_the_transport_calls_mpi_and_the_core_does_not_link_it(self):
         callers = [f.name for f in sources("src") if ("<", "mpi.h") in includes(f)]
-        self.assertEqual(callers, ["transport.cc"])
+        self.assertEqual(sorted(callers), ["mpi_calls.h", "roll_call.h", "transport.cc"])
         needed = subprocess.run(["ldd", BUILD / "libparton.so"], capture_output=True, text=True)
         self.assertIn("libc.so", needed.stdout)
         self.assertNotIn("libmpi", needed.stdout)

@@ -57,6 +57,54 @@ MXReturnValue scale_columns(const Attrs& attrs, Tensors* inputs, Tensors* output
   return MX_SUCCESS;
 }
 
+// From the output's gradient, the matrix, the scales and the output.
+MXReturnValue scale_columns_backward(const Attrs& attrs, Tensors* inputs, Tensors* outputs,
+                                     const OpResource& /*resources*/) {
+  const int64_t columns = inputs->at(2).size();
+  std::fill_n(outputs->at(1).data<float>(), columns, 0);
+  for (int64_t i = 0; i < outputs->at(0).size(); ++i) {
+    const float gradient = inputs->at(0).data<float>()[i] * std::stof(get(attrs, "gain", "1"));
+    outputs->at(0).data<float>()[i] = gradient * inputs->at(2).data<float>()[i % columns];
+    outputs->at(1).data<float>()[i % columns] += gradient * inputs->at(1).data<float>()[i];
+  }
+  return MX_SUCCESS;
+}
+
+MXReturnValue only_sparse(const Attrs& /*attrs*/, std::vector<int>* inputs,
+                          std::vector<int>* outputs) {
+  outputs->at(0) = kCSRStorage;
+  if (inputs->at(0) == kCSRStorage) return MX_SUCCESS;
+  MX_ERROR_MSG << "expected a CSR matrix" << std::endl;
+  return MX_FAIL;
+}
+
+// Multiplies by how often it has been called. Backward needs the state for that, and for the input.
+class Crescendo : public CustomStatefulOp {
+ public:
+  MXReturnValue Forward(Tensors* inputs, Tensors* outputs,
+                        const OpResource& /*resources*/) override {
+    const float* const x = inputs->at(0).data<float>();
+    seen_.assign(x, x + inputs->at(0).size());
+    ++calls_;
+    std::transform(seen_.begin(), seen_.end(), outputs->at(0).data<float>(),
+                   [&](float value) { return calls_ * value * value; });
+    return MX_SUCCESS;
+  }
+
+  MXReturnValue Backward(Tensors* inputs, Tensors* outputs,
+                         const OpResource& /*resources*/) override {
+    for (std::size_t i = 0; i < seen_.size(); ++i) {
+      outputs->at(0).data<float>()[i] = inputs->at(0).data<float>()[i] * 2 * calls_ * seen_[i];
+    }
+    std::fill_n(outputs->at(1).data<float>(), outputs->at(1).size(), 0);
+    return MX_SUCCESS;
+  }
+
+ private:
+  float calls_ = 0;
+  std::vector<float> seen_;
+};
+
 // Adds each row to a running total, which is an auxiliary state, and outputs the totals.
 struct Accumulate : CustomStatefulOp {
   MXReturnValue Forward(Tensors* inputs, Tensors* outputs,
@@ -70,11 +118,11 @@ struct Accumulate : CustomStatefulOp {
   }
 };
 
-MXReturnValue create_accumulate(
-    const Attrs& /*attrs*/, const MXContext& /*context*/, const Shapes& /*shapes*/,
-    std::vector<int> /*types*/,  // NOLINT(performance-unnecessary-value-param)
-    CustomStatefulOp** state) {
-  *state = CustomStatefulOp::create<Accumulate>();
+template <class Op>
+MXReturnValue create(const Attrs& /*attrs*/, const MXContext& /*context*/, const Shapes& /*shapes*/,
+                     std::vector<int> /*types*/,  // NOLINT(performance-unnecessary-value-param)
+                     CustomStatefulOp** state) {
+  *state = CustomStatefulOp::create<Op>();
   return MX_SUCCESS;
 }
 
@@ -207,11 +255,33 @@ MXReturnValue negate_weight(Graph* graph, const Attrs& /*options*/) {
 
 REGISTER_OP(scale_columns)
     .setForward(scale_columns, "cpu")
+    .setBackward(scale_columns_backward, "cpu")
+    .setParseAttrs(two_in_one_out)
+    .setInferType(all_float)
+    .setInferShape(by_column);
+// It takes the place of the built-in one.
+REGISTER_OP(broadcast_mul)
+    .setForward(
+        [](const Attrs& /*attrs*/, Tensors* inputs, Tensors* outputs, const OpResource& resources) {
+          return scale_columns({{"gain", "3"}}, inputs, outputs, resources);
+        },
+        "cpu")
+    .setParseAttrs(two_in_one_out)
+    .setInferType(all_float)
+    .setInferShape(by_column);
+REGISTER_OP(scale_sparse)
+    .setForward(scale_columns, "cpu")
+    .setParseAttrs(two_in_one_out)
+    .setInferType(all_float)
+    .setInferSType(only_sparse)
+    .setInferShape(by_column);
+REGISTER_OP(crescendo)
+    .setCreateOpState(create<Crescendo>, "cpu")
     .setParseAttrs(two_in_one_out)
     .setInferType(all_float)
     .setInferShape(by_column);
 REGISTER_OP(accumulate)
-    .setCreateOpState(create_accumulate, "cpu")
+    .setCreateOpState(create<Accumulate>, "cpu")
     .setParseAttrs(two_in_one_out)
     .setInferType(all_float)
     .setInferShape(by_column)

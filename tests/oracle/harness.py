@@ -11,6 +11,7 @@ import numpy as np
 
 BUILD = Path(os.environ["PARTON_BUILD"])
 PARTON = BUILD / "tools/parton"
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import mxnet as mx
 import numpy as np
-from harness import PARTON, OracleTest, run, run_in_mxnet
+from harness import BUILD, PARTON, OracleTest, arrays_in, run, run_in_mxnet
 
 WHEEL = Path(mx.__file__).parent
 DATA = {"data": np.array([[0.5, 1, 1.5], [2, 2.5, 3]], "f4")}
@@ -121,6 +121,62 @@ class ExtensionTest(OracleTest):
         )
         self.assertIn(
             "accumulate, scale_columns", run(PARTON, "run", prefix, "--input", "data=2x3", status=1)
+        )
+
+    def differentiate_in_parton(self, symbol, order):
+        prefix = self.save("net", symbol, {"scales": WEIGHT[0]})
+        np.save(self.folder / "data.npy", DATA["data"])
+        run(BUILD / "tests/differentiate", self.library, prefix, self.folder / "data.npy", order)
+        return arrays_in(f"{prefix}-results.npz")
+
+    def test_backward_functions_and_states_are_as_in_an_executor(self):
+        data, scales = mx.sym.var("data"), mx.sym.var("scales")
+        scaled = mx.sym.scale_columns(mx.sym.sin(data), scales, gain=2)
+        symbol = mx.sym.crescendo(scaled, scales) + mx.sym.crescendo(data, scales)
+        executor = symbol.simple_bind(mx.cpu(), data=(2, 3))
+        executor.arg_dict["scales"][:] = WEIGHT[0]
+        expected = []
+        for call in (1, 2, 3):
+            expected += [executor.forward(is_train=True, data=DATA["data"] * call)[0].asnumpy()]
+            executor.backward(mx.nd.ones((2, 3)))
+            expected += [executor.grad_dict[name].asnumpy() for name in ("data", "scales")]
+        self.assert_close(self.differentiate_in_parton(symbol, "in-turn"), expected)
+
+    def test_a_state_that_has_moved_on_gives_no_wrong_gradient(self):
+        symbol = mx.sym.crescendo(mx.sym.var("data"), mx.sym.var("scales"))
+        with self.assertRaisesRegex(AssertionError, "its state has been used again"):
+            self.differentiate_in_parton(symbol, "at-the-end")
+        self.assert_close(arrays_in(self.folder / "net-results.npz")[1:2], [2 * DATA["data"]])
+
+    def test_an_operator_for_sparse_arrays_refuses_dense_ones(self):
+        symbol = mx.sym.scale_sparse(mx.sym.var("data"), mx.sym.var("scales"))
+        prefix = self.save("net", symbol, {"scales": WEIGHT[0]})
+        self.assertRaisesRegex(mx.MXNetError, "expected a CSR", run_in_mxnet, prefix, DATA)
+        text = run(
+            PARTON, "run", prefix, "--library", self.library, "--input", "data=2x3", status=1
+        )
+        self.assertIn("expected a CSR", text)
+
+    def test_an_operator_takes_the_place_of_a_built_in_one_but_not_in_gradients(self):
+        symbol = mx.sym.broadcast_mul(mx.sym.var("data"), mx.sym.var("scales"))
+        prefix = self.save("net", symbol, {"scales": WEIGHT[0]})
+        tripled = [3 * DATA["data"] * WEIGHT[0]]
+        self.assert_close(run_in_mxnet(prefix, DATA), tripled)
+        common = ["--library", self.library, "--backend", "hpu"]
+        self.assert_close(self.run_in_parton(prefix, DATA, *common)[0], tripled)
+        run(
+            PARTON,
+            "optimize",
+            prefix,
+            *common,
+            "--input=data=2x3",
+            "--output",
+            self.folder / "again",
+        )
+        self.assert_close(run_in_mxnet(self.folder / "again", DATA), tripled)
+        symbol = mx.sym.broadcast_add(mx.sym.sin(mx.sym.var("data")), mx.sym.var("scales"))
+        self.assert_close(
+            self.differentiate_in_parton(symbol, "in-turn")[1:2], [np.cos(DATA["data"])]
         )
 
     def test_failures_name_the_backend_and_carry_the_message(self):

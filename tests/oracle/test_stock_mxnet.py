@@ -42,18 +42,8 @@ class StockMxnetTest(OracleTest):
         settings = ("MXNET_MKLDNN_ENABLED=0", "MXNET_USE_MKLDNN_RNN=0")
         self.check(self.prefixes("operator", "plain", *PARTITIONED), *settings)
 
-    # MXNet's threaded engine races on MKLDNN's layouts between subgraphs: see docs/files.md.
-    def test_models_on_mkldnn_with_the_naive_engine(self):
-        self.check(self.prefixes("plain", *PARTITIONED), "MXNET_ENGINE_TYPE=NaiveEngine")
-
-    def test_models_that_cannot_race_with_no_settings(self):
-        def is_safe(prefix):
-            ops = operators_in(prefix)
-            return ops == ["_CachedOp"] and prefix.endswith("partitioned") or "attention" in prefix
-
-        prefixes = self.prefixes("plain") + list(filter(is_safe, self.prefixes(*PARTITIONED)))
-        self.assertIn(str(self.exports / "resnet.partitioned"), prefixes)
-        self.check(prefixes)
+    def test_models_with_no_settings(self):
+        self.check(self.prefixes("plain", *PARTITIONED))
 
     def test_parton_runs_mkldnn_subgraphs(self):
         data = mx.nd.random.normal(shape=(1, 3, 64, 64))

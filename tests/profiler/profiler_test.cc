@@ -3,6 +3,7 @@
 #include <ctime>
 #include <latch>
 #include <sys/mman.h>
+#include <thread>
 #include <unistd.h>
 
 #include "support/support.h"
@@ -336,6 +337,25 @@ TEST_CASE("the system's and PAPI's counters cover the worker threads", "[profile
     CHECK_THAT(report.unavailable.at("perf::TASK-CLOK"), says("no such event"));
     CHECK_THAT(report.unavailable.at("nvml:::power"), says("nvml component"));
   }
+}
+
+struct Nap final : Operator {
+  TensorSpecs infer(ShapeInputs& inputs) const override { return {inputs[0]}; }
+  void compute(const KernelArgs& args) const override {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    *args.outputs[0].as<float>() = 0;
+  }
+};
+
+TEST_CASE("PAPI counts what happens in the kernel, or says that it may not", "[profiler]") {
+  register_operator<Nap>({"nap", {"data"}});
+  const Warnings warnings;
+  const Tensor x = ones({1});
+  const std::string event = "perf::CONTEXT-SWITCHES";
+  const profiler::Report report =
+      profiler::profile([&] { invoke("nap", {x}); }, {.metrics = {event}});
+  if (report.unavailable.contains(event)) return skip(report.unavailable.at(event));
+  CHECK(report.rows.at(0).metrics.at(event) >= 1);
 }
 
 }  // namespace

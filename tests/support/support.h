@@ -47,6 +47,11 @@ void write_file(const std::filesystem::path& file, const std::string& bytes);
 /// The operators of a graph in order, without its variables.
 Strings ops_of(const Symbol& graph);
 
+template <class... Fields>
+std::string bytes_of(Fields... fields) {
+  return (std::string(reinterpret_cast<const char*>(&fields), sizeof fields) + ...);
+}
+
 template <class T>
 std::string printed(const T& value) {
   std::ostringstream out;

@@ -28,7 +28,8 @@ struct BackendCall {
 struct Arguments {
   std::string model;
   std::string params;
-  std::vector<std::string> inputs;  ///< Each is NAME=FILE or NAME=SHAPE.
+  std::vector<std::string> inputs;  ///< Each is the text of an InputSource.
+  std::vector<std::string> output_nodes;
   std::vector<BackendCall> backends;
   std::vector<std::string> libraries;
   std::optional<int> threads;

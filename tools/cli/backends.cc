@@ -1,7 +1,7 @@
 // The commands about backends and operators.
 #include <iostream>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <parton/backend.h>
 #include <parton/error.h>

@@ -1,7 +1,7 @@
 // inspect's pictures: what goes into one, and where it is written.
 #include <iostream>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <parton/backend.h>
 

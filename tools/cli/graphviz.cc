@@ -4,7 +4,7 @@
 #include <fstream>
 #include <sstream>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <parton/error.h>
 #include <parton/io.h>

@@ -1,7 +1,7 @@
 // A picture as one page that needs nothing else: viewer.html, with its gaps filled.
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "picture.h"
 #include "viewer_page.h"

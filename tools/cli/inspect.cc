@@ -4,12 +4,13 @@
 #include <map>
 #include <set>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <parton/error.h>
 #include <parton/rewrite.h>
 
 #include "commands.h"
+#include "inputs.h"
 #include "model.h"
 
 namespace parton::cli {
@@ -134,12 +135,12 @@ int inspect(const Arguments& arguments) {
     throw UsageError("only one picture can go to standard output; give the others a file");
   }
   const ModelFiles files = find_files(arguments);
-  Symbol graph = Symbol::load(files.symbol);
+  Symbol graph = load_graph(arguments, files.symbol);
   const Specs stored = read_specs(files.params);
 
   Specs given;
   const std::vector<std::string> variables = graph.input_names();
-  for (const NamedTensor& input : read_inputs(arguments)) {
+  for (const Input& input : read_inputs(arguments, files.symbol)) {
     if (std::ranges::count(variables, input.name) == 0) {
       throw Error(fmt::format("{}: the graph has no input '{}'{}", files.symbol.string(),
                               input.name, suggest(input.name, variables)));

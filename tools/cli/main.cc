@@ -19,10 +19,11 @@ namespace {
 constexpr int failed = 1;
 constexpr int misused = 2;
 
-constexpr std::array<std::string_view, 10> examples{
+constexpr std::array<std::string_view, 11> examples{
     "inspect resnet",
     "inspect resnet --input data=1x3x224x224 --backend hpu --profile --html resnet.html",
     "run resnet --input data=photo.npy --backend hpu --output scores.npz",
+    "run resnet --input all.npz --output-node pool1",
     "optimize resnet --input data=1x3x224x224 --backend hpu --option bf16=true --output fast",
     "bench fast --input data=1x3x224x224 --threads 2",
     "profile resnet --input data=1x3x224x224 --backend hpu --trace run.json",
@@ -84,6 +85,16 @@ class CommandLine {
 
     optimize_command.add_flag("--flatten", arguments_.export_options.flatten_subgraphs,
                               "Write no subgraphs, for tools that know only plain MXNet graphs");
+    optimize_command
+        .add_option("--input-name", arguments_.export_options.input_names,
+                    "A new name; repeat it for each input, in their order")
+        ->type_name("NAME")
+        ->allow_extra_args(false);
+    optimize_command
+        .add_option("--output-name", arguments_.export_options.output_names,
+                    "The same for the outputs")
+        ->type_name("NAME")
+        ->allow_extra_args(false);
 
     CLI::App& bench_command =
         model_command("bench", "Time a model in steady state, with the static flags on", bench);
@@ -179,10 +190,15 @@ class CommandLine {
         .add_option("--params", arguments_.params,
                     "The parameters, if they are not beside the model, or 'random'")
         ->type_name("FILE");
+    command
+        .add_option("--output-node", arguments_.output_nodes,
+                    "Take the graph only up to this node; repeat it for more outputs")
+        ->type_name("NAME")
+        ->allow_extra_args(false);
     return command
         .add_option("--input", arguments_.inputs,
-                    "An input from a file, or random values of a shape")
-        ->type_name("NAME=FILE.npy|NAME=1x3x224x224")
+                    "An input from a file, random values of a shape, or all inputs by name")
+        ->type_name("NAME=FILE.npy|NAME=1x3x224x224|FILE.npz")
         ->allow_extra_args(false);
   }
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <iostream>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <parton/backend.h>
 #include <parton/profiler.h>

@@ -4,9 +4,11 @@
 #include <charconv>
 #include <map>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <parton/parton.h>
+
+#include "inputs.h"
 
 namespace parton::cli {
 namespace {
@@ -14,14 +16,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view symbol_suffix = "-symbol.json";
-
-std::optional<std::int64_t> parse_count(std::string_view text) {
-  std::int64_t value = 0;
-  const char* const end = text.data() + text.size();
-  const std::from_chars_result result = std::from_chars(text.data(), end, value);
-  return result.ec == std::errc() && result.ptr == end && value >= 0 ? std::optional(value)
-                                                                     : std::nullopt;
-}
 
 // PREFIX-0000.params under any epoch, or else PREFIX.params.
 fs::path find_params(const fs::path& prefix) {
@@ -35,7 +29,8 @@ fs::path find_params(const fs::path& prefix) {
     if (!name.starts_with(start) || !name.ends_with(extension)) continue;
     const auto epoch =
         parse_count(name.substr(start.size(), name.size() - start.size() - extension.size()));
-    if (epoch) by_epoch.emplace(*epoch, prefix.parent_path() / name);
+    // A killed export may leave a link that leads nowhere.
+    if (epoch && entry.exists(unreadable)) by_epoch.emplace(*epoch, prefix.parent_path() / name);
   }
   if (by_epoch.size() > 1) {
     warn(fmt::format("using {}, the latest of {} epochs; --params chooses another",
@@ -44,18 +39,6 @@ fs::path find_params(const fs::path& prefix) {
   if (!by_epoch.empty()) return by_epoch.rbegin()->second;
   const fs::path plain = prefix.string() + ".params";
   return fs::exists(plain, unreadable) ? plain : fs::path();
-}
-
-Tensor read_input(const std::string& name, const std::string& source) {
-  if (const std::optional<Shape> shape = parse_shape(source)) return random::uniform(*shape);
-  const NamedTensors arrays = load_tensors(source);
-  if (arrays.size() == 1 && arrays[0].value.defined()) return arrays[0].value;
-  const auto named = std::ranges::find(arrays, name, &NamedTensor::name);
-  if (named == arrays.end() || !named->value.defined()) {
-    throw Error(
-        fmt::format("{}: it holds {} arrays, and none is named '{}'", source, arrays.size(), name));
-  }
-  return named->value;
 }
 
 // Whether a model whose weights are of this type is better run in it than in float32.
@@ -67,7 +50,7 @@ bool is_made_for(const Symbol& graph, DType dtype) {
 }
 
 // The type that the file declares for the input, or else that of the model's weights, or float32.
-DType input_type(const Symbol& graph, const Block& block, const NamedTensor& input) {
+DType input_type(const Symbol& graph, const Block& block, const Input& input) {
   for (const int index : graph.inputs()) {
     const Node& variable = graph.node(index);
     if (variable.name() == input.name && variable.attrs().contains("__dtype__")) {
@@ -83,11 +66,11 @@ DType input_type(const Symbol& graph, const Block& block, const NamedTensor& inp
 }
 
 // NumPy's default types are float64 and int64. Floats may round, but a whole number must survive.
-Tensor converted_input(const NamedTensor& input, DType dtype, bool is_sample) {
+Tensor converted_input(const Input& input, DType dtype) {
   const Tensor& value = input.value;
   if (value.dtype() == dtype) return value;
   Tensor result = cast(value, dtype);
-  const bool may_round = is_sample || (is_floating(value.dtype()) && is_floating(dtype));
+  const bool may_round = input.is_sample || (is_floating(value.dtype()) && is_floating(dtype));
   if (!may_round && result.to_vector<double>() != value.to_vector<double>()) {
     throw Error(
         fmt::format("input '{}' is {}, but the model takes {}, which cannot hold its values",
@@ -96,8 +79,9 @@ Tensor converted_input(const NamedTensor& input, DType dtype, bool is_sample) {
   return result;
 }
 
-SymbolBlock import(const ModelFiles& files, const std::vector<std::string>& input_names) try {
-  SymbolBlock block = SymbolBlock::imports(files.symbol, input_names, files.params);
+SymbolBlock import(const ModelFiles& files, const std::vector<std::string>& input_names,
+                   const std::vector<std::string>& output_nodes) try {
+  SymbolBlock block = SymbolBlock::imports(files.symbol, input_names, files.params, output_nodes);
   const ParameterDict parameters = block.collect_params();
   if (files.random_params) {
     block.initialize(init::Xavier());
@@ -115,16 +99,12 @@ SymbolBlock import(const ModelFiles& files, const std::vector<std::string>& inpu
 
 }  // namespace
 
-std::optional<Shape> parse_shape(std::string_view text) {
-  Shape shape;
-  for (std::size_t start = 0; start <= text.size();) {
-    const std::size_t end = std::min(text.find('x', start), text.size());
-    const std::optional<std::int64_t> extent = parse_count(text.substr(start, end - start));
-    if (!extent) return std::nullopt;
-    shape.push_back(*extent);
-    start = end + 1;
-  }
-  return shape;
+std::optional<std::int64_t> parse_count(std::string_view text) {
+  std::int64_t value = 0;
+  const char* const end = text.data() + text.size();
+  const std::from_chars_result result = std::from_chars(text.data(), end, value);
+  return result.ec == std::errc() && result.ptr == end && value >= 0 ? std::optional(value)
+                                                                     : std::nullopt;
 }
 
 ModelFiles find_files(const Arguments& arguments) {
@@ -143,32 +123,25 @@ ModelFiles find_files(const Arguments& arguments) {
   return {symbol, arguments.params.empty() ? find_params(prefix) : fs::path(arguments.params)};
 }
 
-NamedTensors read_inputs(const Arguments& arguments) {
-  random::seed(0);
-  NamedTensors inputs;
-  for (const std::string& text : arguments.inputs) {
-    const std::size_t equals = text.find('=');
-    if (equals == std::string::npos || equals == 0 || equals + 1 == text.size()) {
-      throw UsageError(
-          fmt::format("--input is '{}', but must be NAME=FILE.npy or NAME=1x3x224x224", text));
-    }
-    const std::string name = text.substr(0, equals);
-    inputs.push_back({name, read_input(name, text.substr(equals + 1))});
+Symbol load_graph(const Arguments& arguments, const fs::path& symbol_file) {
+  const Symbol graph = Symbol::load(symbol_file);
+  try {
+    return arguments.output_nodes.empty() ? graph : up_to_nodes(graph, arguments.output_nodes);
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}: {}", symbol_file.string(), error.what()));
   }
-  return inputs;
 }
 
 Model load_model(const Arguments& arguments, const HybridizeFlags& flags) {
-  const NamedTensors inputs = read_inputs(arguments);
-  std::vector<std::string> names;
-  for (const NamedTensor& input : inputs) names.push_back(input.name);
   const ModelFiles files = find_files(arguments);
-  Model model{import(files, names), names, {}, {}};
+  const std::vector<Input> inputs = read_inputs(arguments, files.symbol);
+  std::vector<std::string> names;
+  names.reserve(inputs.size());
+  for (const Input& input : inputs) names.push_back(input.name);
+  Model model{import(files, names, arguments.output_nodes), names, {}, {}};
   const Symbol graph = model.block.symbol();
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const bool is_sample = parse_shape(arguments.inputs[i].substr(names[i].size() + 1)).has_value();
-    model.inputs.push_back(
-        converted_input(inputs[i], input_type(graph, model.block, inputs[i]), is_sample));
+  for (const Input& input : inputs) {
+    model.inputs.push_back(converted_input(input, input_type(graph, model.block, input)));
   }
   model.block.hybridize(flags);
   for (const BackendCall& backend : arguments.backends) {

@@ -14,11 +14,11 @@ struct ModelFiles {
 };
 ModelFiles find_files(const Arguments& arguments);
 
-/// From "1x3x224x224".
-std::optional<Shape> parse_shape(std::string_view text);
+/// Nothing unless it is a whole number from 0 on.
+std::optional<std::int64_t> parse_count(std::string_view text);
 
-/// The `--input` values. A shape stands for seeded random numbers from 0 to 1.
-NamedTensors read_inputs(const Arguments& arguments);
+/// The file's graph, up to any --output-node.
+Symbol load_graph(const Arguments& arguments, const std::filesystem::path& symbol_file);
 
 struct Model {
   SymbolBlock block;

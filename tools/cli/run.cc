@@ -1,7 +1,7 @@
 // The commands that call a model: run and optimize.
 #include <iostream>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "commands.h"
 #include "model.h"

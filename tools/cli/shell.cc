@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <parton/error.h>
 
@@ -17,6 +18,15 @@ TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
   std::filesystem::remove_all(path_, ignored);
 }
+
+NamelessFile::NamelessFile() {
+  std::string name = (std::filesystem::temp_directory_path() / "parton-XXXXXX").string();
+  descriptor_ = mkstemp(name.data());
+  if (descriptor_ < 0) throw Error("cannot make the file " + name);
+  unlink(name.c_str());
+}
+
+NamelessFile::~NamelessFile() { close(descriptor_); }
 
 std::string shell_word(const std::string& text) {
   std::string word = "'";

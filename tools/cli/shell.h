@@ -21,6 +21,21 @@ class TemporaryFolder {
   std::filesystem::path path_;
 };
 
+/// A file without a name, so that nothing is left of it however the process ends.
+class NamelessFile {
+ public:
+  NamelessFile();
+  NamelessFile(const NamelessFile&) = delete;
+  NamelessFile& operator=(const NamelessFile&) = delete;
+  ~NamelessFile();
+
+  /// This process and its children can open that.
+  std::string path() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
+
+ private:
+  int descriptor_;
+};
+
 /// Quoted, so that a shell takes it as one word and as nothing else.
 std::string shell_word(const std::string& text);
 

@@ -2,15 +2,17 @@
 // and a last part "end". What the user typed travels in parts, and never through a remote shell.
 #include "via.h"
 
+#include <deque>
 #include <fstream>
 #include <iostream>
 #include <map>
 #include <sstream>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <parton/error.h>
 
+#include "inputs.h"
 #include "model.h"
 #include "shell.h"
 
@@ -19,8 +21,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view request_line = "parton-via 1 request";
-constexpr std::string_view reply_line = "parton-via 1 reply";
+constexpr std::string_view request_line = "parton-via 2 request";
+constexpr std::string_view reply_line = "parton-via 2 reply";
 
 void copy_bytes(std::istream& in, std::ostream& out, std::uintmax_t count) {
   std::vector<char> buffer(1 << 16);
@@ -37,13 +39,18 @@ void send_text(std::ostream& out, std::string_view name, std::string_view text) 
   out << name << ' ' << text.size() << '\n' << text;
 }
 
-void send_file(std::ostream& out, std::string_view name, const fs::path& file) {
-  std::ifstream in(file, std::ios::binary);
-  std::error_code failed;
-  const std::uintmax_t size = fs::file_size(file, failed);
-  if (!in || failed) throw Error(fmt::format("{}: cannot read it", file.string()));
+void send_stream(std::ostream& out, std::string_view name, std::istream& in) {
+  const std::streamoff size = in.seekg(0, std::ios::end).tellg();
   out << name << ' ' << size << '\n';
-  copy_bytes(in, out, size);
+  copy_bytes(in.seekg(0), out, size);
+}
+
+void send_file(std::ostream& out, std::string_view name, const fs::path& file) {
+  std::error_code unreadable;
+  std::ifstream in;
+  if (fs::is_regular_file(file, unreadable)) in.open(file, std::ios::binary);
+  if (!in.is_open()) throw Error(fmt::format("{}: cannot read it", file.string()));
+  send_stream(out, name, in);
 }
 
 // `take` must read each part's bytes. What comes before the first line, such as a login's greeting,
@@ -68,11 +75,16 @@ std::string read_text(std::istream& in, std::uintmax_t size) {
   return std::move(text).str();
 }
 
-// The file that an --input names, or nothing for a shape.
-std::optional<fs::path> file_of(const std::string& input) {
-  const std::size_t equals = input.find('=');
-  if (equals == std::string::npos || parse_shape(input.substr(equals + 1))) return std::nullopt;
-  return input.substr(equals + 1);
+// The other side gets one file, so the shards of an index are joined.
+void send_parameters(std::ostream& out, const fs::path& file) {
+  if (file.extension() != ".json") return send_file(out, "params", file);
+  std::ifstream joined;
+  {
+    const TemporaryFolder folder;
+    save_tensors(folder / "joined.safetensors", load_tensors(file));
+    joined.open(folder / "joined.safetensors", std::ios::binary);
+  }
+  send_stream(out, "params", joined);
 }
 
 void write_request(const std::string& file, const Arguments& arguments,
@@ -82,12 +94,14 @@ void write_request(const std::string& file, const Arguments& arguments,
   for (const std::string& word : command_line) send_text(out, "word", word);
   const ModelFiles files = find_files(arguments);
   send_file(out, "symbol", files.symbol);
-  if (!files.params.empty()) send_file(out, "params", files.params);
+  if (!files.params.empty()) send_parameters(out, files.params);
   for (const std::string& input : arguments.inputs) {
-    if (const std::optional<fs::path> source = file_of(input)) send_file(out, "input", *source);
+    const InputSource source(input);
+    send_text(out, "input", input.substr(0, input.size() - source.file.size()));
+    if (!source.file.empty()) send_file(out, "input_file", source.file);
   }
   send_text(out, "end", "");
-  if (!out.flush()) throw Error(fmt::format("{}: cannot write it", file));
+  if (!out.flush()) throw Error("--via: cannot write the message; is the disk full?");
 }
 
 // Standard output goes into a string while it lives.
@@ -108,18 +122,19 @@ class CapturedOutput {
 }  // namespace
 
 int run_via(const Arguments& arguments, const std::vector<std::string>& command_line) {
-  const TemporaryFolder folder;
-  write_request(folder / "request", arguments, command_line);
+  const NamelessFile request_file;
+  const NamelessFile reply_file;
+  write_request(request_file.path(), arguments, command_line);
   // A transport that stays on this machine finds this program, if there is no other.
   std::error_code unknown;
   const std::string script =
       fmt::format("PATH=\"$PATH\":{}; export PATH; exec <{} >{}\n{} {} {}",
                   shell_word(fs::read_symlink("/proc/self/exe", unknown).parent_path().string()),
-                  shell_word(folder / "request"), shell_word(folder / "reply"), arguments.via,
+                  request_file.path(), reply_file.path(), arguments.via,
                   shell_word(arguments.remote_parton), serve_command);
   const int status = run_shell(script);
 
-  std::ifstream reply(folder / "reply", std::ios::binary);
+  std::ifstream reply(reply_file.path(), std::ios::binary);
   std::map<std::string, std::string> parts;
   const bool answered = receive(
       reply, reply_line,
@@ -137,34 +152,35 @@ int run_via(const Arguments& arguments, const std::vector<std::string>& command_
 }
 
 int serve(FunctionRef<void(const std::vector<std::string>&, Redirect)> execute) {
-  const TemporaryFolder folder;
   std::vector<std::string> command_line;
-  std::map<std::string, std::vector<std::string>> files;
-  int count = 0;
+  std::vector<std::string> inputs;
+  std::map<std::string, std::string> paths;
+  std::deque<NamelessFile> files;
   const bool asked =
       receive(std::cin, request_line, [&](const std::string& name, std::uintmax_t size) {
         if (name == "word") return command_line.push_back(read_text(std::cin, size));
-        std::ofstream out(files[name].emplace_back(folder / std::to_string(count++)),
-                          std::ios::binary);
+        if (name == "input") return inputs.push_back(read_text(std::cin, size));
+        const std::string& path = paths[name] = files.emplace_back().path();
+        if (name == "input_file" && !inputs.empty()) inputs.back() += path;
+        std::ofstream out(path, std::ios::binary);
         copy_bytes(std::cin, out, size);
       });
-  if (!asked || files["symbol"].empty())
+  if (!asked || !paths.contains("symbol"))
     throw UsageError(
         fmt::format("{} is the other end of --via, of the same version", serve_command));
 
+  std::optional<TemporaryFolder> folder;
   std::map<std::string, std::string> results;
   const auto redirect = [&](Arguments& arguments) {
     arguments.via.clear();
-    arguments.model = files["symbol"][0];
-    if (!files["params"].empty()) arguments.params = files["params"][0];
-    std::size_t next = 0;
-    for (std::string& input : arguments.inputs) {
-      if (file_of(input)) input = input.substr(0, input.find('=') + 1) + files["input"].at(next++);
-    }
-    if (!arguments.trace.empty()) results["trace"] = arguments.trace = folder / "trace.json";
-    if (!arguments.dump.empty()) {
+    arguments.model = paths["symbol"];
+    if (paths.contains("params")) arguments.params = paths["params"];
+    arguments.inputs = inputs;
+    if (!arguments.trace.empty())
+      results["trace"] = arguments.trace = folder.emplace() / "trace.json";
+    if (!arguments.dump.empty()) {  // It excludes --trace.
       results["dump"] = arguments.dump =
-          folder / ("dump" + fs::path(arguments.dump).extension().string());
+          folder.emplace() / ("dump" + fs::path(arguments.dump).extension().string());
     }
   };
   std::string output;
@@ -177,9 +193,12 @@ int serve(FunctionRef<void(const std::vector<std::string>&, Redirect)> execute) 
     error = failure.what();
     results.clear();
   }
+  std::map<std::string, std::ifstream> opened;
+  for (const auto& [name, file] : results) opened[name].open(file, std::ios::binary);
+  folder.reset();  // Sending can take long, or be cut off.
   std::cout << reply_line << '\n';
   send_text(std::cout, error ? "error" : "output", error.value_or(output));
-  for (const auto& [name, file] : results) send_file(std::cout, name, file);
+  for (auto& [name, file] : opened) send_stream(std::cout, name, file);
   send_text(std::cout, "end", "");
   return 0;
 }

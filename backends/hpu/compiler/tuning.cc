@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <parton/ops.h>
 #include <parton/timing.h>

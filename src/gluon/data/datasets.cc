@@ -1,36 +1,15 @@
-#include <algorithm>
 #include <cstring>
 
 #include <parton/data.h>
 
-#include "base/dmlc_bridge.h"
 #include "base/error.h"
-#include "base/text.h"
-#include "formats/files.h"
 #include "formats/idx.h"
-#include "formats/images.h"
 #include "tensor/tensor_impl.h"
 
 namespace parton::data {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Sorted, and without hidden files.
-std::vector<fs::path> entries_of(const fs::path& folder) {
-  std::error_code error;
-  std::vector<fs::path> entries(fs::directory_iterator(folder, error), {});
-  require(!error, "{}: cannot open it: {}", folder.string(), error.message());
-  std::erase_if(entries,
-                [](const fs::path& path) { return path.filename().string().starts_with('.'); });
-  std::sort(entries.begin(), entries.end());
-  return entries;
-}
-
-bool is_image(const fs::path& file) {
-  const std::string extension = lower_case(file.extension().string());
-  return extension == ".jpg" || extension == ".jpeg" || extension == ".png" || extension == ".bmp";
-}
 
 // Some unpackers turn the last dash into a dot.
 fs::path find_idx(const fs::path& folder, const std::string& stem, const std::string& kind) {
@@ -101,68 +80,6 @@ Dataset IdxDataset(const fs::path& images, const fs::path& labels) {
 Dataset IdxFolder(const fs::path& folder, const std::string& part) {
   const fs::path images = find_idx(folder, part + "-images", "idx3");
   return IdxDataset(images, find_idx(folder, part + "-labels", "idx1"));
-}
-
-Tensor read_image(const fs::path& file, int channels) {
-  return with_context([&] { return file.string(); },
-                      [&] {
-                        ByteReader in = ByteReader::open(file);
-                        return decode_image(in.read_text(in.remaining(), "the image"), channels);
-                      });
-}
-
-std::vector<std::string> image_classes(const fs::path& folder) {
-  std::vector<std::string> classes;
-  for (const fs::path& entry : entries_of(folder)) {
-    if (fs::is_directory(entry)) classes.push_back(entry.filename().string());
-  }
-  return classes;
-}
-
-Dataset ImageFolderDataset(const fs::path& folder, int channels) {
-  std::vector<std::pair<fs::path, float>> items;
-  float label = 0;
-  for (const std::string& name : image_classes(folder)) {
-    for (const fs::path& file : entries_of(folder / name)) {
-      if (is_image(file)) items.emplace_back(file, label);
-    }
-    ++label;
-  }
-  require(!items.empty(), "{}: none of its subfolders holds a JPEG, PNG or BMP file",
-          folder.string());
-  const std::int64_t size = std::ssize(items);
-  return {size, [items = std::move(items), channels](std::int64_t index) {
-            return Tensors{read_image(items[index].first, channels),
-                           Tensor::from(std::vector{items[index].second}, {})};
-          }};
-}
-
-Dataset ImageRecordDataset(const fs::path& file, int channels) {
-  const auto records = with_context(
-      [&] { return file.string(); },
-      [&] {
-        check_record_sizes(file);
-        return std::make_shared<const dmlc_bridge::RecordFile>(fs::absolute(file).string());
-      });
-  return {
-      static_cast<std::int64_t>(records->size()), [file, records, channels](std::int64_t index) {
-        return with_context([&] { return fmt::format("{}: record {}", file.string(), index); },
-                            [&] { return decode_image_record(records->read(index), channels); });
-      }};
-}
-
-Dataset ImageRecordPart(const fs::path& file, int part, int parts, int channels) {
-  require(part >= 0 && part < parts, "ImageRecordPart: there is no part {} among {}", part, parts);
-  std::vector<std::string> records = reading(file, [&] {
-    check_record_sizes(file);
-    return dmlc_bridge::read_record_split(fs::absolute(file).string(), part, parts);
-  });
-  const std::int64_t size = std::ssize(records);
-  return {size, [file, part, records = std::move(records), channels](std::int64_t index) {
-            return with_context(
-                [&] { return fmt::format("{}: record {} of part {}", file.string(), index, part); },
-                [&] { return decode_image_record(records[index], channels); });
-          }};
 }
 
 }  // namespace parton::data

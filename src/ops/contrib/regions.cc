@@ -1,33 +1,11 @@
-// Pooling regions of interest to a fixed size. A region is a row of its image and its corners; one
-// whose image is not in the batch gives zeros, and so does whatever lies outside the image.
-#include <cmath>
+// Pooling regions of interest, given by their corners, to a fixed size. Whatever lies outside the
+// image is zero.
+#include "ops/contrib/regions.h"
 
-#include "ops/nn/backward_kernel.h"
-#include "ops/nn/resampling.h"
+#include <cmath>
 
 namespace parton::ops {
 namespace {
-
-TensorSpecs infer_regions(ShapeInputs& inputs, Index channels, const Shape& pooled_size) {
-  const TensorSpec& x = require_images(inputs[0]);
-  require(pooled_size.rank() == 2, "'pooled_size' is {}, but must have 2 entries", pooled_size);
-  for (const Index extent : pooled_size) require_count("pooled_size", extent, 1);
-  const Index count = inputs[1].shape[0];
-  inputs.expect(1, {{count, 5}, x.dtype});
-  return {{{count, channels, pooled_size[0], pooled_size[1]}, x.dtype}};
-}
-
-// Calls `visit(index, corners, offset)` for each region, with the offset of its image.
-template <class T>
-void for_regions(std::span<const TensorView> inputs, int threads,
-                 FunctionRef<void(Index, const T*, Index)> visit) {
-  const Shape& x = inputs[0].shape();
-  parallel_for(inputs[1].shape()[0], threads, [&](Index index, int /*worker*/) {
-    const T* const row = inputs[1].as<T>() + 5 * index;
-    const auto image = convert<Index>(row[0]);
-    if (image >= 0 && image < x[0]) visit(index, row + 1, image * x[1] * x[2] * x[3]);
-  });
-}
 
 struct Bin {
   Index first;

@@ -1,6 +1,6 @@
-// The two steps of Gluon's image preprocessing that exported models carry inside them.
-#include "ops/gradients.h"
+// The steps of Gluon's image preprocessing that exported models carry inside them.
 #include "ops/real_tuple.h"
+#include "ops/tensor/moving.h"
 
 namespace parton::ops {
 namespace {
@@ -76,10 +76,53 @@ struct Normalize final : RealOperator<Normalize> {
   }
 };
 
+// These two have the channels last.
+struct ImageCrop final : Selecting {
+  Index x = 0;
+  Index y = 0;
+  Index width = 0;
+  Index height = 0;
+
+  void fields(Fields& fields) override {
+    fields.required("x", x);
+    fields.required("y", y);
+    fields.required("width", width);
+    fields.required("height", height);
+  }
+
+  Selection select(const Shape& image, const Shape& /*last*/) const override {
+    Selection part(require_image_or_batch(image));
+    require(x >= 0 && y >= 0 && width > 0 && height > 0 && width <= image[-2] - x &&
+                height <= image[-3] - y,
+            "{} x {} pixels from column {} and row {} are not inside the image", width, height, x,
+            y);
+    part.narrow(image.rank() - 3, y, height);
+    part.narrow(image.rank() - 2, x, width);
+    return part;
+  }
+};
+
+struct ImageFlip final : Selecting {
+  explicit ImageFlip(int axis) : axis(axis) {}
+
+  int axis;
+
+  Selection select(const Shape& image, const Shape& /*last*/) const override {
+    Selection whole(require_image_or_batch(image));
+    whole.reverse(image.rank() + axis);
+    return whole;
+  }
+};
+
 void register_image() {
   constexpr OpKind general = OpKind::general;
   register_operator<ToTensor>({"_image_to_tensor", {"data"}, general, {"_npx__image_to_tensor"}});
   register_operator<Normalize>({"_image_normalize", {"data"}, general, {"_npx__image_normalize"}});
+  register_operator<ImageCrop>({"_image_crop", {"data"}, general, {"_npx__image_crop"}});
+  register_operator<ImageFlip>(
+      {"_image_flip_left_right", {"data"}, general, {"_npx__image_flip_left_right"}}, -2);
+  register_operator<ImageFlip>(
+      {"_image_flip_top_bottom", {"data"}, general, {"_npx__image_flip_top_bottom"}}, -3);
 }
 
 const Family image_family(register_image);

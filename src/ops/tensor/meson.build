@@ -7,6 +7,7 @@ operator_sources += files(
   'creation.cc',
   'dropout.cc',
   'image.cc',
+  'image_resize.cc',
   'indexing.cc',
   'joining.cc',
   'matrix.cc',

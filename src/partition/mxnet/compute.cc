@@ -27,31 +27,32 @@ void refuse_sparse_memory(void* /*cookie*/, int /*output*/, int /*indices*/, int
 
 // Both kinds of kernel end in the same arguments: tensors, allocators, sparse indices, generators.
 template <class... Leading>
-void call_kernel(const Library& library, const char* function, std::span<const TensorView> inputs,
-                 std::span<const TensorView> outputs, Leading... leading) {
+void call_kernel(const Library& library, Direction direction, const char* function,
+                 std::span<const TensorView> inputs, std::span<const TensorView> outputs,
+                 Leading... leading) {
   TensorTable in(inputs);
   TensorTable out(outputs);
   Scratch scratch;
   void* const none = nullptr;
   std::vector<void*> no_indices(std::max(in.count, out.count));
   std::vector<std::int64_t> no_lengths(no_indices.size());
-  library.check("forward", function, leading..., in.shapes.data(), in.ranks.data(), in.data.data(),
-                in.dtypes.data(), in.versions.data(), in.devices.data(), in.zeros.data(), in.count,
-                out.shapes.data(), out.ranks.data(), out.data.data(), out.dtypes.data(),
-                out.versions.data(), out.devices.data(), out.zeros.data(), out.count,
-                &allocate_scratch, static_cast<void*>(&scratch), &refuse_gpu_memory, none, none,
-                &refuse_sparse_memory, none, in.zeros.data(), out.zeros.data(), no_indices.data(),
-                no_indices.data(), no_indices.data(), no_indices.data(), no_lengths.data(),
-                no_lengths.data(), no_lengths.data(), no_lengths.data(), library.random_states(),
-                none);
+  library.check(direction == Direction::forward ? "forward" : "backward", function, leading...,
+                in.shapes.data(), in.ranks.data(), in.data.data(), in.dtypes.data(),
+                in.versions.data(), in.devices.data(), in.zeros.data(), in.count, out.shapes.data(),
+                out.ranks.data(), out.data.data(), out.dtypes.data(), out.versions.data(),
+                out.devices.data(), out.zeros.data(), out.count, &allocate_scratch,
+                static_cast<void*>(&scratch), &refuse_gpu_memory, none, none, &refuse_sparse_memory,
+                none, in.zeros.data(), out.zeros.data(), no_indices.data(), no_indices.data(),
+                no_indices.data(), no_indices.data(), no_lengths.data(), no_lengths.data(),
+                no_lengths.data(), no_lengths.data(), library.random_states(), none);
 }
 
 }  // namespace
 
-void compute(const Library& library, Callback forward, const Options& attrs,
+void compute(const Library& library, Direction direction, Callback function, const Options& attrs,
              std::span<const TensorView> inputs, std::span<const TensorView> outputs) {
   const KeyValues pairs(attrs);
-  call_kernel(library, "_opCallFCompute", inputs, outputs, forward, pairs.keys.data(),
+  call_kernel(library, direction, "_opCallFCompute", inputs, outputs, function, pairs.keys.data(),
               pairs.values.data(), pairs.count);
 }
 
@@ -74,9 +75,10 @@ State::~State() {
   }
 }
 
-void State::compute(std::span<const TensorView> inputs, std::span<const TensorView> outputs) const {
-  constexpr int forward = 1;
-  call_kernel(*library_, "_opCallFStatefulCompute", inputs, outputs, forward, state_);
+void State::compute(Direction direction, std::span<const TensorView> inputs,
+                    std::span<const TensorView> outputs) const {
+  call_kernel(*library_, direction, "_opCallFStatefulCompute", inputs, outputs,
+              static_cast<int>(direction), state_);
 }
 
 }  // namespace parton::mxnet

@@ -5,8 +5,10 @@
 
 namespace parton::mxnet {
 
-/// Calls a forward function that has no state.
-void compute(const Library& library, Callback forward, const Options& attrs,
+enum class Direction { backward, forward };
+
+/// Calls a function that has no state.
+void compute(const Library& library, Direction direction, Callback function, const Options& attrs,
              std::span<const TensorView> inputs, std::span<const TensorView> outputs);
 
 /// An instance of a stateful operator.
@@ -18,7 +20,8 @@ class State {
   State& operator=(const State&) = delete;
   ~State();
 
-  void compute(std::span<const TensorView> inputs, std::span<const TensorView> outputs) const;
+  void compute(Direction direction, std::span<const TensorView> inputs,
+               std::span<const TensorView> outputs) const;
 
  private:
   LibraryPtr library_;

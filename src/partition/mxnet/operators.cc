@@ -3,38 +3,93 @@
 #include <algorithm>
 #include <cstring>
 
-#include <parton/backend.h>
-
 #include "base/error.h"
 #include "base/text.h"
-#include "formats/symbol_json.h"
-#include "graph/analysis.h"
-#include "partition/mxnet/compute.h"
+#include "graph/overrides.h"
+#include "partition/mxnet/states.h"
 
 namespace parton::mxnet {
 namespace {
 
-struct Callbacks {
-  LibraryPtr library;
-  Callback forward = nullptr;
-  Callback create_state = nullptr;
-  Callback parse = nullptr;
-  Callback infer_type = nullptr;
-  Callback infer_shape = nullptr;
-  Callback mutate = nullptr;
+std::string backward_name(const std::string& forward) { return "_backward_" + forward; }
+
+// It takes any attributes, and has the extension check them.
+class ExtensionNode : public Operator {
+ public:
+  explicit ExtensionNode(Callbacks callbacks) : callbacks_(std::move(callbacks)) {}
+
+  bool takes_16_bit_floats() const final { return true; }
+
+ protected:
+  void fields(Fields& fields) final {
+    for (const Options::Entry& entry : attrs_) {
+      std::string value = entry.second;
+      fields.optional(entry.first, value);
+    }
+  }
+
+  void configure(const Options& given) override {
+    for (const auto& [key, value] : given) {
+      if (!is_hidden_key(key)) attrs_.set(key, value);
+    }
+    const KeyValues attrs(attrs_);
+    library().check("parseAttrs", "_opCallParseAttrs", callbacks_.parse, attrs.keys.data(),
+                    attrs.values.data(), attrs.count, &num_inputs_, &num_outputs_);
+    require(num_inputs_ >= 0 && num_outputs_ >= 1,
+            "the extension gives it {} inputs and {} outputs", num_inputs_, num_outputs_);
+    if (callbacks_.create_state == nullptr) return;
+    state_ = std::make_unique<NodeState>(callbacks_.library, callbacks_.create_state, attrs_);
+  }
+
+  const Library& library() const { return *callbacks_.library; }
+
+  Callbacks callbacks_;
+  Options attrs_;
+  int num_inputs_ = 0;  // These are the forward operator's.
+  int num_outputs_ = 0;
+  std::unique_ptr<NodeState> state_;
 };
 
-class ExtensionOperator final : public Operator {
+// From the outputs' gradients, the inputs and the outputs, to the inputs' gradients.
+class ExtensionGradient final : public ExtensionNode {
  public:
-  explicit ExtensionOperator(Callbacks callbacks) : callbacks_(std::move(callbacks)) {}
+  using ExtensionNode::ExtensionNode;
+
+  int num_inputs() const override { return num_inputs_ + 2 * num_outputs_; }
+  int num_outputs() const override { return num_inputs_; }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    TensorSpecs gradients;
+    for (int i = 0; i < num_inputs_; ++i) gradients.push_back(inputs[num_outputs_ + i]);
+    for (int i = 0; i < num_outputs_; ++i) inputs.expect(i, inputs[num_outputs_ + num_inputs_ + i]);
+    return gradients;
+  }
+
+  void compute(const KernelArgs& args) const override {
+    for (const TensorView& gradient : args.outputs) {  // It may leave some of them alone.
+      std::fill_n(gradient.as<char>(), gradient.spec.num_bytes(), 0);
+    }
+    if (state_) {
+      state_->backward(args.inputs.subspan(num_outputs_, num_inputs_),
+                       args.inputs.last(num_outputs_), args.inputs, args.outputs);
+    } else {
+      mxnet::compute(library(), Direction::backward, callbacks_.backward, attrs_, args.inputs,
+                     args.outputs);
+    }
+  }
+};
+
+class ExtensionOperator final : public ExtensionNode {
+ public:
+  using ExtensionNode::ExtensionNode;
 
   int num_inputs() const override { return num_inputs_; }
   int num_outputs() const override { return num_outputs_; }
   std::vector<int> state_inputs() const override { return states_; }
-  bool takes_16_bit_floats() const override { return true; }
-  // The mode does not reach an extension, so it changes its states in both.
+  // The mode does not reach an extension, so it changes its states in both. Like a random operator,
+  // one with a state of its own must run in every call, whatever its inputs.
   Behavior behavior(bool /*training*/) const override {
-    return {.updates_state = !states_.empty()};
+    return {.random = state_ != nullptr, .updates_state = !states_.empty()};
   }
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
@@ -45,6 +100,7 @@ class ExtensionOperator final : public Operator {
     }
     ShapeTable in(known);
     const KeyValues attrs(attrs_);
+    require_dense(attrs);
     std::vector<int> dtypes(num_outputs_, -1);
     library().check("inferType", "_opCallInferType", callbacks_.infer_type, attrs.keys.data(),
                     attrs.values.data(), attrs.count, in.dtypes.data(), in.count, dtypes.data(),
@@ -76,32 +132,27 @@ class ExtensionOperator final : public Operator {
                   inputs[states_[i]].spec.num_bytes());
       inputs[states_[i]] = args.new_states[i];
     }
-    if (callbacks_.create_state == nullptr) {
-      return mxnet::compute(library(), callbacks_.forward, attrs_, inputs, args.outputs);
+    if (state_) return state_->forward(inputs, args.outputs);
+    mxnet::compute(library(), Direction::forward, callbacks_.forward, attrs_, inputs, args.outputs);
+  }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    require(callbacks_.has_backward(), "it has none: its extension sets no backward function");
+    Tensors arguments = args.output_grads;
+    arguments.insert(arguments.end(), args.inputs.begin(), args.inputs.end());
+    arguments.insert(arguments.end(), args.outputs.begin(), args.outputs.end());
+    Tensors gradients = invoke(backward_name(schema().name), arguments, attrs_);
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      if (!args.needed[i]) gradients[i] = {};
     }
-    TensorSpecs specs;
-    for (const TensorView& input : inputs) specs.push_back(input.spec);
-    State(callbacks_.library, callbacks_.create_state, attrs_, specs).compute(inputs, args.outputs);
+    return gradients;
   }
 
  protected:
-  void fields(Fields& fields) override {
-    for (const Options::Entry& entry : attrs_) {
-      std::string value = entry.second;
-      fields.optional(entry.first, value);
-    }
-  }
-
   void configure(const Options& given) override {
-    for (const auto& [key, value] : given) {
-      if (!is_hidden_key(key)) attrs_.set(key, value);
-    }
-    const KeyValues attrs(attrs_);
-    library().check("parseAttrs", "_opCallParseAttrs", callbacks_.parse, attrs.keys.data(),
-                    attrs.values.data(), attrs.count, &num_inputs_, &num_outputs_);
-    require(num_inputs_ >= 0 && num_outputs_ >= 1,
-            "the extension gives it {} inputs and {} outputs", num_inputs_, num_outputs_);
+    ExtensionNode::configure(given);
     if (callbacks_.mutate == nullptr) return;
+    const KeyValues attrs(attrs_);
     int* indices = nullptr;
     int count = 0;
     library().check("mutateInputs", "_opCallMutateInputs", callbacks_.mutate, attrs.keys.data(),
@@ -115,7 +166,17 @@ class ExtensionOperator final : public Operator {
   }
 
  private:
-  const Library& library() const { return *callbacks_.library; }
+  // Its kernel may do nothing at all for a storage type that it has not agreed to.
+  void require_dense(const KeyValues& attrs) const {
+    if (callbacks_.infer_storage == nullptr) return;
+    constexpr int dense = 0;
+    std::vector<int> types(num_inputs_ + num_outputs_, dense);
+    library().check("inferSType, asked about dense inputs,", "_opCallInferSType",
+                    callbacks_.infer_storage, attrs.keys.data(), attrs.values.data(), attrs.count,
+                    types.data(), num_inputs_, types.data() + num_inputs_, num_outputs_);
+    require(std::ranges::max(types) <= dense,
+            "the extension's inferSType asks for sparse arrays, but tensors are dense");
+  }
 
   std::vector<Shape> take_shapes(unsigned** extents, int* ranks, int count) const {
     std::vector<Shape> shapes;
@@ -128,84 +189,7 @@ class ExtensionOperator final : public Operator {
     return shapes;
   }
 
-  Callbacks callbacks_;
-  Options attrs_;
-  int num_inputs_ = 0;
-  int num_outputs_ = 0;
   std::vector<int> states_;
-};
-
-// A subgraph operator's state is its prepared form: it is made again when a weight changes.
-class SubgraphRecipe final : public Recipe {
- public:
-  SubgraphRecipe(Callbacks callbacks, const CompileRequest& request)
-      : callbacks_(std::move(callbacks)), attrs_(request.node_attrs) {
-    const Symbol& body = request.subgraph;
-    const std::vector<int>& variables = body.inputs();
-    for (const int input : depth_first_inputs(body)) order_.push_back(input);
-    for (std::size_t extra = variables.size(); extra < request.inputs.size(); ++extra) {
-      order_.push_back(extra);
-    }
-    for (const std::size_t input : order_) specs_.push_back(request.inputs[input].spec);
-
-    std::vector<std::string> states;
-    const std::vector<bool> is_state = state_variables(body);
-    for (const int variable : variables) {
-      if (is_state[variable]) states.push_back(body.node(variable).attrs().get("__source__", ""));
-    }
-    attrs_.set("subgraph_sym_json", extension_json::write(body, &states));
-    if (request.inputs.size() > variables.size()) {
-      attrs_.set("__ext_extra_inputs__", request.inputs.size() - variables.size());
-    }
-    TensorSpecs outputs;
-    for (const Value output : body.outputs()) outputs.push_back(body.spec_of(output));
-    extension_json::describe_specs(outputs, attrs_);
-  }
-
-  std::unique_ptr<Executable> prepare(const Tensors& /*weights*/) const override {
-    return std::make_unique<Instance>(*this);
-  }
-  std::vector<KernelInfo> kernels() const override {
-    return {{"the extension's " + attrs_.get(extension_json::op_key, "operator")}};
-  }
-
- private:
-  struct Instance final : Executable {
-    explicit Instance(const SubgraphRecipe& recipe)
-        : order(recipe.order_),
-          state(recipe.callbacks_.library, recipe.callbacks_.create_state, recipe.attrs_,
-                recipe.specs_) {}
-
-    void launch(const Bindings& bindings) const override {
-      std::vector<TensorView> inputs;
-      inputs.reserve(order.size());
-      for (const std::size_t input : order) inputs.push_back(bindings.inputs[input]);
-      state.compute(inputs, bindings.outputs);
-    }
-
-    std::vector<std::size_t> order;
-    State state;
-  };
-
-  Callbacks callbacks_;
-  Options attrs_;
-  std::vector<std::size_t> order_;
-  TensorSpecs specs_;
-};
-
-class SubgraphOperator final : public Partitioner {
- public:
-  explicit SubgraphOperator(Callbacks callbacks) : callbacks_(std::move(callbacks)) {}
-
-  Verdict supports(const Node& /*node*/) override {
-    return Verdict::decline("this backend only runs subgraphs that its extension has carved");
-  }
-  std::unique_ptr<Recipe> compile(const CompileRequest& request) const override {
-    return std::make_unique<SubgraphRecipe>(callbacks_, request);
-  }
-
- private:
-  Callbacks callbacks_;
 };
 
 // An operator's callbacks of one kind, one for each device.
@@ -231,27 +215,30 @@ void register_operators(const LibraryPtr& library) {
     ByDevice forward;
     ByDevice backward;
     ByDevice create;
-    Callback infer_storage = nullptr;
     Callbacks callbacks{library};
     library->call("_opRegGet", index, &name, &is_subgraph_op, &forward.devices, &forward.callbacks,
                   &forward.count, &backward.devices, &backward.callbacks, &backward.count,
                   &create.devices, &create.callbacks, &create.count, &callbacks.parse,
-                  &callbacks.infer_type, &infer_storage, &callbacks.infer_shape, &callbacks.mutate);
+                  &callbacks.infer_type, &callbacks.infer_storage, &callbacks.infer_shape,
+                  &callbacks.mutate);
     callbacks.forward = forward.for_cpu();
+    callbacks.backward = backward.for_cpu();
     callbacks.create_state = create.for_cpu();
     if (callbacks.create_state == nullptr &&
         (is_subgraph_op != 0 || callbacks.forward == nullptr)) {
       warn(fmt::format("the extension's operator '{}' has no kernel for the CPU, so it is left out",
                        name));
     } else if (is_subgraph_op != 0) {
-      register_backend(std::string(extension_backend_prefix) + name)
-          .set_summary("runs an MXNet extension's subgraph operator")
-          .add_partitioner<SubgraphOperator>(callbacks);
+      register_subgraph_operator(name, callbacks);
     } else {
       require(callbacks.parse != nullptr && callbacks.infer_type != nullptr &&
                   callbacks.infer_shape != nullptr,
               "its operator '{}' must set ParseAttrs, InferType and InferShape", name);
-      register_operator<ExtensionOperator>({name}, callbacks);
+      const std::string own_name = name_for_override(name);
+      register_operator<ExtensionOperator>({own_name}, callbacks);
+      if (callbacks.has_backward()) {
+        register_operator<ExtensionGradient>({backward_name(own_name)}, callbacks);
+      }
     }
   }
 }

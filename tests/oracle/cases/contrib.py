@@ -149,6 +149,75 @@ def regions() -> list[Case]:
     return cases
 
 
+def matching() -> list[Case]:
+    anchors = table(
+        (1, 6, 4),
+        (0.125, 0.125, 0.5, 0.625),
+        (0.25, 0.125, 0.5, 0.625),
+        (0.5, 0.375, 1.125, 0.875),
+        (0, 0, 0.25, 0.25),
+        (0.75, 0, 1, 0.25),
+        (0, 0.75, 0.375, 1),
+    )
+    nothing = (-1,) * 6
+    labels = table(
+        (3, 3, 6),
+        (1, 0.125, 0.1875, 0.5, 0.625, 0),
+        (0, 0.1875, 0.125, 0.4375, 0.5, 0),
+        nothing,
+        *[nothing] * 3,
+        (0, 0.125, 0.125, 0.4375, 0.625, 1),
+        (1, 2, 2, 3, 3, 0),
+        nothing,
+    )
+    variants: list[dict[str, object]] = [
+        {},
+        {"overlap_threshold": 0, "variances": (0.05, 0.1, 0.15, 0.2)},
+        {"negative_mining_ratio": 1.5, "ignore_label": -3},
+        {"negative_mining_ratio": 1, "overlap_threshold": 0.9, "negative_mining_thresh": 0.25},
+    ]
+    cases = [Case("_contrib_MultiBoxTarget", [anchors, labels, x(3, 3, 6)], a) for a in variants]
+    variants = [{"threshold": 0.1}, {"threshold": 0.3, "is_ascend": True}]
+    variants.append({"threshold": 0, "topk": 1})
+    cases += [Case("_contrib_bipartite_matching", [drawn(0, 1, 2, 3, 4)], a) for a in variants]
+    near = table((3,), (1, math.nan, 2)), table((3,), (1.125, math.nan, 2))
+    variants = [{}, {"rtol": 0.2}, {"atol": 0.2, "equal_nan": False}]
+    cases += [Case("_contrib_allclose", list(near), attrs) for attrs in variants]
+    return [replace(case, gradient_order=0) for case in cases]
+
+
+def moved_regions() -> list[Case]:
+    turned = table((3, 6), (0, 4, 4, 6, 3, 30), (1, 1, 2, 9, 7, -100), (1, 5, 3, 0.5, 0.5, 0))
+    size = {"pooled_size": (2, 3), "spatial_scale": 0.5}
+    cases = [
+        Case("_contrib_RROIAlign", [x(2, 2, 4, 5), turned], size | attrs, fixed=(1,))
+        for attrs in ({}, {"sampling_ratio": 2})
+    ]
+    rois = table((3, 5), (0, 0, 0, 9, 7), (1, 2.25, 1.5, 6.75, 4.25), (1, -6, -5, 3, 30))
+    bins = {"spatial_scale": 0.45, "output_dim": 2, "group_size": 2, "pooled_size": 3}
+    shifted = bins | {"part_size": 2, "sample_per_part": 2, "trans_std": 0.07}
+    op = "_contrib_DeformablePSROIPooling"
+    return [
+        *cases,
+        Case(op, [x(2, 8, 4, 5), rois], bins | {"no_trans": True}, fixed=(1,)),
+        Case(op, [x(2, 8, 4, 5), rois, x(3, 4, 2, 2)], shifted, fixed=(1,)),
+    ]
+
+
+def others() -> list[Case]:
+    events = [
+        table((2, 4), (0.5, 0.25, 1, 0.125), (1, 0.5, 9, 9)),
+        Input((2, 4), values=(0, 2, 0, 0, 1, 1, 0, 0), dtype="int32"),
+        table((2,), (4, 2)),
+        table((2,), (3, 2.5)),
+    ]
+    process = [positive(2, 3), positive(3), positive(3), positive(2, 3)]
+    return [
+        Case("_contrib_hawkesll", process + events, fixed=(4, 5, 6, 7), domain=(0.2, 2)),
+        Case("_contrib_quadratic", [x(2, 3)], {"a": 0.5, "b": -2, "c": 3}),
+    ]
+
+
 def products() -> list[Case]:
     cases = [
         Case(f"_contrib_interleaved_matmul_{name}", inputs, {"heads": 2})
@@ -172,13 +241,14 @@ def products() -> list[Case]:
 
 
 def has_gradient(case: Case) -> bool:
-    """Whether MXNet can give one on a CPU."""
-    return "Modulated" not in case.op
+    """Whether MXNet can give one on a CPU, for all inputs and outputs."""
+    return not any(name in case.op for name in ("Modulated", "RROIAlign", "hawkesll"))
 
 
 def cases() -> list[Case]:
     """Their gradients are kernels, which have no gradients themselves."""
     every = resizing() + suppression() + boxes() + regions() + products()
+    every += matching() + moved_regions() + others()
     return [
         replace(case, gradient_order=1, mxnet_gradient=has_gradient(case))
         if case.gradient_order

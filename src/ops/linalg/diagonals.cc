@@ -1,0 +1,123 @@
+// Between square matrices and the vectors of their diagonals or triangles.
+#include "ops/linalg/matrices.h"
+#include "ops/tensor/moving.h"
+
+namespace parton::ops {
+namespace {
+
+// A diagonal, or the triangle that ends at it: above for a positive offset, below for a negative.
+struct MatrixPart : Moving {
+  explicit MatrixPart(bool is_triangle) : is_triangle(is_triangle) {}
+
+  bool is_triangle;
+  int offset = 0;
+  bool lower = true;
+
+  void fields(Fields& fields) override {
+    fields.optional("offset", offset);
+    if (is_triangle) fields.optional("lower", lower);
+  }
+
+  Index margin() const { return std::abs(Index{offset}); }
+  Index length(Index side) const {
+    return is_triangle ? Shape{side, side + 1}.num_elements() / 2 : side;
+  }
+
+  // Where its elements are in a matrix of `size`, row by row.
+  std::vector<Index> positions(Index size) const {
+    const bool is_below = offset == 0 ? lower : offset < 0;
+    const Index side = size - margin();
+    const Index corner = offset < 0 ? margin() * size : margin();
+    std::vector<Index> all;
+    for (Index row = 0; row < side; ++row) {
+      const Index first = is_triangle && is_below ? 0 : row;
+      const Index last = is_triangle && !is_below ? side - 1 : row;
+      for (Index column = first; column <= last; ++column)
+        all.push_back(corner + row * size + column);
+    }
+    return all;
+  }
+};
+
+struct ExtractPart final : MatrixPart {
+  using MatrixPart::MatrixPart;
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    const TensorSpec& a = require_square(inputs[0]);
+    require(margin() < a.shape[-1], "'offset' is {}, which is outside the matrices", offset);
+    return {{joined(batch_axes(a.shape), {length(a.shape[-1] - margin())}), a.dtype}};
+  }
+
+  void compute(const KernelArgs& args) const override {
+    const Index size = args.inputs[0].shape()[-1];
+    const std::vector<Index> sources = positions(size);
+    const Index count = std::ssize(sources);
+    gather_rows(args, 1, [&](Index i) { return i / count * size * size + sources[i % count]; });
+  }
+};
+
+struct MakeFromPart final : MatrixPart {
+  using MatrixPart::MatrixPart;
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    const TensorSpec& a = inputs[0];
+    require(a.shape.rank() > 0, "the input needs at least one axis");
+    const Index count = a.shape[-1];
+    const Index side =
+        is_triangle ? static_cast<Index>(std::sqrt(2 * static_cast<double>(count))) : count;
+    require(length(side) == count, "{} elements do not fill a triangle", count);
+    return {{with_axis_replaced(a.shape, a.shape.rank() - 1, Shape::filled(2, side + margin())),
+             a.dtype}};
+  }
+
+  void compute(const KernelArgs& args) const override {
+    const Index size = args.outputs[0].shape()[-1];
+    std::vector<Index> sources(size * size, -1);
+    Index count = 0;
+    for (const Index position : positions(size)) sources[position] = count++;
+    gather_rows(args, 1, [&](Index i) {
+      const Index source = sources[i % (size * size)];
+      return source < 0 ? source : i / (size * size) * count + source;
+    });
+  }
+};
+
+struct SumLogDiagonal final : MatrixOperator {
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    const TensorSpec& a = require_square(require_real(inputs[0]));
+    return {{at_least_1d(batch_axes(a.shape)), a.dtype}};
+  }
+
+  double flops(SpecSpan inputs, SpecSpan outputs) const override {
+    return static_cast<double>(outputs[0].shape.num_elements() * inputs[0].shape[-1]);
+  }
+
+  void compute_one(const MatrixArgs& args) const override {
+    *args.outputs[0] = 0;
+    for (Index i = 0; i < args.rows; ++i)
+      *args.outputs[0] += std::log(args.inputs[0][i * args.rows + i]);
+  }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    const Tensor& a = args.inputs[0];
+    const Tensor dy = as_shape(args.output_grads[0], joined(batch_axes(a.shape()), {1}));
+    return invoke("_linalg_makediag", {dy / call("_linalg_extractdiag", {a})});
+  }
+};
+
+void register_diagonals() {
+  constexpr OpKind general = OpKind::general;
+  for (const bool is_triangle : {false, true}) {
+    const std::string part = is_triangle ? "trian" : "diag";
+    register_operator<ExtractPart>(
+        {"_linalg_extract" + part, {"A"}, general, {"linalg_extract" + part}}, is_triangle);
+    register_operator<MakeFromPart>({"_linalg_make" + part, {"A"}, general, {"linalg_make" + part}},
+                                    is_triangle);
+  }
+  register_operator<SumLogDiagonal>({"_linalg_sumlogdiag", {"A"}, general, {"linalg_sumlogdiag"}});
+}
+
+const Family diagonals_family(register_diagonals);
+
+}  // namespace
+}  // namespace parton::ops

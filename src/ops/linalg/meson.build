@@ -1,0 +1,1 @@
+operator_sources += files('decompositions.cc', 'diagonals.cc', 'inverses.cc', 'lapack.cc', 'triangular.cc')
