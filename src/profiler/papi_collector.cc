@@ -121,13 +121,7 @@ class EventSet {
   // An event that PAPI lists may still fail to start.
   int start(int component, unsigned long thread, const std::vector<int>& events) {
     int status = PAPI_create_eventset(&handle_);
-    if (status == PAPI_OK) status = PAPI_assign_eventset_component(handle_, component);
-    if (status == PAPI_OK && is_perf_event(component) && may_count_kernel_mode()) {
-      PAPI_option_t option{};
-      option.domain.eventset = handle_;
-      option.domain.domain = PAPI_DOM_USER | PAPI_DOM_KERNEL;
-      status = PAPI_set_opt(PAPI_DOMAIN, &option);
-    }
+    if (status == PAPI_OK) status = assign_to(component);
     if (status == PAPI_OK && thread != own_thread()) status = PAPI_attach(handle_, thread);
     for (const int event : events) {
       if (status == PAPI_OK) status = PAPI_add_event(handle_, event);
@@ -140,6 +134,17 @@ class EventSet {
   }
 
  private:
+  // A set takes its component's default domain, which is user mode. PAPI changes a set's own
+  // domain only where it can open a hardware counter.
+  int assign_to(int component) const {
+    const int usual = PAPI_get_component_info(component)->default_domain;
+    const bool widens = is_perf_event(component) && may_count_kernel_mode();
+    if (widens) PAPI_set_cmp_domain(PAPI_DOM_USER | PAPI_DOM_KERNEL, component);
+    const int status = PAPI_assign_eventset_component(handle_, component);
+    if (widens) PAPI_set_cmp_domain(usual, component);
+    return status;
+  }
+
   int handle_ = PAPI_NULL;
 };
 

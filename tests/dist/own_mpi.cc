@@ -1,4 +1,4 @@
-// A program that calls MPI itself, or that has a slow rank: own_mpi finalize|throw|slow
+// A program that starts and ends MPI itself: own_mpi finalize|throw|slow|threads
 #include <iostream>
 #include <mpi.h>
 #include <thread>
@@ -12,6 +12,7 @@ using namespace parton;
 
 void run(const std::string& job) {
   const dist::Session session;
+  if (job == "threads") std::cout << num_threads() << '\n';
   nn::Dense net(1, {.in_units = 1});
   net.initialize();
   dist::Trainer trainer(net.collect_params(), "sgd");

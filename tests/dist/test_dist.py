@@ -70,8 +70,7 @@ class DistTest(unittest.TestCase):
 
     def test_a_binding_is_undone_unless_it_was_asked_for(self):
         def threads(*options):
-            command = [*options, BUILD / "tests/dist/rank_tests", "-s", "the ranks of a host divide*"]
-            return re.search(r"available_processors\(\) \)\s+with expansion:\s+(\d+)", start(1, *command).stdout)[1]
+            return start(1, *options, BUILD / "tests/dist/own_mpi", "threads").stdout.strip()
 
         self.assertEqual(threads(), threads("--bind-to", "none"))
         self.assertEqual(threads("--bind-to", "hwthread"), "1")

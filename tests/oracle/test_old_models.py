@@ -91,7 +91,7 @@ class OldModelsTest(OracleTest):
         photo = self.numbers.integers(0, 256, (2, 97, 131, 3), dtype="u1")
         net = mx.gluon.nn.HybridSequential()
         net.add(
-            transforms.Resize(64, keep_ratio=True), transforms.CropResize(5, 3, 60, 50, (33, 72))
+            transforms.Resize(64, keep_ratio=True), transforms.CropResize(5, 3, 60, 50, (33, 72), 1)
         )
         net.add(transforms.ToTensor(), transforms.Normalize((0.4, 0.5, 0.6), 0.25))
         self.save(net(mx.sym.var("data", dtype="uint8")), {"data": photo})

@@ -44,7 +44,7 @@ struct AllClose final : PiecewiseConstant {
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
     inputs.expect(1, require_number(inputs[0]));
-    return {{{1}, DType::int32}};
+    return {{Shape{}, DType::uint8}};
   }
 
   void compute(const KernelArgs& given) const override {

@@ -23,17 +23,14 @@ struct MatrixPart : Moving {
     return is_triangle ? Shape{side, side + 1}.num_elements() / 2 : side;
   }
 
-  // Where its elements are in a matrix of `size`, row by row.
+  // Where its elements are in a matrix of `size`: row by row below, and column by column above.
   std::vector<Index> positions(Index size) const {
     const bool is_below = offset == 0 ? lower : offset < 0;
-    const Index side = size - margin();
-    const Index corner = offset < 0 ? margin() * size : margin();
     std::vector<Index> all;
-    for (Index row = 0; row < side; ++row) {
-      const Index first = is_triangle && is_below ? 0 : row;
-      const Index last = is_triangle && !is_below ? side - 1 : row;
-      for (Index column = first; column <= last; ++column)
-        all.push_back(corner + row * size + column);
+    for (Index line = 0; line < size - margin(); ++line) {
+      for (Index i = is_triangle ? 0 : line; i <= line; ++i) {
+        all.push_back(is_below ? (line + margin()) * size + i : i * size + line + margin());
+      }
     }
     return all;
   }

@@ -76,7 +76,7 @@ struct Normalize final : RealOperator<Normalize> {
   }
 };
 
-// These two have the channels last.
+// Of images with the channels last.
 struct ImageCrop final : Selecting {
   Index x = 0;
   Index y = 0;
@@ -102,27 +102,11 @@ struct ImageCrop final : Selecting {
   }
 };
 
-struct ImageFlip final : Selecting {
-  explicit ImageFlip(int axis) : axis(axis) {}
-
-  int axis;
-
-  Selection select(const Shape& image, const Shape& /*last*/) const override {
-    Selection whole(require_image_or_batch(image));
-    whole.reverse(image.rank() + axis);
-    return whole;
-  }
-};
-
 void register_image() {
   constexpr OpKind general = OpKind::general;
   register_operator<ToTensor>({"_image_to_tensor", {"data"}, general, {"_npx__image_to_tensor"}});
   register_operator<Normalize>({"_image_normalize", {"data"}, general, {"_npx__image_normalize"}});
   register_operator<ImageCrop>({"_image_crop", {"data"}, general, {"_npx__image_crop"}});
-  register_operator<ImageFlip>(
-      {"_image_flip_left_right", {"data"}, general, {"_npx__image_flip_left_right"}}, -2);
-  register_operator<ImageFlip>(
-      {"_image_flip_top_bottom", {"data"}, general, {"_npx__image_flip_top_bottom"}}, -3);
 }
 
 const Family image_family(register_image);

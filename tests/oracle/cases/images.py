@@ -21,6 +21,4 @@ def cases() -> list[Case]:
         call("_image_resize", x(5, 3, 3), size=2, keep_ratio=True),
         call("_image_resize", x(2, 2, 3, 1), size=3),
         call("_image_crop", photo(4, 5, 3), x=3, y=0, width=2, height=1),
-        call("_image_flip_left_right", photo(2, 3, 3)),
-        call("_image_flip_top_bottom", photo(3, 2, 3)),
     ) + [call("_image_crop", x(2, 4, 5, 3), x=1, y=2, width=3, height=2)]
