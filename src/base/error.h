@@ -18,14 +18,23 @@ namespace parton {
   throw Error(fmt::vformat(format, args));
 }
 
+template <class Format>
+fmt::string_view unchecked(const Format& format) {
+#if FMT_VERSION >= 100000
+  return format.get();
+#else
+  return format;
+#endif
+}
+
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
-  throw_formatted(format, fmt::make_format_args(args...));
+  throw_formatted(unchecked(format), fmt::make_format_args(args...));
 }
 
 template <class... Args>
 void require(bool condition, fmt::format_string<Args...> format, Args&&... args) {
-  if (!condition) throw_formatted(format, fmt::make_format_args(args...));
+  if (!condition) throw_formatted(unchecked(format), fmt::make_format_args(args...));
 }
 
 /// An input holds a value that it cannot mean, such as a label that names no class. It is the

@@ -38,8 +38,9 @@ NamedTensors read_any_format(const std::filesystem::path& file, NameFilter is_wa
     in.expect(16, "a header");
     fail("it is none of the formats of arrays: MXNet's .params, .npy, .npz or .safetensors");
   }
-  NamedTensors tensors =
-      format.kind == FileKind::npy ? NamedTensors{{"", read_npy(in)}} : read_array_list(in);
+  NamedTensors tensors;
+  if (format.kind == FileKind::npy) tensors.push_back({"", read_npy(in)});
+  if (format.kind == FileKind::array_list) tensors = read_array_list(in);
   std::erase_if(tensors, [&](const NamedTensor& entry) { return !is_wanted(entry.name); });
   return tensors;
 }

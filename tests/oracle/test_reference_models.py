@@ -1,13 +1,10 @@
 """Published models from ../shared give MXNet's outputs on every backend."""
 
-import os
 import runpy
 import shlex
 import sys
 import unittest
 from pathlib import Path
-
-os.environ["MXNET_ENGINE_TYPE"] = "NaiveEngine"  # See docs/files.md.
 
 import numpy as np
 from harness import BUILD, PARTON, SHARED, OracleTest, run, run_in_mxnet
