@@ -1,4 +1,5 @@
-// Nodes that keep stock MXNet from racing on a graph with subgraphs. docs/exports.md has the reasons.
+// Nodes that keep stock MXNet from racing on a graph with subgraphs. docs/exports.md has the
+// reasons.
 #pragma once
 
 #include <string>

@@ -20,9 +20,16 @@ Tensor read_idx(const std::filesystem::path& file) {
     // zlib reads a plain file as it is. Of a compressed one, only a bound on the size is known.
     const std::uint64_t size =
         gzdirect(stream.get()) != 0 ? file_size : file_size * best_deflate_ratio;
-    ByteReader in([&](void* destination,
-                      std::size_t bytes) { return gzfread(destination, 1, bytes, stream.get()); },
-                  size);
+    // zlib forgets an error at its next call.
+    bool is_damaged = false;
+    const auto read = [&](void* destination, std::size_t bytes) {
+      const std::size_t count = gzfread(destination, 1, bytes, stream.get());
+      int status = Z_OK;
+      gzerror(stream.get(), &status);
+      is_damaged |= status != Z_OK;
+      return count;
+    };
+    ByteReader in(read, size);
 
     const auto header = in.read<std::array<std::uint8_t, 4>>("the header");
     const bool is_idx = header[0] == 0 && header[1] == 0 && header[3] > 0;
@@ -35,10 +42,9 @@ Tensor read_idx(const std::filesystem::path& file) {
       shape.push_back(__builtin_bswap32(in.read<std::uint32_t>("an extent")));
     }
     Tensor array = read_elements(in, shape, stored_type_of(DType::uint8));
-    int status = Z_OK;
-    require(gzgetc(stream.get()) < 0, "it holds more than its shape {}", shape);
-    gzerror(stream.get(), &status);  // Reading up to the end is what checks the CRC.
-    require(status == Z_OK, "it is damaged or cut short");
+    char beyond = 0;  // Reading up to the end is what checks the CRC.
+    require(read(&beyond, 1) == 0, "it holds more than its shape {}", shape);
+    require(!is_damaged, "it is damaged or cut short");
     return array;
   });
 }

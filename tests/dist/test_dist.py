@@ -8,8 +8,10 @@ import unittest
 from pathlib import Path
 
 BUILD = Path(os.environ["PARTON_BUILD"])
-# Nothing leaves this host.
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo"]
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe"]
+# Nothing leaves this host. Open MPI 5 refuses this option.
+if " 4." in subprocess.check_output(["mpirun", "--version"], text=True):
+    MPIRUN += ["--mca", "oob_tcp_if_include", "lo"]
 SHARED_MEMORY = ["--mca", "btl", "self,vader"]
 TCP = ["--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"]
 

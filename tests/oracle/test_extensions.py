@@ -96,6 +96,7 @@ class ExtensionTest(OracleTest):
             "added parameters: by_list_0_extra", ("by_list", {}), ("add_input", {})
         )
         self.assertGreater(outputs[0].min(), 9)
+        self.assertRaises(mx.MXNetError, run_in_mxnet, self.folder / "ours", DATA)
 
     def test_a_pass_changes_a_weight_in_place(self):
         self.check_steps("added parameters: weight_1", ("negate_weight", {}))

@@ -116,7 +116,12 @@ class OldModelsTest(OracleTest):
     def test_stray_attributes_are_ignored_only_where_mxnet_ignores_them(self):
         data = mx.sym.var("data")
         inputs = {"data": self.normal(2, 3)}
-        self.save(mx.sym.Flatten(mx.sym.relu(data, inplace=True) + data, axis=1), inputs)
+        self.save(
+            mx.sym.Flatten(
+                mx.sym.relu(data, inplace=True) + mx.sym.ones_like(data, dtype="int32"), axis=1
+            ),
+            inputs,
+        )
         self.check(inputs)
         graph = json.loads(mx.sym.softmax(data).tojson())
         graph["nodes"][1]["attrs"] = {"inplace": "True"}

@@ -66,7 +66,7 @@ std::string describe_unknown_word(const CLI::App& app) {
 class CommandLine {
  public:
   CommandLine() : app_("Runs, partitions and inspects MXNet models.", "parton") {
-    app_.require_subcommand(0, 1)->footer(examples_of(""));
+    app_.require_subcommand(0, 1);
     app_.set_version_flag("--version", std::string("parton ") + version());
 
     CLI::App& run_command = model_command("run", "Run a model", run);
@@ -133,6 +133,11 @@ class CommandLine {
   int execute(const std::vector<std::string>& words, Redirect redirect) {
     try {
       app_.parse(std::vector(words.rbegin(), words.rend()));
+    } catch (const CLI::CallForHelp&) {  // Newer versions of CLI11 would reflow a footer.
+      const std::vector<CLI::App*> chosen = app_.get_subcommands();
+      std::cout << app_.help() << '\n'
+                << examples_of(chosen.empty() ? "" : chosen[0]->get_name()) << '\n';
+      return 0;
     } catch (const CLI::Success& request) {
       return app_.exit(request);
     } catch (const CLI::ParseError& error) {
@@ -170,7 +175,7 @@ class CommandLine {
   }
 
   CLI::App& command(const char* name, const char* help, Handler handler) {
-    CLI::App& made = *app_.add_subcommand(name, help)->footer(examples_of(name));
+    CLI::App& made = *app_.add_subcommand(name, help);
     handlers_[&made] = handler;
     made.add_option("--library", arguments_.libraries, "Load a plugin or an MXNet extension first")
         ->type_name("PLUGIN")

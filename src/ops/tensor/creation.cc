@@ -66,8 +66,7 @@ struct FullLike final : PiecewiseConstant {
   std::optional<DType> dtype;
 
   void fields(Fields& fields) override {
-    // GluonCV gives zeros_like a type, but MXNet keeps the input's.
-    if (!has_attributes) return fields.hints({"dtype"});
+    if (!has_attributes) return;
     fields.required("fill_value", value);
     fields.optional("dtype", dtype);
     fields.hints({"ctx"});
