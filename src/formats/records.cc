@@ -77,14 +77,15 @@ std::vector<Record> records_in_index(const fs::path& index, RecordScanner& scann
   std::vector<std::string_view> keys;
   std::unordered_map<std::string_view, Record> by_key;
   int number = 0;
-  for (const std::string_view line : split(without_byte_order_mark(text), '\n')) {
+  const char line_end = text.find('\n') == std::string::npos ? '\r' : '\n';
+  for (const std::string_view line : split(without_byte_order_mark(text), line_end)) {
     ++number;
     if (line.empty()) continue;
-    const std::size_t gap = line.find_last_of(" \t");
+    const std::size_t gap = line.find_first_of(" \t");
     const std::int64_t offset =
-        gap == std::string_view::npos ? -1 : parse_integer(line.substr(gap + 1)).value_or(-1);
+        gap == std::string_view::npos ? -1 : parse_integer(trim(line.substr(gap))).value_or(-1);
     require(offset >= 0, "line {} of {} is not a key, a tab and an offset", number, index.string());
-    keys.push_back(trim(line.substr(0, gap)));
+    keys.push_back(line.substr(0, gap));
     const auto place = [&] {
       return fmt::format("line {} of {} does not fit", number, index.string());
     };

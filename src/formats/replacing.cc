@@ -61,6 +61,7 @@ class Switch {
   Switch(const Switch&) = delete;
   Switch& operator=(const Switch&) = delete;
   ~Switch() {
+    if (holds_only_copy_) return;
     std::error_code ignored;
     for (const fs::path& backup : backups_) fs::remove(backup, ignored);
     fs::remove_all(folder_, ignored);
@@ -132,20 +133,22 @@ class Switch {
     OpenFolder(folder_).sync();
   }
 
-  void put_old_files_back() const {
-    std::error_code ignored;
+  void put_old_files_back() {
     for (std::size_t i = 0; i < files_.size(); ++i) {
-      if (fs::exists(backups_[i], ignored)) {
-        fs::rename(backups_[i], files_[i].target, ignored);
-      } else {
-        fs::remove(files_[i].target, ignored);
+      std::error_code error;
+      if (fs::exists(backups_[i], error)) {
+        fs::rename(backups_[i], files_[i].target, error);
+      } else if (!error) {
+        fs::remove(files_[i].target, error);
       }
+      if (error) holds_only_copy_ = true;
     }
   }
 
   std::vector<FileReplacement> files_;
   std::vector<fs::path> backups_;
   fs::path folder_;
+  bool holds_only_copy_ = false;  // Of an old file that could not be put back.
 };
 
 }  // namespace

@@ -41,18 +41,18 @@ TEST_CASE("an array that cannot be read matters only if it is used", "[formats]"
   const auto [name, type, other] = GENERATE(table<std::string, std::string, std::string>(
       {{"a.npz", "<f8", "<U2"}, {"a.safetensors", "F64", "C64"}}));
   const TempFolder folder;
-  save_tensors(folder / name, {{"words", zeros({1}, DType::float64)}, {"weight", full({1, 1}, 3)}});
-  std::string bytes = read_file(folder / name);
-  write_file(folder / name, bytes.replace(bytes.find(type), type.size(), other));
-  CHECK_ERROR(load_tensors(folder / name), says("words") && says(other));
+  const std::filesystem::path file = folder / name;
+  save_tensors(file, {{"words", zeros({1}, DType::float64)}, {"weight", full({1, 1}, 3)}});
+  std::string bytes = read_file(file);
+  write_file(file, bytes.replace(bytes.find(type), type.size(), other));
+  CHECK_ERROR(load_tensors(file), says("words") && says(other));
 
   nn::Dense net(1, {.use_bias = false});
-  CHECK_ERROR(net.load_parameters(folder / name), says("no parameters named words"));
-  net.load_parameters(folder / name, {.ignore_extra = true});
+  CHECK_ERROR(net.load_parameters(file), says("no parameters named words"));
+  net.load_parameters(file, {.ignore_extra = true});
   CHECK(net(ones({1, 1})).item() == 3);
   net.export_model(folder / "m");
-  CHECK(SymbolBlock::imports(folder / "m-symbol.json", {"data"}, folder / name)(ones({1, 1}))
-            .item() == 3);
+  CHECK(SymbolBlock::imports(folder / "m-symbol.json", {"data"}, file)(ones({1, 1})).item() == 3);
 }
 
 TEST_CASE("bfloat16 goes through NumPy's files as float32, and loses nothing", "[formats]") {

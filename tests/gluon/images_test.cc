@@ -106,6 +106,7 @@ TEST_CASE("the index beside a RecordIO file decides its records and their order"
   CHECK(labels_of(with_index("\xEF\xBB\xBF"
                              "7 " +
                              last + "\r\n\r\n3\t0")) == Floats{12, 10});
+  CHECK(labels_of(with_index("7\t" + last + "\r3\t0\r")) == Floats{12, 10});
   CHECK(labels_of(data::ImageRecordPart(folder / "a.rec", 0, 2)) == Floats{12});
   CHECK(labels_of(data::ImageRecordPart(folder / "a.rec", 1, 2)) == Floats{10});
   CHECK_ERROR(with_index("0\t0\n1\t8\n"), says("line 2 of") && says("a.idx") && says("offset 8"));

@@ -56,7 +56,7 @@ class WritingTest(unittest.TestCase):
         return subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
 
     def after_each_rename(self, epoch, *how):
-        """What loads, under each of two epochs, once an export of model 2 over model 1 is cut off."""
+        """What loads under two epochs, once an export of model 2 over model 1 is cut off."""
         seen = []
         for renames in itertools.count():
             shutil.rmtree(self.folder)
@@ -68,7 +68,8 @@ class WritingTest(unittest.TestCase):
                 return seen
             if how[0] == "fail":
                 self.assertEqual(
-                    sorted(os.listdir(self.folder)), ["m-0000.params", "m-symbol.json"]
+                    sorted(file.name for file in self.folder.iterdir()),
+                    ["m-0000.params", "m-symbol.json"],
                 )
             self.export(3, epoch)
             self.assertEqual(self.export("load", epoch).stdout, "33")
