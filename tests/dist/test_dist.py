@@ -33,7 +33,8 @@ class DistTest(unittest.TestCase):
 
     def check_ranks(self, ranks, **options):
         chosen = "~[several]" if ranks in (None, 1) else "[dist]"
-        done = start(ranks, BUILD / "tests/dist/rank_tests", chosen, **options)
+        # Newer versions of Catch2 would give each rank an order of its own.
+        done = start(ranks, BUILD / "tests/dist/rank_tests", "--order", "decl", chosen, **options)
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
         self.assertEqual(done.stdout.count("All tests passed"), ranks or 1)
 

@@ -118,7 +118,8 @@ class OldModelsTest(OracleTest):
         inputs = {"data": self.normal(2, 3)}
         self.save(
             mx.sym.Flatten(
-                mx.sym.relu(data, inplace=True) + mx.sym.ones_like(data, dtype="int32"), axis=1
+                mx.sym.relu(data, inplace=True) + mx.sym.ones_like(data, name="one", ctx="cpu"),
+                axis=1,
             ),
             inputs,
         )

@@ -66,7 +66,8 @@ struct FullLike final : PiecewiseConstant {
   std::optional<DType> dtype;
 
   void fields(Fields& fields) override {
-    if (!has_attributes) return;
+    // GluonCV gives zeros_like a type, but MXNet keeps the input's.
+    if (!has_attributes) return fields.hints({"dtype"});
     fields.required("fill_value", value);
     fields.optional("dtype", dtype);
     fields.hints({"ctx"});
