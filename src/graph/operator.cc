@@ -67,9 +67,9 @@ void Operator::fields(Fields& /*fields*/) {}
 void Operator::configure(const Options& attrs) {
   Fields reader(&attrs, nullptr);
   fields(reader);
+  if (reader.keys_.empty() && ignores_stray_attributes) return;
   for (const auto& [key, value] : attrs) {
     if (is_hidden_key(key) || std::ranges::find(reader.keys_, key) != reader.keys_.end()) continue;
-    if (ignores_stray_attributes && this->attrs().empty()) return;
     fail("unknown attribute '{}'; it takes: {}", key,
          join({reader.keys_.begin(), reader.keys_.end()}));
   }

@@ -124,14 +124,15 @@ class OldModelsTest(OracleTest):
             inputs,
         )
         self.check(inputs)
-        graph = json.loads(mx.sym.softmax(data).tojson())
-        graph["nodes"][1]["attrs"] = {"inplace": "True"}
-        self.assertRaises(mx.MXNetError, mx.sym.load_json, json.dumps(graph))
-        (self.folder / "bad.json").write_text(json.dumps(graph))
-        self.assertIn(
-            "unknown attribute 'inplace'",
-            run(PARTON, "inspect", self.folder / "bad.json", status=1),
-        )
+        for strict in (mx.sym.softmax(data), mx.sym.BilinearSampler(data, mx.sym.var("grid"))):
+            graph = json.loads(strict.tojson())
+            graph["nodes"][-1]["attrs"] = {"inplace": "True"}
+            self.assertRaises(mx.MXNetError, mx.sym.load_json, json.dumps(graph))
+            (self.folder / "bad.json").write_text(json.dumps(graph))
+            self.assertIn(
+                "unknown attribute 'inplace'",
+                run(PARTON, "inspect", self.folder / "bad.json", status=1),
+            )
 
     def test_numpy_and_plain_mxnet_open_what_parton_writes(self):
         data = mx.sym.var("data").as_np_ndarray()

@@ -66,11 +66,17 @@ struct FullLike final : PiecewiseConstant {
   std::optional<DType> dtype;
 
   void fields(Fields& fields) override {
-    // GluonCV gives zeros_like a type, but MXNet keeps the input's.
-    if (!has_attributes) return fields.hints({"dtype"});
+    if (!has_attributes) return;
     fields.required("fill_value", value);
     fields.optional("dtype", dtype);
     fields.hints({"ctx"});
+  }
+
+  // GluonCV gives zeros_like a type, but MXNet keeps the input's.
+  void configure(const Options& given) override {
+    Options attrs = given;
+    if (!has_attributes) attrs.erase("dtype");
+    Operator::configure(attrs);
   }
 
   bool takes_16_bit_floats() const override { return true; }
