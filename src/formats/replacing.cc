@@ -74,6 +74,7 @@ class Switch {
         switch_through_links();
       } else {  // Without the first file nothing loads, which is better than a mixture.
         fs::remove(files_[0].target);
+        has_switched_ = true;
       }
       for (std::size_t i = files_.size(); i-- > 0;) fs::rename(files_[i].fresh, files_[i].target);
       sync_folders(files_);
@@ -130,24 +131,36 @@ class Switch {
     }
     sync_folders(files_);
     replace_by_link(folder_ / "current", "new");
+    has_switched_ = true;
     OpenFolder(folder_).sync();
   }
 
-  void put_old_files_back() {
-    for (std::size_t i = 0; i < files_.size(); ++i) {
-      std::error_code error;
-      if (fs::exists(backups_[i], error)) {
-        fs::rename(backups_[i], files_[i].target, error);
-      } else if (!error) {
-        fs::remove(files_[i].target, error);
+  // The first file goes first and comes back last, so that stopping halfway leaves no mixture.
+  void put_old_files_back() try {
+    if (has_switched_) fs::remove(files_[0].target);
+    for (std::size_t i = files_.size(); i-- > 0;) {
+      if (fs::exists(backups_[i])) {
+        fs::rename(backups_[i], files_[i].target);
+      } else {
+        fs::remove(files_[i].target);
       }
-      if (error) holds_only_copy_ = true;
     }
+  } catch (const fs::filesystem_error& error) {
+    holds_only_copy_ = true;
+    std::string kept;
+    for (std::size_t i = 0; i < files_.size(); ++i) {
+      std::error_code unreadable;
+      if (!fs::exists(backups_[i], unreadable)) continue;
+      kept += fmt::format("; the old {} is {}", files_[i].target.string(), backups_[i].string());
+    }
+    fail("cannot write {}, or put the old files back: {}{}", files_[0].target.string(),
+         error.code().message(), kept);
   }
 
   std::vector<FileReplacement> files_;
   std::vector<fs::path> backups_;
   fs::path folder_;
+  bool has_switched_ = false;
   bool holds_only_copy_ = false;  // Of an old file that could not be put back.
 };
 

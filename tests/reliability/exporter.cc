@@ -1,10 +1,12 @@
 // Exports a model into the present folder, or prints what the export there computes:
-// exporter NUMBER EPOCH [RENAMES kill|fail [no-links]], or exporter load EPOCH
-// It is killed after that many renames, or the next one fails.
+// exporter NUMBER EPOCH [RENAMES kill|fail|fail-twice [no-links]], or exporter load EPOCH
+// It is killed after that many renames, or the next one fails. With fail-twice, so does the
+// second one of the rollback.
 #include <csignal>
 #include <fcntl.h>
 #include <iostream>
 #include <unistd.h>
+#include <utility>
 
 #include <parton/parton.h>
 
@@ -12,6 +14,7 @@ namespace {
 
 int renames_left = -1;
 bool dies = false;
+bool fails_again = false;
 bool has_links = true;
 
 }  // namespace
@@ -21,6 +24,7 @@ bool has_links = true;
 extern "C" int rename(const char* from, const char* to) noexcept {
   if (renames_left-- != 0) return renameat(AT_FDCWD, from, AT_FDCWD, to);
   if (dies) std::raise(SIGKILL);
+  if (std::exchange(fails_again, false)) renames_left = 1;
   errno = EIO;
   return -1;
 }
@@ -51,6 +55,7 @@ int main(int argc, char** argv) try {
   if (words.size() > 3) {
     renames_left = std::stoi(words[2]);
     dies = words[3] == "kill";
+    fails_again = words[3] == "fail-twice";
     has_links = words.size() == 4;
   }
   net.export_model("m", std::stoi(words.at(1)));

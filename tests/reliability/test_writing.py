@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -82,6 +83,16 @@ class WritingTest(unittest.TestCase):
 
     def test_an_export_that_fails_at_any_rename_changes_nothing(self):
         self.assertEqual(self.after_each_rename(0, "fail"), [("11", "")] * 5 + [("22", "")])
+
+    def test_a_rollback_that_fails_leaves_no_mixture_and_names_the_old_files(self):
+        for renames in range(5):
+            self.export(1, 0)
+            error = self.export(2, 0, renames, "fail-twice").stderr
+            self.assertIn(self.export("load", 0).stdout, ("11", ""))
+            self.assertIn("put the old files back", error)
+            for name, kept in re.findall(r"the old (\S+) is ([^;\s]+)", error):
+                (self.folder / kept).replace(self.folder / name)
+            self.assertEqual(self.export("load", 0).stdout, "11")
 
     def test_without_symbolic_links_a_killed_export_leaves_no_mixture(self):
         self.assertEqual(
