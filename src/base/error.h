@@ -18,8 +18,9 @@ namespace parton {
   throw Error(fmt::vformat(format, args));
 }
 
+// fmt 9 has only the conversion, which fmt 12 deprecates.
 template <class Format>
-fmt::string_view unchecked(const Format& format) {
+fmt::string_view text_of(const Format& format) {
 #if FMT_VERSION >= 100000
   return format.get();
 #else
@@ -29,12 +30,12 @@ fmt::string_view unchecked(const Format& format) {
 
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
-  throw_formatted(unchecked(format), fmt::make_format_args(args...));
+  throw_formatted(text_of(format), fmt::make_format_args(args...));
 }
 
 template <class... Args>
 void require(bool condition, fmt::format_string<Args...> format, Args&&... args) {
-  if (!condition) throw_formatted(unchecked(format), fmt::make_format_args(args...));
+  if (!condition) throw_formatted(text_of(format), fmt::make_format_args(args...));
 }
 
 /// An input holds a value that it cannot mean, such as a label that names no class. It is the

@@ -83,7 +83,7 @@ std::vector<Record> records_in_index(const fs::path& index, RecordScanner& scann
     if (line.empty()) continue;
     const std::size_t gap = line.find_first_of(" \t");
     const std::int64_t offset =
-        gap == std::string_view::npos ? -1 : parse_integer(trim(line.substr(gap))).value_or(-1);
+        gap == std::string_view::npos ? -1 : parse_integer(line.substr(gap)).value_or(-1);
     require(offset >= 0, "line {} of {} is not a key, a tab and an offset", number, index.string());
     keys.push_back(line.substr(0, gap));
     const auto place = [&] {
