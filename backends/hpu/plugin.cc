@@ -88,7 +88,7 @@ class HpuPartitioner final : public Partitioner {
 
   std::unique_ptr<Recipe> compile(const CompileRequest& request) const override {
     Settings settings = Settings::from(request.options);
-    settings.pack_ahead &= !request.node_attrs.contains("__weights_change__");
+    settings.pack_ahead &= !request.weights_change;
     for (const Node& node : request.subgraph.nodes()) {  // It may have accepted other shapes.
       if (node.is_variable()) continue;
       if (objection_to(node, settings) || has_empty_tensor(node)) return nullptr;

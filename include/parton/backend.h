@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -89,6 +90,14 @@ class PARTON_API Partitioner {
   /// default kernels; under `strict`, that call fails.
   virtual std::unique_ptr<Recipe> compile(const CompileRequest& request) const;
 
+  /// In training, a forward graph saves values for its backward graph, and each is row-major in
+  /// between. A backend that keeps one in another layout can spare both conversions by giving its
+  /// axes from the outermost in memory to the innermost. It is called on a fresh partitioner,
+  /// before `forward` is carved. The result matches `saved`; an empty or missing entry means
+  /// row-major.
+  virtual std::vector<Shape> saved_layouts(const Symbol& forward, std::span<const Value> saved,
+                                           const Options& options) const;
+
  protected:
   /// From pre_partition() to post_partition(). At any other time it throws.
   const StageContext& context() const;
@@ -96,6 +105,18 @@ class PARTON_API Partitioner {
  private:
   friend struct StageAccess;
   const StageContext* context_ = nullptr;
+};
+
+/// A partitioner that knows the core operators, or some of them, and so runs every operator that
+/// lowers to those. Its subgraphs keep the user's nodes, and are lowered just before compile().
+/// No node that it compiles has effects or reads an empty tensor.
+class PARTON_API CorePartitioner : public Partitioner {
+ public:
+  /// Whether compile() can compute this node as it is. If not, the core asks about the pieces of
+  /// its lowering. The node has_specs(), and there may be no context().
+  virtual Verdict takes(const Node& node, const Options& options) const = 0;
+  /// Accepts a node if takes() accepts it or all that it lowers to. An override may decline more.
+  Verdict supports(const Node& node) override;
 };
 
 /// What a pass can add besides nodes. Nothing is added unless the whole call succeeds.

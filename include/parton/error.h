@@ -29,6 +29,13 @@ class PARTON_API DeviceError : public Error {
   using Error::Error;
 };
 
+/// An input holds a value that it cannot mean, such as a label that names no class. It is the
+/// caller's mistake even where a backend finds it.
+class PARTON_API InvalidValue : public Error {
+ public:
+  using Error::Error;
+};
+
 /// The end of a message about an unknown name: "; did you mean 'x'?" if a candidate is close to it,
 /// and otherwise nothing.
 PARTON_API std::string suggest(std::string_view name, const std::vector<std::string>& candidates);

@@ -23,6 +23,10 @@ namespace parton {
 /// In the order of the inputs or the outputs that they describe.
 using TensorSpecs = std::vector<TensorSpec>;
 
+/// A shape value: the elements of a small integer tensor that follows from shapes and literals
+/// alone, and so is known before anything runs. Nothing for any other tensor.
+using ShapeValue = std::optional<std::vector<std::int64_t>>;
+
 /// Dense row-major elements that belong to someone else. Kernels never write to their inputs.
 struct TensorView {
   void* data = nullptr;
@@ -87,9 +91,10 @@ class PARTON_API Fields {
 /// The inputs of a shape rule. Some may be parameters whose shape the rule has to settle.
 class PARTON_API ShapeInputs {
  public:
-  /// It refers to both, and expect() writes to `specs`.
-  ShapeInputs(const OpSchema& schema, std::span<TensorSpec> specs)
-      : schema_(schema), specs_(specs) {}
+  /// It refers to all three, and expect() writes to `specs`. `values` may stop early.
+  ShapeInputs(const OpSchema& schema, std::span<TensorSpec> specs,
+              std::span<const ShapeValue> values = {})
+      : schema_(schema), specs_(specs), values_(values) {}
 
   /// Indices run from 0 to size(). is_known() and dtype() do not check them.
   int size() const { return static_cast<int>(specs_.size()); }
@@ -100,12 +105,15 @@ class PARTON_API ShapeInputs {
   const TensorSpec& operator[](int index) const;
   /// Requires an input to be `spec`, and fills in whatever was not known about it.
   void expect(int index, const TensorSpec& spec);
+  /// The elements of one of Operator::shape_inputs(). Throws unless it is a shape value.
+  const std::vector<std::int64_t>& value(int index) const;
   /// The input's name in the schema.
   std::string name(int index) const;
 
  private:
   const OpSchema& schema_;
   std::span<TensorSpec> specs_;
+  std::span<const ShapeValue> values_;
 };
 
 /// What an operator does in one mode, besides computing its outputs.
@@ -117,10 +125,17 @@ struct Behavior {
   bool operator==(const Behavior& other) const = default;
 };
 
+/// An output that may be computed in the memory of an input of the same size.
+struct Reuse {
+  int output;
+  int input;
+  bool operator==(const Reuse& other) const = default;
+};
+
 /// One call of a kernel. The memory is valid during that call.
 struct KernelArgs {
   std::span<const TensorView> inputs{};
-  std::span<const TensorView> outputs{};     ///< Uninitialized, and apart from every input.
+  std::span<const TensorView> outputs{};     ///< Uninitialized, and apart from unreused inputs.
   std::span<const TensorView> new_states{};  ///< One for each state input, if they are updated.
   std::byte* scratch = nullptr;              ///< As much as scratch_bytes() asked for.
   int num_threads = 1;                       ///< For parallel_for. It must not affect the result.
@@ -138,6 +153,14 @@ struct GradientArgs {
   const Tensor& random_key;  ///< One int64: the key that the kernel had, if it was random.
 };
 
+/// One application of an operator that is being lowered. The tensors are traced.
+struct LoweringArgs {
+  const Tensors& inputs;
+  const TensorSpecs& outputs;  ///< What infer() gave.
+  bool training;
+  const Tensor& random_key;  ///< One int64, if the operator is random in this mode.
+};
+
 /// An operator's scalar attribute as an input of rank 0.
 struct TensorForm {
   std::string op;  ///< The broadcasting operator that gives the same result.
@@ -147,7 +170,7 @@ struct TensorForm {
 
 class Symbol;
 
-/// One operator with its attribute values: its shape rule and its default kernel.
+/// One operator with its attribute values: its shape rule, default kernel, gradient and lowering.
 /// It is immutable once created, and threads share it.
 class PARTON_API Operator {
  public:
@@ -176,6 +199,10 @@ class PARTON_API Operator {
   /// The outputs' shapes and types. Throws Error for inputs that the kernel cannot take; the
   /// caller adds the block, the operator and the inputs' shapes to the message.
   virtual TensorSpecs infer(ShapeInputs& inputs) const = 0;
+  /// The integer inputs whose elements infer() reads, through ShapeInputs::value().
+  virtual std::vector<int> shape_inputs() const { return {}; }
+  /// Whether its outputs follow from its inputs' shapes and types, whatever their elements are.
+  virtual bool reads_only_shapes() const { return false; }
 
   /// The default kernel, which every operator but a view must have. It is not called when all
   /// outputs are empty, unless it has states to update.
@@ -183,6 +210,9 @@ class PARTON_API Operator {
   /// Whether compute() and gradient() get float16 and bfloat16 tensors as they are. By default only
   /// a view does: the others get them widened to float32, and their results are rounded.
   virtual bool takes_16_bit_floats() const { return schema().kind == OpKind::view; }
+  /// The outputs that compute() gets right even at an input's address, without allocating or
+  /// throwing. The executor passes that address where nobody else holds the input.
+  virtual std::vector<Reuse> reusable_inputs() const { return {}; }
   /// What compute() gets as KernelArgs::scratch for these shapes. By default, none.
   virtual std::size_t scratch_bytes(std::span<const TensorSpec> inputs,
                                     std::span<const TensorSpec> outputs, int num_threads) const;
@@ -193,8 +223,14 @@ class PARTON_API Operator {
 
   /// The inputs' gradients, written with other operators, so that they can be traced, partitioned
   /// and differentiated again. Those that are undefined or left off the end are zero. By default
-  /// it throws: the operator has no gradient.
+  /// it is the gradient of the lowering, and throws if there is none.
   virtual Tensors gradient(const GradientArgs& args) const;
+
+  /// The outputs, and then any new states, written with simpler operators that have no effects.
+  /// Lowering those in turn must end at the core operators. It may read shapes, but no values.
+  /// By default it returns nothing: there is no lowering for these attributes and inputs.
+  /// A view needs none, and 16-bit floats are widened for it as they are for compute().
+  virtual Tensors lower(const LoweringArgs& args) const;
 
   /// By default it has no effects in either mode, and only a view passes its input.
   virtual Behavior behavior(bool training) const;
@@ -216,6 +252,14 @@ class PARTON_API Operator {
 
  private:
   const OpSchema* schema_ = nullptr;
+};
+
+/// An operator that is nothing but its lowering, from which it gets a kernel and a gradient.
+class PARTON_API LoweredOperator : public Operator {
+ public:
+  /// It must have one for all inputs that infer() accepts.
+  Tensors lower(const LoweringArgs& args) const override = 0;
+  void compute(const KernelArgs& args) const final;
 };
 
 /// An operator whose work or whose outputs' shapes depend on the values of its inputs. It has no

@@ -14,6 +14,7 @@
 #include <parton/initializer.h>
 #include <parton/io.h>
 #include <parton/loss.h>
+#include <parton/lowering.h>
 #include <parton/memory.h>
 #include <parton/metric.h>
 #include <parton/nn/attention.h>

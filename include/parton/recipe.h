@@ -17,6 +17,7 @@ namespace parton {
 /// The references are valid during the call.
 struct CompileRequest {
   /// The body, with specs on every node. Its variables that are weights are is_constant().
+  /// For a CorePartitioner it is lowered, to nodes that the backend takes().
   const Symbol& subgraph;
   /// The node's inputs: the body's, then any that a pass added.
   std::span<const GraphInput> inputs;
@@ -25,6 +26,10 @@ struct CompileRequest {
   const Options& node_attrs;  ///< What review() set.
   const Options& options;     ///< The kwargs of the call that carved it.
   int num_threads;            ///< The most that a launch may use: pass it to parallel_for.
+  bool weights_change;        ///< As in training: prepare() will run before every launch.
+  const Symbol& written;      ///< The body in the operators that the user wrote.
+  /// For each node of `subgraph`, the node of `written` that it is a part of.
+  std::span<const int> origins;
 };
 
 /// One of a recipe's kernels, for reports and profiles.
@@ -38,7 +43,8 @@ struct KernelInfo {
 /// How a profiler sees the kernels of a launch. It may run `work` more than once.
 using KernelWatcher = FunctionRef<void(int kernel, FunctionRef<void()> work)>;
 
-/// The memory of one launch, valid during it. Outputs overlap neither the inputs nor each other.
+/// The memory of one launch, valid during it. Outputs overlap neither each other nor the inputs,
+/// unless the recipe lists them in reusable_inputs().
 struct Bindings {
   std::span<const TensorView> inputs;      ///< All of them, weights included.
   std::span<const TensorView> outputs;     ///< Uninitialized.
@@ -58,7 +64,8 @@ class PARTON_API Executable {
  public:
   virtual ~Executable();
   /// Writes every output. Threads may call it at once, each with its own bindings. What it throws
-  /// reaches the caller as a DeviceError, unless it is OutOfMemory or std::bad_alloc.
+  /// reaches the caller as a DeviceError, unless it is InvalidValue, OutOfMemory or
+  /// std::bad_alloc.
   virtual void launch(const Bindings& bindings) const = 0;
 };
 
@@ -72,6 +79,9 @@ class PARTON_API Recipe {
   /// Folds and packs weights. `weights` has an entry for each input, undefined for data. It is
   /// called again when one of them changes. Use derive_once() to share work between recipes.
   virtual std::unique_ptr<Executable> prepare(const Tensors& weights) const = 0;
+  /// The outputs that a launch gets right even at an input's address. The executor passes that
+  /// address where nobody else holds the input. A launch must not throw once it has written one.
+  virtual std::vector<Reuse> reusable_inputs() const { return {}; }
   /// In the order in which they run. With more than one, launch() must use Bindings::run_kernel().
   virtual std::vector<KernelInfo> kernels() const { return {{"one compiled kernel"}}; }
 };

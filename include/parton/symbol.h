@@ -92,6 +92,9 @@ class PARTON_API Node {
   /// After Symbol::infer(): whether the outputs, or one input, depend on parameters alone.
   bool is_constant() const { return constant_; }
   bool is_constant_input(int index) const;
+  /// After Symbol::infer(): the elements of an input or an output, if it is a shape value.
+  const ShapeValue& input_value(int index) const;
+  const ShapeValue& output_value(int index) const;
 
   /// Throws for a number of inputs that the node cannot take.
   Node with_inputs(std::vector<Value> inputs) const;
@@ -108,6 +111,8 @@ class PARTON_API Node {
   struct Specs {
     TensorSpecs inputs;
     TensorSpecs outputs;
+    std::vector<ShapeValue> input_values{};  // Both may stop at the last one that is known.
+    std::vector<ShapeValue> output_values{};
   };
   Node(Definition definition, std::vector<Value> inputs);
   void check_input_count() const;
@@ -127,6 +132,7 @@ class PARTON_API Node {
 struct GraphInput {
   TensorSpec spec{.shape = Shape::unknown()};
   bool constant = false;  ///< It is a parameter, not data.
+  ShapeValue value{};
 };
 
 /// An immutable graph, cheap to copy, which threads may share. Every node comes after its inputs.
@@ -195,9 +201,10 @@ class PARTON_API Symbol {
 /// What a subgraph node holds. It keeps its body, so it runs where its backend is missing.
 struct Subgraph {
   Symbol body{};
-  std::string backend{};  ///< Empty if the file that it came from named none.
-  int stage = 0;          ///< Which of the backend's partitioners and passes carved it.
-  Options options{};      ///< The kwargs of the call that carved it.
+  std::string backend{};        ///< Empty if the file that it came from named none.
+  int stage = 0;                ///< Which of the backend's partitioners and passes carved it.
+  Options options{};            ///< The kwargs of the call that carved it.
+  bool weights_change = false;  ///< It was carved for training, where every step brings new ones.
 };
 
 }  // namespace parton

@@ -38,13 +38,6 @@ void require(bool condition, fmt::format_string<Args...> format, Args&&... args)
   if (!condition) throw_formatted(text_of(format), fmt::make_format_args(args...));
 }
 
-/// An input holds a value that it cannot mean, such as a label that names no class. It is the
-/// caller's mistake even where a backend finds it.
-class InvalidValue : public Error {
- public:
-  using Error::Error;
-};
-
 /// The second base of an error in a block: "encoder.fc1: problem". Each block that the error passes
 /// adds to the path.
 struct ErrorLocation {

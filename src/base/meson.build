@@ -1,4 +1,5 @@
 library_sources += files(
+  'arena_planner.cc',
   'counters.cc',
   'dtype.cc',
   'error.cc',

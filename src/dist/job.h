@@ -7,7 +7,7 @@
 #include <parton/ops.h>
 
 #include "dist/transport.h"
-#include "tensor/conversion.h"
+#include "tensor/dispatch/conversion.h"
 
 namespace parton::dist {
 

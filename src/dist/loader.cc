@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "dist/job.h"
-#include "tensor/random_keys.h"
+#include "tensor/dispatch/random_keys.h"
 
 namespace parton::dist {
 namespace {

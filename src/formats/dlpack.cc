@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "formats/elements.h"
-#include "tensor/tensor_impl.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {

@@ -5,8 +5,8 @@
 #include "gluon/block_impl.h"
 #include "gluon/hybrid.h"
 #include "graph/shape_rule.h"
-#include "tensor/cell_snapshot.h"
-#include "tensor/trace.h"
+#include "tensor/tracing/trace.h"
+#include "tensor/values/cell_snapshot.h"
 
 namespace parton {
 namespace {

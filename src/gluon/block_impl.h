@@ -10,7 +10,7 @@
 
 #include <parton/block.h>
 
-#include "tensor/cell.h"
+#include "tensor/values/cell.h"
 
 namespace parton {
 

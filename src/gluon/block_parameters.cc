@@ -9,8 +9,8 @@
 #include "gluon/hybrid.h"
 #include "gluon/stored_arrays.h"
 #include "graph/shape_rule.h"
-#include "tensor/conversion.h"
-#include "tensor/tensor_impl.h"
+#include "tensor/dispatch/conversion.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {

@@ -6,8 +6,8 @@
 #include "gluon/stored_arrays.h"
 #include "gluon/trainer_impl.h"
 #include "graph/shape_rule.h"
-#include "tensor/conversion.h"
-#include "tensor/tensor_impl.h"
+#include "tensor/dispatch/conversion.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {

@@ -7,10 +7,10 @@
 #include "base/counters.h"
 #include "base/error.h"
 #include "graph/shape_rule.h"
-#include "tensor/mode.h"
-#include "tensor/observer.h"
-#include "tensor/pending.h"
-#include "tensor/tensor_impl.h"
+#include "tensor/dispatch/mode.h"
+#include "tensor/dispatch/observer.h"
+#include "tensor/lazy/pending.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {

@@ -10,7 +10,7 @@
 #include "partition/step.h"
 #include "runtime/lazy_device.h"
 #include "runtime/recorder.h"
-#include "tensor/trace.h"
+#include "tensor/tracing/trace.h"
 
 namespace parton {
 

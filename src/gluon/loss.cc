@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "ops/checks.h"
-#include "tensor/conversion.h"
+#include "tensor/dispatch/conversion.h"
 
 namespace parton::loss {
 namespace {

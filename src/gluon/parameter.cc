@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "gluon/block_impl.h"
 #include "graph/shape_rule.h"
-#include "tensor/trace.h"
+#include "tensor/tracing/trace.h"
 
 namespace parton {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "tensor/tensor_impl.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 

@@ -14,7 +14,7 @@
 #include "graph/shape_rule.h"
 #include "graph/splice.h"
 #include "partition/plugins.h"
-#include "tensor/tensor_impl.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {

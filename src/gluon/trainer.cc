@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "gluon/block_impl.h"
 #include "gluon/trainer_impl.h"
-#include "tensor/conversion.h"
-#include "tensor/tensor_impl.h"
-#include "tensor/trace.h"
+#include "tensor/dispatch/conversion.h"
+#include "tensor/tracing/trace.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 

@@ -6,7 +6,7 @@
 #include <parton/trainer.h>
 
 #include "gluon/optimizer.h"
-#include "tensor/cell.h"
+#include "tensor/values/cell.h"
 
 namespace parton {
 

@@ -160,7 +160,7 @@ void require_known_operators(const Symbol& graph) {
 std::vector<GraphInput> inputs_of(const Node& node) {
   std::vector<GraphInput> inputs(node.inputs().size());
   for (int i = 0; i < std::ssize(inputs); ++i) {
-    if (node.has_specs()) inputs[i].spec = node.input_specs()[i];
+    if (node.has_specs()) inputs[i] = {node.input_specs()[i], false, node.input_value(i)};
     inputs[i].constant = node.is_constant_input(i);
   }
   return inputs;
@@ -180,6 +180,15 @@ double flops_of(const Node& node) {
   double total = 0;
   for (const Node& inner : body.nodes()) total += flops_of(inner);
   return total;
+}
+
+std::string key_of(const GraphInput& input) {
+  std::string key = fmt::format("{}{}", input.spec, input.constant ? 'w' : 'd');
+  if (input.value) {
+    key += '=';
+    for (const std::int64_t element : *input.value) key += fmt::format("{},", element);
+  }
+  return key + ';';
 }
 
 bool reads_empty_tensor(const Node& node) {

@@ -62,6 +62,9 @@ void require_known_operators(const Symbol& graph);
 /// The inputs of a node that has_specs(), in the form that inference of its body takes.
 std::vector<GraphInput> inputs_of(const Node& node);
 
+/// All that is known of the input, as a part of a cache's key.
+std::string key_of(const GraphInput& input);
+
 /// False for a node without specs.
 bool reads_empty_tensor(const Node& node);
 

@@ -21,6 +21,11 @@ Node with_hidden_attrs(const Node& node, const Options& attrs) {
   return hidden.empty() ? node : node.with_attrs(hidden);
 }
 
+const ShapeValue& value_at(const std::vector<ShapeValue>& values, int index) {
+  static const ShapeValue unknown;
+  return index >= 0 && index < std::ssize(values) ? values[index] : unknown;
+}
+
 }  // namespace
 
 struct Node::Definition {
@@ -145,6 +150,14 @@ const TensorSpecs& Node::output_specs() const { return specs().outputs; }
 bool Node::is_constant_input(int index) const {
   require(index >= 0 && index < std::ssize(inputs_), "node '{}' has no input {}", name(), index);
   return index < std::ssize(constant_inputs_) && constant_inputs_[index];
+}
+
+const ShapeValue& Node::input_value(int index) const {
+  return value_at(specs().input_values, index);
+}
+
+const ShapeValue& Node::output_value(int index) const {
+  return value_at(specs().output_values, index);
 }
 
 Node Node::with_inputs(std::vector<Value> inputs) const {

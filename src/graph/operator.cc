@@ -95,7 +95,7 @@ double Operator::flops(std::span<const TensorSpec> inputs,
   return static_cast<double>(largest);
 }
 
-Tensors Operator::gradient(const GradientArgs& /*args*/) const { fail("it has none"); }
+Tensors Operator::lower(const LoweringArgs& /*args*/) const { return {}; }
 
 Behavior Operator::behavior(bool /*training*/) const {
   return {.passes_input = schema().kind == OpKind::view};

@@ -41,6 +41,13 @@ class Pure final : public Operator {
     inner_->compute(inner);
   }
 
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensors inputs(args.inputs.begin(), args.inputs.begin() + inner_->num_inputs());
+    const TensorSpecs outputs(args.outputs.begin(), args.outputs.begin() + inner_->num_outputs());
+    return inner_->lower(
+        {inputs, outputs, training_, behavior_.random ? args.inputs.back() : Tensor()});
+  }
+
   std::size_t scratch_bytes(std::span<const TensorSpec> inputs, std::span<const TensorSpec> outputs,
                             int num_threads) const override {
     return inner_->scratch_bytes(inputs.first(inner_->num_inputs()),

@@ -30,6 +30,15 @@ void ShapeInputs::expect(int index, const TensorSpec& spec) {
   actual = spec;
 }
 
+const std::vector<std::int64_t>& ShapeInputs::value(int index) const {
+  require(index >= 0 && index < size(), "there is no input {}", index);
+  if (index < std::ssize(values_)) {
+    if (const ShapeValue& known = values_[index]) return *known;
+  }
+  throw UnknownShapeError(fmt::format(
+      "'{}' decides a shape, so it must follow from shapes and literals alone", name(index)));
+}
+
 std::string ShapeInputs::name(int index) const {
   return index < std::ssize(schema_.inputs) ? schema_.inputs[index] : fmt::format("arg{}", index);
 }
@@ -38,7 +47,18 @@ std::string join_path(const std::string& outer, const std::string& inner) {
   return outer.empty() || inner.empty() ? outer + inner : outer + "." + inner;
 }
 
-TensorSpecs infer_outputs(const Operator& op, std::span<TensorSpec> inputs) {
+TensorSpecs infer_outputs(const Operator& op, const std::vector<GraphInput>& inputs) {
+  TensorSpecs specs;
+  std::vector<ShapeValue> values;
+  for (const GraphInput& input : inputs) {
+    specs.push_back(input.spec);
+    values.push_back(input.value);
+  }
+  return infer_outputs(op, specs, values);
+}
+
+TensorSpecs infer_outputs(const Operator& op, std::span<TensorSpec> inputs,
+                          std::span<const ShapeValue> values) {
   const auto describe = [&] {
     std::vector<std::string> specs;
     for (const TensorSpec& input : inputs) specs.push_back(to_string(input));
@@ -46,7 +66,7 @@ TensorSpecs infer_outputs(const Operator& op, std::span<TensorSpec> inputs) {
                           : fmt::format("{} of {}", op.schema().name, join(specs));
   };
   try {
-    ShapeInputs rule_inputs(op.schema(), inputs);
+    ShapeInputs rule_inputs(op.schema(), inputs, values);
     TensorSpecs outputs = op.infer(rule_inputs);
     require(std::ssize(outputs) == op.num_outputs(), "its shape rule gave {} outputs, expected {}",
             outputs.size(), op.num_outputs());

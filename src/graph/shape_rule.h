@@ -20,7 +20,10 @@ class UnknownShapeError : public Error {
 std::string join_path(const std::string& outer, const std::string& inner);
 
 /// Runs the rule, which may complete `inputs`. An error names the operator and the inputs.
-TensorSpecs infer_outputs(const Operator& op, std::span<TensorSpec> inputs);
+TensorSpecs infer_outputs(const Operator& op, std::span<TensorSpec> inputs,
+                          std::span<const ShapeValue> values = {});
+/// The same for inputs whose shapes are all known.
+TensorSpecs infer_outputs(const Operator& op, const std::vector<GraphInput>& inputs);
 
 /// The same for an operator's or a subgraph's node, with its location in any error. Unless
 /// `require_all` is set, it returns nothing where an input's shape is needed but not known.

@@ -11,7 +11,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
-#include "tensor/conversion.h"
+#include "tensor/dispatch/conversion.h"
 
 namespace parton::ops {
 

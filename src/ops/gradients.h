@@ -4,7 +4,7 @@
 #include <parton/ops.h>
 
 #include "ops/shapes.h"
-#include "tensor/conversion.h"
+#include "tensor/dispatch/conversion.h"
 
 namespace parton::ops {
 

@@ -8,6 +8,7 @@ operator_sources = files(
   'shapes.cc',
   'strided.cc',
 )
+subdir('core')
 subdir('tensor')
 subdir('numpy')
 subdir('nn')

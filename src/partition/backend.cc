@@ -26,6 +26,12 @@ std::unique_ptr<Recipe> Partitioner::compile(const CompileRequest& /*request*/) 
   return nullptr;
 }
 
+std::vector<Shape> Partitioner::saved_layouts(const Symbol& /*forward*/,
+                                              std::span<const Value> /*saved*/,
+                                              const Options& /*options*/) const {
+  return {};
+}
+
 const StageContext& Partitioner::context() const {
   require(context_ != nullptr, "context() is available only from pre_partition to post_partition");
   return *context_;

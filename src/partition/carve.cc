@@ -79,9 +79,9 @@ Symbol carve(const Backend& backend, int stage, const StageContext& context, Rea
       }
       continue;
     }
-    if (mode.weights_change) attrs.set("__weights_change__", true);
-    nodes.push_back(Node::call({cut.body, backend.name(), stage, options}, std::move(name),
-                               std::vector<Value>(cut.entries.size()), std::move(attrs)));
+    nodes.push_back(Node::call({cut.body, backend.name(), stage, options, mode.weights_change},
+                               std::move(name), std::vector<Value>(cut.entries.size()),
+                               std::move(attrs)));
     accepted.push_back(std::move(cut));
   }
 

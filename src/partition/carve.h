@@ -16,7 +16,7 @@ struct CarveMode {
   bool training = false;
   /// Only a graph that may be exported needs MXNet's default of an input for each use.
   bool exportable = true;
-  bool weights_change = false;  ///< The subgraphs' nodes get `__weights_change__`.
+  bool weights_change = false;  ///< For Subgraph::weights_change.
 };
 
 /// Partitions context.graph() with stage `stage` of `backend`, and adds to `reasons`. The result

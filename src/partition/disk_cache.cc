@@ -1,7 +1,5 @@
 // The part of the recipe cache that outlives a process: a file for each entry, which holds a
 // checksum, the whole key and the value. Files appear by renaming, so processes need no locks.
-#include "partition/disk_cache.h"
-
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
@@ -111,10 +109,8 @@ void write_cache_entry(const fs::path& file, const std::string& content, double 
 
 }  // namespace
 
-bool has_disk_cache() { return !environment(folder_variable).empty(); }
-
 std::string remember(std::string_view key, FunctionRef<std::string()> find) {
-  if (!has_disk_cache()) return find();
+  if (environment(folder_variable).empty()) return find();
   const std::string header =
       fmt::format("\nParton {}\n{}\n{}:{}\n", version(), processor_identity(), key.size(), key);
   const fs::path file = fs::path(environment(folder_variable)) /

@@ -1,10 +1,10 @@
 library_sources += files(
   'acyclic.cc',
-  'arena_planner.cc',
   'backend.cc',
   'backend_options.cc',
   'candidates.cc',
   'carve.cc',
+  'core_partitioner.cc',
   'cut.cc',
   'disk_cache.cc',
   'mxnet/arrays.cc',

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <mutex>
+#include <numeric>
 
 #include "base/counters.h"
 #include "base/error.h"
@@ -10,11 +11,12 @@
 #include "base/process_mutex.h"
 #include "graph/analysis.h"
 #include "partition/backend_options.h"
+#include "partition/core_partitioner.h"
 #include "partition/plugins.h"
 #include "partition/stage_access.h"
-#include "tensor/mode.h"
-#include "tensor/observer.h"
-#include "tensor/placement.h"
+#include "tensor/dispatch/mode.h"
+#include "tensor/dispatch/observer.h"
+#include "tensor/lazy/placement.h"
 
 namespace parton {
 namespace {
@@ -41,9 +43,7 @@ class RecipeKey {
  public:
   RecipeKey(const Node& node, int num_threads) {
     add_operator(node);
-    for (const GraphInput& input : inputs_of(node)) {
-      add(fmt::format("{}{}", input.spec, input.constant));
-    }
+    for (const GraphInput& input : inputs_of(node)) add(key_of(input));
     for (const int first : first_equal_inputs(node)) add(std::to_string(first));
     add(std::to_string(num_threads));
   }
@@ -74,7 +74,7 @@ class RecipeKey {
     const Subgraph* const subgraph = node.subgraph();
     if (subgraph == nullptr) return;
     add(subgraph->backend);
-    add(std::to_string(subgraph->stage));
+    add(fmt::format("{} {}", subgraph->stage, subgraph->weights_change));
     add(subgraph->options);
     for (const Node& inner : subgraph->body.nodes()) {
       add_operator(inner);
@@ -96,6 +96,28 @@ auto in_hook(const char* hook, const Node& node, const Work& work) {
   const RecordingSwitch unrecorded(false);  // A backend may compute with Parton's operators.
   const CpuScope here;
   return with_context(describe, work);
+}
+
+std::unique_ptr<Recipe> compile_subgraph(const Backend& backend, const Node& node,
+                                         int num_threads) {
+  const Subgraph& subgraph = *node.subgraph();
+  require(StageAccess::is_partitioner(backend, subgraph.stage),
+          "it was carved by stage {}, which is not one of this backend's partitioners",
+          subgraph.stage);
+  const Symbol body = inferred_body(node);
+  const std::vector<GraphInput> inputs = inputs_of(node);
+  const std::vector<int> firsts = first_equal_inputs(node);
+  const Options options = with_defaults(backend, subgraph.options);
+  Options attrs = node.attrs();
+  if (subgraph.weights_change) attrs.set("__weights_change__", true);  // As plugins are promised.
+  std::vector<int> origins(body.nodes().size());
+  std::iota(origins.begin(), origins.end(), 0);
+  const CompileRequest request{
+      body, inputs, firsts, attrs, options, num_threads, subgraph.weights_change, body, origins};
+  const std::unique_ptr<Partitioner> partitioner =
+      StageAccess::new_partitioner(backend, subgraph.stage);
+  const auto* const core = dynamic_cast<const CorePartitioner*>(partitioner.get());
+  return core != nullptr ? compile_lowered(*core, request) : partitioner->compile(request);
 }
 
 // One that covers no node, such as a change of layout, belongs to the next that does.
@@ -155,14 +177,7 @@ std::shared_ptr<const Recipe> recipe_for(const Node& node, int num_threads) {
     }
   }
   std::shared_ptr<const Recipe> recipe;
-  const auto compile = [&] {
-    require(StageAccess::is_partitioner(*backend, subgraph.stage),
-            "it was carved by stage {}, which is not one of this backend's partitioners",
-            subgraph.stage);
-    recipe = StageAccess::new_partitioner(*backend, subgraph.stage)
-                 ->compile({inferred_body(node), inputs_of(node), first_equal_inputs(node),
-                            node.attrs(), with_defaults(*backend, subgraph.options), num_threads});
-  };
+  const auto compile = [&] { recipe = compile_subgraph(*backend, node, num_threads); };
   prepare(Preparation::compiling, [&] { in_hook("compile", node, compile); });
   if (recipe) ++counters.recipes_compiled;
   const std::lock_guard lock(cache.mutex);

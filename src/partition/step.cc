@@ -17,8 +17,8 @@
 #include "partition/stage_access.h"
 #include "partition/step_context.h"
 #include "partition/verify.h"
-#include "tensor/random_keys.h"
-#include "tensor/trace.h"
+#include "tensor/dispatch/random_keys.h"
+#include "tensor/tracing/trace.h"
 
 namespace parton {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <parton/backend.h>
 
-#include "tensor/bound_graph.h"
+#include "tensor/tracing/bound_graph.h"
 
 namespace parton {
 

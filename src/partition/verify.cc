@@ -12,9 +12,9 @@
 #include "base/storage.h"
 #include "graph/analysis.h"
 #include "partition/recipes.h"
-#include "tensor/eager.h"
-#include "tensor/random_keys.h"
-#include "tensor/tensor_impl.h"
+#include "tensor/dispatch/eager.h"
+#include "tensor/dispatch/random_keys.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "profiler/clock.h"
 #include "profiler/collectors.h"
-#include "tensor/observer.h"
+#include "tensor/dispatch/observer.h"
 
 namespace parton::profiler {
 namespace {

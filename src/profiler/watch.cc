@@ -10,9 +10,9 @@
 #include "base/error.h"
 #include "graph/analysis.h"
 #include "graph/shape_rule.h"
-#include "tensor/eager.h"
-#include "tensor/observer.h"
-#include "tensor/trace.h"
+#include "tensor/dispatch/eager.h"
+#include "tensor/dispatch/observer.h"
+#include "tensor/tracing/trace.h"
 
 namespace parton::profiler {
 namespace {

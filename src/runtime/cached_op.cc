@@ -8,8 +8,8 @@
 #include "base/error.h"
 #include "graph/analysis.h"
 #include "runtime/stages.h"
-#include "tensor/observer.h"
-#include "tensor/tensor_impl.h"
+#include "tensor/dispatch/observer.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {

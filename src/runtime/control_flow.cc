@@ -10,9 +10,9 @@
 
 #include "base/error.h"
 #include "graph/shape_rule.h"
-#include "tensor/pending.h"
-#include "tensor/tensor_impl.h"
-#include "tensor/trace.h"
+#include "tensor/lazy/pending.h"
+#include "tensor/tracing/trace.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {

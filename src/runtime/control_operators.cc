@@ -7,8 +7,8 @@
 #include "graph/shape_rule.h"
 #include "runtime/cached_op.h"
 #include "runtime/control_flow.h"
-#include "tensor/tensor_impl.h"
-#include "tensor/trace.h"
+#include "tensor/tracing/trace.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {

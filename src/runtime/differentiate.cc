@@ -9,8 +9,8 @@
 #include "graph/analysis.h"
 #include "graph/pure.h"
 #include "graph/splice.h"
-#include "tensor/backward.h"
-#include "tensor/trace.h"
+#include "tensor/autograd/backward.h"
+#include "tensor/tracing/trace.h"
 
 namespace parton {
 namespace {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "tensor/bound_graph.h"
-#include "tensor/tape.h"
+#include "tensor/autograd/tape.h"
+#include "tensor/tracing/bound_graph.h"
 
 namespace parton {
 

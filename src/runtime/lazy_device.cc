@@ -9,9 +9,9 @@
 #include "graph/analysis.h"
 #include "graph/shape_rule.h"
 #include "partition/backend_options.h"
-#include "tensor/observer.h"
-#include "tensor/pending.h"
-#include "tensor/placement.h"
+#include "tensor/dispatch/observer.h"
+#include "tensor/lazy/pending.h"
+#include "tensor/lazy/placement.h"
 
 namespace parton {
 namespace {

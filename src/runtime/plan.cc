@@ -11,6 +11,7 @@
 #include "graph/checks.h"
 #include "partition/recipes.h"
 #include "runtime/schedule.h"
+#include "tensor/lowering/node_lowering.h"
 
 namespace parton {
 namespace {
@@ -85,6 +86,10 @@ class Lowering {
     const Node& node = task.node;
     const Behavior behavior = node.kernel()->behavior(plan_.training);
     if (behavior.passes_input) return {{task.operands[0].buffer, node.output_specs()[0]}};
+    if (!node.is_constant() && !node.has_effects(plan_.training) &&
+        dynamic_cast<const LoweredOperator*>(node.kernel().get()) != nullptr) {
+      return lower_pieces(task);
+    }
     Operands outputs = add_outputs(task, node.is_constant() ? Kind::folded : Kind::temporary);
     if (node.is_constant()) {
       plan_.folds.push_back(std::move(task));
@@ -97,6 +102,24 @@ class Lowering {
         node.kernel()->scratch_bytes(node.input_specs(), node.output_specs(), plan_.num_threads);
     add_task(std::move(task), scratch);
     return outputs;
+  }
+
+  // An operator without a kernel runs as its lowering, whose pieces still bear its name.
+  Operands lower_pieces(const Plan::Task& task) {
+    const Node& node = task.node;
+    const std::vector<GraphInput> inputs = inputs_of(node);
+    const std::optional<Symbol> lowering = lowering_of(*node.kernel(), inputs, plan_.training);
+    if (!lowering) fail("{}: it has neither a kernel nor a lowering", node.op());
+    std::vector<Node> pieces = lowering->nodes();
+    for (Node& piece : pieces) {
+      if (piece.is_variable()) continue;
+      piece = piece.with_name(node.name())
+                  .with_block(node.block())
+                  .with_attrs({{written_op_key, op_as_written(node)}})
+                  .with_sequence(node.sequence());
+    }
+    return lower(Symbol(std::move(pieces), lowering->outputs()).infer_all(inputs), task.operands,
+                 node.sequence());
   }
 
   // Recipes compute pure functions, so dropout and BatchNorm train through the body.

@@ -9,7 +9,7 @@
 
 #include <parton/recipe.h>
 
-#include "tensor/bound_graph.h"
+#include "tensor/tracing/bound_graph.h"
 
 namespace parton {
 

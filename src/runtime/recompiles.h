@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "tensor/accelerator.h"
+#include "tensor/lazy/accelerator.h"
 
 namespace parton {
 

@@ -9,7 +9,7 @@
 #include "graph/splice.h"
 #include "partition/plugins.h"
 #include "runtime/training_program.h"
-#include "tensor/ranks.h"
+#include "tensor/dispatch/ranks.h"
 
 namespace parton {
 namespace {

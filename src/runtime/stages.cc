@@ -8,9 +8,9 @@
 
 #include "graph/analysis.h"
 #include "graph/splice.h"
-#include "tensor/eager.h"
-#include "tensor/placement.h"
-#include "tensor/tensor_impl.h"
+#include "tensor/dispatch/eager.h"
+#include "tensor/lazy/placement.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {

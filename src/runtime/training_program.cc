@@ -7,10 +7,10 @@
 #include "base/counters.h"
 #include "base/error.h"
 #include "partition/recipes.h"
-#include "tensor/mode.h"
-#include "tensor/observer.h"
-#include "tensor/pending.h"
-#include "tensor/random_keys.h"
+#include "tensor/dispatch/mode.h"
+#include "tensor/dispatch/observer.h"
+#include "tensor/dispatch/random_keys.h"
+#include "tensor/lazy/pending.h"
 
 namespace parton {
 namespace {

@@ -6,7 +6,7 @@
 #include "partition/step.h"
 #include "runtime/backward_parts.h"
 #include "runtime/cached_op.h"
-#include "tensor/placement.h"
+#include "tensor/lazy/placement.h"
 
 namespace parton {
 

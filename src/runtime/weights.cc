@@ -6,8 +6,8 @@
 #include "graph/analysis.h"
 #include "graph/shape_rule.h"
 #include "partition/recipes.h"
-#include "tensor/eager.h"
-#include "tensor/tensor_impl.h"
+#include "tensor/dispatch/eager.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {

@@ -6,11 +6,11 @@
 #include "graph/analysis.h"
 #include "graph/shape_rule.h"
 #include "partition/recipes.h"
-#include "tensor/eager.h"
-#include "tensor/observer.h"
-#include "tensor/placement.h"
-#include "tensor/random_keys.h"
-#include "tensor/tensor_impl.h"
+#include "tensor/dispatch/eager.h"
+#include "tensor/dispatch/observer.h"
+#include "tensor/dispatch/random_keys.h"
+#include "tensor/lazy/placement.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {

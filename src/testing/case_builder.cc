@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "graph/analysis.h"
 #include "graph/splice.h"
-#include "tensor/random_keys.h"
+#include "tensor/dispatch/random_keys.h"
 
 namespace parton::testing {
 

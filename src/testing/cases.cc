@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "tensor/random_keys.h"
+#include "tensor/dispatch/random_keys.h"
 #include "testing/case_builder.h"
 
 namespace parton::testing {

@@ -69,15 +69,12 @@ TEST_CASE("a folder that cannot be written costs one warning", "[cache]") {
   CHECK_THAT(warnings.messages[0], says("PARTON_RECIPE_CACHE"));
 }
 
-TEST_CASE("a second plan for the same graph takes its arena from the disk cache", "[cache]") {
+TEST_CASE("planning a graph writes nothing to the disk cache", "[cache]") {
   const Cache cache;
-  for (const int hits : {0, 1}) {
-    Fn net([](const Tensor& x) { return sum(exp(x) * sin(x)); });
-    net.hybridize();
-    const std::int64_t before = metrics().disk_cache_hits;
-    CHECK(net(zeros({7})).item() == 0);
-    CHECK(metrics().disk_cache_hits == before + hits);
-  }
+  Fn net([](const Tensor& x) { return sum(exp(x) * sin(x)); });
+  net.hybridize();
+  CHECK(net(zeros({7})).item() == 0);
+  CHECK(cache.folder.files().empty());
 }
 
 }  // namespace

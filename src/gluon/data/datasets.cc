@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "formats/idx.h"
-#include "tensor/tensor_impl.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton::data {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "base/dmlc_bridge.h"
 #include "base/error.h"
-#include "tensor/random_keys.h"
-#include "tensor/trace.h"
+#include "tensor/dispatch/random_keys.h"
+#include "tensor/tracing/trace.h"
 
 namespace parton::data {
 namespace {

@@ -6,8 +6,8 @@
 #include <parton/ops.h>
 
 #include "base/error.h"
-#include "tensor/random_keys.h"
-#include "tensor/tensor_impl.h"
+#include "tensor/dispatch/random_keys.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton::data::transforms {
 namespace {

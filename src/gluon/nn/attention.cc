@@ -5,7 +5,7 @@
 
 #include "gluon/nn/arguments.h"
 #include "ops/checks.h"
-#include "tensor/conversion.h"
+#include "tensor/dispatch/conversion.h"
 
 namespace parton::nn {
 namespace {

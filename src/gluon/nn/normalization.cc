@@ -1,7 +1,7 @@
 #include <parton/nn/normalization.h>
 
 #include "gluon/nn/arguments.h"
-#include "tensor/site.h"
+#include "tensor/dispatch/site.h"
 
 namespace parton::nn {
 namespace {

@@ -1,7 +1,7 @@
 // Normalization by the statistics of a batch, in one process or across ranks.
 #include "ops/nn/standardization.h"
-#include "tensor/eager.h"
-#include "tensor/ranks.h"
+#include "tensor/dispatch/eager.h"
+#include "tensor/dispatch/ranks.h"
 
 namespace parton::ops {
 namespace {

@@ -4,7 +4,7 @@
 #include "ops/indices.h"
 #include "ops/nn/backward_kernel.h"
 #include "ops/nn/recurrent_pass.h"
-#include "tensor/random_keys.h"
+#include "tensor/dispatch/random_keys.h"
 
 namespace parton::ops {
 namespace {

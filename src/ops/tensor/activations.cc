@@ -2,7 +2,7 @@
 #include <numbers>
 
 #include "ops/tensor/unary.h"
-#include "tensor/random_keys.h"
+#include "tensor/dispatch/random_keys.h"
 
 namespace parton::ops {
 namespace {

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "ops/common.h"
-#include "tensor/random_keys.h"
+#include "tensor/dispatch/random_keys.h"
 
 namespace parton::ops {
 

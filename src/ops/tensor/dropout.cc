@@ -1,7 +1,7 @@
 // Dropout.
 #include "ops/gradients.h"
 #include "ops/strided.h"
-#include "tensor/random_keys.h"
+#include "tensor/dispatch/random_keys.h"
 
 namespace parton::ops {
 namespace {

@@ -1,0 +1,31 @@
+// Lowering: spelling operators in simpler ones, down to the core set of docs/core-operators.md.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include <parton/function_ref.h>
+#include <parton/symbol.h>
+
+namespace parton {
+
+/// The core operators are those whose names start with "core.".
+constexpr bool is_core_operator(std::string_view name) { return name.starts_with("core."); }
+
+/// A graph with the same inputs and outputs as another, and specs on every node.
+struct LoweredGraph {
+  Symbol graph;
+  /// For each of its nodes, the other graph's node that it is a part of, and whose name it bears.
+  std::vector<int> origins;
+};
+
+/// Replaces each operator that `keeps` refuses by its lowering for prediction, again and again.
+/// Operators that have effects in prediction, or no lowering, stay. Whatever `keeps` says, shape
+/// values and empty results become constants, and an operator that reads an empty tensor is
+/// lowered. Equal nodes are merged. Throws unless every node has_specs().
+PARTON_API LoweredGraph lower(const Symbol& graph, FunctionRef<bool(const Node&)> keeps);
+
+/// The same, keeping the core operators.
+PARTON_API LoweredGraph lower_to_core(const Symbol& graph);
+
+}  // namespace parton

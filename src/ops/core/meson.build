@@ -1,0 +1,1 @@
+operator_sources += files('core.cc')

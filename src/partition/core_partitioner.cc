@@ -1,0 +1,166 @@
+#include "partition/core_partitioner.h"
+
+#include <algorithm>
+
+#include <parton/lowering.h>
+
+#include "base/error.h"
+#include "graph/analysis.h"
+#include "graph/pure.h"
+#include "tensor/tracing/trace.h"
+#include "tensor/values/tensor_impl.h"
+
+namespace parton {
+namespace {
+
+// The node alone, as a pure function in prediction, over variables like its inputs.
+Symbol graph_of(const Node& node) {
+  std::vector<GraphInput> inputs = inputs_of(node);
+  const Behavior behavior = node.kernel()->behavior(false);
+  if (behavior.random) inputs.push_back({{{1}, DType::int64}});
+  std::vector<Node> nodes;
+  std::vector<Value> operands;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    nodes.push_back(Node::variable(std::to_string(i)));
+    operands.push_back({i});
+  }
+  nodes.push_back(node.has_effects(false) ? Node::apply(as_pure_function(*node.kernel(), false),
+                                                        node.name(), std::move(operands))
+                                          : node.with_inputs(std::move(operands)));
+  std::vector<Value> outputs(nodes.back().num_outputs(), {static_cast<int>(inputs.size())});
+  for (int i = 0; i < std::ssize(outputs); ++i) outputs[i].output = i;
+  return Symbol(std::move(nodes), std::move(outputs)).infer_all(inputs);
+}
+
+LoweredGraph lower_for(const CorePartitioner& partitioner, const Symbol& graph,
+                       const Options& options) {
+  return lower(graph, [&](const Node& node) { return partitioner.takes(node, options).accepted; });
+}
+
+// Declines for the first node of a lowered graph that the backend cannot compute.
+Verdict judge_lowered(const CorePartitioner& partitioner, const Symbol& graph,
+                      const Options& options) {
+  for (const Node& node : graph.nodes()) {
+    if (node.is_variable()) continue;
+    if (reads_empty_tensor(node)) return Verdict::decline("it has no lowering for an empty tensor");
+    const Verdict verdict = node.has_effects(false) ? false : partitioner.takes(node, options);
+    if (verdict.accepted) continue;
+    if (!is_core_operator(node.op())) return Verdict::decline("it has no lowering");
+    return Verdict::decline(verdict.reason.empty() ? "the backend does not take " + node.op()
+                                                   : verdict.reason);
+  }
+  return true;
+}
+
+// A failed `core.check` knows nothing of the user's operator. The default kernels then say what is
+// wrong, in the words that they would have used.
+class CheckedExecutable final : public Executable {
+ public:
+  CheckedExecutable(std::unique_ptr<Executable> inner, Symbol written)
+      : inner_(std::move(inner)), written_(std::move(written)) {}
+
+  void launch(const Bindings& bindings) const override {
+    try {
+      inner_->launch(bindings);
+    } catch (const InvalidValue&) {
+      const TracePause eager;
+      Tensors inputs;
+      for (const TensorView& input : bindings.inputs.first(written_.inputs().size())) {
+        inputs.push_back(borrowed(input));
+      }
+      try {
+        invoke(written_, inputs);
+      } catch (const Error& error) {
+        if (is_out_of_memory()) throw;
+        throw InvalidValue(error.what());
+      }
+      throw;
+    }
+  }
+
+ private:
+  std::unique_ptr<Executable> inner_;
+  Symbol written_;
+};
+
+class LoweredRecipe final : public Recipe {
+ public:
+  LoweredRecipe(std::unique_ptr<Recipe> inner, Symbol written, std::vector<int> origins)
+      : inner_(std::move(inner)), written_(std::move(written)), origins_(std::move(origins)) {}
+
+  std::size_t scratch_bytes() const override { return inner_->scratch_bytes(); }
+  std::vector<Reuse> reusable_inputs() const override { return inner_->reusable_inputs(); }
+
+  std::unique_ptr<Executable> prepare(const Tensors& weights) const override {
+    std::unique_ptr<Executable> executable = inner_->prepare(weights);
+    if (!executable) return nullptr;
+    return std::make_unique<CheckedExecutable>(std::move(executable), written_);
+  }
+
+  std::vector<KernelInfo> kernels() const override {
+    std::vector<KernelInfo> kernels = inner_->kernels();
+    for (KernelInfo& kernel : kernels) {
+      std::vector<int> nodes;
+      for (const int node : kernel.nodes) {
+        require(node >= 0 && node < std::ssize(origins_), "a kernel lists node {} of {}", node,
+                origins_.size());
+        if (std::ranges::count(nodes, origins_[node]) == 0) nodes.push_back(origins_[node]);
+      }
+      kernel.nodes = std::move(nodes);
+    }
+    return kernels;
+  }
+
+ private:
+  std::unique_ptr<Recipe> inner_;
+  Symbol written_;
+  std::vector<int> origins_;
+};
+
+// Readers of inputs that are one value read the first of them, so that equal work is merged.
+Symbol with_equal_inputs_merged(const CompileRequest& request) {
+  const Symbol& graph = request.subgraph;
+  std::vector<int> first_of(graph.nodes().size(), -1);
+  bool any = false;
+  for (int i = 0; i < std::ssize(graph.inputs()); ++i) {
+    first_of[graph.inputs()[i]] = graph.inputs()[request.first_equal_input[i]];
+    any |= request.first_equal_input[i] != i;
+  }
+  if (!any) return graph;
+  std::vector<Node> nodes = graph.nodes();
+  for (Node& node : nodes) {
+    std::vector<Value> inputs = node.inputs();
+    for (Value& input : inputs) {
+      if (first_of[input.node] >= 0) input.node = first_of[input.node];
+    }
+    node = node.with_inputs(std::move(inputs));
+  }
+  return Symbol(std::move(nodes), graph.outputs())
+      .infer_all(request.inputs.first(graph.inputs().size()));
+}
+
+}  // namespace
+
+Verdict CorePartitioner::supports(const Node& node) {
+  if (!node.has_specs()) {
+    return Verdict::decline("its shapes are not known; give a sample for each input");
+  }
+  const Options& options = context().options();
+  if (!node.kernel()) return takes(node, options);
+  return judge_lowered(*this, lower_for(*this, graph_of(node), options).graph, options);
+}
+
+std::unique_ptr<Recipe> compile_lowered(const CorePartitioner& partitioner,
+                                        const CompileRequest& request) {
+  LoweredGraph lowered = lower_for(partitioner, with_equal_inputs_merged(request), request.options);
+  if (!judge_lowered(partitioner, lowered.graph, request.options).accepted) return nullptr;
+  std::unique_ptr<Recipe> recipe =
+      partitioner.compile({lowered.graph, request.inputs, request.first_equal_input,
+                           request.node_attrs, request.options, request.num_threads,
+                           request.weights_change, request.written, lowered.origins});
+  if (!recipe) return nullptr;
+  return std::make_unique<LoweredRecipe>(std::move(recipe), request.written,
+                                         std::move(lowered.origins));
+}
+
+}  // namespace parton

@@ -1,0 +1,97 @@
+#include "tensor/dispatch/eager.h"
+
+#include <algorithm>
+#include <optional>
+
+#include <parton/threads.h>
+
+#include "base/error.h"
+#include "graph/analysis.h"
+#include "tensor/dispatch/conversion.h"
+#include "tensor/dispatch/observer.h"
+#include "tensor/lazy/placement.h"
+#include "tensor/lowering/composite.h"
+#include "tensor/values/cell.h"
+#include "tensor/values/tensor_impl.h"
+
+namespace parton {
+namespace {
+
+Node lone_node(const Operator& op, const TensorSpecs& specs) {
+  std::vector<GraphInput> inputs;
+  for (const TensorSpec& spec : specs) inputs.push_back({spec});
+  const std::shared_ptr<const Operator> borrowed(std::shared_ptr<void>(), &op);
+  const Node node =
+      Node::apply(borrowed, name_of_node(op.schema().name), std::vector<Value>(specs.size()));
+  return inferred_alone(node.with_sequence(1), inputs);
+}
+
+}  // namespace
+
+void run_kernel(const Operator& op, const KernelArgs& args) {
+  const auto is_empty = [](const TensorView& view) { return view.size() == 0; };
+  if (args.new_states.empty() && std::ranges::all_of(args.outputs, is_empty)) return;
+  const CpuScope here;  // A kernel may compute with other operators.
+  with_context([&] { return op.schema().name; }, [&] { compute_widened(op, args); });
+}
+
+Tensors run_eagerly(const Operator& op, const Tensors& inputs, const TensorSpecs& outputs,
+                    bool training, std::uint64_t random_key) {
+  const Behavior behavior = op.behavior(training);
+  if (behavior.passes_input) {
+    return {make_tensor({.spec = outputs[0],
+                         .storage = storage_of(inputs[0]),
+                         .is_weight = inputs[0].impl().is_weight})};
+  }
+  // The lowering's own results need no copy. An observer wants to see one kernel, though.
+  if (current_observer == nullptr && dynamic_cast<const LoweredOperator*>(&op) != nullptr) {
+    return update_states(op, behavior, inputs, run_lowering(op, inputs, training, random_key));
+  }
+  TensorSpecs input_specs;
+  std::vector<TensorView> views;
+  views.reserve(inputs.size() + outputs.size());
+  for (const Tensor& input : inputs) {
+    input_specs.push_back(spec_of(input));
+    views.push_back({storage_of(input)->data(), input_specs.back()});
+  }
+  Tensors results;
+  const auto add_result = [&](const TensorSpec& spec) {
+    results.push_back(Tensor::create(spec, [&](void* data) { views.push_back({data, spec}); }));
+  };
+  for (const TensorSpec& spec : outputs) add_result(spec);
+  const std::vector<int> states = behavior.updates_state ? op.state_inputs() : std::vector<int>();
+  for (const int state : states) add_result(input_specs.at(state));
+
+  const int threads = num_threads();
+  std::optional<Storage> scratch;
+  if (const std::size_t bytes = op.scratch_bytes(input_specs, outputs, threads)) {
+    scratch.emplace(bytes);
+  }
+  const std::span<const TensorView> all = views;
+  const KernelArgs args{.inputs = all.first(inputs.size()),
+                        .outputs = all.subspan(inputs.size(), outputs.size()),
+                        .new_states = all.last(states.size()),
+                        .scratch = scratch ? scratch->data() : nullptr,
+                        .num_threads = threads,
+                        .training = training,
+                        .random_key = random_key};
+  const auto work = [&] { run_kernel(op, args); };
+  const CpuScope here;
+  current_observer == nullptr ? work() : observe_kernel(lone_node(op, input_specs), args, work);
+  return update_states(op, behavior, inputs, std::move(results));
+}
+
+Tensors update_states(const Operator& op, const Behavior& behavior, const Tensors& inputs,
+                      Tensors results) {
+  if (!behavior.updates_state) return results;
+  const std::vector<int> states = op.state_inputs();
+  const std::size_t outputs = results.size() - states.size();
+  for (std::size_t i = 0; i < states.size(); ++i) {
+    const std::shared_ptr<Cell>& cell = inputs[states[i]].impl().cell;
+    if (cell) cell->blend(results[outputs + i], behavior.state_momentum);
+  }
+  results.resize(outputs);
+  return results;
+}
+
+}  // namespace parton

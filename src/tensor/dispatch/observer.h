@@ -1,0 +1,61 @@
+// How the profiler sees what a thread runs.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <parton/function_ref.h>
+#include <parton/symbol.h>
+
+#include "base/scoped_value.h"
+#include "tensor/dispatch/site.h"
+
+namespace parton {
+
+/// A default kernel, or one kernel of a recipe.
+struct KernelCall {
+  Site site;
+  std::string name;
+  std::string op;
+  std::vector<std::string> nodes{};   ///< The names of those that it covers,
+  std::vector<std::string> blocks{};  ///< and their blocks, each once.
+  TensorSpecs inputs{};
+  TensorSpecs outputs{};
+  std::string backend = "cpu";
+  std::string algorithm = "default kernel";
+  double flops = 0;
+  double bytes = 0;
+};
+
+enum class Preparation { tracing, partitioning, compiling, planning, packing };
+
+/// The work that it is handed runs unobserved.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+
+  /// It must call `work`, and may do so repeatedly.
+  virtual void kernel(const KernelCall& call, FunctionRef<void()> work) = 0;
+  /// It must call `work` once.
+  virtual void preparation(Preparation kind, FunctionRef<void()> work) = 0;
+  /// After each operator or subgraph of a graph, and each eager operator.
+  virtual void computed(const Node& node, std::span<const TensorView> inputs,
+                        std::span<const TensorView> outputs) = 0;
+};
+
+/// While there is one, this thread runs a graph's segments one after the other.
+inline thread_local Observer* current_observer = nullptr;
+
+/// Runs work that a steady loop does not repeat, and counts its time as compile time unless it is
+/// the packing of weights.
+void prepare(Preparation kind, FunctionRef<void()> work);
+
+/// The row of a node that has_specs(), as it would be on its default kernel.
+KernelCall describe_kernel(const Node& node);
+
+/// Shows the observer, which must exist, a default kernel's run and then its results.
+void observe_kernel(const Node& node, const KernelArgs& args, FunctionRef<void()> work);
+
+}  // namespace parton

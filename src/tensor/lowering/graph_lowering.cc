@@ -1,0 +1,132 @@
+// Lowering a whole graph, step by step, until its nodes are kept.
+#include <algorithm>
+#include <unordered_map>
+
+#include <parton/lowering.h>
+
+#include "base/error.h"
+#include "graph/analysis.h"
+#include "graph/shape_rule.h"
+#include "graph/splice.h"
+#include "tensor/lowering/node_lowering.h"
+#include "tensor/values/tensor_impl.h"
+
+namespace parton {
+namespace {
+
+constexpr int max_lowering_depth = 32;
+
+// Nothing unless the output is a shape value, or has no elements.
+std::optional<Tensor> known_output(const Node& node, int output) {
+  const TensorSpec& spec = node.output_specs()[output];
+  if (spec.shape.num_elements() == 0) return Tensor::create(spec, [](void* /*elements*/) {});
+  const ShapeValue& value = node.output_value(output);
+  if (!value) return std::nullopt;
+  return converted(Tensor::from(*value, spec.shape), spec.dtype);
+}
+
+class GraphLowering {
+ public:
+  GraphLowering(const Symbol& graph, FunctionRef<bool(const Node&)> keeps) : keeps_(keeps) {
+    std::vector<Value> variables;
+    std::vector<GraphInput> inputs;
+    for (const int input : graph.inputs()) {
+      origin_ = &graph.node(input);
+      variables.push_back({append(*origin_)});
+      inputs.push_back({graph.spec_of({input}), origin_->is_constant(), origin_->output_value(0)});
+    }
+    const std::vector<Value> outputs = splice(graph, variables, [&](const Node& node) {
+      origin_ = &graph.node(node.index());
+      try {
+        return expand(node, 0);
+      } catch (const Error& error) {
+        rethrow_at({location_of(node), error.what()});
+      }
+    });
+    const Symbol whole(std::move(nodes_), outputs);
+    std::vector<bool> needed = reaches_outputs(whole);
+    for (const Node& node : whole.nodes()) {
+      if (node.is_variable() || node.has_effects(false)) needed[node.index()] = true;
+    }
+    mark_ancestors(whole, needed);
+    result_.graph = keep_nodes(whole, needed).infer_all(inputs);
+    for (std::size_t i = 0; i < needed.size(); ++i) {
+      if (needed[i]) result_.origins.push_back(origins_[i]);
+    }
+  }
+
+  LoweredGraph take() && { return std::move(result_); }
+
+ private:
+  // `node` has its specs, but reads values of the new graph.
+  std::vector<Value> expand(const Node& node, int depth) {
+    require(depth < max_lowering_depth, "the lowering of {} never ends", node.op());
+    if (!node.kernel() || node.has_effects(false) || node.op() == "core.constant") return add(node);
+    if (std::vector<Value> constants = add_known_outputs(node); !constants.empty())
+      return constants;
+    if (!reads_empty_tensor(node) && keeps_(node)) return add(node);
+    const std::optional<Symbol> pieces = lowering_of(*node.kernel(), inputs_of(node), false);
+    if (!pieces) return add(node);
+    return splice(*pieces, node.inputs(),
+                  [&](const Node& piece) { return expand(piece, depth + 1); });
+  }
+
+  // Nothing unless all of them are known.
+  std::vector<Value> add_known_outputs(const Node& node) {
+    Tensors known;
+    for (int output = 0; output < node.num_outputs(); ++output) {
+      const std::optional<Tensor> elements = known_output(node, output);
+      if (!elements) return {};
+      known.push_back(*elements);
+    }
+    std::vector<Value> values;
+    for (const Tensor& elements : known) {
+      values.push_back(add(Node::apply("core.constant", "", {}, constant_attrs(elements)))[0]);
+    }
+    return values;
+  }
+
+  std::vector<Value> add(const Node& node) {
+    int index = -1;
+    if (is_core_operator(node.op())) {
+      std::string key = node.op() + ' ' + to_string(node.attrs());
+      for (const Value input : node.inputs())
+        key += fmt::format(" {}.{}", input.node, input.output);
+      const auto [known, is_new] = equal_nodes_.try_emplace(std::move(key), nodes_.size());
+      if (!is_new) index = known->second;
+    }
+    if (index < 0) {
+      index = append(node.with_name(origin_->name())
+                         .with_block(origin_->block())
+                         .with_sequence(origin_->sequence()));
+    }
+    std::vector<Value> outputs(node.num_outputs(), {index});
+    for (int i = 0; i < node.num_outputs(); ++i) outputs[i].output = i;
+    return outputs;
+  }
+
+  int append(Node node) {
+    nodes_.push_back(std::move(node));
+    origins_.push_back(origin_->index());
+    return static_cast<int>(nodes_.size()) - 1;
+  }
+
+  FunctionRef<bool(const Node&)> keeps_;
+  const Node* origin_ = nullptr;  // The node of the given graph whose turn it is.
+  std::vector<Node> nodes_;
+  std::vector<int> origins_;
+  std::unordered_map<std::string, int> equal_nodes_;
+  LoweredGraph result_;
+};
+
+}  // namespace
+
+LoweredGraph lower(const Symbol& graph, FunctionRef<bool(const Node&)> keeps) {
+  return GraphLowering(graph, keeps).take();
+}
+
+LoweredGraph lower_to_core(const Symbol& graph) {
+  return lower(graph, [](const Node& node) { return is_core_operator(node.op()); });
+}
+
+}  // namespace parton

@@ -1,0 +1,65 @@
+// Sharing of tensors that were computed from the same weights.
+#include <algorithm>
+#include <mutex>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/process_mutex.h"
+#include "tensor/values/tensor_impl.h"
+
+namespace parton {
+namespace {
+
+// It owns no tensor, so it is bounded by those that are alive.
+class DerivedTensors {
+ public:
+  Tensor find(const std::string& key) {
+    const std::lock_guard lock(mutex_);
+    const auto found = entries_.find(key);
+    return found == entries_.end() ? Tensor() : found->second.lock();
+  }
+
+  // Returns `value`, or the tensor of a thread that was quicker.
+  Tensor keep(const std::string& key, const Tensor& value) {
+    const std::lock_guard lock(mutex_);
+    Entry& entry = entries_[key];
+    if (Tensor earlier = entry.lock(); earlier.defined()) return earlier;
+    entry = {value.impl().spec, storage_of(value)};
+    if (entries_.size() >= next_sweep_) {
+      std::erase_if(entries_, [](const auto& item) { return item.second.storage.expired(); });
+      next_sweep_ = 2 * entries_.size() + 64;
+    }
+    return value;
+  }
+
+ private:
+  struct Entry {
+    TensorSpec spec;
+    std::weak_ptr<Storage> storage;
+
+    Tensor lock() const {
+      std::shared_ptr<Storage> alive = storage.lock();
+      return alive ? make_tensor({.spec = spec, .storage = std::move(alive)}) : Tensor();
+    }
+  };
+
+  ProcessMutex mutex_;
+  std::unordered_map<std::string, Entry> entries_;
+  std::size_t next_sweep_ = 0;
+};
+
+}  // namespace
+
+Tensor derive_once(std::string_view key, const Tensors& sources, FunctionRef<Tensor()> make) {
+  static DerivedTensors& derived = *new DerivedTensors;  // Outlives static blocks.
+  std::string whole_key = fmt::format("{}:{}", key.size(), key);
+  for (const Tensor& source : sources) {
+    whole_key += source.defined()
+                     ? fmt::format("|{} {}", storage_of(source)->version(), spec_of(source))
+                     : "|";
+  }
+  const Tensor found = derived.find(whole_key);
+  return found.defined() ? found : derived.keep(whole_key, make());
+}
+
+}  // namespace parton

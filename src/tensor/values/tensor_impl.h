@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include <parton/symbol.h>
+#include <parton/tensor.h>
+
+#include "base/storage.h"
+
+namespace parton {
+
+class Cell;
+class GradientSlot;
+class PendingValue;
+class TapeNode;
+
+/// Where a tensor's gradient goes: into a slot, or back through the operation that made it.
+struct Origin {
+  std::shared_ptr<GradientSlot> slot{};
+  std::shared_ptr<TapeNode> node{};
+  int output = 0;
+
+  explicit operator bool() const { return slot || node; }
+};
+
+/// A tensor has storage, a pending value or a trace. With none of them, it is a parameter whose
+/// shape the first operator to take it will settle.
+struct Tensor::Impl {
+  TensorSpec spec{};
+  std::shared_ptr<Storage> storage{};
+  std::shared_ptr<PendingValue> pending{};
+  const Device::Impl* placement = nullptr;  ///< Null for the default device.
+  bool is_weight = false;        ///< It is a parameter's value, which a backend may pack ahead.
+  std::shared_ptr<Cell> cell{};  ///< The parameter that it was read from, if any.
+  std::uint64_t trace = 0;
+  Value traced_value{};
+  bool guessed_shape = false;
+  mutable Origin origin{};  ///< attach_grad() sets it for all copies.
+};
+
+inline Tensor make_tensor(Tensor::Impl impl) {
+  return Tensor(std::make_shared<const Tensor::Impl>(std::move(impl)));
+}
+
+/// A tensor over memory that stays the caller's, and that it must not outlive.
+inline Tensor borrowed(const TensorView& view) {
+  return make_tensor(
+      {.spec = view.spec,
+       .storage = std::make_shared<Storage>(view.as<std::byte>(), view.spec.num_bytes(), [] {})});
+}
+
+/// The spec, without tripping a trace's guard.
+TensorSpec spec_of(const Tensor& tensor);
+
+std::vector<TensorSpec> specs_of(const Tensors& tensors);
+/// Whether it is traced, and its real shape depends on data.
+inline bool has_guessed_shape(const Tensor& tensor) { return tensor.impl().guessed_shape; }
+
+/// The elements, computed first if they are pending. Throws for a traced tensor, and for a
+/// parameter that has none yet.
+std::shared_ptr<Storage> storage_of(const Tensor& tensor);
+
+/// The value, pending or traced as it may be, without its links to a cell and a tape. That pins a
+/// deferred parameter's value too.
+Tensor::Impl value_alone(const Tensor& tensor);
+
+/// A concrete tensor converted to `dtype`, even while this thread is tracing.
+Tensor converted(const Tensor& tensor, DType dtype);
+
+}  // namespace parton
