@@ -64,10 +64,15 @@ Tensors Optimizer::update(const Tensor& weight, const Tensor& gradient, const Te
   const auto remaining = [&](const char* key) {
     return 1 - std::pow(settings_.get(key, 0.0), factors.update);
   };
+  const double root_correction = std::sqrt(remaining("beta2"));
   const std::vector rates{factors.learning_rate, settings_.get<double>("wd") * factors.weight_decay,
                           settings_.get<double>("rescale_grad") * factors.gradient,
-                          remaining("beta1"), std::sqrt(remaining("beta2"))};
-  Tensors inputs{weight, gradient, Tensor::from(rates, {5})};
+                          factors.learning_rate * root_correction / remaining("beta1"),
+                          root_correction};
+  Tensors inputs{weight, gradient,
+                 weight.dtype() == DType::float64
+                     ? Tensor::from(rates, {5})
+                     : Tensor::from(std::vector<float>(rates.begin(), rates.end()), {5})};
   inputs.insert(inputs.end(), states.begin(), states.end());
   return invoke("_optimizer_update", inputs, attrs_);
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/call.h"
+#include "ops/core/core.h"
 #include "ops/gradients.h"
 #include "ops/indices.h"
 
@@ -20,12 +21,54 @@ std::string describe(const Domain& domain) {
   return ignore_index ? fmt::format("{}, or the ignore_index {}", range, *ignore_index) : range;
 }
 
+// Mixing or smoothing labels can round them a little past their bounds.
+double slack_of(const Domain& domain) { return domain.step > 0 ? 0 : 0x1p-7; }
+
 bool contains(const Domain& domain, double value) {
-  // Mixing or smoothing labels can round them a little past their bounds.
-  const double slack = domain.step > 0 ? 0 : 0x1p-7;
+  const double slack = slack_of(domain);
   const double steps = domain.step > 0 ? (value - domain.low) / domain.step : 0;
   return std::isfinite(value) && value >= domain.low - slack && value <= domain.high + slack &&
          steps == std::floor(steps);
+}
+
+// The first finite value of `dtype` from `bound` on, going up or down.
+double first_value_from(double bound, bool up, DType dtype) {
+  if (!is_floating(dtype)) return up ? std::ceil(bound) : std::floor(bound);
+  return dispatch_real(dtype, [&]<class T>() -> double {
+    constexpr T largest = std::numeric_limits<T>::max();
+    const auto nearest = static_cast<T>(std::clamp<double>(bound, -largest, largest));
+    return (up ? nearest < bound : nearest > bound)
+               ? std::nextafter(nearest, up ? largest : -largest)
+               : nearest;
+  });
+}
+
+// require_within() in core operators. It gives nothing for steps between other than whole numbers.
+Tensors lowered_check(const Tensor& values, const Domain& domain) {
+  const auto& [what, low, high, step, ignore_index] = domain;
+  if (step > 0 && (step != std::floor(step) || low != std::floor(low))) return {};
+  const bool floats = is_floating(values.dtype());
+  const Tensor x = core::cast(values, floats ? widened(values.dtype()) : DType::int64);
+  const auto exact = static_cast<double>(largest_exact_integer(values.dtype()));
+  const bool may_be_rounded = step > 0 && floats && high > exact;
+  const double least = first_value_from(low - slack_of(domain), true, x.dtype());
+  const double most =
+      first_value_from(may_be_rounded ? exact - 1 : high + slack_of(domain), false, x.dtype());
+  Tensor valid =
+      core::apply("and", {core::apply("less_equal", least, x), core::apply("less_equal", x, most)});
+  if (step > 0 && floats) valid = core::apply("and", {valid, core::apply("equal", {x, floor(x)})});
+  if (step > 1) {
+    const Tensor rest = core::apply("remainder", core::cast(x, DType::int64) - low, step);
+    valid = core::apply("and", {valid, core::apply("equal", rest, 0)});
+  }
+  const auto ignored = static_cast<double>(ignore_index.value_or(0));
+  if (ignore_index && first_value_from(ignored, true, x.dtype()) == ignored) {
+    valid = core::apply("or", {valid, core::apply("equal", x, ignored)});
+  }
+  const std::string rounding =
+      may_be_rounded ? fmt::format(", and below {} in {}", exact, values.dtype()) : "";
+  return {
+      core::check(values, valid, fmt::format("{} must be {}{}", what, describe(domain), rounding))};
 }
 
 Shape without_ones(const Shape& shape) {
@@ -74,6 +117,10 @@ struct CheckValues final : Operator {
   }
 
   Tensors gradient(const GradientArgs& args) const override { return args.output_grads; }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    return lowered_check(args.inputs[0], domain);
+  }
 };
 
 struct ReshapeLabels final : Operator {
@@ -114,13 +161,22 @@ struct PickLabel final : Operator {
     return pick->infer(inputs);
   }
 
+  Domain classes_of(const Shape& scores) const {
+    return {"a label", 0, static_cast<double>(scores[axis] - 1), 1, ignore_index};
+  }
+
   void compute(const KernelArgs& args) const override {
-    const auto last_class = static_cast<double>(args.inputs[0].shape()[axis] - 1);
-    require_within(args.inputs[1], {"a label", 0, last_class, 1, ignore_index});
+    require_within(args.inputs[1], classes_of(args.inputs[0].shape()));
     pick->compute(args);
   }
 
   Tensors gradient(const GradientArgs& args) const override { return pick->gradient(args); }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& scores = args.inputs[0];
+    const Tensor labels = lowered_check(args.inputs[1], classes_of(scores.shape()))[0];
+    return invoke("pick", {scores, labels}, pick->attrs());
+  }
 };
 
 void register_checks() {

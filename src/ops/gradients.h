@@ -11,6 +11,8 @@ namespace parton::ops {
 /// Keeps the lambdas in tables of derivatives to a line each.
 using In = const Tensor&;
 
+inline bool is_empty(const Tensor& x) { return x.shape().num_elements() == 0; }
+
 /// A reshape that takes its extents literally, 0 and rank 0 included.
 inline Tensor as_shape(const Tensor& x, const Shape& shape) {
   return x.shape() == shape ? x : invoke("_np_reshape", {x}, {{"newshape", shape}})[0];

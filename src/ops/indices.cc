@@ -1,5 +1,7 @@
 #include "ops/indices.h"
 
+#include "ops/core/core.h"
+
 namespace parton::ops {
 
 Index largest_exact_integer(DType dtype) {
@@ -47,6 +49,21 @@ std::vector<Index> read_indices(const TensorView& tensor, Index extent, std::str
                     : std::clamp<Index>(index, 0, extent - 1);
   }
   return indices;
+}
+
+Tensor lowered_indices(const Tensor& indices, Index extent, std::string_view mode) {
+  Tensor index = core::cast(indices, DType::int64);
+  if (mode == "clip") return index;
+  const auto count = static_cast<double>(extent);
+  if (mode == "wrap") {
+    index = core::apply("remainder", index, count);
+  } else {
+    const Tensor is_inside = core::apply(
+        "and", {core::apply("less_equal", -count, index), core::apply("less", index, count)});
+    index = core::check(index, is_inside,
+                        fmt::format("an index is out of range for an extent of {}", extent));
+  }
+  return core::select(core::apply("less", index, 0), core::apply("add", index, count), index);
 }
 
 }  // namespace parton::ops

@@ -22,6 +22,10 @@ std::vector<Index> read_indices(const TensorView& tensor);
 /// negative ones count from the end and the others must be in range.
 std::vector<Index> read_indices(const TensorView& tensor, Index extent, std::string_view mode);
 
+/// The same for a lowering: int64 that core.gather and core.scatter will read as `mode` says. They
+/// clip by themselves, so that is left to them.
+Tensor lowered_indices(const Tensor& indices, Index extent, std::string_view mode);
+
 /// An index from 0, where negative ones count from the end. Throws for one that is out of range.
 Index checked_index(Index index, Index extent);
 

@@ -3,13 +3,15 @@
 #include <cmath>
 
 #include "ops/common.h"
+#include "ops/core/core.h"
+#include "ops/gradients.h"
 
 namespace parton::ops {
 namespace {
 
 // From (weight, gradient, rates, states...) to (weight, states...). What changes from step to step
-// is in the float64 input `rates`: learning rate, weight decay, gradient scale, and Adam's bias
-// corrections of the mean and of the root mean square.
+// is in the input `rates`: learning rate, weight decay, gradient scale, and for Adam the learning
+// rate with both bias corrections, and the correction of the root mean square.
 struct Update final : RealOperator<Update> {
   std::string rule;
   double momentum = 0;  // The decay of the first state,
@@ -31,19 +33,31 @@ struct Update final : RealOperator<Update> {
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
     const TensorSpec& weight = require_real(inputs[0]);
+    require(clip >= 0, "'clip' is {}, but must not be negative", clip);
     for (int i = 1; i < inputs.size(); ++i) {
-      inputs.expect(i, i == 2 ? TensorSpec{{5}, DType::float64} : weight);
+      inputs.expect(i, i == 2 ? TensorSpec{{5}, widened(weight.dtype)} : weight);
     }
     TensorSpecs outputs(num_outputs(), weight);
     return outputs;
   }
 
-  // `step(w, g, states...)` changes its copies of the weight and the states. Without `restrict`,
-  // Adam has more arrays than the compiler will check for overlap, and is not vectorized.
+  std::vector<Reuse> reusable_inputs() const override {
+    std::vector<Reuse> reuses{{.output = 0, .input = 0}};
+    for (int state = 1; state < num_outputs(); ++state) reuses.push_back({state, state + 2});
+    return reuses;
+  }
+
+  // `step(w, g, states...)` changes its copies of the weight and the states. Adam has more arrays
+  // than the compiler will check for overlap, so it is told that the iterations are independent.
+  // `restrict` would be false where an output is in an input's memory.
   template <class T, int States, class Step>
   static void update(Index first, Index last, const T* weights, const T* grads, const T* old_a,
-                     const T* old_b, T* __restrict new_weights, T* __restrict new_a,
-                     T* __restrict new_b, const Step step) {
+                     const T* old_b, T* new_weights, T* new_a, T* new_b, const Step step) {
+#ifdef __clang__
+#pragma clang loop vectorize(assume_safety)
+#else
+#pragma GCC ivdep
+#endif
     for (Index i = first; i < last; ++i) {
       T w = weights[i];
       T a = States > 0 ? old_a[i] : 0;
@@ -68,11 +82,11 @@ struct Update final : RealOperator<Update> {
 
   template <class T>
   void run(const KernelArgs& args) const {
-    const double* const rates = args.inputs[2].as<double>();
+    const T* const rates = args.inputs[2].as<T>();
     const T lr = rates[0];
     const T wd = rates[1];
     const T scale = rates[2];
-    const T corrected = rates[0] * rates[4] / rates[3];
+    const T corrected = rates[3];
     const T mu = momentum;
     const T rho = decay;
     const T eps = rule == "adamw" ? epsilon * rates[4] : epsilon;
@@ -110,6 +124,38 @@ struct Update final : RealOperator<Update> {
       square = rho * square + (1 - rho) * g * g;
       w -= corrected * mean / (std::sqrt(square) + eps) + lr * (wd - coupled) * w;
     });
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& w = args.inputs[0];
+    const auto rate = [&](int i) {
+      return core::reshape(core::narrow(args.inputs[2], 0, i, 1), {});
+    };
+    const auto clipped = [&](In g) { return std::isinf(clip) ? g : core::clamp(g, -clip, clip); };
+    // As in the kernel, the two shares add up to 1 in the weight's own type.
+    const auto rest_of = [&](double share) {
+      return w.dtype() == DType::float32 ? 1 - static_cast<float>(share) : 1 - share;
+    };
+    const Tensor lr = rate(0);
+    const Tensor scaled = args.inputs[1] * rate(2);
+    const Tensor decayed = w * rate(1);
+    if (rule == "sgd" || rule == "nag") {
+      const Tensor push = (clipped(scaled) + decayed) * lr;
+      if (is_plain()) return {w - push};
+      const Tensor velocity = args.inputs[3] * momentum - push;
+      return {w + (rule == "nag" ? velocity * momentum - push : velocity), velocity};
+    }
+    const Tensor g = clipped(rule == "adam" || rule == "rmsprop" ? scaled + decayed : scaled);
+    if (rule == "adagrad") {
+      const Tensor history = args.inputs[3] + g * g;
+      return {w - (g / sqrt(history + epsilon) + decayed) * lr, history};
+    }
+    const Tensor squares = args.inputs.back() * decay + g * rest_of(decay) * g;
+    if (rule == "rmsprop") return {w - g * lr / sqrt(squares + epsilon), squares};
+    const Tensor means = args.inputs[3] * momentum + g * rest_of(momentum);
+    if (rule == "adam") return {w - means * rate(3) / (sqrt(squares) + epsilon), means, squares};
+    const Tensor step = means * rate(3) / (sqrt(squares) + rate(4) * epsilon);
+    return {w - (step + w * (lr * rate(1))), means, squares};
   }
 };
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "ops/call.h"
+#include "ops/gradients.h"
 #include "tensor/lowering/node_lowering.h"
 #include "tensor/values/tensor_impl.h"
 
@@ -29,6 +30,10 @@ Tensor cast(const Tensor& x, DType dtype) {
   return x.dtype() == dtype ? x : call("core.cast", {x}, {{"dtype", dtype}});
 }
 
+Tensor clamp(const Tensor& x, double low, double high) {
+  return apply("minimum", apply("maximum", x, low), high);
+}
+
 Tensor constant(const Tensor& elements) {
   return call("core.constant", {}, constant_attrs(elements));
 }
@@ -43,8 +48,16 @@ Tensor full(const Shape& shape, double value, DType dtype) {
 
 Tensor range(std::int64_t count) { return call("core.range", {}, {{"count", count}}); }
 
+Tensor coordinates(const Shape& shape, int axis) {
+  return core::reshape(range(shape[axis]), ops::along(shape, axis));
+}
+
 Tensor random_bits(const Tensor& key, const Shape& shape) {
   return call("core.random_bits", {key}, {{"shape", shape}});
+}
+
+Tensor random_fractions(const Tensor& key, const Shape& shape, DType dtype) {
+  return apply("multiply", core::cast(random_bits(key, shape), dtype), 0x1p-53);
 }
 
 Tensor check(const Tensor& x, const Tensor& valid, std::string_view message) {
@@ -76,7 +89,7 @@ Tensor narrow(const Tensor& x, int axis, std::int64_t begin, std::int64_t count,
   shape[axis] = count;
   begins[axis] = begin;
   steps[axis] = step;
-  return slice(x, begins, steps, shape);
+  return core::slice(x, begins, steps, shape);
 }
 
 Tensor concatenate(const Tensors& parts, int axis) {

@@ -17,13 +17,18 @@ Tensor apply(std::string_view name, const Tensor& a, double b);
 Tensor apply(std::string_view name, double a, const Tensor& b);
 Tensor select(const Tensor& condition, const Tensor& a, const Tensor& b);
 Tensor cast(const Tensor& x, DType dtype);
+Tensor clamp(const Tensor& x, double low, double high);
 
 /// A node that gives these elements. Unlike the tensor itself, it is never broadcast ahead.
 Tensor constant(const Tensor& elements);
 Tensor scalar(double value, DType dtype);
 Tensor full(const Shape& shape, double value, DType dtype);
 Tensor range(std::int64_t count);
+/// A range that broadcasts along `axis` of `shape`.
+Tensor coordinates(const Shape& shape, int axis);
 Tensor random_bits(const Tensor& key, const Shape& shape);
+/// The same bits as floats from 0 to 1. Rounding can reach 1.
+Tensor random_fractions(const Tensor& key, const Shape& shape, DType dtype);
 Tensor check(const Tensor& x, const Tensor& valid, std::string_view message);
 
 Tensor reshape(const Tensor& x, const Shape& shape);

@@ -1,1 +1,1 @@
-operator_sources += files('core.cc')
+operator_sources += files('core.cc', 'elementwise.cc', 'moves.cc', 'reductions.cc', 'sources.cc')

@@ -1,5 +1,6 @@
 // NumPy's ways to move elements: rolling, padding, triangles and diagonals.
 #include "base/text.h"
+#include "ops/core/core.h"
 #include "ops/tensor/moving.h"
 
 namespace parton::ops {
@@ -82,6 +83,19 @@ struct Roll final : Moving {
     const Shape by = shifts(x);
     gather_axes(args, x, x, [&](int i, Index position) { return wrapped(position - by[i], x[i]); });
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Shape x = seen(args.inputs[0].shape());
+    const Shape by = shifts(x);
+    Tensor y = core::reshape(args.inputs[0], x);
+    for (int i = 0; i < x.rank(); ++i) {
+      const Index moved = wrapped(by[i], x[i]);
+      if (moved == 0) continue;
+      y = core::concatenate(
+          {core::narrow(y, i, x[i] - moved, moved), core::narrow(y, i, 0, x[i] - moved)}, i);
+    }
+    return {core::reshape(y, args.outputs[0].shape)};
+  }
 };
 
 struct NumpyPad final : Moving {
@@ -128,12 +142,12 @@ struct NumpyPad final : Moving {
     return {y};
   }
 
-  void compute(const KernelArgs& args) const override {
-    const Shape& x = args.inputs[0].shape();
+  // A function for gather_axes().
+  auto sources(const Shape& x) const {
     const bool constant = mode == "constant";
     const bool edge = mode == "edge";
     const Index repeated = mode == "symmetric" ? 1 : 0;  // Whether a mirror shows the edge again.
-    const auto source_of = [&](int axis, Index position) -> Index {
+    return [=, this](int axis, Index position) -> Index {
       const Index at = position - width(axis, 0);
       if (at >= 0 && at < x[axis]) return at;
       if (constant) return -1;
@@ -142,15 +156,46 @@ struct NumpyPad final : Moving {
       const Index phase = wrapped(at, period);
       return phase < x[axis] ? phase : period - repeated - phase;
     };
-    gather_axes(args, x, args.outputs[0].shape(), source_of, constant_value);
+  }
+
+  void compute(const KernelArgs& args) const override {
+    const Shape& x = args.inputs[0].shape();
+    gather_axes(args, x, args.outputs[0].shape(), sources(x), constant_value);
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    Tensor y = args.inputs[0];
+    const Shape x = y.shape();
+    if (mode == "constant") {
+      Shape before;
+      Shape after;
+      for (int axis = 0; axis < x.rank(); ++axis) {
+        before.push_back(width(axis, 0));
+        after.push_back(width(axis, 1));
+      }
+      return {core::pad(y, core::scalar(constant_value, y.dtype()), before, after,
+                        Shape::filled(x.rank(), 0))};
+    }
+    const auto source_of = sources(x);
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (args.outputs[0].shape[axis] == x[axis]) continue;
+      const auto margin = [&](Index first, Index count) {
+        std::vector<Index> table(count);
+        for (Index i = 0; i < count; ++i) table[i] = source_of(axis, first + i);
+        return core::gather(y, core::constant(Tensor::from(table, {count})), axis);
+      };
+      y = core::concatenate(
+          {margin(0, width(axis, 0)), y, margin(width(axis, 0) + x[axis], width(axis, 1))}, axis);
+    }
+    return {y};
   }
 };
 
 // Zeros on one side of the `k`th diagonal of the last two axes. A vector stands for every row.
 struct Triangle final : Moving {
-  explicit Triangle(bool lower) : lower(lower) {}
+  explicit Triangle(bool is_lower) : is_lower(is_lower) {}
 
-  bool lower;
+  bool is_lower;
   int k = 0;
 
   void fields(Fields& fields) override { fields.optional("k", k); }
@@ -166,8 +211,15 @@ struct Triangle final : Moving {
     const Index count = args.inputs[0].size();
     gather_rows(args, 1, [&](Index i) {
       const Index diagonal = i % columns - i / columns % rows;
-      return (lower ? diagonal <= k : diagonal >= k) ? i % count : -1;
+      return (is_lower ? diagonal <= k : diagonal >= k) ? i % count : -1;
     });
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor diagonals = diagonal_numbers(args.outputs[0].shape);
+    const Tensor is_kept = is_lower ? core::apply("less_equal", diagonals, k)
+                                    : core::apply("less_equal", k, diagonals);
+    return {core::select(is_kept, args.inputs[0], core::scalar(0, args.outputs[0].dtype))};
   }
 };
 
@@ -224,6 +276,30 @@ struct Diagonal final : Moving {
       return copy_region(part.shape, {x, part.strides, part.offset}, {y}, args.num_threads);
     fill_tensor(y, 0, args.num_threads);
     copy_region(part.shape, {x}, {y, part.strides, part.offset}, args.num_threads);
+  }
+
+  // In a flattened matrix, a diagonal is a slice.
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    const Shape from = x.shape();
+    const Shape& to = args.outputs[0].shape;
+    if (is_empty(x)) return {core::full(to, 0, x.dtype())};
+    if (from.rank() == 1) {
+      Selection part({to.num_elements()});
+      part.narrow(0, first_row() * to[1] + first_column(), from[0], to[1] + 1);
+      return {core::reshape(part.put_back(x, core::scalar(0, x.dtype())), to)};
+    }
+    const Shape listed = listed_axes(from, {axis1, axis2});
+    Shape order;
+    for (int axis = 0; axis < from.rank(); ++axis) {
+      if (listed[axis] == 0) order.push_back(axis);
+    }
+    const Tensor matrices =
+        core::transpose(x, joined(order, {from.index_of(axis1), from.index_of(axis2)}));
+    const Index columns = from[axis2];
+    const Tensor flat =
+        core::reshape(matrices, with_axis_replaced(to, -1, {from[axis1] * columns}));
+    return {core::narrow(flat, -1, first_row() * columns + first_column(), to[-1], columns + 1)};
   }
 };
 

@@ -1,4 +1,5 @@
 // Products that are equations over labelled axes: NumPy's, and the linear algebra package's gemm.
+#include "ops/core/core.h"
 #include "ops/tensor/contraction.h"
 #include "ops/tensor/moving.h"
 
@@ -85,6 +86,13 @@ struct Matmul final : Contraction {
     const std::string row = a.rank() > 1 ? "X" : "";
     const std::string column = b.rank() > 1 ? "Z" : "";
     return {{batch(a) + row + "Y", batch(b) + "Y" + column}, letters(0, lead) + row + column};
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& a = args.inputs[0];
+    const Tensor& b = args.inputs[1];
+    if (a.shape().rank() == 1 || b.shape().rank() == 1) return Contraction::lower(args);
+    return {core::matmul(a, b)};
   }
 };
 
@@ -220,6 +228,13 @@ struct Gemm final : Contraction {
                                            args.random_key});
     if (grads.size() == 3) grads[2] = dy * beta;
     return grads;
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    Tensor y = Contraction::lower(args)[0];
+    if (alpha != 1) y = y * alpha;
+    if (args.inputs.size() == 2 || beta == 0) return {y};
+    return {y + (beta == 1 ? args.inputs[2] : args.inputs[2] * beta)};
   }
 };
 

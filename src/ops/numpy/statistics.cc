@@ -1,6 +1,7 @@
 // Variances and running sums.
 #include <cmath>
 
+#include "ops/core/core.h"
 #include "ops/tensor/reduction.h"
 
 namespace parton::ops {
@@ -76,6 +77,22 @@ struct Spread final : Operator {
     if (kind == Kind::moments) grad += kept(args.output_grads[0]) / count;
     return {as_dtype(grad, args.inputs[0].dtype())};
   }
+
+  // The offsets are centered a second time, to take out what rounding the mean has put in.
+  Tensors lower(const LoweringArgs& args) const override {
+    const TensorSpec& y = args.outputs[0];
+    const Tensor x =
+        core::cast(args.inputs[0], y.dtype == DType::float64 ? y.dtype : args.inputs[0].dtype());
+    const ReducedAxes axes(x.shape(), axis);
+    const auto mean_of = [&](In terms) { return core::reduce("mean", terms, axes.listed()); };
+    const auto as_output = [&](In z) { return core::reshape(core::cast(z, y.dtype), y.shape); };
+    const Tensor means = mean_of(x);
+    const Tensor offsets = x - means;
+    const Tensor variances =
+        core::reduce("sum", square(offsets - mean_of(offsets)), axes.listed()) / divisor(axes);
+    if (kind == Kind::moments) return {as_output(means), as_output(variances)};
+    return {as_output(kind == Kind::deviation ? sqrt(variances) : variances)};
+  }
 };
 
 // Without an axis, the input is flattened.
@@ -121,6 +138,16 @@ struct Cumsum final : Operator {
     const int along = axis.value_or(0);
     const Tensor grad = flip(cumsum(flip(args.output_grads[0], {along}), along), {along});
     return {as_dtype(as_shape(grad, args.inputs[0].shape()), args.inputs[0].dtype())};
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    const TensorSpec& y = args.outputs[0];
+    const Tensor terms =
+        core::reshape(core::cast(x, accumulating_type(x.dtype(), y.dtype)), y.shape);
+    const Tensors sums =
+        invoke("core.cumsum", {terms}, {{"axis", y.shape.index_of(axis.value_or(0))}});
+    return {core::cast(sums[0], y.dtype)};
   }
 };
 

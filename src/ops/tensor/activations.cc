@@ -1,6 +1,7 @@
 // Functions of one element that have attributes.
 #include <numbers>
 
+#include "ops/core/core.h"
 #include "ops/tensor/unary.h"
 #include "tensor/dispatch/random_keys.h"
 
@@ -25,6 +26,10 @@ struct Activation final : Operator {
 
   Tensors gradient(const GradientArgs& args) const override {
     return {args.output_grads[0] * unary_function(act_type).slope(args.inputs[0], args.outputs[0])};
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    return {unary_lowering(act_type)(args.inputs[0])};
   }
 };
 
@@ -109,6 +114,13 @@ struct LeakyRelu final : RealOperator<LeakyRelu> {
 
   static int channel_axis(const Shape& shape) { return shape.rank() > 1 ? 1 : 0; }
 
+  // The shape in which prelu's slopes broadcast against its data.
+  static Shape spread_slopes(const Tensors& inputs) {
+    const Shape x = inputs[0].shape();
+    return inputs[1].shape()[0] == 1 ? Shape::filled(std::min(x.rank(), 1), 1)
+                                     : along(x, channel_axis(x));
+  }
+
   template <class T>
   static void run_prelu(const KernelArgs& args) {
     const AxisSplit split(args.inputs[0].shape(), channel_axis(args.inputs[0].shape()));
@@ -147,10 +159,33 @@ struct LeakyRelu final : RealOperator<LeakyRelu> {
     if (act_type == "selu") {
       return {dy * (above * selu_scale + below * (args.outputs[0] + selu_scale * selu_alpha))};
     }
-    const Shape slopes = args.inputs[1].shape();
-    const Shape spread = slopes[0] == 1 ? slopes : along(x.shape(), channel_axis(x.shape()));
+    const Shape spread = spread_slopes(args.inputs);
     return {dy * (above + below * as_shape(args.inputs[1], spread)),
-            as_shape(sum_to(dy * below * x, spread), slopes)};
+            as_shape(sum_to(dy * below * x, spread), args.inputs[1].shape())};
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    if (act_type == "gelu") return {core::apply("gelu", {x})};
+    if (act_type == "gelu_tanh") {
+      return {x * 0.5 * (tanh(x * gelu_scale * (square(x) * gelu_cubic + 1)) + 1)};
+    }
+    const auto by_sign = [&](In above, In below) {
+      return core::select(core::apply("less", 0, x), above, below);
+    };
+    if (act_type == "leaky") return {by_sign(x, core::apply("multiply", x, slope))};
+    if (act_type == "elu") return {by_sign(x, expm1(x) * slope)};
+    if (act_type == "selu") return {by_sign(x, expm1(x) * selu_alpha) * selu_scale};
+    if (act_type == "prelu") {
+      const Tensor slopes = core::reshape(args.inputs[1], spread_slopes(args.inputs));
+      return {by_sign(x, core::apply("multiply", {x, slopes}))};
+    }
+    const Tensor share = behavior(args.training).random
+                             ? core::random_fractions(args.random_key, x.shape(), x.dtype())
+                             : core::scalar(0.5, x.dtype());
+    const Tensor slopes =
+        by_sign(core::scalar(1, x.dtype()), share * (upper_bound - lower_bound) + lower_bound);
+    return {x * slopes, slopes};
   }
 };
 
@@ -177,6 +212,23 @@ struct Clip final : Operator {
 
   Tensors gradient(const GradientArgs& args) const override {
     return {args.output_grads[0] * (args.inputs[0] >= a_min) * (args.inputs[0] <= a_max)};
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    const auto [lowest, highest] = dispatch_number(x.dtype(), []<class T>() {
+      using Limits = std::numeric_limits<T>;
+      return Limits::has_infinity ? std::pair(-HUGE_VAL, HUGE_VAL)
+                                  : std::pair<double, double>(Limits::lowest(), Limits::max());
+    });
+    const double low = std::max<double>(a_min, lowest);
+    const double high = std::min<double>(a_max, highest);
+    if (low <= high) return {core::clamp(x, low, high)};
+    // The bounds cross, or are NaN, or leave the type no value.
+    const Tensor wide = is_floating(x.dtype()) ? x : core::cast(x, DType::float64);
+    const Tensor raised =
+        core::select(core::apply("less", wide, a_min), core::scalar(a_min, x.dtype()), x);
+    return {core::select(core::apply("less", a_max, wide), core::scalar(a_max, x.dtype()), raised)};
   }
 };
 
@@ -210,6 +262,10 @@ struct HardSigmoid final : Mapping<HardSigmoid> {
   Tensors gradient(const GradientArgs& args) const override {
     return {args.output_grads[0] * (args.outputs[0] > 0) * (args.outputs[0] < 1) * alpha};
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    return {core::clamp(args.inputs[0] * alpha + beta, 0, 1)};
+  }
 };
 
 struct SmoothL1 final : Mapping<SmoothL1> {
@@ -230,6 +286,12 @@ struct SmoothL1 final : Mapping<SmoothL1> {
   Tensors gradient(const GradientArgs& args) const override {
     return {args.output_grads[0] * clip(args.inputs[0] * (sigma * sigma), -1, 1)};
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor size = abs(args.inputs[0]);
+    const double s = sigma * sigma;
+    return {core::select(core::apply("less", 1, size * s), size - 0.5 / s, square(size) * (s / 2))};
+  }
 };
 
 struct DivSqrtDim final : Mapping<DivSqrtDim> {
@@ -246,6 +308,10 @@ struct DivSqrtDim final : Mapping<DivSqrtDim> {
   Tensors gradient(const GradientArgs& args) const override {
     return {args.output_grads[0] / std::sqrt(args.inputs[0].shape()[-1])};
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    return {core::apply("divide", args.inputs[0], std::sqrt(args.inputs[0].shape()[-1]))};
+  }
 };
 
 struct Around final : Mapping<Around> {
@@ -261,6 +327,17 @@ struct Around final : Mapping<Around> {
   }
 
   Tensors gradient(const GradientArgs& /*args*/) const override { return {}; }
+
+  // Halves go to the even neighbour.
+  Tensors lower(const LoweringArgs& args) const override {
+    const double scale = std::pow(10, decimals);
+    const Tensor x = args.inputs[0] * scale;
+    const Tensor below = floor(x);
+    const Tensor is_odd = core::cast(core::apply("remainder", below, 2), DType::boolean);
+    const Tensor rises = core::select(core::apply("equal", x - below, 0.5), is_odd,
+                                      core::apply("less", 0.5, x - below));
+    return {core::select(rises, below + 1, below) / scale};
+  }
 };
 
 void register_activations() {

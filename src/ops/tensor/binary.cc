@@ -3,6 +3,8 @@
 
 #include <cmath>
 
+#include "ops/core/core.h"
+
 namespace parton::ops {
 namespace {
 
@@ -29,6 +31,10 @@ struct BinaryBase : Operator {
     return function.partial(side, as_dtype(a, y.dtype()), as_dtype(b, y.dtype()), y,
                             args.output_grads[0]);
   }
+
+  DType lowering_type(DType common) const {
+    return common == DType::boolean && function.lowers_booleans ? common : working_type(common);
+  }
 };
 
 struct Binary final : BinaryBase {
@@ -51,13 +57,7 @@ struct Binary final : BinaryBase {
     const DType dtype =
         working_type(promoted(given.inputs[0].spec.dtype, given.inputs[1].spec.dtype));
     run_as(dtype, given, [kernel = function.kernel_for(dtype)](const KernelArgs& args) {
-      const TensorView& a = args.inputs[0];
-      const TensorView& b = args.inputs[1];
-      const TensorView& y = args.outputs[0];
-      const StridedLoop loop(
-          y.shape(), {broadcast_strides(a.shape(), y.shape()),
-                      broadcast_strides(b.shape(), y.shape()), row_major_strides(y.shape())});
-      loop.run(args.num_threads, [&](const Row& row) { kernel(a.data, b.data, y.data, row); });
+      apply_broadcasting(kernel, args);
     });
   }
 
@@ -70,6 +70,13 @@ struct Binary final : BinaryBase {
                              x.dtype());
     }
     return grads;
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const DType dtype = lowering_type(promoted(args.inputs[0].dtype(), args.inputs[1].dtype()));
+    const Tensor y =
+        function.lowering({core::cast(args.inputs[0], dtype), core::cast(args.inputs[1], dtype)});
+    return {core::cast(y, args.outputs[0].dtype)};
   }
 };
 
@@ -132,9 +139,28 @@ struct WithScalar final : BinaryBase {
     const Tensor number = full({}, scalar, x.dtype());
     return {scalar_first ? partial(1, number, x, args) : partial(0, x, number, args)};
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const DType dtype = lowering_type(common_type(args.inputs[0].dtype()));
+    const Tensor x = core::cast(args.inputs[0], dtype);
+    const Tensor number = core::scalar(scalar, dtype);
+    const Tensor y =
+        function.lowering(scalar_first ? Operands{number, x} : Operands{x, number, scalar});
+    return {core::cast(y, args.outputs[0].dtype)};
+  }
 };
 
 }  // namespace
+
+void apply_broadcasting(RowKernel kernel, const KernelArgs& args) {
+  const TensorView& a = args.inputs[0];
+  const TensorView& b = args.inputs[1];
+  const TensorView& y = args.outputs[0];
+  const StridedLoop loop(
+      y.shape(), {broadcast_strides(a.shape(), y.shape()), broadcast_strides(b.shape(), y.shape()),
+                  row_major_strides(y.shape())});
+  loop.run(args.num_threads, [&](const Row& row) { kernel(a.data, b.data, y.data, row); });
+}
 
 DType promoted(DType a, DType b) {
   if (a == b) return a;

@@ -1,6 +1,8 @@
 // Functions of two elements: a function is defined once, and registered in each of its forms.
 #pragma once
 
+#include <utility>
+
 #include "ops/gradients.h"
 #include "ops/strided.h"
 
@@ -39,13 +41,43 @@ KernelFor kernels_of(Function /*function*/) {
   };
 }
 
+/// Applies a kernel to two inputs that broadcast. They have the output's type.
+void apply_broadcasting(RowKernel kernel, const KernelArgs& args);
+
+/// C's `/` and `%`, but for the two integer divisors that would stop the process.
+inline constexpr auto truncated_quotient = []<class T>(T a, T b) -> T {
+  if constexpr (std::is_integral_v<T>) {
+    if (b == 0) return 0;
+    if (std::cmp_equal(+b, -1)) return 0 - a;
+  }
+  return a / b;
+};
+inline constexpr auto truncated_remainder = []<class T>(T a, T b) -> T {
+  if constexpr (std::is_integral_v<T>) {
+    return b == 0 || std::cmp_equal(+b, -1) ? 0 : a % b;
+  } else {
+    return std::fmod(a, b);
+  }
+};
+
+/// The operands of a lowering, in one type.
+struct Operands {
+  const Tensor& a;
+  const Tensor& b;
+  std::optional<double> scalar_b{};  ///< The value of `b`, if it is an attribute.
+};
+/// Its result is then cast to the operator's type.
+using BinaryLowering = Tensor (*)(const Operands& operands);
+
 /// The gradient for one side, before it is summed over what was broadcast.
 using Partial = Tensor (*)(int side, const Tensor& a, const Tensor& b, const Tensor& y,
                            const Tensor& dy);
 
 struct BinaryFunction {
   KernelFor kernel_for;
-  Partial partial = nullptr;  ///< Null where the gradient is zero.
+  BinaryLowering lowering;
+  Partial partial = nullptr;     ///< Null where the gradient is zero.
+  bool lowers_booleans = false;  ///< Otherwise its lowering gets them as bytes.
 };
 
 /// How the types of the inputs give that of the result.

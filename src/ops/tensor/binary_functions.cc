@@ -2,6 +2,7 @@
 // operators keep their own names, so that an export stays a NumPy-mode graph.
 #include <cmath>
 
+#include "ops/core/core.h"
 #include "ops/tensor/binary.h"
 
 namespace parton::ops {
@@ -39,34 +40,29 @@ void add_numpy(const std::string& name, BinaryFunction function,
 
 // `old_name` is the spelling of early releases, such as "Not_Equal".
 void add_test(const std::string& name, const std::string& old_name, const std::string& numpy_name,
-              KernelFor kernel_for) {
+              KernelFor kernel_for, BinaryLowering lowering) {
+  const BinaryFunction test{kernel_for, lowering, nullptr, true};
   std::string old_scalar = "_" + old_name + "Scalar";
   old_scalar.erase(std::remove(old_scalar.begin() + 1, old_scalar.end(), '_'), old_scalar.end());
   add_classic(
-      {kernel_for},
+      test,
       {{"_" + name, "_" + old_name}, {"broadcast_" + name}, {"_" + name + "_scalar", old_scalar}});
-  add_numpy(numpy_name, {kernel_for}, OperandOrder::commutes, Typing::test);
+  add_numpy(numpy_name, test, OperandOrder::commutes, Typing::test);
 }
 
 constexpr auto plus = [](auto a, auto b) { return a + b; };
 
+constexpr const char* division_by_zero = "integer division by zero";
+
 constexpr auto quotient = [](auto a, auto b) {
-  if constexpr (std::is_integral_v<decltype(a)>) {  // Both cases would stop the process.
-    require(b != 0, "integer division by zero");
-    if (std::cmp_equal(+b, -1)) return 0 - a;
-  }
-  return a / b;
+  if constexpr (std::is_integral_v<decltype(a)>) require(b != 0, division_by_zero);
+  return truncated_quotient(a, b);
 };
 
 // Python's remainder, except that MXNet gives 0 for a divisor of 0.
 constexpr auto modulo = []<class T>(T a, T b) -> T {
   if (b == 0) return 0;
-  T rest{};
-  if constexpr (std::is_integral_v<T>) {
-    rest = std::cmp_equal(+b, -1) ? 0 : a % b;
-  } else {
-    rest = std::fmod(a, b);
-  }
+  const T rest = truncated_remainder(a, b);
   return rest != 0 && (rest > 0) != (b > 0) ? rest + b : rest;
 };
 
@@ -78,6 +74,60 @@ constexpr auto floored_quotient = []<class T>(T a, T b) -> T {
     return std::floor(a / b);
   }
 };
+
+Tensor lowered_quotient(const Operands& x) {
+  const Tensor y = core::apply("divide", {x.a, x.b});
+  // No integer type wraps a divisor of this size to 0.
+  const double size = std::abs(x.scalar_b.value_or(0));
+  if (is_floating(y.dtype()) || (size >= 1 && size < 256)) return y;
+  return core::check(y, core::cast(x.b, DType::boolean), division_by_zero);
+}
+
+// Where truncating a quotient, which left `rest`, is not flooring it.
+Tensor differs_in_sign(In rest, In divisor) {
+  const Tensor differs =
+      core::apply("xor", {core::apply("less", 0, rest), core::apply("less", 0, divisor)});
+  return core::apply("and", {core::cast(rest, DType::boolean), differs});
+}
+
+Tensor lowered_modulo(const Operands& x) {
+  const Tensor rest = core::apply("remainder", {x.a, x.b});
+  const Tensor y = core::select(differs_in_sign(rest, x.b), rest + x.b, rest);
+  return core::select(core::cast(x.b, DType::boolean), y, core::scalar(0, y.dtype()));
+}
+
+Tensor lowered_floored_quotient(const Operands& x) {
+  const Tensor y = lowered_quotient(x);
+  if (is_floating(y.dtype())) return core::apply("floor", {y});
+  return y - core::cast(differs_in_sign(core::apply("remainder", {x.a, x.b}), x.b), y.dtype());
+}
+
+Tensor lowered_power(const Operands& x) {
+  if (!is_floating(x.a.dtype())) {
+    const Tensor y =
+        core::apply("power", {core::cast(x.a, DType::float64), core::cast(x.b, DType::float64)});
+    return core::cast(y, x.a.dtype());
+  }
+  return x.scalar_b == 2 ? core::apply("multiply", {x.a, x.a}) : core::apply("power", {x.a, x.b});
+}
+
+// The longer side is taken out of the root, where its square could overflow.
+Tensor lowered_hypot(const Operands& x) {
+  const Tensor a = abs(x.a);
+  const Tensor b = abs(x.b);
+  const Tensor longer = maximum(a, b);
+  const Tensor y = longer * sqrt(square(minimum(a, b) / longer) + 1);
+  const Tensor is_infinite =
+      core::apply("or", {core::apply("equal", a, HUGE_VAL), core::apply("equal", b, HUGE_VAL)});
+  return core::select(is_infinite, core::scalar(HUGE_VAL, y.dtype()),
+                      core::select(core::apply("equal", longer, 0), longer, y));
+}
+
+Tensor directly(std::string_view name, const Operands& x) { return core::apply(name, {x.a, x.b}); }
+
+Tensor on_truths(std::string_view name, const Operands& x) {
+  return core::apply(name, {core::cast(x.a, DType::boolean), core::cast(x.b, DType::boolean)});
+}
 
 struct AddN final : Operator {
   int num_args = 0;
@@ -105,10 +155,17 @@ struct AddN final : Operator {
     Tensors grads(num_args, args.output_grads[0]);
     return grads;
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    Tensor total = args.inputs[0];
+    for (int i = 1; i < num_args; ++i) total = core::apply("add", {total, args.inputs[i]});
+    return {total};
+  }
 };
 
 void register_arithmetic() {
-  const BinaryFunction add{kernels_of(plus), [](int, In, In, In, In dy) { return dy; }};
+  const BinaryFunction add{kernels_of(plus), [](const Operands& x) { return directly("add", x); },
+                           [](int, In, In, In, In dy) { return dy; }};
   add_classic(add, {{"elemwise_add", "_add", "_plus", "_Plus"},
                     {"broadcast_add", "broadcast_plus"},
                     {"_plus_scalar", "_PlusScalar"}});
@@ -117,6 +174,7 @@ void register_arithmetic() {
   register_operator<AddN>({"add_n", {}, OpKind::elementwise, {"ElementWiseSum", "_npx_add_n"}});
 
   const BinaryFunction subtract{kernels_of([](auto a, auto b) { return a - b; }),
+                                [](const Operands& x) { return directly("subtract", x); },
                                 [](int side, In, In, In, In dy) { return side == 0 ? dy : -dy; }};
   add_classic(subtract, {{"elemwise_sub", "_sub", "_minus", "_Minus"},
                          {"broadcast_sub", "broadcast_minus"},
@@ -126,22 +184,24 @@ void register_arithmetic() {
 
   const BinaryFunction multiply{
       kernels_of([](auto a, auto b) { return a * b; }),
+      [](const Operands& x) { return directly("multiply", x); },
       [](int side, In a, In b, In, In dy) { return dy * (side == 0 ? b : a); }};
   add_classic(multiply,
               {{"elemwise_mul", "_mul", "_Mul"}, {"broadcast_mul"}, {"_mul_scalar", "_MulScalar"}});
   add_numpy("multiply", multiply);
 
-  const BinaryFunction divide{kernels_of(quotient), [](int side, In, In b, In y, In dy) {
-                                return side == 0 ? dy / b : -dy * y / b;
-                              }};
+  const BinaryFunction divide{
+      kernels_of(quotient), lowered_quotient,
+      [](int side, In, In b, In y, In dy) { return side == 0 ? dy / b : -dy * y / b; }};
   add_classic(divide, {{"elemwise_div", "_div", "_Div"},
                        {"broadcast_div"},
                        {"_div_scalar", "_DivScalar"},
                        {"_rdiv_scalar", "_RDivScalar"}});
   add_numpy("true_divide", divide, OperandOrder::matters, Typing::quotient);
-  add_numpy("floor_divide", {kernels_of(floored_quotient)}, OperandOrder::matters);
+  add_numpy("floor_divide", {kernels_of(floored_quotient), lowered_floored_quotient},
+            OperandOrder::matters);
 
-  const BinaryFunction mod{kernels_of(modulo), [](int side, In a, In b, In, In dy) {
+  const BinaryFunction mod{kernels_of(modulo), lowered_modulo, [](int side, In a, In b, In, In dy) {
                              return side == 0 ? dy : -dy * floor(a / b);
                            }};
   add_classic(mod, {{"_mod", "_Mod"},
@@ -151,7 +211,7 @@ void register_arithmetic() {
   add_numpy("mod", mod, OperandOrder::matters);
 
   const BinaryFunction power{kernels_of([](auto a, auto b) { return std::pow(a, b); }),
-                             [](int side, In a, In b, In y, In dy) {
+                             lowered_power, [](int side, In a, In b, In y, In dy) {
                                return dy * (side == 0 ? b * pow(a, b - 1) : y * log(a));
                              }};
   add_classic(power, {{"_power", "_Power"},
@@ -164,18 +224,20 @@ void register_arithmetic() {
 void register_geometry() {
   // As in MXNet, a NaN on either side is the result.
   add_classic({kernels_of([](auto a, auto b) { return a > b || std::isnan(a) ? a : b; }),
+               [](const Operands& x) { return directly("maximum", x); },
                [](int side, In a, In b, In, In dy) { return dy * (side == 0 ? a >= b : a < b); }},
               {{"_maximum", "_Maximum"},
                {"broadcast_maximum", "_npi_maximum"},
                {"_maximum_scalar", "_MaximumScalar", "_npi_maximum_scalar"}});
   add_classic({kernels_of([](auto a, auto b) { return a < b || std::isnan(a) ? a : b; }),
+               [](const Operands& x) { return directly("minimum", x); },
                [](int side, In a, In b, In, In dy) { return dy * (side == 0 ? a <= b : a > b); }},
               {{"_minimum", "_Minimum"},
                {"broadcast_minimum", "_npi_minimum"},
                {"_minimum_scalar", "_MinimumScalar", "_npi_minimum_scalar"}});
 
   const BinaryFunction hypot{
-      real_kernels_of([](auto a, auto b) { return std::hypot(a, b); }),
+      real_kernels_of([](auto a, auto b) { return std::hypot(a, b); }), lowered_hypot,
       [](int side, In a, In b, In y, In dy) { return dy * (side == 0 ? a : b) / y; }};
   add_classic(hypot, {{"_hypot", "_Hypot"},
                       {"broadcast_hypot"},
@@ -183,6 +245,7 @@ void register_geometry() {
   register_forms(hypot, Typing::numpy, {.broadcast = {"_npi_hypot"}});
   add_numpy("arctan2",
             {real_kernels_of([](auto a, auto b) { return std::atan2(a, b); }),
+             [](const Operands& x) { return directly("atan2", x); },
              [](int side, In a, In b, In, In dy) {
                return dy * (side == 0 ? b : -a) / (square(a) + square(b));
              }},
@@ -190,24 +253,38 @@ void register_geometry() {
 }
 
 void register_logic() {
-  add_test("equal", "Equal", "equal", kernels_of([](auto a, auto b) { return a == b; }));
-  add_test("not_equal", "Not_Equal", "not_equal",
-           kernels_of([](auto a, auto b) { return a != b; }));
-  add_test("greater", "Greater", "greater", kernels_of([](auto a, auto b) { return a > b; }));
+  add_test("equal", "Equal", "equal", kernels_of([](auto a, auto b) { return a == b; }),
+           [](const Operands& x) { return directly("equal", x); });
+  add_test("not_equal", "Not_Equal", "not_equal", kernels_of([](auto a, auto b) { return a != b; }),
+           [](const Operands& x) { return directly("not_equal", x); });
+  add_test("greater", "Greater", "greater", kernels_of([](auto a, auto b) { return a > b; }),
+           [](const Operands& x) {
+             return core::apply("less", {x.b, x.a});
+           });
   add_test("greater_equal", "Greater_Equal", "greater_equal",
-           kernels_of([](auto a, auto b) { return a >= b; }));
-  add_test("lesser", "Lesser", "less", kernels_of([](auto a, auto b) { return a < b; }));
+           kernels_of([](auto a, auto b) { return a >= b; }), [](const Operands& x) {
+             return core::apply("less_equal", {x.b, x.a});
+           });
+  add_test("lesser", "Lesser", "less", kernels_of([](auto a, auto b) { return a < b; }),
+           [](const Operands& x) { return directly("less", x); });
   add_test("lesser_equal", "Lesser_Equal", "less_equal",
-           kernels_of([](auto a, auto b) { return a <= b; }));
+           kernels_of([](auto a, auto b) { return a <= b; }),
+           [](const Operands& x) { return directly("less_equal", x); });
   add_test("logical_and", "Logical_And", "logical_and",
-           kernels_of([](auto a, auto b) { return a != 0 && b != 0; }));
+           kernels_of([](auto a, auto b) { return a != 0 && b != 0; }),
+           [](const Operands& x) { return on_truths("and", x); });
   add_test("logical_or", "Logical_Or", "logical_or",
-           kernels_of([](auto a, auto b) { return a != 0 || b != 0; }));
+           kernels_of([](auto a, auto b) { return a != 0 || b != 0; }),
+           [](const Operands& x) { return on_truths("or", x); });
   add_test("logical_xor", "Logical_Xor", "logical_xor",
-           kernels_of([](auto a, auto b) { return (a != 0) != (b != 0); }));
-  add_numpy("bitwise_and", {integer_kernels_of([](auto a, auto b) { return a & b; })});
-  add_numpy("bitwise_or", {integer_kernels_of([](auto a, auto b) { return a | b; })});
-  add_numpy("bitwise_xor", {integer_kernels_of([](auto a, auto b) { return a ^ b; })});
+           kernels_of([](auto a, auto b) { return (a != 0) != (b != 0); }),
+           [](const Operands& x) { return on_truths("xor", x); });
+  add_numpy("bitwise_and", {integer_kernels_of([](auto a, auto b) { return a & b; }),
+                            [](const Operands& x) { return directly("and", x); }, nullptr, true});
+  add_numpy("bitwise_or", {integer_kernels_of([](auto a, auto b) { return a | b; }),
+                           [](const Operands& x) { return directly("or", x); }, nullptr, true});
+  add_numpy("bitwise_xor", {integer_kernels_of([](auto a, auto b) { return a ^ b; }),
+                            [](const Operands& x) { return directly("xor", x); }, nullptr, true});
 }
 
 void register_binary_functions() {

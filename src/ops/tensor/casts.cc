@@ -1,4 +1,5 @@
 // Changes of element type.
+#include "ops/core/core.h"
 #include "ops/gradients.h"
 
 namespace parton::ops {
@@ -20,6 +21,14 @@ struct Casting : Operator {
       grads.push_back(as_dtype(args.output_grads[grads.size()], x.dtype()));
     }
     return grads;
+  }
+
+  Tensors lower(const LoweringArgs& args) const final {
+    Tensors results;
+    for (const Tensor& x : args.inputs) {
+      results.push_back(core::cast(x, args.outputs[results.size()].dtype));
+    }
+    return results;
   }
 };
 

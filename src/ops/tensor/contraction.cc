@@ -1,6 +1,8 @@
 #include "ops/tensor/contraction.h"
 
 #include "ops/blas.h"
+#include "ops/call.h"
+#include "ops/core/core.h"
 #include "ops/strided.h"
 
 namespace parton::ops {
@@ -45,6 +47,26 @@ class Extents {
   std::array<Index, 128> extents_;
 };
 
+// The part that each label plays in a product of two operands that keeps the `wanted` ones.
+struct ProductLabels {
+  ProductLabels(const std::string& a, const std::string& b, const std::string& wanted) {
+    std::string seen;
+    for (const char label : a + b) {
+      if (has(seen, label)) continue;
+      seen += label;
+      (!has(wanted, label) ? depth
+       : !has(b, label)    ? rows
+       : !has(a, label)    ? columns
+                           : batch) += label;
+    }
+  }
+
+  std::string batch;
+  std::string rows;
+  std::string columns;
+  std::string depth;
+};
+
 // Dense elements with essential labels, which may repeat.
 struct Operand {
   void* data;
@@ -61,19 +83,7 @@ class Evaluation {
   // to `target`, if there is one and the labels come out in that order.
   Operand multiply(const Operand& a, const Operand& b, const std::string& wanted,
                    void* target) const {
-    std::string batch;
-    std::string rows;
-    std::string columns;
-    std::string depth;
-    std::string seen;
-    for (const char label : a.labels + b.labels) {
-      if (has(seen, label)) continue;
-      seen += label;
-      (!has(wanted, label)     ? depth
-       : !has(b.labels, label) ? rows
-       : !has(a.labels, label) ? columns
-                               : batch) += label;
-    }
+    const auto [batch, rows, columns, depth] = ProductLabels(a.labels, b.labels, wanted);
     const ProductSize n{size(rows), size(columns), size(depth)};
     const bool transpose_a = a.labels == batch + depth + rows;
     const bool transpose_b = b.labels == batch + columns + depth;
@@ -120,6 +130,54 @@ class Evaluation {
   DType dtype_;
   int threads_;
 };
+
+// An operand of a lowering, with an essential label for each axis.
+struct Labelled {
+  Tensor tensor;
+  std::string labels;
+
+  // Without repeated labels, and summed over those that nothing else needs.
+  Labelled simplified(const std::string& needed, const Extents& extents) const {
+    for (std::size_t second = 0; second < labels.size(); ++second) {
+      const char label = labels[second];
+      const std::size_t first = labels.find(label);
+      if (first == second) continue;
+      const Labelled diagonal{call("_np_diagonal", {tensor}, {{"axis1", first}, {"axis2", second}}),
+                              std::string(labels).erase(second, 1).erase(first, 1) + label};
+      return diagonal.simplified(needed, extents);
+    }
+    Shape summed;
+    std::string kept;
+    for (int axis = 0; axis < std::ssize(labels); ++axis) {
+      has(needed, labels[axis]) ? kept.push_back(labels[axis]) : summed.push_back(axis);
+    }
+    return {core::reshape(core::reduce("sum", tensor, summed), extents.shape(kept)), kept};
+  }
+
+  Tensor arranged(const std::string& order, const Shape& shape) const {
+    Shape axes;
+    for (const char label : order) axes.push_back(static_cast<Index>(labels.find(label)));
+    return core::reshape(core::transpose(tensor, axes), shape);
+  }
+};
+
+Labelled lowered_product(const Labelled& left, const Labelled& right, const std::string& wanted,
+                         const Extents& extents) {
+  const Labelled a = left.simplified(wanted + right.labels, extents);
+  const Labelled b = right.simplified(wanted + left.labels, extents);
+  const ProductLabels parts(a.labels, b.labels, wanted);
+  const auto matrices = [&](const Labelled& x, const std::string& rows,
+                            const std::string& columns) {
+    return x.arranged(parts.batch + rows + columns,
+                      joined(extents.shape(parts.batch), {extents.shape(rows).num_elements(),
+                                                          extents.shape(columns).num_elements()}));
+  };
+  const Tensor y =
+      core::apply(parts.depth.empty() ? "multiply" : "matmul",
+                  {matrices(a, parts.rows, parts.depth), matrices(b, parts.depth, parts.columns)});
+  const std::string labels = parts.batch + parts.rows + parts.columns;
+  return {core::reshape(y, extents.shape(labels)), labels};
+}
 
 template <class Items, class ShapeOf>
 std::vector<Shape> shapes_of(const Items& items, ShapeOf shape_of) {
@@ -212,6 +270,28 @@ Tensors Contraction::gradient(const GradientArgs& args) const {
     grads[input] = as_shape(einsum(subscripts, operands), shapes[input]);
   }
   return grads;
+}
+
+Tensors Contraction::lower(const LoweringArgs& args) const {
+  const std::vector<Shape> shapes = shapes_of(args.inputs, &Tensor::shape);
+  const Equation labels = equation(shapes);
+  const Extents extents(labels, shapes);
+  std::vector<Labelled> operands;
+  for (std::size_t i = 0; i < labels.inputs.size(); ++i) {
+    const std::string own = Extents::essential(labels.inputs[i], shapes[i]);
+    operands.push_back({core::reshape(args.inputs[i], extents.shape(own)), own});
+  }
+  const Shape& shape = args.outputs[0].shape;
+  const std::string result = Extents::essential(labels.output, shape);
+  Labelled product = operands[0];
+  for (std::size_t i = 1; i < operands.size(); ++i) {
+    std::string wanted = result;
+    for (std::size_t later = i + 1; later < operands.size(); ++later) {
+      wanted += operands[later].labels;
+    }
+    product = lowered_product(product, operands[i], wanted, extents);
+  }
+  return {product.simplified(result, extents).arranged(result, shape)};
 }
 
 }  // namespace parton::ops

@@ -24,6 +24,7 @@ struct Contraction : Operator {
   double flops(SpecSpan inputs, SpecSpan outputs) const final;
   void compute(const KernelArgs& args) const override;
   Tensors gradient(const GradientArgs& args) const override;
+  Tensors lower(const LoweringArgs& args) const override;
 };
 
 }  // namespace parton::ops

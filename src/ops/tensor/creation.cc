@@ -1,6 +1,7 @@
 // Operators that make constant tensors.
 #include <cmath>
 
+#include "ops/core/core.h"
 #include "ops/tensor/moving.h"
 
 namespace parton::ops {
@@ -55,6 +56,10 @@ struct Full final : Creating {
   void compute(const KernelArgs& args) const override {
     fill_tensor(args.outputs[0], value, args.num_threads);
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    return {core::full(args.outputs[0].shape, value, args.outputs[0].dtype)};
+  }
 };
 
 struct FullLike final : PiecewiseConstant {
@@ -80,11 +85,16 @@ struct FullLike final : PiecewiseConstant {
   }
 
   bool takes_16_bit_floats() const override { return true; }
+  bool reads_only_shapes() const override { return true; }
   TensorSpecs infer(ShapeInputs& inputs) const override {
     return {{inputs[0].shape, dtype.value_or(inputs.dtype(0))}};
   }
   void compute(const KernelArgs& args) const override {
     fill_tensor(args.outputs[0], value, args.num_threads);
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    return {core::full(args.outputs[0].shape, value, args.outputs[0].dtype)};
   }
 };
 
@@ -113,6 +123,15 @@ struct Progression {
             static_cast<T>(convert<T>(start) + static_cast<T>(position) * convert<T>(step));
       }
     });
+  }
+
+  Tensor lowered(const TensorSpec& spec) const {
+    Tensor y = core::range(spec.shape.num_elements());
+    if (repeat != 1) y = core::apply("divide", y, repeat);
+    y = core::cast(y, spec.dtype);
+    if (step != 1) y = core::apply("multiply", y, step);
+    if (start != 0) y = core::apply("add", y, start);
+    return core::reshape(y, spec.shape);
   }
 };
 
@@ -147,6 +166,10 @@ struct Arange final : Creating {
   }
 
   void compute(const KernelArgs& args) const override { progression().write(args.outputs[0]); }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    return {progression().lowered(args.outputs[0])};
+  }
 };
 
 // As long as an axis of the input, or else in its whole shape.
@@ -162,6 +185,8 @@ struct ArangeLike final : PiecewiseConstant {
     fields.hints({"ctx"});
   }
 
+  bool reads_only_shapes() const override { return true; }
+
   TensorSpecs infer(ShapeInputs& inputs) const override {
     require_count("repeat", progression.repeat, 1);
     const TensorSpec& x = require_number(inputs[0]);
@@ -169,6 +194,10 @@ struct ArangeLike final : PiecewiseConstant {
   }
 
   void compute(const KernelArgs& args) const override { progression.write(args.outputs[0]); }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    return {progression.lowered(args.outputs[0])};
+  }
 };
 
 struct Linspace final : Creating {
@@ -190,11 +219,20 @@ struct Linspace final : Creating {
     return {{{num}, dtype}};
   }
 
-  void compute(const KernelArgs& args) const override {
+  Progression progression() const {
     const Index steps = std::max<Index>(endpoint ? num - 1 : num, 1);
-    run_as(DType::float64, args, [&](const KernelArgs& wide) {
-      Progression{start, (stop - start) / static_cast<double>(steps)}.write(wide.outputs[0]);
-    });
+    return {start, (stop - start) / static_cast<double>(steps)};
+  }
+
+  void compute(const KernelArgs& args) const override {
+    run_as(DType::float64, args,
+           [&](const KernelArgs& wide) { progression().write(wide.outputs[0]); });
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const TensorSpec& y = args.outputs[0];
+    const DType working = is_floating(y.dtype) ? y.dtype : DType::float64;
+    return {core::cast(progression().lowered({y.shape, working}), y.dtype)};
   }
 };
 
@@ -226,6 +264,11 @@ struct Eye final : Creating {
     const Index count = std::max<Index>(std::min(rows - row, width - column), 0);
     fill_tensor(y, 0, args.num_threads);
     fill_region({count}, 1, {y, {width + 1}, row * width + column}, args.num_threads);
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const TensorSpec& y = args.outputs[0];
+    return {core::cast(core::apply("equal", diagonal_numbers(y.shape), k), y.dtype)};
   }
 };
 

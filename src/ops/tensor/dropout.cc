@@ -1,4 +1,5 @@
 // Dropout.
+#include "ops/core/core.h"
 #include "ops/gradients.h"
 #include "ops/strided.h"
 #include "tensor/dispatch/random_keys.h"
@@ -66,6 +67,18 @@ struct Dropout final : RealOperator<Dropout> {
     if (behavior(args.training).passes_input) return {dy};
     return {invoke("_dropout_with_key", {dy, keyed ? args.inputs[1] : args.random_key},
                    {{"p", p}, {"axes", axes}})[0]};
+  }
+
+  // Comparing the bits as integers gives the kernel's mask in any type.
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    const Tensor bits =
+        core::random_bits(keyed ? args.inputs[1] : args.random_key, mask_shape(x.shape()));
+    const Tensor kept = core::apply("less_equal", std::ceil(p * 0x1p53), bits);
+    const double scale = x.dtype() == DType::float32 ? 1 / (1 - p) : 1 / (1 - double{p});
+    const Tensor factors =
+        core::select(kept, core::scalar(scale, x.dtype()), core::scalar(0, x.dtype()));
+    return {core::apply("multiply", {x, factors})};
   }
 };
 

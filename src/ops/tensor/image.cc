@@ -1,4 +1,5 @@
 // The steps of Gluon's image preprocessing that exported models carry inside them.
+#include "ops/core/core.h"
 #include "ops/real_tuple.h"
 #include "ops/tensor/moving.h"
 
@@ -29,6 +30,11 @@ struct ToTensor final : PiecewiseConstant {
         }
       });
     });
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor x = core::cast(args.inputs[0], DType::float32);
+    return {core::transpose(x, x.shape().rank() == 3 ? Shape{2, 0, 1} : Shape{0, 3, 1, 2}) / 255};
   }
 };
 
@@ -73,6 +79,15 @@ struct Normalize final : RealOperator<Normalize> {
 
   Tensors gradient(const GradientArgs& args) const override {
     return invoke(schema().name, {args.output_grads[0]}, {{"std", deviation.text}});
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    const auto by_channel = [&](const RealTuple& tuple) {
+      return core::cast(core::constant(Tensor::from(tuple.values, {tuple.size(), 1, 1})),
+                        x.dtype());
+    };
+    return {(x - by_channel(mean)) / by_channel(deviation)};
   }
 };
 

@@ -1,6 +1,7 @@
 // Gluon's Resize transform. MXNet leaves it to OpenCV, whose rounding of bytes this follows.
 #include <numbers>
 
+#include "ops/core/core.h"
 #include "ops/gradients.h"
 
 namespace parton::ops {
@@ -83,6 +84,34 @@ Taps taps_along(Index extent, Index outputs, Interpolation method, bool averages
   return all;
 }
 
+// The weighted sums along one axis. An output with few taps splits its last one, since a weight of
+// 0 would turn an infinity into NaN.
+Tensor lowered_sums(const Tensor& x, int axis, Taps taps) {
+  const std::size_t most = std::ranges::max(taps, {}, std::ranges::size).size();
+  for (std::vector<Tap>& output : taps) {
+    while (output.size() < most) {
+      output.back().weight /= 2;
+      output.push_back(output.back());
+    }
+  }
+  Tensor total;
+  for (std::size_t i = 0; i < most; ++i) {
+    std::vector<Index> sources;
+    std::vector<float> weights;
+    for (const std::vector<Tap>& output : taps) {
+      sources.push_back(output[i].source);
+      weights.push_back(output[i].weight);
+    }
+    Tensor term = core::gather(x, core::constant(Tensor::from(sources, {std::ssize(taps)})), axis);
+    if (std::ranges::count(weights, 1) < std::ssize(weights)) {
+      term *=
+          core::cast(core::constant(Tensor::from(weights, along(term.shape(), axis))), x.dtype());
+    }
+    total = i == 0 ? term : total + term;
+  }
+  return total;
+}
+
 struct ImageResize final : PiecewiseConstant {
   Shape size;  // Width and height, or one number for both or for the shorter side.
   bool keep_ratio = false;
@@ -120,15 +149,23 @@ struct ImageResize final : PiecewiseConstant {
     return std::floor(total / 4);
   }
 
+  static bool is_halved(const Shape& from, const Shape& to) {
+    return from[-3] == 2 * to[-3] && from[-2] == 2 * to[-2];
+  }
+
+  bool takes_averages(const Shape& from, const Shape& to) const {
+    const auto method = static_cast<Interpolation>(interp);
+    return (method == Interpolation::area && from[-3] >= to[-3] && from[-2] >= to[-2]) ||
+           (method == Interpolation::linear && is_halved(from, to));
+  }
+
   void compute(const KernelArgs& given) const override {
     const Shape& from = given.inputs[0].shape();
     const Shape& to = given.outputs[0].shape();
     const DType dtype = given.inputs[0].spec.dtype;
     const auto method = static_cast<Interpolation>(interp);
-    const bool halves = from[-3] == 2 * to[-3] && from[-2] == 2 * to[-2];
-    const bool averages =
-        (method == Interpolation::area && from[-3] >= to[-3] && from[-2] >= to[-2]) ||
-        (method == Interpolation::linear && halves);
+    const bool halves = is_halved(from, to);
+    const bool averages = takes_averages(from, to);
     const bool is_fixed_point =
         dtype == DType::uint8 && !averages && method != Interpolation::nearest;
     std::array taps{taps_along(from[-3], to[-3], method, averages),
@@ -167,6 +204,19 @@ struct ImageResize final : PiecewiseConstant {
                    }
                  });
     });
+  }
+
+  // OpenCV's ways of rounding integers are left to the kernel.
+  Tensors lower(const LoweringArgs& args) const override {
+    Tensor y = args.inputs[0];
+    const Shape from = y.shape();
+    const Shape& to = args.outputs[0].shape;
+    const auto method = static_cast<Interpolation>(interp);
+    if (!is_floating(y.dtype()) && method != Interpolation::nearest) return {};
+    for (const int axis : {-2, -3}) {
+      y = lowered_sums(y, axis, taps_along(from[axis], to[axis], method, takes_averages(from, to)));
+    }
+    return {y};
   }
 };
 

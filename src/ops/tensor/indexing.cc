@@ -1,7 +1,5 @@
 // Reading and writing at indices that are data.
-#include <cstring>
-#include <unordered_map>
-
+#include "ops/core/core.h"
 #include "ops/tensor/moving.h"
 
 namespace parton::ops {
@@ -42,10 +40,14 @@ struct Embedding final : Moving {
     return {{},
             invoke("_sum_rows", {args.inputs[0], args.output_grads[0]}, {{"rows", input_dim}})[0]};
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    return {core::gather(args.inputs[1], core::cast(args.inputs[0], DType::int64), 0)};
+  }
 };
 
 // Embedding's adjoint: adds each row of `data` to the row of the result that its index names.
-struct SumRows final : RealOperator<SumRows> {
+struct SumRows final : Operator {
   Index rows = 0;
 
   void fields(Fields& fields) override { fields.required("rows", rows); }
@@ -58,33 +60,20 @@ struct SumRows final : RealOperator<SumRows> {
     return {{{rows, shape[-1]}, inputs.dtype(1)}};
   }
 
-  template <class T>
-  void run(const KernelArgs& args) const {
-    const Index width = args.outputs[0].shape()[1];
-    T* const y = args.outputs[0].as<T>();
-    std::fill_n(y, rows * width, 0);
-    const std::vector<Index> indices = read_indices(args.inputs[0], rows, "clip");
-    // A row with many terms, such as that of a common word, is summed in float64.
-    constexpr int few_terms = 64;
-    std::vector<std::uint8_t> terms(rows);
-    std::unordered_map<Index, std::vector<double>> long_sums;
-    const T* x = args.inputs[1].as<T>();
-    const auto add_to = [&](auto* row) { std::transform(row, row + width, x, row, std::plus()); };
-    for (const Index index : indices) {
-      T* const row = y + index * width;
-      if (terms[index] < few_terms) {
-        ++terms[index];
-        add_to(row);
-      } else {
-        add_to(long_sums.try_emplace(index, row, row + width).first->second.data());
-      }
-      x += width;
-    }
-    for (const auto& [index, sums] : long_sums) std::ranges::copy(sums, y + index * width);
+  void compute(const KernelArgs& args) const override {
+    const TensorView& y = args.outputs[0];
+    std::fill_n(y.as<std::byte>(), y.spec.num_bytes(), std::byte{0});
+    add_rows(args.inputs[1], read_indices(args.inputs[0], rows, "clip"), y);
   }
 
   Tensors gradient(const GradientArgs& args) const override {
     return {{}, embedding(args.inputs[0], args.output_grads[0])};
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const TensorSpec& y = args.outputs[0];
+    return {core::scatter(core::full(y.shape, 0, y.dtype), core::cast(args.inputs[0], DType::int64),
+                          args.inputs[1], 0, "add")};
   }
 };
 
@@ -124,6 +113,12 @@ struct Take : Moving {
     const Tensor rows = invoke("take", {numbers, args.inputs[1]}, {{"axis", 1}, {"mode", mode}})[0];
     const Tensor dy = as_shape(args.output_grads[0], joined(rows.shape(), {s.inner}));
     return {as_shape(invoke("_sum_rows", {rows, dy}, {{"rows", count}})[0], x)};
+  }
+
+  Tensors lower(const LoweringArgs& args) const final {
+    const Index extent = args.inputs[0].shape()[axis];
+    if (extent == 0) return {};  // The kernel throws, whatever the indices are.
+    return {core::gather(args.inputs[0], lowered_indices(args.inputs[1], extent, mode), axis)};
   }
 };
 
@@ -182,6 +177,14 @@ struct Pick final : Moving {
     return {equal(chosen, as_shape(arange(0, extent, 1, dtype), along(shape, axis))) *
             as_shape(args.output_grads[0], kept)};
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Shape x = args.inputs[0].shape();
+    Tensor chosen = lowered_indices(args.inputs[1], x[axis], mode);
+    if (mode == "clip") chosen = core::clamp(chosen, 0, static_cast<double>(x[axis] - 1));
+    chosen = core::reshape(chosen, with_axis_replaced(x, axis, {1}));
+    return {gather_at(args.inputs[0], positions_along(x, axis, chosen), args.outputs[0].shape)};
+  }
 };
 
 // The first axis of `indices` holds coordinates on the leading axes of `whole`, which name rows.
@@ -206,20 +209,25 @@ struct Coordinates {
     return result;
   }
 
+  Tensor lowered_rows(const Tensor& indices) const {
+    const Tensor all = core::reshape(indices, {leading.rank(), count});
+    Tensor result = core::full({1, count}, 0, DType::int64);
+    for (int axis = 0; axis < leading.rank(); ++axis) {
+      const Tensor index = lowered_indices(core::narrow(all, 0, axis, 1), leading[axis], "raise");
+      result = axis == 0 ? index : result * static_cast<double>(leading[axis]) + index;
+    }
+    return core::reshape(result, {count});
+  }
+
+  Tensor as_rows(const Tensor& x) const {
+    return core::reshape(x, {x.shape().num_elements() / width, width});
+  }
+
   Shape leading;
   Shape gathered;
   Index width;
   Index count;
 };
-
-// Where an index is repeated, the last one wins.
-void scatter_rows(const TensorView& from, const std::vector<Index>& rows, const TensorView& to) {
-  if (from.size() == 0) return;
-  const std::size_t bytes = from.spec.num_bytes() / rows.size();
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    std::memcpy(to.as<std::byte>() + rows[i] * bytes, from.as<std::byte>() + i * bytes, bytes);
-  }
-}
 
 struct GatherNd final : Moving {
   TensorSpecs infer(ShapeInputs& inputs) const override {
@@ -230,6 +238,14 @@ struct GatherNd final : Moving {
     const Coordinates coordinates(args.inputs[0].shape(), args.inputs[1].shape());
     const std::vector<Index> rows = coordinates.rows(args.inputs[1]);
     gather_rows(args, coordinates.width, [&](Index row) { return rows[row]; });
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    if (is_empty(args.inputs[0])) return {};  // The kernel throws, whatever the indices are.
+    const Coordinates coordinates(args.inputs[0].shape(), args.inputs[1].shape());
+    const Tensor rows = core::gather(coordinates.as_rows(args.inputs[0]),
+                                     coordinates.lowered_rows(args.inputs[1]), 0);
+    return {core::reshape(rows, coordinates.gathered)};
   }
 };
 
@@ -264,6 +280,16 @@ struct ScatterNd final : Moving {
     if (args.inputs.size() == 3) return Moving::gradient(args);
     return {gather_nd(args.output_grads[0], args.inputs[1])};
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const std::size_t last = args.inputs.size() - 1;
+    const Coordinates coordinates(shape, args.inputs[last].shape());
+    const Tensor old = last == 2 ? args.inputs[0] : core::full(shape, 0, args.outputs[0].dtype);
+    const Tensor rows =
+        core::scatter(coordinates.as_rows(old), coordinates.lowered_rows(args.inputs[last]),
+                      coordinates.as_rows(args.inputs[last - 1]), 0, "replace");
+    return {core::reshape(rows, shape)};
+  }
 };
 
 struct IndexCopy final : Moving {
@@ -279,6 +305,11 @@ struct IndexCopy final : Moving {
     const TensorView& y = args.outputs[0];
     copy_region(y.shape(), {args.inputs[0]}, {y}, args.num_threads);
     scatter_rows(args.inputs[2], read_indices(args.inputs[1], y.shape()[0], "raise"), y);
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor rows = lowered_indices(args.inputs[1], args.outputs[0].shape[0], "raise");
+    return {core::scatter(args.inputs[0], rows, args.inputs[2], 0, "replace")};
   }
 };
 

@@ -1,5 +1,6 @@
 // Operators that join tensors along an axis, or split one.
 #include "base/text.h"
+#include "ops/core/core.h"
 #include "ops/tensor/moving.h"
 
 namespace parton::ops {
@@ -56,6 +57,12 @@ struct Joining : Moving {
       begin = end;
     }
     return grads;
+  }
+
+  Tensors lower(const LoweringArgs& args) const final {
+    Tensors parts;
+    for (const Tensor& x : args.inputs) parts.push_back(core::reshape(x, part_shape(x.shape())));
+    return {core::concatenate(parts, join_axis(parts[0].shape()))};
   }
 };
 
@@ -164,6 +171,18 @@ struct Splitting : Moving {
       grads.push_back(as_shape(args.output_grads[grads.size()], part.shape));
     }
     return {concat(grads, split_axis(x))};
+  }
+
+  Tensors lower(const LoweringArgs& args) const final {
+    const Tensor& x = args.inputs[0];
+    const int along = split_axis(x.shape());
+    const std::vector<Index> cuts = bounds(x.shape()[along]);
+    Tensors parts;
+    for (std::size_t i = 0; i < args.outputs.size(); ++i) {
+      parts.push_back(core::reshape(core::narrow(x, along, cuts[i], cuts[i + 1] - cuts[i]),
+                                    args.outputs[i].shape));
+    }
+    return parts;
   }
 };
 

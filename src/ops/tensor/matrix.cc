@@ -1,5 +1,6 @@
 // Matrix products.
 #include "ops/blas.h"
+#include "ops/core/core.h"
 #include "ops/gradients.h"
 
 namespace parton::ops {
@@ -63,6 +64,15 @@ struct FullyConnected final : RealOperator<FullyConnected> {
     }
     if (!no_bias && args.needed[2]) grads[2] = sum_along(dy, 1);
     return grads;
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    Tensor x = args.inputs[0];
+    const ProductSize n = size(x.shape());
+    if (flatten || x.shape().rank() == 1) x = core::reshape(x, {n.rows, n.depth});
+    Tensor y = core::matmul(x, core::transpose(args.inputs[1], {1, 0}));
+    if (!no_bias) y = core::apply("add", {y, args.inputs[2]});
+    return {core::reshape(y, args.outputs[0].shape)};
   }
 };
 
@@ -141,6 +151,22 @@ struct Dot final : RealOperator<Dot> {
                           args.inputs[1].shape());
     }
     return grads;
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Shape shape = args.inputs[0].shape();
+    const Shape lead = shape.slice(0, batched ? shape.rank() - 2 : 0);
+    const auto matrices = [&](const Tensor& x, Index rows, Index columns, bool transposed) {
+      if (!transposed) return core::reshape(x, joined(lead, {rows, columns}));
+      Shape order;
+      for (int axis = 0; axis < lead.rank(); ++axis) order.push_back(axis);
+      return core::transpose(core::reshape(x, joined(lead, {columns, rows})),
+                             joined(order, {lead.rank() + 1, lead.rank()}));
+    };
+    const Geometry g = geometry(shape, args.inputs[1].shape());
+    const Tensor a = matrices(args.inputs[0], g.size.rows, g.size.depth, transpose_a);
+    const Tensor b = matrices(args.inputs[1], g.size.depth, g.size.columns, transpose_b);
+    return {core::reshape(core::matmul(a, b), g.output)};
   }
 };
 

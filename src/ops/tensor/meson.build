@@ -22,5 +22,6 @@ operator_sources += files(
   'sequence.cc',
   'slicing.cc',
   'unary.cc',
+  'unary_lowerings.cc',
   'where.cc',
 )

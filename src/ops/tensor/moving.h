@@ -13,6 +13,17 @@ namespace parton::ops {
 void gather_rows(const KernelArgs& args, Index width, FunctionRef<Index(Index row)> source_of,
                  double padding = 0);
 
+/// Writes each row of `from` over the row of `to` that `rows` names. The last of equal ones wins.
+void scatter_rows(const TensorView& from, const std::vector<Index>& rows, const TensorView& to);
+/// The same, but it adds them, in order.
+void add_rows(const TensorView& from, const std::vector<Index>& rows, const TensorView& to);
+
+/// For a lowering: the column less the row of each element of the matrices in the last two axes.
+Tensor diagonal_numbers(const Shape& shape);
+
+/// For a lowering: the elements of `x` at flat int64 `positions`, in `shape`.
+Tensor gather_at(const Tensor& x, const Tensor& positions, const Shape& shape);
+
 /// The adjoint of a gather: zeros of `shape`, with `values` added at their flat int64 `positions`.
 Tensor sum_at(const Tensor& positions, const Tensor& values, const Shape& shape);
 /// The flat positions in `shape` of the elements that `indices`, of its rank, name along `axis`.
@@ -32,7 +43,8 @@ struct Moving : Operator {
 /// The elements of an input that make up an output, in order.
 struct Selection {
   Selection() = default;
-  explicit Selection(const Shape& whole) : shape(whole), strides(row_major_strides(whole)) {}
+  explicit Selection(const Shape& whole)
+      : whole(whole), shape(whole), strides(row_major_strides(whole)) {}
 
   void narrow(int axis, Index begin, Index count, Index step = 1);
   void reverse(int axis) { narrow(axis, shape[axis] - 1, shape[axis], -1); }
@@ -43,6 +55,13 @@ struct Selection {
   /// Appends an axis, unless its extent is 1.
   void add_axis(Index extent, Index stride);
 
+  // These two are written in core operators. They need a selection that is not empty, and whose
+  // axes each follow one axis of `whole`.
+  Tensor take_from(const Tensor& x) const;
+  /// For a slice: a tensor of shape `whole` with `part` in its place, and `padding` elsewhere.
+  Tensor put_back(const Tensor& part, const Tensor& padding) const;
+
+  Shape whole;  ///< The shape under which the input is seen.
   Shape shape;
   Shape strides;
   Index offset = 0;
@@ -55,6 +74,7 @@ struct Selecting : Moving {
 
   TensorSpecs infer(ShapeInputs& inputs) const override;
   void compute(const KernelArgs& args) const final;
+  Tensors lower(const LoweringArgs& args) const override;
 };
 
 /// A selection that keeps the elements' order, and repeats them along axes of stride 0.

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/call.h"
+#include "ops/core/core.h"
 #include "ops/tensor/moving.h"
 
 namespace parton::ops {
@@ -24,6 +26,10 @@ std::vector<Index> sort_keys(const TensorView& x) {
 
 void write_indices(std::vector<Index>& indices, const TensorView& y, int threads) {
   convert_tensor({indices.data(), {y.shape(), DType::int64}}, y, threads);
+}
+
+Tensor as_numbers(const Tensor& x) {
+  return x.dtype() == DType::boolean ? core::cast(x, DType::uint8) : x;
 }
 
 // topk, of which sort and argsort are the cases that keep the whole axis.
@@ -105,6 +111,25 @@ struct Sorting final : Moving {
                {{"axis", axis}, {"k", k}, {"is_ascend", is_ascend}, {"dtype", DType::int64}})[0];
     return {sum_at(positions_along(seen(x), axis.value_or(0), indices), args.output_grads[0], x)};
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Shape shape = seen(args.inputs[0].shape());
+    const Tensor x = core::reshape(args.inputs[0], shape);
+    const int sorted = shape.index_of(axis.value_or(0));
+    const Tensor indices =
+        call("core.argsort", {as_numbers(x)},
+             {{"axis", sorted}, {"descending", !is_ascend}, {"count", k > 0 ? k : shape[sorted]}});
+    if (result == "indices") return {core::cast(indices, args.outputs[0].dtype)};
+    const Tensor positions = positions_along(shape, sorted, indices);
+    if (result == "mask") {
+      const Tensor mask = core::scatter(core::full({shape.num_elements()}, 0, x.dtype()), positions,
+                                        core::full(positions.shape(), 1, x.dtype()), 0, "replace");
+      return {core::reshape(mask, args.outputs[0].shape)};
+    }
+    const Tensor values = gather_at(x, positions, indices.shape());
+    if (result == "value") return {values};
+    return {values, core::cast(indices, args.outputs[1].dtype)};
+  }
 };
 
 // The first extreme, or the first NaN. The classic forms give positions in the input's type, if
@@ -168,6 +193,16 @@ struct ArgExtreme final : PiecewiseConstant {
       find(read_indices(x).data(), s, positions.data(), args.num_threads);
     }
     write_indices(positions, args.outputs[0], args.num_threads);
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    Tensor x = as_numbers(args.inputs[0]);
+    if (!axis) x = core::reshape(x, {x.shape().num_elements()});
+    // Inverting an integer's bits reverses the order, and cannot overflow.
+    if (!largest) x = is_floating(x.dtype()) ? -x : core::apply("xor", x, -1);
+    const Tensor positions =
+        call("core.argmax", {x}, {{"axis", x.shape().index_of(axis.value_or(0))}});
+    return {core::reshape(core::cast(positions, args.outputs[0].dtype), args.outputs[0].shape)};
   }
 };
 

@@ -1,6 +1,7 @@
 // Operators whose results are positions or extents, or that turn positions into masks.
 #include <cstring>
 
+#include "ops/core/core.h"
 #include "ops/tensor/moving.h"
 
 namespace parton::ops {
@@ -35,11 +36,20 @@ struct OneHot final : PiecewiseConstant {
       row += depth * bytes;
     }
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    const DType type = args.outputs[0].dtype;
+    const Tensor indices = core::reshape(core::cast(x, DType::int64), joined(x.shape(), {1}));
+    return {core::select(core::apply("equal", {indices, core::range(depth)}),
+                         core::scalar(on_value, type), core::scalar(off_value, type))};
+  }
 };
 
 // An operator that reads only its input's shape.
 struct OfShape : PiecewiseConstant {
   bool takes_16_bit_floats() const final { return true; }
+  bool reads_only_shapes() const final { return true; }
 };
 
 struct ShapeArray final : OfShape {
@@ -49,12 +59,21 @@ struct ShapeArray final : OfShape {
   void compute(const KernelArgs& args) const override {
     std::ranges::copy(args.inputs[0].shape(), args.outputs[0].as<Index>());
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Shape x = args.inputs[0].shape();
+    return {core::constant(Tensor::from(std::vector(x.begin(), x.end()), {x.rank()}))};
+  }
 };
 
 struct SizeArray final : OfShape {
   TensorSpecs infer(ShapeInputs& /*inputs*/) const override { return {{{1}, DType::int64}}; }
   void compute(const KernelArgs& args) const override {
     *args.outputs[0].as<Index>() = args.inputs[0].size();
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    return {core::constant(Tensor::from(std::vector{args.inputs[0].shape().num_elements()}, {1}))};
   }
 };
 
@@ -87,6 +106,16 @@ struct IndexArray final : OfShape {
         *y++ = i / strides[static_cast<int>(axis)] % x[static_cast<int>(axis)];
       }
     }
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Shape x = args.inputs[0].shape();
+    const Shape column = joined(x, {1});
+    Tensors columns;
+    for (const Index axis : chosen_axes(x)) {
+      columns.push_back(core::broadcast(core::coordinates(column, static_cast<int>(axis)), column));
+    }
+    return {core::concatenate(columns, -1)};
   }
 };
 
@@ -140,6 +169,32 @@ struct Ravel final : PiecewiseConstant {
         }
       }
     });
+  }
+
+  Tensor lowered_coordinates(const Tensor& positions) const {
+    Tensor rest = core::reshape(positions, joined({1}, positions.shape()));
+    Tensors rows(shape.rank());
+    for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+      const auto extent = static_cast<double>(shape[axis]);
+      rows[axis] = extent > 0 ? core::apply("remainder", rest, extent) : rest;
+      rest = core::apply("divide", rest, extent);
+    }
+    return core::concatenate(rows, 0);
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor x = core::cast(args.inputs[0], DType::int64);
+    const TensorSpec& y = args.outputs[0];
+    if (to_coordinates) return {core::cast(lowered_coordinates(x), y.dtype)};
+    Tensor positions = core::narrow(x, 0, 0, 1);
+    for (int axis = 1; axis < shape.rank(); ++axis) {
+      positions = positions * static_cast<double>(shape[axis]) + core::narrow(x, 0, axis, 1);
+    }
+    const auto largest = static_cast<double>(largest_exact_integer(y.dtype));
+    positions = core::check(
+        positions, core::apply("less_equal", positions, largest),
+        fmt::format("{} cannot hold a position; give 'shape' its first extent", y.dtype));
+    return {core::reshape(core::cast(positions, y.dtype), y.shape)};
   }
 };
 

@@ -1,6 +1,7 @@
 // Operators that draw random numbers.
 #include <numeric>
 
+#include "ops/core/core.h"
 #include "ops/indices.h"
 #include "ops/tensor/distributions.h"
 #include "ops/tensor/moving.h"
@@ -18,6 +19,22 @@ struct SamplerParameter {
   std::optional<double> value;  // Without one, it is the next input.
 };
 using SamplerParameters = std::vector<SamplerParameter>;
+
+// -log(1 - u) for the fractions `u` that `bits` stand for. Near 1, the difference is taken in
+// integers, because `u` itself would be rounded.
+Tensor exponential_draws(const Tensor& bits, DType dtype) {
+  const Tensor fraction = core::cast(bits, dtype) * 0x1p-53;
+  const Tensor rest = core::cast(core::apply("subtract", 0x1p53, bits), dtype) * 0x1p-53;
+  return -core::select(core::apply("less", fraction, 0.5), log1p(-fraction), log(rest));
+}
+
+Tensor normal_draws(const Tensor& key, const TensorSpec& spec) {
+  const Tensor pairs = core::random_bits(key, {spec.shape.num_elements(), 2});
+  const Tensor radius = sqrt(exponential_draws(core::narrow(pairs, 1, 0, 1), spec.dtype) * 2);
+  const Tensor angle =
+      core::cast(core::narrow(pairs, 1, 1, 1), spec.dtype) * (2 * std::numbers::pi * 0x1p-53);
+  return core::reshape(radius * cos(angle), spec.shape);
+}
 
 // Draws from a distribution, each of whose parameters is an attribute or a tensor.
 struct Sampler final : Drawing {
@@ -141,6 +158,41 @@ struct Sampler final : Drawing {
       grads.push_back(as_dtype(sum_to(i == 0 ? dy : dy * noise, x.shape()), x.dtype()));
     }
     return grads;
+  }
+
+  Tensors lowered_parameters(const LoweringArgs& args) const {
+    const TensorSpec& y = args.outputs[0];
+    Tensors values;
+    auto next = args.inputs.begin();
+    for (const auto& [key, value] : parameters) {
+      const Tensor x = value ? core::scalar(*value, y.dtype) : core::cast(*next++, y.dtype);
+      const int added = form == Form::per_element ? y.shape.rank() - x.shape().rank() : 0;
+      values.push_back(core::reshape(x, joined(x.shape(), Shape::filled(added, 1))));
+    }
+    return values;
+  }
+
+  // The other distributions reject draws, and so need an unknown number of bits.
+  Tensors lower(const LoweringArgs& args) const override {
+    const TensorSpec& y = args.outputs[0];
+    const Tensors p = lowered_parameters(args);
+    if (&distribution == &distributions::uniform) {
+      const Tensor draws =
+          p[0] + (p[1] - p[0]) * core::random_fractions(args.random_key, y.shape, y.dtype);
+      return {core::select(core::apply("equal", {draws, p[1]}), p[0], draws)};
+    }
+    const auto accepted = [&](const Tensor& x, const Tensor& valid) {
+      const std::optional<double>& value = parameters.back().value;
+      if (value && distribution.accepts({*value, *value})) return x;
+      return core::check(x, valid, fmt::format("it needs {}", distribution.condition));
+    };
+    if (&distribution == &distributions::normal) {
+      const Tensor deviation = accepted(p[1], core::apply("xor", core::apply("less", p[1], 0), 1));
+      return {p[0] + deviation * normal_draws(args.random_key, y)};
+    }
+    if (&distribution != &distributions::exponential) return {};
+    return {exponential_draws(core::random_bits(args.random_key, y.shape), y.dtype) /
+            accepted(p[0], core::apply("less", 0, p[0]))};
   }
 };
 

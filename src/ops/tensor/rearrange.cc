@@ -166,6 +166,7 @@ struct Tiling final : Repeating {
   Selection select(const Shape& x, const Shape& /*last*/) const override {
     const Selection whole(joined(Shape::filled(std::max(reps.rank() - x.rank(), 0), 1), x));
     Selection result;
+    result.whole = x;
     Shape shape;
     for (int axis = -whole.shape.rank(); axis < 0; ++axis) {
       const Index times = axis >= -reps.rank() ? reps[axis] : 1;

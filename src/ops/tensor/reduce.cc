@@ -1,4 +1,5 @@
 // Reductions over axes.
+#include "ops/core/core.h"
 #include "ops/tensor/reduction.h"
 
 namespace parton::ops {
@@ -23,6 +24,37 @@ Tensor reduction_gradient(Reducer reducer, const ReducedAxes& axes, const Gradie
     // As in MXNet, every element that ties for an extreme gets the whole gradient.
     default: return dy * equal(x, y);
   }
+}
+
+// The kernel squares in float64. In float32, squares stay in range only relative to the largest.
+Tensor lowered_norm(const Tensor& x, const Shape& axes) {
+  const auto plain = [&](const Tensor& terms) {
+    return sqrt(core::reduce("sum", square(terms), axes));
+  };
+  if (x.dtype() == DType::float64 || is_empty(x)) return plain(x);
+  const Tensor scale = core::clamp(core::reduce("max", abs(x), axes), 0x1p-126, 0x1p126);
+  return plain(x / scale) * scale;
+}
+
+Tensor lowered_reduction(Reducer reducer, const ReducedAxes& reduced, const Tensor& x) {
+  const Shape axes = reduced.listed();
+  const auto nan_as = [&](double value) {
+    return core::select(core::apply("equal", {x, x}), x, core::scalar(value, x.dtype()));
+  };
+  switch (reducer) {
+    case Reducer::sum: return core::reduce("sum", x, axes);
+    case Reducer::prod: return core::reduce("product", x, axes);
+    case Reducer::max: return core::reduce("max", x, axes);
+    case Reducer::min: return core::reduce("min", x, axes);
+    case Reducer::nansum: return core::reduce("sum", nan_as(0), axes);
+    case Reducer::nanprod: return core::reduce("product", nan_as(1), axes);
+    case Reducer::sum_of_sizes: return core::reduce("sum", abs(x), axes);
+    case Reducer::root_of_squares: return lowered_norm(x, axes);
+    case Reducer::mean: break;
+  }
+  if (is_floating(x.dtype())) return core::reduce("mean", x, axes);
+  return core::apply("divide", core::reduce("sum", core::cast(x, DType::int64), axes),
+                     static_cast<double>(reduced.terms.num_elements()));
 }
 
 struct Reducing : Operator {
@@ -61,6 +93,14 @@ struct Reducing : Operator {
 
   Tensors gradient(const GradientArgs& args) const override {
     return {reduction_gradient(reducer, axes_of(args.inputs[0].shape()), args)};
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    const TensorSpec& y = args.outputs[0];
+    const Tensor reduced = lowered_reduction(reducer, axes_of(x.shape()),
+                                             core::cast(x, accumulating_type(x.dtype(), y.dtype)));
+    return {core::reshape(core::cast(reduced, y.dtype), y.shape)};
   }
 };
 
@@ -142,6 +182,15 @@ struct NumpyTruth final : Reducing {
 
   void compute(const KernelArgs& args) const override {
     run_as(DType::boolean, args, [&](const KernelArgs& flags) { Reducing::compute(flags); });
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor flags = core::cast(args.inputs[0], DType::boolean);
+    const Shape& shape = args.outputs[0].shape;
+    const bool is_all = reducer == Reducer::prod;
+    if (is_empty(flags)) return {core::full(shape, is_all ? 1 : 0, DType::boolean)};
+    const Shape axes = axes_of(flags.shape()).listed();
+    return {core::reshape(core::reduce(is_all ? "min" : "max", flags, axes), shape)};
   }
 };
 

@@ -87,6 +87,14 @@ ReducedAxes::ReducedAxes(const Shape& input, const std::optional<Shape>& listed,
   }
 }
 
+Shape ReducedAxes::listed() const {
+  Shape axes;
+  for (int axis = 0; axis < terms.rank(); ++axis) {
+    if (terms[axis] != 1) axes.push_back(axis);
+  }
+  return axes;
+}
+
 void reduce(Reducer reducer, const TensorView& x, const ReducedAxes& axes, const TensorView& y,
             int threads) {
   if (x.spec.dtype == DType::int64) return reduce_as<Index>(reducer, x, axes, y, threads);

@@ -1,4 +1,5 @@
 // Operators on batches of padded sequences.
+#include "ops/core/core.h"
 #include "ops/tensor/moving.h"
 
 namespace parton::ops {
@@ -43,6 +44,35 @@ struct Sequences : Moving {
             use_sequence_length ? read_lengths(args.inputs[1], x[axis])
                                 : std::vector<Index>(x[1 - axis], x[axis])};
   }
+
+  // For lowerings: int64 tensors that broadcast against the first two axes.
+  struct TracedBatch {
+    Tensor row(const Tensor& step) const {
+      const auto width = static_cast<double>(shape[1]);
+      const Tensor item = core::coordinates(shape, 1 - time_axis);
+      return time_axis == 0 ? step * width + item : item * width + step;
+    }
+    Tensor rows_of(const Tensor& x) const {
+      return core::reshape(x, joined({shape.num_elements()}, x.shape().slice(2)));
+    }
+    static Tensor against(const Tensor& flags, const Shape& x) {
+      return core::reshape(
+          flags, joined(flags.shape(), Shape::filled(x.rank() - flags.shape().rank(), 1)));
+    }
+
+    Shape shape;
+    int time_axis;
+    Tensor steps;
+    Tensor lengths;
+  };
+
+  TracedBatch batch_of(const LoweringArgs& args) const {
+    const Shape shape = args.inputs[0].shape().slice(0, 2);
+    const Tensor lengths =
+        core::clamp(core::cast(args.inputs[1], DType::int64), 0, static_cast<double>(shape[axis]));
+    return {shape, axis, core::coordinates(shape, axis),
+            core::reshape(lengths, along(shape, 1 - axis))};
+  }
 };
 
 struct SequenceMask final : Sequences {
@@ -65,6 +95,15 @@ struct SequenceMask final : Sequences {
     const Tensor& dy = args.output_grads[0];
     return {use_sequence_length ? sequence_mask(dy, args.inputs[1], 0, axis) : dy};
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    if (!use_sequence_length) return {x};
+    const TracedBatch batch = batch_of(args);
+    const Tensor is_inside = core::apply("less", {batch.steps, batch.lengths});
+    return {core::select(TracedBatch::against(is_inside, x.shape()), x,
+                         core::scalar(value, x.dtype()))};
+  }
 };
 
 // An empty sequence gives zeros, where MXNet reads outside the input.
@@ -79,6 +118,19 @@ struct SequenceLast final : Sequences {
     gather_rows(args, batch.width, [&](Index item) {
       return batch.lengths[item] > 0 ? batch.row(batch.lengths[item] - 1, item) : -1;
     });
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    const TensorSpec& y = args.outputs[0];
+    if (is_empty(x)) return {core::full(y.shape, 0, y.dtype)};
+    if (!use_sequence_length) {
+      return {core::reshape(core::narrow(x, axis, x.shape()[axis] - 1, 1), y.shape)};
+    }
+    const TracedBatch batch = batch_of(args);
+    const Tensor last = core::gather(batch.rows_of(x), batch.row(batch.lengths - 1), 0);
+    const Tensor has_steps = TracedBatch::against(core::apply("less", 0, batch.lengths), x.shape());
+    return {core::reshape(core::select(has_steps, last, core::scalar(0, y.dtype)), y.shape)};
   }
 };
 
@@ -96,6 +148,16 @@ struct SequenceReverse final : Sequences {
     Tensors inputs = args.inputs;
     inputs[0] = args.output_grads[0];
     return invoke(schema().name, inputs, attrs());
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    const Index steps = x.shape()[axis];
+    if (!use_sequence_length) return {core::narrow(x, axis, steps - 1, steps, -1)};
+    const TracedBatch batch = batch_of(args);
+    const Tensor mirrored = batch.lengths - 1 - batch.steps;
+    const Tensor sources = core::select(core::apply("less", mirrored, 0), batch.steps, mirrored);
+    return {core::gather(batch.rows_of(x), batch.row(sources), 0)};
   }
 };
 

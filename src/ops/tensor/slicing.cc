@@ -1,5 +1,6 @@
 // Operators that read or replace a strided part of a tensor.
 #include "base/text.h"
+#include "ops/core/core.h"
 #include "ops/tensor/moving.h"
 
 namespace parton::ops {
@@ -117,6 +118,17 @@ struct SliceAssign final : WithRanges<Moving> {
     if (args.needed[0]) grads[0] = invoke("_slice_assign_scalar", {dy}, range_attrs())[0];
     if (grads.size() == 2) grads[1] = invoke("slice", {dy}, range_attrs())[0];
     return grads;
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    const Selection part = part_of(x.shape());
+    if (part.shape.num_elements() == 0) return {x};
+    const Tensor is_replaced =
+        part.put_back(core::full(part.shape, 1, DType::boolean), core::scalar(0, DType::boolean));
+    const Tensor number = core::scalar(scalar, x.dtype());
+    return {core::select(
+        is_replaced, args.inputs.size() == 1 ? number : part.put_back(args.inputs[1], number), x)};
   }
 };
 

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "ops/call.h"
+#include "ops/core/core.h"
 
 namespace parton::ops {
 namespace {
@@ -162,9 +163,10 @@ const std::map<std::string_view, UnaryFunction>& unary_functions() {
 }
 
 struct Unary final : Operator {
-  explicit Unary(UnaryFunction function) : function(function) {}
+  Unary(UnaryFunction function, UnaryLowering lowering) : function(function), lowering(lowering) {}
 
   UnaryFunction function;
+  UnaryLowering lowering;
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
     return {function.takes_integers ? require_number(inputs[0]) : require_real(inputs[0])};
@@ -176,14 +178,19 @@ struct Unary final : Operator {
     if (function.slope == nullptr) return {};
     return {args.output_grads[0] * function.slope(args.inputs[0], args.outputs[0])};
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    return lowering == nullptr ? Tensors() : Tensors{lowering(args.inputs[0])};
+  }
 };
 
 // NumPy's tests, which give booleans.
 struct Predicate final : PiecewiseConstant {
   using Test = bool (*)(double);
-  explicit Predicate(Test test) : test(test) {}
+  Predicate(Test test, UnaryLowering lowering) : test(test), lowering(lowering) {}
 
   Test test;
+  UnaryLowering lowering;
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
     return {{inputs[0].shape, DType::boolean}};
@@ -191,6 +198,11 @@ struct Predicate final : PiecewiseConstant {
 
   void compute(const KernelArgs& args) const override {
     run_as(DType::float64, args, [&](const KernelArgs& wide) { map_elements<double>(wide, test); });
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    return {lowering(is_floating(x.dtype()) ? x : core::cast(x, DType::float32))};
   }
 };
 
@@ -208,15 +220,20 @@ struct BitwiseNot final : PiecewiseConstant {
                      return x.spec.dtype == DType::boolean ? static_cast<int>(byte == 0) : ~byte;
                    });
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    return {core::apply("xor", args.inputs[0], -1)};
+  }
 };
 
-void add_unary(const std::string& name, UnaryFunction function,
+void add_unary(const std::string& name, std::string_view function,
                std::vector<std::string> aliases = {}) {
-  register_operator<Unary>({name, {"data"}, OpKind::elementwise, std::move(aliases)}, function);
+  register_operator<Unary>({name, {"data"}, OpKind::elementwise, std::move(aliases)},
+                           unary_function(function), unary_lowering(function));
 }
 
-void add_predicate(const char* name, Predicate::Test test) {
-  register_operator<Predicate>({name, {"x"}, OpKind::elementwise}, test);
+void add_predicate(const char* name, Predicate::Test test, UnaryLowering lowering) {
+  register_operator<Predicate>({name, {"x"}, OpKind::elementwise}, test, lowering);
 }
 
 void register_unary_functions() {
@@ -225,31 +242,47 @@ void register_unary_functions() {
         "exp",      "log",    "reciprocal", "sqrt",   "tanh",    "sin",     "cos",    "degrees",
         "radians",  "expm1",  "log1p",      "log2",   "log10",   "cbrt",    "tan",    "sinh",
         "cosh",     "arcsin", "arccos",     "arctan", "arcsinh", "arccosh", "arctanh"}) {
-    add_unary(name, unary_function(name));
-    add_unary("_npi_" + name, unary_function(name));
+    add_unary(name, name);
+    add_unary("_npi_" + name, name);
   }
   for (const char* name : {"abs", "logical_not", "relu", "round", "sigmoid", "softsign",
                            "log_sigmoid", "mish", "rsqrt", "rcbrt"}) {
-    add_unary(name, unary_function(name));
+    add_unary(name, name);
   }
   for (const std::string name : {"erf", "erfinv", "gamma", "gammaln", "digamma"}) {
-    add_unary(name, unary_function(name), {"_npx_" + name});
+    add_unary(name, name, {"_npx_" + name});
   }
-  add_unary("_npi_absolute", unary_function("abs"), {"_npi_abs"});
-  add_unary("_npx_relu", unary_function("relu"));
-  add_unary("_npx_sigmoid", unary_function("sigmoid"));
+  add_unary("_npi_absolute", "abs", {"_npi_abs"});
+  add_unary("_npx_relu", "relu");
+  add_unary("_npx_sigmoid", "sigmoid");
   // Straight-through estimators: the gradient passes as if they were the identity.
   for (const std::string name : {"round", "sign"}) {
-    add_unary("_contrib_" + name + "_ste",
-              {unary_function(name).kernel, [](In x, In) { return constant(x, 1); }, true});
+    const UnaryFunction function{unary_function(name).kernel,
+                                 [](In x, In) { return constant(x, 1); }, true};
+    register_operator<Unary>({"_contrib_" + name + "_ste", {"data"}, OpKind::elementwise}, function,
+                             unary_lowering(name));
   }
   register_operator<BitwiseNot>({"_npi_bitwise_not", {"x"}, OpKind::elementwise});
-  add_predicate("_npi_logical_not", [](double x) { return x == 0; });
-  add_predicate("_npi_isnan", [](double x) { return std::isnan(x); });
-  add_predicate("_npi_isinf", [](double x) { return std::isinf(x); });
-  add_predicate("_npi_isfinite", [](double x) { return std::isfinite(x); });
-  add_predicate("_npi_isposinf", [](double x) { return x == HUGE_VAL; });
-  add_predicate("_npi_isneginf", [](double x) { return x == -HUGE_VAL; });
+  add_predicate(
+      "_npi_logical_not", [](double x) { return x == 0; },
+      [](In x) { return core::apply("equal", x, 0); });
+  add_predicate(
+      "_npi_isnan", [](double x) { return std::isnan(x); },
+      [](In x) {
+        return core::apply("not_equal", {x, x});
+      });
+  add_predicate(
+      "_npi_isinf", [](double x) { return std::isinf(x); },
+      [](In x) { return core::apply("equal", abs(x), HUGE_VAL); });
+  add_predicate(
+      "_npi_isfinite", [](double x) { return std::isfinite(x); },
+      [](In x) { return core::apply("less", abs(x), HUGE_VAL); });
+  add_predicate(
+      "_npi_isposinf", [](double x) { return x == HUGE_VAL; },
+      [](In x) { return core::apply("equal", x, HUGE_VAL); });
+  add_predicate(
+      "_npi_isneginf", [](double x) { return x == -HUGE_VAL; },
+      [](In x) { return core::apply("equal", x, -HUGE_VAL); });
 }
 
 const Family unary_functions_family(register_unary_functions);

@@ -28,4 +28,8 @@ struct UnaryFunction {
 /// By the name of its classic operator, or "softrelu".
 const UnaryFunction& unary_function(std::string_view name);
 
+/// That function's lowering, or null if it has none.
+using UnaryLowering = Tensor (*)(const Tensor& x);
+UnaryLowering unary_lowering(std::string_view name);
+
 }  // namespace parton::ops

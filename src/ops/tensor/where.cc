@@ -3,6 +3,7 @@
 #include <cstring>
 #include <limits>
 
+#include "ops/core/core.h"
 #include "ops/gradients.h"
 #include "ops/strided.h"
 
@@ -107,6 +108,17 @@ struct Where final : Operator {
     }
     return grads;
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const TensorSpec& y = args.outputs[0];
+    const auto choice = [&](int side) {
+      return keys[side] == nullptr ? args.inputs[input_of(side)]
+                                   : core::scalar(scalars[side], y.dtype);
+    };
+    const Tensor flags = core::cast(args.inputs[0], DType::boolean);
+    return {core::select(core::reshape(flags, condition_shape(flags.shape(), y.shape)), choice(0),
+                         choice(1))};
+  }
 };
 
 struct NanToNum final : Operator {
@@ -125,12 +137,15 @@ struct NanToNum final : Operator {
   bool takes_16_bit_floats() const override { return true; }
   TensorSpecs infer(ShapeInputs& inputs) const override { return {require_real(inputs[0])}; }
 
+  static double largest_of(DType dtype) {
+    return dtype == DType::float16    ? 65504
+           : dtype == DType::bfloat16 ? 0x1.FEp127
+           : dtype == DType::float32  ? std::numeric_limits<float>::max()
+                                      : std::numeric_limits<double>::max();
+  }
+
   void compute(const KernelArgs& given) const override {
-    const DType dtype = given.inputs[0].spec.dtype;
-    const double largest = dtype == DType::float16    ? 65504
-                           : dtype == DType::bfloat16 ? 0x1.FEp127
-                           : dtype == DType::float32  ? std::numeric_limits<float>::max()
-                                                      : std::numeric_limits<double>::max();
+    const double largest = largest_of(given.inputs[0].spec.dtype);
     run_as(DType::float64, given, [&](const KernelArgs& args) {
       const double* const x = args.inputs[0].as<double>();
       std::transform(x, x + args.inputs[0].size(), args.outputs[0].as<double>(), [&](double value) {
@@ -144,6 +159,17 @@ struct NanToNum final : Operator {
   Tensors gradient(const GradientArgs& args) const override {
     return invoke("_npi_where_rscalar",
                   {invoke("_npi_isfinite", {args.inputs[0]})[0], args.output_grads[0]});
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    const double largest = largest_of(x.dtype());
+    const auto replace = [&](In condition, double value, In rest) {
+      return core::select(condition, core::scalar(value, x.dtype()), rest);
+    };
+    Tensor y = replace(core::apply("not_equal", {x, x}), nan, x);
+    y = replace(core::apply("equal", x, HUGE_VAL), posinf.value_or(largest), y);
+    return {replace(core::apply("equal", x, -HUGE_VAL), neginf.value_or(-largest), y)};
   }
 };
 

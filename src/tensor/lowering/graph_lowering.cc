@@ -8,6 +8,7 @@
 #include "graph/analysis.h"
 #include "graph/shape_rule.h"
 #include "graph/splice.h"
+#include "tensor/dispatch/conversion.h"
 #include "tensor/lowering/node_lowering.h"
 #include "tensor/values/tensor_impl.h"
 
@@ -23,6 +24,11 @@ std::optional<Tensor> known_output(const Node& node, int output) {
   const ShapeValue& value = node.output_value(output);
   if (!value) return std::nullopt;
   return converted(Tensor::from(*value, spec.shape), spec.dtype);
+}
+
+bool is_core_arithmetic_on_16_bits(const Node& node) {
+  return is_core_operator(node.op()) && !node.kernel()->takes_16_bit_floats() &&
+         std::ranges::any_of(node.input_specs(), is_16_bit, &TensorSpec::dtype);
 }
 
 class GraphLowering {
@@ -64,7 +70,8 @@ class GraphLowering {
     if (!node.kernel() || node.has_effects(false) || node.op() == "core.constant") return add(node);
     if (std::vector<Value> constants = add_known_outputs(node); !constants.empty())
       return constants;
-    if (!reads_empty_tensor(node) && keeps_(node)) return add(node);
+    if (!reads_empty_tensor(node) && !is_core_arithmetic_on_16_bits(node) && keeps_(node))
+      return add(node);
     const std::optional<Symbol> pieces = lowering_of(*node.kernel(), inputs_of(node), false);
     if (!pieces) return add(node);
     return splice(*pieces, node.inputs(),

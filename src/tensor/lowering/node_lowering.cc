@@ -55,6 +55,12 @@ Tensors lower_widened(const Operator& op, const LoweringArgs& args, const Tensor
 }
 
 Tensors lower_operator(const Operator& op, const LoweringArgs& args, const TensorSpecs& results) {
+  if (std::ranges::all_of(results, [](const TensorSpec& y) { return y.num_bytes() == 0; })) {
+    Tensors nothing;
+    for (const TensorSpec& y : results)
+      nothing.push_back(Tensor::create(y, [](void* /*elements*/) {}));
+    return nothing;
+  }
   if (!op.behavior(args.training).passes_input) return lower_widened(op, args, results);
   if (is_core_operator(op.schema().name)) return {};
   const Shape& shape = results[0].shape;
