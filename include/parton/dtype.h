@@ -26,6 +26,10 @@ PARTON_API std::string to_string(DType dtype);
 PARTON_API DType parse_dtype(std::string_view name);
 PARTON_API std::ostream& operator<<(std::ostream& out, DType dtype);
 
+/// Converts `count` elements between any two types, as cast() does. The two must not overlap.
+PARTON_API void convert_elements(const void* source, DType from, void* destination, DType to,
+                                 std::int64_t count);
+
 /// The element type that stores a `T`.
 template <class T>
 constexpr DType dtype_of() {

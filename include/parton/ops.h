@@ -198,6 +198,12 @@ PARTON_API Tensor pick(const Tensor& x, const Tensor& indices, int axis = -1,
 PARTON_API Tensor reshape(const Tensor& x, const Shape& shape);
 /// To the shape of `like`, without tripping a guard.
 PARTON_API Tensor reshape_like(const Tensor& x, const Tensor& like);
+/// The extents as int64, without tripping a guard. Integer arithmetic on them is done when a graph
+/// is planned, and never runs in a call.
+PARTON_API Tensor shape_array(const Tensor& x);
+/// To the extents in a vector of integers, of which one may be -1. In a hybridized forward they
+/// must follow from shape_array() and literals.
+PARTON_API Tensor reshape_to(const Tensor& x, const Tensor& extents);
 /// Merges all axes but the first.
 PARTON_API Tensor flatten(const Tensor& x);
 /// Adds an axis of extent 1, whose position `axis` is counted in the result.

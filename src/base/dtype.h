@@ -33,10 +33,6 @@ To convert(From value) {
   }
 }
 
-/// Converts `count` elements between any two types. Narrowing floats round to nearest even.
-void convert_elements(const void* source, DType from, void* destination, DType to,
-                      std::int64_t count);
-
 /// Calls `work.operator()<T>()` with float or double.
 template <class Work>
 decltype(auto) dispatch_real(DType dtype, const Work& work) {

@@ -128,6 +128,8 @@ Storage::Storage(std::size_t bytes)
 Storage::Storage(std::byte* foreign, std::size_t bytes, std::function<void()> release)
     : data_(foreign), size_(bytes), version_(++versions), release_(std::move(release)) {}
 
+void Storage::renew() noexcept { version_ = ++versions; }
+
 Storage::~Storage() {
   if (release_) {
     release_();

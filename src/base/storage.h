@@ -20,8 +20,13 @@ class Storage {
 
   std::byte* data() const { return data_; }
   std::size_t size() const { return size_; }
-  /// Never reused in this process. Tensors do not change, so it identifies their content.
+  /// Unique to each allocation and each renew(). Tensors never change, so whatever is derived from
+  /// one, such as packed weights, is cached by its storage's version.
   std::uint64_t version() const { return version_; }
+  /// Whether its only holder may overwrite it, which is not so for someone else's memory.
+  bool is_writable() const { return !release_; }
+  /// For its only holder, who is about to overwrite it.
+  void renew() noexcept;
 
  private:
   std::byte* data_ = nullptr;

@@ -12,9 +12,18 @@
 namespace parton {
 namespace {
 
-std::optional<TensorSpecs> infer_operator(const Node& node, TensorSpecs& inputs, bool require_all) {
+void append_known(std::vector<ShapeValue>& values, std::size_t position, const ShapeValue& value) {
+  if (!value) return;
+  values.resize(position);
+  values.push_back(value);
+}
+
+std::optional<TensorSpecs> infer_operator(const Node& node, TensorSpecs& inputs, bool require_all,
+                                          ShapeValues& values) {
   try {
-    return infer_outputs(*node.kernel(), inputs);
+    TensorSpecs outputs = infer_outputs(*node.kernel(), inputs, values.inputs);
+    values.outputs = evaluate_shape_values(*node.kernel(), inputs, values.inputs, outputs);
+    return outputs;
   } catch (const UnknownShapeError& error) {
     if (!require_all) return std::nullopt;
     rethrow_at({location_of(node), error.what()});
@@ -23,25 +32,32 @@ std::optional<TensorSpecs> infer_operator(const Node& node, TensorSpecs& inputs,
   }
 }
 
-std::optional<TensorSpecs> infer_subgraph(const Node& node, TensorSpecs& inputs, bool require_all) {
+std::optional<TensorSpecs> infer_subgraph(const Node& node, TensorSpecs& inputs, bool require_all,
+                                          ShapeValues& values) {
   const Symbol& plain = node.subgraph()->body;
   std::vector<GraphInput> body_inputs(plain.inputs().size());
   for (std::size_t i = 0; i < body_inputs.size(); ++i) {
     body_inputs[i] = {inputs[i], node.is_constant_input(static_cast<int>(i))};
+    if (i < values.inputs.size()) body_inputs[i].value = values.inputs[i];
   }
   const Symbol body = require_all ? plain.infer_all(body_inputs) : plain.infer(body_inputs);
   if (!std::ranges::all_of(body.nodes(), &Node::has_specs)) return std::nullopt;
   for (std::size_t i = 0; i < body_inputs.size(); ++i) inputs[i] = body.spec_of({body.inputs()[i]});
   TensorSpecs outputs;
-  for (const Value output : body.outputs()) outputs.push_back(body.spec_of(output));
+  for (const Value output : body.outputs()) {
+    append_known(values.outputs, outputs.size(), body.producer(output).output_value(output.output));
+    outputs.push_back(body.spec_of(output));
+  }
   return outputs;
 }
 
 }  // namespace
 
-std::optional<TensorSpecs> infer_node(const Node& node, TensorSpecs& inputs, bool require_all) {
-  return node.kernel() ? infer_operator(node, inputs, require_all)
-                       : infer_subgraph(node, inputs, require_all);
+std::optional<TensorSpecs> infer_node(const Node& node, TensorSpecs& inputs, bool require_all,
+                                      ShapeValues* values) {
+  ShapeValues unused;
+  return (node.kernel() ? infer_operator : infer_subgraph)(node, inputs, require_all,
+                                                           values != nullptr ? *values : unused);
 }
 
 Symbol Symbol::infer(std::span<const GraphInput> inputs) const {
@@ -56,7 +72,8 @@ Symbol Symbol::infer_all(std::span<const GraphInput> inputs) const {
 bool Symbol::is_inferred_for(std::span<const GraphInput> given) const {
   return data_->fully_inferred &&
          std::ranges::equal(inputs(), given, [&](int index, const GraphInput& input) {
-           return node(index).is_constant() == input.constant && spec_of({index}) == input.spec;
+           return node(index).is_constant() == input.constant && spec_of({index}) == input.spec &&
+                  node(index).output_value(0) == input.value;
          });
 }
 
@@ -67,15 +84,17 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
   auto data = std::make_shared<Data>(*data_);
   std::vector<Node>& nodes = data->nodes;
   std::vector<const TensorSpec*> declared(nodes.size());
-  const auto settle = [&](Node& variable, const TensorSpec& spec) {
+  const auto settle = [&](Node& variable, const TensorSpec& spec, const ShapeValue& value = {}) {
     if (!spec.shape.is_known()) return;
-    variable.specs_ = std::make_shared<const Node::Specs>(Node::Specs{{}, {spec}});
+    Node::Specs specs{{}, {spec}};
+    append_known(specs.output_values, 0, value);
+    variable.specs_ = std::make_shared<const Node::Specs>(std::move(specs));
   };
   for (Node& node : nodes) node.specs_ = nullptr;
   for (std::size_t i = 0; i < given.size(); ++i) {
     declared[inputs()[i]] = &given[i].spec;
     nodes[inputs()[i]].constant_ = given[i].constant;
-    settle(nodes[inputs()[i]], given[i].spec);
+    settle(nodes[inputs()[i]], given[i].spec, given[i].value);
   }
 
   std::shared_ptr<const Node::Specs> latest;
@@ -84,6 +103,7 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
   for (Node& node : nodes) {
     if (node.is_variable()) continue;
     input_specs.clear();
+    ShapeValues values;
     bool blocked = node.is_unknown();
     node.constant_ = !node.has_effects(false) && !node.has_effects(true);
     node.constant_inputs_.clear();
@@ -96,6 +116,7 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
       node.constant_ = node.constant_ && source.constant_;
       if (guessed[input.node]) guessed[node.index()] = true;
       if (source.has_specs()) {
+        append_known(values.inputs, input_specs.size(), source.output_value(input.output));
         input_specs.push_back(source.output_specs()[input.output]);
       } else if (source.is_variable()) {
         input_specs.push_back(*declared[input.node]);
@@ -106,7 +127,7 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
     if (blocked) continue;
     std::optional<TensorSpecs> outputs;
     try {
-      outputs = infer_node(node, input_specs, require_all);
+      outputs = infer_node(node, input_specs, require_all, &values);
     } catch (const Error&) {
       if (require_all || !guessed[node.index()] || is_out_of_memory()) throw;
     }
@@ -118,9 +139,12 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
       Node& source = nodes[node.inputs()[i].node];
       if (!source.has_specs()) settle(source, input_specs[i]);
     }
+    if (guessed[node.index()]) values.outputs.clear();
     // Runs of operators on one shape are common, and share one record of it.
-    if (!latest || latest->inputs != input_specs || latest->outputs != *outputs) {
-      latest = std::make_shared<const Node::Specs>(Node::Specs{input_specs, std::move(*outputs)});
+    if (!latest || latest->inputs != input_specs || latest->outputs != *outputs ||
+        latest->input_values != values.inputs || latest->output_values != values.outputs) {
+      latest = std::make_shared<const Node::Specs>(Node::Specs{
+          input_specs, std::move(*outputs), std::move(values.inputs), std::move(values.outputs)});
     }
     node.specs_ = latest;
   }

@@ -8,6 +8,7 @@ library_sources += files(
   'pure.cc',
   'rewrite.cc',
   'shape_rule.cc',
+  'shape_values.cc',
   'signature.cc',
   'symbol.cc',
   'symbol_builder.cc',

@@ -8,6 +8,8 @@
 #include <parton/error.h>
 #include <parton/symbol.h>
 
+#include "graph/shape_values.h"
+
 namespace parton {
 
 /// A shape rule needed an input whose shape is not known.
@@ -26,8 +28,10 @@ TensorSpecs infer_outputs(const Operator& op, std::span<TensorSpec> inputs,
 TensorSpecs infer_outputs(const Operator& op, const std::vector<GraphInput>& inputs);
 
 /// The same for an operator's or a subgraph's node, with its location in any error. Unless
-/// `require_all` is set, it returns nothing where an input's shape is needed but not known.
-std::optional<TensorSpecs> infer_node(const Node& node, TensorSpecs& inputs, bool require_all);
+/// `require_all` is set, it returns nothing where an input's shape is needed but not known. It
+/// reads the inputs' entries of `values`, if there are any, and sets the outputs'.
+std::optional<TensorSpecs> infer_node(const Node& node, TensorSpecs& inputs, bool require_all,
+                                      ShapeValues* values = nullptr);
 
 /// Operator::create() for a node that carries graphs, which only a dynamic operator takes.
 std::shared_ptr<const Operator> create_with_graphs(std::string_view name, const Options& attrs,

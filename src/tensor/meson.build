@@ -11,6 +11,7 @@ library_sources += files(
   'dispatch/observer.cc',
   'dispatch/random_keys.cc',
   'dispatch/ranks.cc',
+  'dispatch/shape_tensors.cc',
   'lazy/lazy.cc',
   'lazy/pending.cc',
   'lazy/placement.cc',

@@ -10,7 +10,9 @@
 #include "tensor/dispatch/mode.h"
 #include "tensor/dispatch/random_keys.h"
 #include "tensor/dispatch/ranks.h"
+#include "tensor/dispatch/shape_tensors.h"
 #include "tensor/lazy/lazy.h"
+#include "tensor/lowering/node_lowering.h"
 #include "tensor/tracing/trace.h"
 #include "tensor/values/tensor_impl.h"
 
@@ -49,7 +51,17 @@ bool can_run_ahead(const Operator& op, const Tensors& inputs) {
 }
 
 Tensors run_and_record(const std::shared_ptr<const Operator>& op, const Tensors& inputs,
-                       const TensorSpecs& specs) {
+                       const TensorSpecs& specs, const ShapeValues& values) {
+  if (!values.outputs.empty())
+    return placed(as_tensors(values.outputs, specs), placement_of(inputs));
+  // A pending graph holds no values, so it gets the literal shapes of the lowering.
+  if (!values.inputs.empty() && !op->shape_inputs().empty()) {
+    std::vector<GraphInput> known;
+    for (const Tensor& input : inputs)
+      known.push_back({spec_of(input), false, values.inputs[known.size()]});
+    if (const auto lowering = lowering_of(*op, known, training_mode()))
+      return invoke(*lowering, inputs);
+  }
   if (const auto* const dynamic = dynamic_cast<const DynamicOperator*>(op.get())) {
     Tensors outputs = dynamic->evaluate(inputs);
     require(outputs.size() == specs.size(), "{} gave {} outputs, expected {}", op->schema().name,
@@ -82,17 +94,21 @@ Tensors invoke_node(const Node& node, const Tensors& inputs) {
     const Symbol& body = node.subgraph()->body;
     return invoke(body, Tensors(inputs.begin(), inputs.begin() + std::ssize(body.inputs())));
   }
-  const TensorSpecs outputs = infer_from(
-      inputs, node.op(), node.num_outputs(),
-      [&](TensorSpecs& specs) { return infer_node(node, specs, true).value_or(TensorSpecs()); });
+  ShapeValues values{shape_values_of(node.kernel().get(), inputs)};
+  const TensorSpecs outputs =
+      infer_from(inputs, node.op(), node.num_outputs(), [&](TensorSpecs& specs) {
+        return infer_node(node, specs, true, &values).value_or(TensorSpecs());
+      });
+  if (std::ranges::any_of(inputs, has_guessed_shape)) values.outputs.clear();
   std::string block = join_path(current_site.block, location_of(node));
   if (trace != nullptr) {
     const Node named = node.with_name(join_path(current_site.block, node.name()));
-    return trace->record(named.with_block(std::move(block)), inputs, outputs);
+    return with_shape_values(trace->record(named.with_block(std::move(block)), inputs, outputs),
+                             values.outputs);
   }
   const SiteScope site({std::move(block), current_site.backward});
   try {
-    return run_and_record(node.kernel(), inputs, outputs);
+    return run_and_record(node.kernel(), inputs, outputs, values);
   } catch (const Error& error) {
     rethrow_at({location_of(node), error.what()});
   }
@@ -104,17 +120,20 @@ Tensors invoke(std::string_view op, const Tensors& inputs, const Options& attrs)
   std::shared_ptr<const Operator> created =
       Operator::create(is_built_in ? op : overridden(op), attrs);
   check_input_count(*created, inputs.size());
+  ShapeValues values{shape_values_of(created.get(), inputs)};
   const TensorSpecs outputs =
       infer_from(inputs, op, created->num_outputs(),
-                 [&](TensorSpecs& specs) { return infer_outputs(*created, specs); });
+                 [&](TensorSpecs& specs) { return infer_outputs(*created, specs, values.inputs); });
+  values.outputs = shape_values_from(*created, inputs, values.inputs, outputs);
   Trace* const trace = Trace::current();
   if (trace == nullptr || can_run_ahead(*created, inputs)) {
-    return run_and_record(created, inputs, outputs);
+    return run_and_record(created, inputs, outputs, values);
   }
   std::string name = Trace::name_for(created->schema().name);
   const Node node =
       Node::apply(std::move(created), std::move(name), std::vector<Value>(inputs.size()));
-  return trace->record(node.with_block(current_site.block), inputs, outputs);
+  return with_shape_values(trace->record(node.with_block(current_site.block), inputs, outputs),
+                           values.outputs);
 }
 
 Tensors invoke(const Symbol& graph, const Tensors& inputs) {

@@ -36,6 +36,8 @@ struct Tensor::Impl {
   std::uint64_t trace = 0;
   Value traced_value{};
   bool guessed_shape = false;
+  /// The elements, if they follow from shapes and literals.
+  std::shared_ptr<const std::vector<std::int64_t>> shape_value{};
   mutable Origin origin{};  ///< attach_grad() sets it for all copies.
 };
 
