@@ -5,6 +5,7 @@ operator_sources = files(
   'indices.cc',
   'movement_functions.cc',
   'optimizers.cc',
+  'shape_values.cc',
   'shapes.cc',
   'strided.cc',
 )
