@@ -1,6 +1,11 @@
 // Printing a partition report.
+#include <algorithm>
+#include <cctype>
 #include <map>
 #include <ostream>
+#include <tuple>
+
+#include <fmt/ranges.h>
 
 #include <parton/report.h>
 
@@ -9,21 +14,101 @@
 namespace parton {
 namespace {
 
+using NodeEntry = PartitionReport::NodeEntry;
+using SubgraphEntry = PartitionReport::SubgraphEntry;
+using Words = std::vector<std::string>;
+
 std::string counted(std::size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-// "3 x a, b", in the order of first appearance.
-std::vector<std::string> tally(const std::vector<std::string>& items) {
-  std::map<std::string, int> counts;
-  std::vector<std::string> distinct;
-  for (const std::string& item : items) {
-    if (counts[item]++ == 0) distinct.push_back(item);
+std::string times(std::size_t count, const std::string& item) {
+  return count == 1 ? item : fmt::format("{} x {}", count, item);
+}
+
+// The items with equal keys, in the order of first appearance.
+template <class Item, class Key>
+std::vector<std::vector<Item>> grouped(const std::vector<Item>& items, const Key& key_of) {
+  std::map<std::decay_t<std::invoke_result_t<Key, const Item&>>, std::size_t> places;
+  std::vector<std::vector<Item>> groups;
+  for (const Item& item : items) {
+    const auto [place, is_new] = places.try_emplace(key_of(item), groups.size());
+    if (is_new) groups.emplace_back();
+    groups[place->second].push_back(item);
   }
-  for (std::string& item : distinct) {
-    if (counts[item] > 1) item = fmt::format("{} x {}", counts[item], item);
+  return groups;
+}
+
+template <class Item, class Text>
+Words texts_of(const std::vector<Item>& items, const Text& text_of) {
+  Words texts(items.size());
+  std::ranges::transform(items, texts.begin(), text_of);
+  return texts;
+}
+
+// "3 x a", "b".
+Words tally(const Words& items) {
+  return texts_of(grouped(items, std::identity()),
+                  [](const Words& equal) { return times(equal.size(), equal[0]); });
+}
+
+// Text and numbers by turns: "conv", "12", "_fwd".
+Words split_at_numbers(const std::string& name) {
+  Words parts(1);
+  for (const char letter : name) {
+    const bool in_number = parts.size() % 2 == 0;
+    if ((std::isdigit(static_cast<unsigned char>(letter)) != 0) != in_number) parts.emplace_back();
+    parts.back() += letter;
   }
-  return distinct;
+  return parts;
+}
+
+// "7", "{0,1}" or "{1,3,...,47}".
+std::string any_of_these(const Words& choices) {
+  Words distinct = texts_of(grouped(choices, std::identity()), [](const Words& x) { return x[0]; });
+  if (distinct.size() == 1) return distinct[0];
+  if (distinct.size() > 4) distinct = {distinct[0], distinct[1], "...", distinct.back()};
+  return fmt::format("{{{}}}", fmt::join(distinct, ","));
+}
+
+// Names that differ only in their numbers are written as one: "layers.{0,1,...,23}.norm".
+std::string abridged(const Words& names) {
+  constexpr std::size_t most_patterns = 4;
+  std::vector<Words> split(names.size());
+  std::ranges::transform(names, split.begin(), split_at_numbers);
+  const auto without_numbers = [](Words parts) {
+    for (std::size_t i = 1; i < parts.size(); i += 2) parts[i].clear();
+    return parts;
+  };
+  Words patterns;
+  std::size_t unnamed = names.size();
+  for (const std::vector<Words>& alike : grouped(split, without_numbers)) {
+    if (patterns.size() == most_patterns)
+      return fmt::format("{} and {} more", join(patterns), unnamed);
+    std::string& pattern = patterns.emplace_back();
+    for (std::size_t i = 0; i < alike[0].size(); ++i) {
+      pattern += any_of_these(texts_of(alike, [&](const Words& parts) { return parts[i]; }));
+    }
+    unnamed -= alike.size();
+  }
+  return join(patterns);
+}
+
+void print_equal_subgraphs(std::ostream& out, const std::vector<SubgraphEntry>& equal) {
+  const SubgraphEntry& first = equal[0];
+  double share = 0;
+  for (const SubgraphEntry& subgraph : equal) share += subgraph.share;
+  out << fmt::format("  {}: {:.1f}%{} {}, {}\n",
+                     times(equal.size(), abridged(texts_of(equal, &SubgraphEntry::name))),
+                     100 * share, equal.size() == 1 ? "," : " together, each with",
+                     counted(first.num_inputs, "input"), counted(first.num_outputs, "output"));
+  if (equal.size() > 1 && !first.nodes.empty()) {
+    const auto start = [](const SubgraphEntry& subgraph) { return subgraph.nodes[0].name; };
+    out << "    starts at " << abridged(texts_of(equal, start)) << '\n';
+  }
+  out << "    covers " << join(tally(texts_of(first.nodes, &NodeEntry::op))) << '\n';
+  if (first.kernels.empty()) out << "    runs on the default kernels\n";
+  for (const std::string& kernel : tally(first.kernels)) out << "    runs " << kernel << '\n';
 }
 
 }  // namespace
@@ -45,21 +130,18 @@ std::ostream& operator<<(std::ostream& out, const PartitionReport& report) {
                      report.backend, report.claimed_nodes(),
                      counted(report.claimed_nodes() + report.left_out.size(), "node"),
                      counted(report.subgraphs.size(), "subgraph"), 100 * report.claimed_share());
-  for (const PartitionReport::SubgraphEntry& subgraph : report.subgraphs) {
-    std::vector<std::string> ops;
-    ops.reserve(subgraph.nodes.size());
-    for (const PartitionReport::NodeEntry& node : subgraph.nodes) ops.push_back(node.op);
-    out << fmt::format("  {}: {:.1f}%, {}, {}\n    covers {}\n", subgraph.name,
-                       100 * subgraph.share, counted(subgraph.num_inputs, "input"),
-                       counted(subgraph.num_outputs, "output"), join(tally(ops)));
-    if (subgraph.kernels.empty()) out << "    runs on the default kernels\n";
-    for (const std::string& kernel : tally(subgraph.kernels)) out << "    runs " << kernel << '\n';
-  }
-  for (const PartitionReport::NodeEntry& node : report.left_out) {
-    out << fmt::format("  left out: {} ({}): {}\n", node.name, node.op, node.reason);
+  const auto content = [](const SubgraphEntry& subgraph) {
+    return std::tuple(texts_of(subgraph.nodes, &NodeEntry::op), subgraph.kernels,
+                      subgraph.num_inputs, subgraph.num_outputs);
+  };
+  for (const auto& equal : grouped(report.subgraphs, content)) print_equal_subgraphs(out, equal);
+  const auto op_and_reason = [](const NodeEntry& node) { return std::pair(node.op, node.reason); };
+  for (const std::vector<NodeEntry>& equal : grouped(report.left_out, op_and_reason)) {
+    out << fmt::format("  left out: {} ({}): {}\n", abridged(texts_of(equal, &NodeEntry::name)),
+                       times(equal.size(), equal[0].op), equal[0].reason);
   }
   if (!report.added_parameters.empty()) {
-    out << "  added parameters: " << join(report.added_parameters) << '\n';
+    out << "  added parameters: " << abridged(report.added_parameters) << '\n';
   }
   return out;
 }

@@ -209,7 +209,7 @@ TEST_CASE("reserved options hold for every backend", "[partition]") {
   CHECK_THAT(printed(small), says("claimed 0 of 3") && says("min_subgraph_size=2") &&
                                  says("excluded by 'Activation'"));
   CHECK_THAT(printed(optimize(none, {})),
-             says("claimed 0 of 3") && says("left out: 1.fullyconnected (FullyConnected): asleep"));
+             says("claimed 0 of 3") && says("left out: 0.activation (Activation): asleep"));
   CHECK_ERROR(optimize(none, {{"strict", true}}),
               says("strict: 3 nodes") && says("'0.activation' (Activation: asleep)"));
   CHECK_ERROR(optimize(all, {{"min_subgraph_size", 0}}), says("at least 1"));

@@ -3,4 +3,5 @@ test_sources += files(
   'carving_test.cc',
   'passes_test.cc',
   'plugins_test.cc',
+  'report_test.cc',
 )
