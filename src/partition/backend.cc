@@ -1,11 +1,11 @@
 // The backend registry, and the default hooks.
 #include <algorithm>
-#include <set>
+
+#include <parton/backend.h>
 
 #include "base/error.h"
 #include "base/registry.h"
 #include "partition/backend_options.h"
-#include "partition/plugins.h"
 
 namespace parton {
 
@@ -57,35 +57,6 @@ Backend& register_backend(std::string name) {
   const std::shared_ptr<Backend> backend(new Backend(std::move(name)));
   registry::add(registry::Table::backends, {backend->name()}, backend);
   return *backend;
-}
-
-const Backend* try_find_backend(std::string_view name) {
-  const auto registered = [&] {
-    return static_cast<const Backend*>(registry::find(registry::Table::backends, name));
-  };
-  if (const Backend* const backend = registered()) return backend;
-  // Matched against what the folders hold, so a name from a file never becomes a path.
-  const std::map<std::string, std::filesystem::path> plugins = installed_plugins();
-  const auto plugin = plugins.find(std::string(name));
-  if (plugin == plugins.end()) return nullptr;
-  load_library(plugin->second);
-  const Backend* const backend = registered();
-  require(backend != nullptr, "{}: it registers no backend named '{}'", plugin->second.string(),
-          name);
-  return backend;
-}
-
-const Backend& find_backend(std::string_view name) {
-  if (const Backend* const backend = try_find_backend(name)) return *backend;
-  const std::vector<std::string> names = backend_names();
-  fail("unknown backend '{}'; the backends are: {}{}", name, join(names), suggest(name, names));
-}
-
-std::vector<std::string> backend_names() {
-  const std::vector<std::string> registered = registry::names(registry::Table::backends);
-  std::set<std::string> names(registered.begin(), registered.end());
-  for (const auto& [name, file] : installed_plugins()) names.insert(name);
-  return {names.begin(), names.end()};
 }
 
 }  // namespace parton

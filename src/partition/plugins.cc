@@ -1,7 +1,11 @@
 #include "partition/plugins.h"
 
 #include <cstdlib>
+#include <cstring>
 #include <dlfcn.h>
+#include <fstream>
+#include <link.h>
+#include <map>
 #include <mutex>
 #include <set>
 
@@ -54,10 +58,10 @@ void register_plugin(void* library) {
   entry.register_all();
 }
 
-}  // namespace
-
-std::map<std::string, fs::path> installed_plugins() {
-  std::map<std::string, fs::path> plugins;
+// By the stem of the file's name, of which the first folder that has it wins. A backend's name is
+// only ever compared with these, so one from a model's file never becomes a path.
+std::map<std::string, fs::path, std::less<>> installed_plugins() {
+  std::map<std::string, fs::path, std::less<>> plugins;
   for (const fs::path& folder : backend_folders()) {
     std::error_code error;
     for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
@@ -70,24 +74,101 @@ std::map<std::string, fs::path> installed_plugins() {
   return plugins;
 }
 
+// dlopen() would die of a bus error. A linker puts the section headers last.
+bool is_cut_short(const fs::path& library) {
+  ElfW(Ehdr) header{};
+  std::ifstream(library, std::ios::binary).read(reinterpret_cast<char*>(&header), sizeof header);
+  return std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
+         header.e_shoff + header.e_shnum * header.e_shentsize > fs::file_size(library);
+}
+
+struct Loader {
+  std::recursive_mutex mutex;              // A plugin may load another, or look for a backend.
+  std::set<void*> libraries;               // Those that are loaded, or are registering right now.
+  std::map<fs::path, std::string> errors;  // Of installed plugins, which are not tried again.
+
+  static Loader& get() {
+    static Loader& loader = *new Loader;  // Never destroyed, like the libraries.
+    return loader;
+  }
+
+  // Returns why the plugin cannot be loaded, or nothing.
+  std::string try_to_load(const fs::path& plugin) {
+    const std::lock_guard lock(mutex);
+    if (const auto known = errors.find(plugin); known != errors.end()) return known->second;
+    try {
+      load_library(plugin);
+      return "";
+    } catch (const Error& error) {
+      if (is_out_of_memory()) throw;
+      return errors[plugin] = error.what();
+    }
+  }
+};
+
+const Backend* registered_backend(std::string_view name) {
+  return static_cast<const Backend*>(registry::find(registry::Table::backends, name));
+}
+
+}  // namespace
+
 void load_library(const fs::path& plugin) {
-  static std::recursive_mutex mutex;  // A plugin may load another.
-  static std::set<void*> loaded;
-  const std::lock_guard lock(mutex);
-  with_context([&] { return "cannot load " + plugin.string(); },
-               [&] {
-                 require(fs::is_regular_file(plugin), "there is no such file");
-                 registry::Transaction registrations;  // Open already, for static initializers.
-                 // Never closed: objects and exceptions that it made may outlive even a failed
-                 // load.
-                 void* const library = dlopen(fs::absolute(plugin).c_str(), RTLD_NOW | RTLD_LOCAL);
-                 if (library == nullptr) throw Error(dlerror());
-                 if (loaded.contains(library)) return;
-                 register_plugin(library);
-                 std::set<void*> entry{library};  // Nothing may fail after the commit.
-                 registrations.commit();
-                 loaded.merge(entry);
-               });
+  Loader& loader = Loader::get();
+  const std::lock_guard lock(loader.mutex);
+  const auto load = [&] {
+    require(fs::is_regular_file(plugin), "there is no such file");
+    require(!is_cut_short(plugin), "the file is cut short");
+    registry::Transaction registrations;  // Open already, for static initializers.
+    // Never closed: objects and exceptions that it made may outlive even a failed load.
+    void* const library = dlopen(fs::absolute(plugin).c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (library == nullptr) throw Error(dlerror());
+    if (!loader.libraries.insert(library).second) return;
+    try {
+      register_plugin(library);
+      registrations.commit();
+    } catch (...) {
+      loader.libraries.erase(library);
+      throw;
+    }
+  };
+  with_context([&] { return "cannot load " + plugin.string(); }, load);
+}
+
+const Backend* try_find_backend(std::string_view name) {
+  if (const Backend* const backend = registered_backend(name)) return backend;
+  const auto plugins = installed_plugins();
+  // The plugin of that name goes first, which usually spares loading the others.
+  const auto namesake = plugins.find(name);
+  const std::string error =
+      namesake == plugins.end() ? "" : Loader::get().try_to_load(namesake->second);
+  for (const auto& [stem, file] : plugins) {
+    if (registered_backend(name) == nullptr) Loader::get().try_to_load(file);
+  }
+  const Backend* const backend = registered_backend(name);
+  require(backend != nullptr || error.empty(), "{}", error);
+  return backend;
+}
+
+const Backend& find_backend(std::string_view name) {
+  if (const Backend* const backend = try_find_backend(name)) return *backend;
+  std::vector<std::string> names;
+  std::vector<std::string> broken;
+  for (std::string& known : backend_names()) {
+    (registered_backend(known) != nullptr ? names : broken).push_back(std::move(known));
+  }
+  fail("unknown backend '{}'; the backends are: {}{}{}", name, join(names),
+       broken.empty() ? "" : "; these plugins cannot be loaded: " + join(broken),
+       suggest(name, names));
+}
+
+std::vector<std::string> backend_names() {
+  std::set<std::string> names;
+  for (const auto& [stem, file] : installed_plugins()) {
+    if (!Loader::get().try_to_load(file).empty()) names.insert(stem);
+  }
+  for (std::string& name : registry::names(registry::Table::backends))
+    names.insert(std::move(name));
+  return {names.begin(), names.end()};
 }
 
 }  // namespace parton

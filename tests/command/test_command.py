@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import resource
+import shutil
 import struct
 import subprocess
 import unittest
@@ -336,6 +337,34 @@ class CommandTest(CommandCase):
         text = self.parton("backends", "--library", SLOPPY)
         for part in ("hpu: ", "winograd (bool, default 'True')", "sloppy", "dedup_subgraph"):
             self.assertIn(part, text)
+
+    def test_every_backend_of_a_plugin_is_found_beside_broken_plugins(self):
+        plugins = self.folder / "plugins"
+        plugins.mkdir()
+        for name in ("several", "throwing", "no_entry"):
+            shutil.copy(SLOPPY.with_stem(name), plugins)
+        (plugins / "cut.so").write_bytes(SLOPPY.read_bytes()[:5000])
+        (plugins / "second_of_two.so").write_text("not a library")
+        shutil.copy(SLOPPY, self.folder)
+        with mock.patch.dict(os.environ, PARTON_BACKEND_PATH=str(plugins)):
+            listed = self.parton("backends")
+            for line in ("first_of_two$", "second_of_two$", "hpu: ", "cut: unavailable: .*short"):
+                self.assertRegex(listed, f"(?m)^{line}")
+            self.assertNotIn("several", listed)
+            for name in ("first_of_two", "second_of_two"):
+                optimize = ["optimize", "nét", *INPUT, "--backend", name, "--output", "out"]
+                self.assertIn("in 1 subgraph", self.parton(*optimize))
+                imported = [BUILD / "tools/parton", "run", self.folder / "out", *INPUT]
+                warnings = subprocess.run(imported, capture_output=True, check=True).stderr
+                self.assertEqual(warnings, b"")
+            for name, message in (
+                ("throwing", "no licence found"),
+                ("several", "these plugins cannot be loaded: cut, no_entry, throwing"),
+                ("../sloppy", "unknown backend"),
+                (str(self.folder / "sloppy"), "unknown backend"),
+            ):
+                run = ["run", "nét", *INPUT, "--backend", name]
+                self.assertIn(message, self.parton(*run, status=1))
 
     def test_check_backend_passes_ours_and_fails_a_wrong_one(self):
         self.assertRegex(
