@@ -1,6 +1,8 @@
 test_sources += files(
+  'core_operators_test.cc',
   'empty_batch_test.cc',
   'extremes_test.cc',
+  'lowerings_test.cc',
   'operators_test.cc',
   'recurrent_test.cc',
 )

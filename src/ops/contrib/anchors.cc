@@ -1,5 +1,6 @@
 // The anchors of single-shot detectors and region proposal networks, and what is found from them.
 #include "ops/contrib/boxes.h"
+#include "ops/core/core.h"
 #include "ops/indices.h"
 #include "ops/real_tuple.h"
 
@@ -43,24 +44,52 @@ struct MultiBoxPrior final : BoxOperator<MultiBoxPrior> {
     return {{{1, Shape{x.shape[2], x.shape[3], per_pixel()}.num_elements(), 4}, x.dtype}};
   }
 
+  // From one pixel to the next: down for axis 0, and across for axis 1.
+  template <class T>
+  T step(const Shape& image, int axis) const {
+    return steps[0] > 0 && steps[1] > 0 ? steps[axis] : 1 / static_cast<T>(image[2 + axis]);
+  }
+
+  // The width and the height of one of a pixel's boxes.
+  template <class T>
+  std::array<T, 2> sides(const Shape& image, Index kind) const {
+    const T size = sizes[kind < sizes.size() ? kind : 0];
+    const T stretch = std::sqrt(T{ratios[kind < sizes.size() ? 0 : kind - sizes.size() + 1]});
+    return {size * static_cast<T>(image[2]) / static_cast<T>(image[3]) * stretch, size / stretch};
+  }
+
   template <class T>
   void run(const KernelArgs& args) const {
-    const Index columns = args.inputs[0].shape()[3];
-    const auto height = static_cast<T>(args.inputs[0].shape()[2]);
-    const auto width = static_cast<T>(columns);
-    const bool has_steps = steps[0] > 0 && steps[1] > 0;
+    const Shape& image = args.inputs[0].shape();
     for (Index i = 0; i < args.outputs[0].size() / 4; ++i) {
       const Index pixel = i / per_pixel();
-      const Index row = pixel / columns;
-      const Index kind = i % per_pixel();
-      const T size = sizes[kind < sizes.size() ? kind : 0];
-      const T stretch = std::sqrt(T{ratios[kind < sizes.size() ? 0 : kind - sizes.size() + 1]});
-      const auto box = Box<T>::around(
-          (static_cast<T>(pixel % columns) + offsets[1]) * (has_steps ? steps[1] : 1 / width),
-          (static_cast<T>(row) + offsets[0]) * (has_steps ? steps[0] : 1 / height),
-          size * height / width * stretch, size / stretch);
+      const Index row = pixel / image[3];
+      const auto [width, height] = sides<T>(image, i % per_pixel());
+      const auto box =
+          Box<T>::around((static_cast<T>(pixel % image[3]) + offsets[1]) * step<T>(image, 1),
+                         (static_cast<T>(row) + offsets[0]) * step<T>(image, 0), width, height);
       (clip ? box.clipped(1, 1) : box).write(args.outputs[0].as<T>() + 4 * i);
     }
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Shape image = args.inputs[0].shape();
+    const DType dtype = args.outputs[0].dtype;
+    const Shape grid{image[2], image[3], 1, 1};
+    const auto centers = [&](int axis) {
+      const Tensor places = core::cast(core::coordinates(grid, axis), dtype) + offsets[axis];
+      return core::broadcast(places * step<double>(image, axis), grid);
+    };
+    std::vector<double> corners;
+    for (Index kind = 0; kind < per_pixel(); ++kind) {
+      const auto [width, height] = sides<double>(image, kind);
+      corners.insert(corners.end(), {-width / 2, -height / 2, width / 2, height / 2});
+    }
+    const Tensor x = centers(1);
+    const Tensor y = centers(0);
+    const Tensor boxes = core::concatenate({x, y, x, y}, 3) +
+                         core::constant(as_dtype(Tensor::from(corners, {per_pixel(), 4}), dtype));
+    return {core::reshape(clip ? core::clamp(boxes, 0, 1) : boxes, args.outputs[0].shape)};
   }
 };
 

@@ -1,4 +1,5 @@
 // The contrib operators that work element by element.
+#include "ops/core/core.h"
 #include "ops/gradients.h"
 
 namespace parton::ops {
@@ -23,6 +24,10 @@ struct Quadratic final : RealOperator<Quadratic> {
     for_ranges(args.inputs[0].size(), 1, args.num_threads, [&](Index first, Index last) {
       for (Index i = first; i < last; ++i) args.outputs[0].as<T>()[i] = x[i] * (a * x[i] + b) + c;
     });
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    return {args.inputs[0] * (args.inputs[0] * a + b) + c};
   }
 
   Tensors gradient(const GradientArgs& args) const override {

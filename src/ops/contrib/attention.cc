@@ -2,7 +2,10 @@
 // (query, key, value) x features. Across two sequences, the queries are a tensor of their own.
 #include <cmath>
 
+#include <parton/ops.h>
+
 #include "ops/blas.h"
+#include "ops/core/core.h"
 #include "ops/nn/backward_kernel.h"
 
 namespace parton::ops {
@@ -114,6 +117,25 @@ struct Interleaved final : KernelPair<Interleaved> {
     const Products p = products(args.inputs);
     multiply(p, args.inputs[p.a.tensor].as<T>(), args.inputs[p.b.tensor].as<T>(),
              args.outputs[0].as<T>(), args.num_threads);
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Shape packed = args.inputs[packed_input()].shape();
+    const Shape& y = args.outputs[0].shape;
+    const Index count = packed[1] * heads;
+    const Index features = packed[2] / heads / parts();
+    // Heads x time x features.
+    const auto part = [&](int input, Index index, Index of) {
+      const Tensor& x = args.inputs[input];
+      const Tensor all = core::reshape(x, {x.shape()[0], count, of * features});
+      return core::transpose(core::narrow(all, 2, index * features, features), {1, 0, 2});
+    };
+    if (!scoring) {
+      const Tensor mixed = core::matmul(args.inputs[1], part(0, parts() - 1, parts()));
+      return {core::reshape(core::transpose(mixed, {1, 0, 2}), y)};
+    }
+    const Tensor keys = core::transpose(part(packed_input(), parts() - 2, parts()), {0, 2, 1});
+    return {core::matmul(part(0, 0, self_attention ? 3 : 1), keys) * products(packed, y[1]).scale};
   }
 
   template <class T>

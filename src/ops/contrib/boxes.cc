@@ -1,11 +1,16 @@
 // Suppression, overlap and coding of bounding boxes.
 #include "ops/contrib/boxes.h"
 
+#include "ops/core/core.h"
+#include "ops/gradients.h"
 #include "ops/nn/backward_kernel.h"
-#include "ops/shapes.h"
 
 namespace parton::ops {
 namespace {
+
+Box<Tensor> boxes_in(const Tensor& coordinates, bool centered = false) {
+  return Box<Tensor>::read(split(coordinates, 4, -1).data(), centered);
+}
 
 // The rows that survive come first, by falling score. All other rows are -1.
 struct BoxNms final : KernelPair<BoxNms> {
@@ -128,6 +133,26 @@ struct BoxIou final : BoxOperator<BoxIou> {
       }
     });
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const auto& [shape, dtype] = args.outputs[0];
+    const auto count = [&](int input) { return args.inputs[input].shape().num_elements() / 4; };
+    const auto a = boxes_in(core::reshape(args.inputs[0], {count(0), 4}), format == "center");
+    const auto b = Box<Tensor>::read(
+        split(transpose(core::reshape(args.inputs[1], {count(1), 4})), 4, 0).data(),
+        format == "center");
+    // These treat NaN as std::min and std::max do.
+    const auto common = [](In a_low, In a_high, In b_low, In b_high) {
+      return core::select(core::apply("less", {b_high, a_high}), b_high, a_high) -
+             core::select(core::apply("less", {a_low, b_low}), b_low, a_low);
+    };
+    const Tensor width = common(a.left, a.right, b.left, b.right);
+    const Tensor height = common(a.top, a.bottom, b.top, b.bottom);
+    const Tensor shared = width * height;
+    const Tensor share = shared / (a.width() * a.height() + b.width() * b.height() - shared);
+    const Tensor meet = core::apply("less", 0, minimum(width, height));
+    return {core::reshape(core::select(meet, share, core::scalar(0, dtype)), shape)};
+  }
 };
 
 // The offsets from each positive anchor to the box that it was matched with, and a mask of those.
@@ -160,13 +185,32 @@ struct BoxEncode final : BoxOperator<BoxEncode> {
               i % anchors, match, refs);
       const auto from = Box<T>::read(args.inputs[2].as<T>() + 4 * i);
       const auto to = Box<T>::read(args.inputs[3].as<T>() + 4 * (i / anchors * refs + match));
-      Box<T>{(to.x() - from.x()) / from.width(), (to.y() - from.y()) / from.height(),
-             std::log(to.width() / from.width()), std::log(to.height() / from.height())}
-          .write(target);
+      const std::array<T, 4> offsets = from.offsets_to(to);
       for (int k = 0; k < 4; ++k) {
-        target[k] = (target[k] - args.inputs[4].as<T>()[k]) / args.inputs[5].as<T>()[k];
+        target[k] = (offsets[k] - args.inputs[4].as<T>()[k]) / args.inputs[5].as<T>()[k];
       }
     }
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const auto& [shape, dtype] = args.outputs[0];
+    const Index refs = args.inputs[3].shape()[1];
+    if (refs == 0) return {};
+    const auto count = static_cast<double>(refs);
+    const Tensor positive = core::apply("less", 0.5, args.inputs[0]);
+    Tensor matches = core::select(positive, core::cast(args.inputs[1], DType::int64),
+                                  core::scalar(0, DType::int64));
+    const Tensor valid = core::apply(
+        "and", {core::apply("less_equal", 0, matches), core::apply("less", matches, count)});
+    matches = core::check(matches, valid, "an anchor is matched with a box that does not exist");
+    const Tensor matched = core::gather(core::reshape(args.inputs[3], {shape[0] * refs, 4}),
+                                        core::coordinates(matches.shape(), 0) * count + matches, 0);
+    const std::array offsets = boxes_in(args.inputs[2]).offsets_to(boxes_in(matched));
+    const Tensor targets =
+        (core::concatenate(Tensors(offsets.begin(), offsets.end()), 2) - args.inputs[4]) /
+        args.inputs[5];
+    const Tensor mask = core::broadcast(expand_dims(positive, 2), shape);
+    return {core::select(mask, targets, core::scalar(0, dtype)), core::cast(mask, dtype)};
   }
 };
 
@@ -202,6 +246,16 @@ struct BoxDecode final : BoxOperator<BoxDecode> {
                  std::min(d[3] * stds[3], most))
           .write(args.outputs[0].as<T>() + i);
     }
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensors d = split(args.inputs[0], 4, -1);
+    const auto growth = [&](int k) {
+      return clip > 0 ? minimum(d[k] * stds[k], clip) : d[k] * stds[k];
+    };
+    const auto box = boxes_in(args.inputs[1], format == "center")
+                         .moved(d[0] * stds[0], d[1] * stds[1], growth(2), growth(3));
+    return {core::concatenate({box.left, box.top, box.right, box.bottom}, 2)};
   }
 };
 

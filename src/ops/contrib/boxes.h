@@ -5,10 +5,13 @@
 #include <cmath>
 #include <vector>
 
+#include <parton/ops.h>
+
 #include "ops/common.h"
 
 namespace parton::ops {
 
+/// In a lowering `T` is Tensor, with a last axis of extent 1.
 template <class T>
 struct Box {
   T left;
@@ -16,7 +19,7 @@ struct Box {
   T right;
   T bottom;
 
-  static Box around(T x, T y, T width, T height) {
+  static Box around(const T& x, const T& y, const T& width, const T& height) {
     return {x - width / 2, y - height / 2, x + width / 2, y + height / 2};
   }
   /// From its corners, or from its center, width and height.
@@ -31,9 +34,16 @@ struct Box {
   T y() const { return (top + bottom) / 2; }
 
   /// Shifted by `dx` and `dy` of its sides, which are then multiplied by e^dw and e^dh.
-  Box moved(T dx, T dy, T dw, T dh) const {
-    return around(x() + dx * width(), y() + dy * height(), std::exp(dw) * width(),
-                  std::exp(dh) * height());
+  Box moved(const T& dx, const T& dy, const T& dw, const T& dh) const {
+    using std::exp;
+    return around(x() + dx * width(), y() + dy * height(), exp(dw) * width(), exp(dh) * height());
+  }
+
+  /// The opposite of moved().
+  std::array<T, 4> offsets_to(const Box& other) const {
+    using std::log;
+    return {(other.x() - x()) / width(), (other.y() - y()) / height(), log(other.width() / width()),
+            log(other.height() / height())};
   }
 
   Box clipped(T most_x, T most_y) const {

@@ -1,6 +1,8 @@
 // Convolution whose taps are moved, at each position, by offsets that are an input. The modulated
 // form also weights each tap by a mask.
 #include "ops/blas.h"
+#include "ops/core/core.h"
+#include "ops/gradients.h"
 #include "ops/nn/backward_kernel.h"
 #include "ops/nn/bilinear.h"
 #include "ops/nn/resampling.h"
@@ -22,6 +24,7 @@ struct Deformable final : KernelPair<Deformable> {
   Index num_deformable_group = 1;
   bool no_bias = false;
   std::string layout = "None";
+  Sliding sliding;
 
   void fields(Fields& fields) override {
     fields.required("kernel", kernel);
@@ -39,7 +42,7 @@ struct Deformable final : KernelPair<Deformable> {
   void configure(const Options& attrs) override {
     Operator::configure(attrs);
     require(kernel.rank() == 2, "'kernel' is {}, but must have 2 entries", kernel);
-    complete_window(kernel, stride, dilate, pad);
+    sliding = complete_window(kernel, stride, dilate, pad);
     require_count("num_filter", num_filter, 1);
     require_count("num_group", num_group, 1);
     require_count("num_deformable_group", num_deformable_group, 1);
@@ -55,7 +58,7 @@ struct Deformable final : KernelPair<Deformable> {
             "{} channels and {} filters do not divide into {} groups", x[1], num_filter, num_group);
     require(x[1] % num_deformable_group == 0, "{} channels do not divide into {} deformable groups",
             x[1], num_deformable_group);
-    const Shape y = window_positions(x, kernel, stride, dilate, pad);
+    const Shape y = sliding.positions(x);
     const Index offsets = Shape{2, num_deformable_group, kernel.num_elements()}.num_elements();
     inputs.expect(1, {{x[0], offsets, y[0], y[1]}, dtype});
     if (modulated) inputs.expect(2, {{x[0], offsets / 2, y[0], y[1]}, dtype});
@@ -92,7 +95,7 @@ struct Deformable final : KernelPair<Deformable> {
   template <class T, class Visit>
   void for_entries(std::span<const TensorView> inputs, const Block& block,
                    const Visit& visit) const {
-    const Window w(inputs[0].shape(), inputs[1].shape(), kernel, stride, dilate, pad);
+    const Window w(inputs[0].shape(), inputs[1].shape(), sliding);
     const Index channels = inputs[0].shape()[1];
     const Index per_group = channels / num_deformable_group;
     const Index taps = w.taps(), positions = w.output_size();
@@ -159,6 +162,35 @@ struct Deformable final : KernelPair<Deformable> {
                 positions, !no_bias);
       }
     });
+  }
+
+  // Each deformable group is sampled as an image of its own.
+  Tensors lower(const LoweringArgs& args) const override {
+    const Shape x = args.inputs[0].shape();
+    const Shape& y = args.outputs[0].shape;
+    const Index images = x[0] * num_deformable_group;
+    const Index taps = kernel.num_elements(), positions = y[2] * y[3];
+    const Shape grid{images, kernel[0], kernel[1], y[2], y[3]};
+    const Tensors offsets = split(core::reshape(args.inputs[1], {images * taps, 2, positions}), 2);
+    const auto sources = [&](int axis) {
+      const Tensor regular = core::coordinates(grid, 1 + axis) * static_cast<double>(dilate[axis]) +
+                             core::coordinates(grid, 3 + axis) * static_cast<double>(stride[axis]) -
+                             static_cast<double>(pad[axis]);
+      return core::reshape(
+          core::cast(regular, offsets[axis].dtype()) + core::reshape(offsets[axis], grid),
+          {images, taps * positions});
+    };
+    Tensor samples = sample_bilinear(
+        core::reshape(args.inputs[0], {images, x[1] / num_deformable_group, x[2], x[3]}),
+        sources(0), sources(1), modulated);
+    if (modulated) samples *= core::reshape(args.inputs[2], {images, 1, taps * positions});
+    const Index depth = x[1] / num_group * taps;
+    const Tensor sums = core::reshape(
+        core::matmul(
+            core::reshape(args.inputs[weight_input()], {num_group, num_filter / num_group, depth}),
+            core::reshape(samples, {x[0], num_group, depth, positions})),
+        y);
+    return {no_bias ? sums : sums + core::reshape(args.inputs.back(), along(y, 1))};
   }
 
   // On one thread, since all blocks add to the weights' gradient.

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "ops/call.h"
+#include "ops/core/core.h"
 #include "ops/gradients.h"
 #include "ops/indices.h"
 
@@ -120,6 +121,15 @@ struct CountSketch final : RealOperator<CountSketch> {
                      y[places[i]] += args.inputs[2].as<T>()[i] * x[i];
                  }
                });
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const auto& [shape, dtype] = args.outputs[0];
+    const Shape features{args.inputs[0].shape()[-1]};
+    return {
+        core::scatter(core::full(shape, 0, dtype),
+                      lowered_indices(core::reshape(args.inputs[1], features), out_dim, "raise"),
+                      args.inputs[0] * core::reshape(args.inputs[2], features), -1, "add")};
   }
 
   // As in MXNet, `s` is a constant.

@@ -1,4 +1,5 @@
 // Between square matrices and the vectors of their diagonals or triangles.
+#include "ops/core/core.h"
 #include "ops/linalg/matrices.h"
 #include "ops/tensor/moving.h"
 
@@ -11,11 +12,11 @@ struct MatrixPart : Moving {
 
   bool is_triangle;
   int offset = 0;
-  bool lower = true;
+  bool is_lower = true;
 
   void fields(Fields& fields) override {
     fields.optional("offset", offset);
-    if (is_triangle) fields.optional("lower", lower);
+    if (is_triangle) fields.optional("lower", is_lower);
   }
 
   Index margin() const { return std::abs(Index{offset}); }
@@ -25,7 +26,7 @@ struct MatrixPart : Moving {
 
   // Where its elements are in a matrix of `size`: row by row below, and column by column above.
   std::vector<Index> positions(Index size) const {
-    const bool is_below = offset == 0 ? lower : offset < 0;
+    const bool is_below = offset == 0 ? is_lower : offset < 0;
     std::vector<Index> all;
     for (Index line = 0; line < size - margin(); ++line) {
       for (Index i = is_triangle ? 0 : line; i <= line; ++i) {
@@ -34,7 +35,16 @@ struct MatrixPart : Moving {
     }
     return all;
   }
+
+  Tensor lowered_positions(Index size) const {
+    const std::vector<Index> all = positions(size);
+    return core::constant(Tensor::from(all, {std::ssize(all)}));
+  }
 };
+
+Shape as_lines(const Shape& matrices) {
+  return joined(batch_axes(matrices), {matrices[-2] * matrices[-1]});
+}
 
 struct ExtractPart final : MatrixPart {
   using MatrixPart::MatrixPart;
@@ -50,6 +60,12 @@ struct ExtractPart final : MatrixPart {
     const std::vector<Index> sources = positions(size);
     const Index count = std::ssize(sources);
     gather_rows(args, 1, [&](Index i) { return i / count * size * size + sources[i % count]; });
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& a = args.inputs[0];
+    return {
+        core::gather(core::reshape(a, as_lines(a.shape())), lowered_positions(a.shape()[-1]), -1)};
   }
 };
 
@@ -77,6 +93,14 @@ struct MakeFromPart final : MatrixPart {
       return source < 0 ? source : i / (size * size) * count + source;
     });
   }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const auto& [shape, dtype] = args.outputs[0];
+    return {
+        core::reshape(core::scatter(core::full(as_lines(shape), 0, dtype),
+                                    lowered_positions(shape[-1]), args.inputs[0], -1, "replace"),
+                      shape)};
+  }
 };
 
 struct SumLogDiagonal final : MatrixOperator {
@@ -93,6 +117,14 @@ struct SumLogDiagonal final : MatrixOperator {
     *args.outputs[0] = 0;
     for (Index i = 0; i < args.rows; ++i)
       *args.outputs[0] += std::log(args.inputs[0][i * args.rows + i]);
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Shape a = args.inputs[0].shape();
+    const int last = a.rank() - 2;
+    const Tensor diagonal =
+        core::narrow(core::reshape(args.inputs[0], as_lines(a)), last, 0, a[-1], a[-1] + 1);
+    return {core::reshape(core::reduce("sum", log(diagonal), {last}), args.outputs[0].shape)};
   }
 
   Tensors gradient(const GradientArgs& args) const override {

@@ -58,7 +58,7 @@ struct MatrixOperator : Operator {
   }
 };
 
-// These are for gradients.
+// These are for gradients and lowerings.
 
 inline Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
 

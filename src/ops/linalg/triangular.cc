@@ -13,13 +13,13 @@ struct TriangularProduct final : MatrixOperator {
   bool inverts;
   bool transpose = false;
   bool rightside = false;
-  bool lower = true;
+  bool is_lower = true;
   double alpha = 1;
 
   void fields(Fields& fields) override {
     fields.optional("transpose", transpose);
     fields.optional("rightside", rightside);
-    fields.optional("lower", lower);
+    fields.optional("lower", is_lower);
     fields.optional("alpha", alpha);
   }
 
@@ -35,9 +35,18 @@ struct TriangularProduct final : MatrixOperator {
     const int rows = blas_size(args.rows);
     const int columns = blas_size(args.columns);
     (inverts ? cblas_dtrsm : cblas_dtrmm)(
-        CblasRowMajor, rightside ? CblasRight : CblasLeft, lower ? CblasLower : CblasUpper,
+        CblasRowMajor, rightside ? CblasRight : CblasLeft, is_lower ? CblasLower : CblasUpper,
         transpose ? CblasTrans : CblasNoTrans, CblasNonUnit, rows, columns, alpha, args.inputs[0],
         rightside ? columns : rows, args.outputs[0], columns);
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    if (inverts) return {};
+    const Tensor a = triangle_of(args.inputs[0], is_lower);
+    const Tensor& b = args.inputs[1];
+    return {(rightside ? matrix_product(b, a, {.transpose_b = transpose})
+                       : matrix_product(a, b, {.transpose_a = transpose})) *
+            alpha};
   }
 
   Tensors gradient(const GradientArgs& args) const override {
@@ -51,7 +60,7 @@ struct TriangularProduct final : MatrixOperator {
     const Tensor& second = inverts ? args.outputs[0] : args.inputs[1];
     const Tensor da = rightside ? matrix_product(second, first, {.transpose_a = true})
                                 : matrix_product(first, second, {.transpose_b = true});
-    return {triangle_of(transpose ? transposed(da) : da, lower), passed * alpha};
+    return {triangle_of(transpose ? transposed(da) : da, is_lower), passed * alpha};
   }
 };
 
@@ -82,6 +91,11 @@ struct GramMatrix final : MatrixOperator {
     for (Index i = 0; i < n; ++i) {
       for (Index j = 0; j < i; ++j) y[j * n + i] = y[i * n + j];
     }
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& a = args.inputs[0];
+    return {matrix_product(a, a, {.transpose_a = transpose, .transpose_b = !transpose}) * alpha};
   }
 
   Tensors gradient(const GradientArgs& args) const override {

@@ -1,5 +1,8 @@
 #include "ops/nn/backward_kernel.h"
 
+#include "ops/core/core.h"
+#include "tensor/lowering/composite.h"
+
 namespace parton::ops {
 namespace {
 
@@ -59,6 +62,24 @@ struct Backward final : Operator {
     forward->compute_backward({args.inputs.first(forward->num_inputs()), output_grads, args.outputs,
                                args.num_threads, training,
                                has_key() ? *args.inputs.back().as<std::uint64_t>() : 0});
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const auto first_grad = args.inputs.begin() + forward->num_inputs();
+    const Tensors inputs(args.inputs.begin(), first_grad);
+    const Tensors output_grads(first_grad, first_grad + forward->num_outputs());
+    std::vector<bool> needed(num_outputs(), true);
+    needed.resize(inputs.size());
+    std::optional<Tensors> grads = gradient_of_lowering(
+        *forward,
+        {inputs, {}, output_grads, needed, training, has_key() ? args.inputs.back() : Tensor()});
+    if (!grads) return {};
+    grads->resize(num_outputs());
+    for (int i = 0; i < num_outputs(); ++i) {
+      const auto& [shape, dtype] = args.outputs[i];
+      if (!(*grads)[i].defined()) (*grads)[i] = core::full(shape, 0, dtype);
+    }
+    return *grads;
   }
 };
 

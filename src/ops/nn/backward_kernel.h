@@ -14,7 +14,8 @@ struct BackwardArgs {
   std::uint64_t random_key;  ///< The one that the forward kernel had.
 };
 
-/// Its gradient is one node, `_backward`, which cannot be differentiated again.
+/// Its gradient is one node, `_backward`. That node lowers to the gradient of the operator's
+/// lowering, and can be differentiated again only if there is one.
 class BackwardKernel : public Operator {
  public:
   Tensors gradient(const GradientArgs& args) const override;

@@ -1,4 +1,5 @@
 // Normalization by the statistics of a batch, in one process or across ranks.
+#include "ops/core/core.h"
 #include "ops/nn/standardization.h"
 #include "tensor/dispatch/eager.h"
 #include "tensor/dispatch/ranks.h"
@@ -76,6 +77,26 @@ struct BatchNorm : RealOperator<BatchNorm> {
     for_ranges(s.extent, s.outer * s.inner, args.num_threads, [&](Index first, Index last) {
       for (Index channel = first; channel < last; ++channel) normalize(channel);
     });
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    const auto by_channel = [&](int i) {
+      return core::reshape(args.inputs[i], along(x.shape(), axis));
+    };
+    const bool updates = behavior(args.training).updates_state;
+    const Statistics s =
+        updates && !is_empty(x)
+            ? Statistics::of(x, axes_besides(x.shape(), axis), eps)
+            : Statistics{by_channel(3), {}, by_channel(4), rsqrt(by_channel(4) + eps)};
+    const Tensor y = s.normalize(x, fix_gamma ? Tensor() : by_channel(1), by_channel(2));
+    Tensors results{rectifies ? relu(y) : y};
+    const auto add_vector = [&](const Tensor& statistic) {
+      results.push_back(core::reshape(statistic, {x.shape()[axis]}));
+    };
+    if (output_mean_var) std::ranges::for_each(Tensors{s.mean, s.inverse_deviation}, add_vector);
+    if (updates) std::ranges::for_each(Tensors{s.mean, s.variance}, add_vector);
+    return results;
   }
 
   Tensors gradient(const GradientArgs& args) const override {

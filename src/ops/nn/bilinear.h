@@ -74,4 +74,9 @@ class Sample {
   T right_ = 0;
 };
 
+/// The same for a lowering. `images` is batch x channels x height x width, `y` and `x` are batch x
+/// positions, and the result is batch x channels x positions. Positions follow
+/// Neighbors::among_zeros(), or else Neighbors::within().
+Tensor sample_bilinear(const Tensor& images, const Tensor& y, const Tensor& x, bool among_zeros);
+
 }  // namespace parton::ops

@@ -64,23 +64,33 @@ struct AnyLayout final : Op {
 
   Tensors gradient(const GradientArgs& args) const override {
     if (!is_last()) return Op::gradient(args);
-    const auto turn = [](Tensors tensors, int count, bool to_first) {
-      for (Tensor& x : std::span(tensors).first(count)) {
-        if (!x.defined()) continue;
-        Shape axes;
-        while (axes.rank() < x.shape().rank()) axes.push_back(axes.rank());
-        x = transpose(x, moved(axes, to_first));
-      }
-      return tensors;
-    };
     return turn(Op::gradient({turn(args.inputs, Images, true), turn(args.outputs, 1, true),
                               turn(args.output_grads, 1, true), args.needed, args.training,
                               args.random_key}),
                 Images, false);
   }
 
+  Tensors lower(const LoweringArgs& args) const override {
+    if (!is_last()) return Op::lower(args);
+    return turn(Op::lower({turn(args.inputs, Images, true),
+                           {channels_first(args.outputs[0])},
+                           args.training,
+                           args.random_key}),
+                1, false);
+  }
+
  private:
   bool is_last() const { return this->layout.ends_with('C'); }
+
+  static Tensors turn(Tensors tensors, int count, bool to_first) {
+    for (Tensor& x : std::span(tensors).first(count)) {
+      if (!x.defined()) continue;
+      Shape axes;
+      while (axes.rank() < x.shape().rank()) axes.push_back(axes.rank());
+      x = transpose(x, moved(axes, to_first));
+    }
+    return tensors;
+  }
 
   static Shape moved(const Shape& shape, bool to_first) {
     return to_first ? joined({shape[0], shape[-1]}, shape.slice(1, shape.rank() - 1))

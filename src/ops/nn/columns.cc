@@ -1,4 +1,5 @@
 // `im2col` makes a column of each window, and its transpose `col2im` sums columns into an image.
+#include "ops/core/core.h"
 #include "ops/nn/unfold.h"
 #include "ops/shapes.h"
 
@@ -14,6 +15,7 @@ struct Columns final : RealOperator<Columns> {
   Shape stride;
   Shape dilate;
   Shape pad;
+  Sliding sliding;
 
   void fields(Fields& fields) override {
     if (to_image) fields.required("output_size", output_size);
@@ -25,13 +27,8 @@ struct Columns final : RealOperator<Columns> {
 
   void configure(const Options& attrs) override {
     Operator::configure(attrs);
-    complete_window(kernel, stride, dilate, pad);
+    sliding = complete_window(kernel, stride, dilate, pad);
     if (to_image) complete_tuple("output_size", output_size, kernel.rank(), 1);
-  }
-
-  Window window(const Shape& image) const {
-    return {image, window_positions(image, kernel, stride, dilate, pad), kernel, stride, dilate,
-            pad};
   }
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
@@ -42,7 +39,7 @@ struct Columns final : RealOperator<Columns> {
     }
     require_spatial_input(image, kernel.rank());
     const Shape columns{image[0], Shape{image[1], kernel.num_elements()}.num_elements(),
-                        window_positions(image, kernel, stride, dilate, pad).num_elements()};
+                        sliding.positions(image).num_elements()};
     if (to_image) inputs.expect(0, {columns, dtype});
     return {{to_image ? image : columns, dtype}};
   }
@@ -51,7 +48,7 @@ struct Columns final : RealOperator<Columns> {
   void run(const KernelArgs& args) const {
     const TensorView& image = to_image ? args.outputs[0] : args.inputs[0];
     const TensorView& columns = to_image ? args.inputs[0] : args.outputs[0];
-    const Window w = window(image.shape());
+    const Window w(image.shape(), sliding.positions(image.shape()), sliding);
     const Index size = w.taps() * w.output_size();
     for_ranges(columns.size() / size, size, args.num_threads, [&](Index first, Index last) {
       for (Index i = first; i < last; ++i) {
@@ -62,6 +59,25 @@ struct Columns final : RealOperator<Columns> {
                  : unfold(w, plane, 1, 0, w.output_size(), rows);
       }
     });
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    const Shape image = to_image ? args.outputs[0].shape : x.shape();
+    const Shape margins = joined({0, 0}, pad);
+    const Shape none = Shape::filled(kernel.rank(), 0);
+    const Sliding inside{kernel, stride, none, none, dilate};
+    if (!to_image) {
+      const Tensor padded =
+          core::pad(x, core::scalar(0, x.dtype()), margins, margins, joined({0, 0}, none));
+      return {core::reshape(gather_windows(padded, inside), args.outputs[0].shape)};
+    }
+    Shape padded = image;
+    for (int axis = 2; axis < image.rank(); ++axis) padded[axis] += 2 * margins[axis];
+    const Tensor windows =
+        core::reshape(x, {image[0], image[1], kernel.num_elements(), x.shape()[2]});
+    return {core::slice(scatter_windows(windows, inside, padded), margins,
+                        Shape::filled(image.rank(), 1), image)};
   }
 
   Tensors gradient(const GradientArgs& args) const override {

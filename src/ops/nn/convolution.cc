@@ -1,67 +1,104 @@
-// Convolution and its transpose, as matrix products with the unfolded input.
-#include "ops/blas.h"
+// Convolution, its transpose and its filters' gradient, as MXNet spells them.
+#include "ops/call.h"
+#include "ops/gradients.h"
 #include "ops/nn/channels_last.h"
 #include "ops/nn/filtering.h"
-#include "ops/nn/unfold.h"
 
 namespace parton::ops {
 namespace {
 
-struct Convolution : Filtering<Convolution> {
+struct MxnetFiltering : Filtering {
+  using Filtering::Filtering;
+
+  Shape kernel;
+  Shape stride;
+  Shape dilate;
+  Shape pad;
+  Index num_filter = 0;
+  bool no_bias = false;
+  std::string layout = "None";
+  Sliding sliding;
+
+  void fields(Fields& fields) override {
+    fields.required("kernel", kernel);
+    fields.optional("stride", stride);
+    fields.optional("dilate", dilate);
+    fields.optional("pad", pad);
+    fields.required("num_filter", num_filter);
+    fields.optional("num_group", groups);
+    fields.optional("no_bias", no_bias);
+    fields.choice("layout", layout, {"None", "NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"});
+    fields.hints({"workspace", "cudnn_tune", "cudnn_off"});
+  }
+
+  void configure(const Options& attrs) override {
+    Operator::configure(attrs);
+    sliding = complete_window(kernel, stride, dilate, pad);
+    require_count("num_filter", num_filter, 1);
+    require_count("num_group", groups, 1);
+    require(num_filter % groups == 0, "{} filters do not divide into {} groups", num_filter,
+            groups);
+  }
+
+  int num_inputs() const override { return no_bias ? 2 : 3; }
+  Sliding sliding_for(const Shapes& /*shapes*/) const override { return sliding; }
+
+  const TensorSpec& require_data(const TensorSpec& x) const {
+    require_spatial_input(require_real(x).shape, kernel.rank());
+    require(x.shape[1] % groups == 0, "{} channels do not divide into {} groups", x.shape[1],
+            groups);
+    return x;
+  }
+
+  // Checks the inputs, and returns the output's spec without its spatial axes.
+  TensorSpec check_inputs(ShapeInputs& inputs) const {
+    const TensorSpec& x = require_data(inputs[0]);
+    const Shape weight = result() == Result::image ? Shape{x.shape[1], num_filter / groups}
+                                                   : Shape{num_filter, x.shape[1] / groups};
+    inputs.expect(1, {joined(weight, kernel), x.dtype});
+    if (!no_bias) inputs.expect(2, {{num_filter}, x.dtype});
+    return {{x.shape[0], num_filter}, x.dtype};
+  }
+
+  // The gradients keep to MXNet's operators, for backends that know those and not the core set.
+  Options window_attrs(const Shape& pads, Index filters) const {
+    return {{"kernel", kernel},    {"stride", stride},      {"dilate", dilate}, {"pad", pads},
+            {"num_group", groups}, {"num_filter", filters}, {"no_bias", true}};
+  }
+
+  Tensor gather(const Tensor& image, const Tensor& filters, const Shape& response,
+                const Shape& pads) const {
+    Tensor y = call("Convolution", {image, filters}, window_attrs(pads, response[1]));
+    for (int axis = 2; axis < response.rank(); ++axis) {  // A target_shape can leave room for more.
+      if (y.shape()[axis] != response[axis]) {
+        y = slice_axis(y, axis, 0, static_cast<int>(response[axis]));
+      }
+    }
+    return y;
+  }
+
+  Tensor spread(const Tensor& response, const Tensor& filters, const Shape& image,
+                const Shape& pads) const {
+    Shape rest = kernel;
+    for (int axis = 0; axis < kernel.rank(); ++axis) {
+      rest[axis] = (image[axis + 2] + 2 * pads[axis] - sliding.reach(axis)) % stride[axis];
+    }
+    Options attrs = window_attrs(pads, image[1]);
+    attrs.set("adj", rest);
+    return call("Deconvolution", {response, filters}, attrs);
+  }
+
+  Tensor correlate(const Tensor& image, const Tensor& response, const Shape& pads) const {
+    return call("_filter_gradient", {image, response}, window_attrs(pads, response.shape()[1]));
+  }
+};
+
+struct Convolution : MxnetFiltering {
+  Convolution() : MxnetFiltering(Result::response) {}
+
   TensorSpecs infer(ShapeInputs& inputs) const override {
-    const auto [lead, dtype] = check_inputs(inputs, false);
-    return {{joined(lead, window_positions(inputs[0].shape, kernel, stride, dilate, pad)), dtype}};
-  }
-
-  double flops(SpecSpan inputs, SpecSpan outputs) const override {
-    return ProductSize{outputs[0].shape.num_elements(), 1, inputs[1].shape.slice(1).num_elements()}
-        .flops();
-  }
-
-  // Whether the input already is its own unfolding.
-  bool is_pointwise() const {
-    const Shape ones = Shape::filled(kernel.rank(), 1);
-    return kernel == ones && stride == ones && pad == Shape::filled(kernel.rank(), 0);
-  }
-
-  static Index unfolded_size(const Shape& weight, const Shape& y) {
-    return weight.slice(1).num_elements() * std::min(tile_columns, y.slice(2).num_elements());
-  }
-
-  std::size_t scratch_bytes(SpecSpan inputs, SpecSpan outputs, int threads) const override {
-    if (is_pointwise()) return 0;
-    return TensorSpec{{threads, unfolded_size(inputs[1].shape, outputs[0].shape)}, inputs[0].dtype}
-        .num_bytes();
-  }
-
-  template <class T>
-  void run(const KernelArgs& args) const {
-    const Shape& x_shape = args.inputs[0].shape();
-    const Shape& y_shape = args.outputs[0].shape();
-    const Window window(x_shape, y_shape, kernel, stride, dilate, pad);
-    const Index channels = x_shape[1] / num_group;
-    const ProductSize size{num_filter / num_group, window.output_size(), channels * window.taps()};
-    const Index scratch_size = unfolded_size(args.inputs[1].shape(), y_shape);
-    const bool pointwise = is_pointwise();
-
-    for_tiles(x_shape[0] * num_group, size, args.num_threads, [&](const Tile& tile, int worker) {
-      const T* const image = args.inputs[0].as<T>() + tile.item * channels * window.input_size();
-      MatrixRef<T> patches{image + (pointwise ? tile.column : 0), size.columns};
-      if (!pointwise) {
-        T* const rows = reinterpret_cast<T*>(args.scratch) + worker * scratch_size;
-        unfold(window, image, channels, tile.column, tile.size.columns, rows);
-        patches = {rows, tile.size.columns};
-      }
-      const Index filter = tile.item % num_group * size.rows + tile.row;
-      T* const y =
-          args.outputs[0].as<T>() + (tile.item * size.rows + tile.row) * size.columns + tile.column;
-      for (Index row = 0; row < tile.size.rows && !no_bias; ++row) {
-        std::fill_n(y + row * size.columns, tile.size.columns,
-                    args.inputs[2].as<T>()[filter + row]);
-      }
-      const MatrixRef<T> weight{args.inputs[1].as<T>() + filter * size.depth, size.depth};
-      gemm(tile.size, weight, patches, y, size.columns, !no_bias);
-    });
+    const auto [lead, dtype] = check_inputs(inputs);
+    return {{joined(lead, sliding.positions(inputs[0].shape)), dtype}};
   }
 
   Tensors gradient(const GradientArgs& args) const override {
@@ -74,22 +111,20 @@ struct Convolution : Filtering<Convolution> {
   }
 };
 
-struct Deconvolution : Filtering<Deconvolution> {
-  static constexpr Index filters_per_task = 16;
-
-  Deconvolution() { no_bias = true; }
+struct Deconvolution : MxnetFiltering {
+  Deconvolution() : MxnetFiltering(Result::image) { no_bias = true; }
 
   Shape adj;
   Shape target_shape;
 
   void fields(Fields& fields) override {
-    Filtering::fields(fields);
+    MxnetFiltering::fields(fields);
     fields.optional("adj", adj);
     fields.optional("target_shape", target_shape);
   }
 
   void configure(const Options& attrs) override {
-    Filtering::configure(attrs);
+    MxnetFiltering::configure(attrs);
     complete_tuple("adj", adj, kernel.rank(), 0);
     if (has_target()) complete_tuple("target_shape", target_shape, kernel.rank(), 1);
   }
@@ -99,22 +134,27 @@ struct Deconvolution : Filtering<Deconvolution> {
   }
 
   Index unpadded_extent(const Shape& x, int axis) const {
-    return Shape{x[axis + 2] - 1, stride[axis]}.num_elements() + reach(axis);
+    return Shape{x[axis + 2] - 1, stride[axis]}.num_elements() + sliding.reach(axis);
   }
 
   // A target shape overrides the padding.
   Shape padding(const Shape& x) const {
-    Shape result = pad;
+    Shape pads = pad;
     for (int axis = 0; has_target() && axis < kernel.rank(); ++axis) {
       const Index excess = unpadded_extent(x, axis) - target_shape[axis];
       require(excess >= 0, "target_shape {} is larger than the input can fill", target_shape);
-      result[axis] = (excess + 1) / 2;
+      pads[axis] = (excess + 1) / 2;
     }
-    return result;
+    return pads;
+  }
+
+  Sliding sliding_for(const Shapes& shapes) const override {
+    const Shape pads = padding(shapes.response);
+    return {kernel, stride, pads, pads, dilate};
   }
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
-    TensorSpec y = check_inputs(inputs, true);
+    TensorSpec y = check_inputs(inputs);
     const Shape& x = inputs[0].shape;
     require(x.slice(2).num_elements() > 0, "the input's spatial axes must not be empty");
     const Shape pads = padding(x);
@@ -125,53 +165,6 @@ struct Deconvolution : Filtering<Deconvolution> {
       require(y.shape[-1] > 0, "the padding {} leaves no output", pads);
     }
     return {y};
-  }
-
-  double flops(SpecSpan inputs, SpecSpan /*outputs*/) const override {
-    return ProductSize{inputs[0].shape.num_elements(), 1, inputs[1].shape.slice(1).num_elements()}
-        .flops();
-  }
-
-  Index scratch_size() const { return filters_per_task * kernel.num_elements() * tile_columns; }
-
-  std::size_t scratch_bytes(SpecSpan inputs, SpecSpan /*outputs*/, int threads) const override {
-    return TensorSpec{{threads, scratch_size()}, inputs[0].dtype}.num_bytes();
-  }
-
-  // Windows overlap in the output, so a task owns whole output planes.
-  template <class T>
-  void run(const KernelArgs& args) const {
-    const Shape& x_shape = args.inputs[0].shape();
-    const Window window(args.outputs[0].shape(), x_shape, kernel, stride, dilate, padding(x_shape));
-    const Index channels = x_shape[1] / num_group;
-    const Index filters = num_filter / num_group;
-    const Index blocks = ceil_div(filters, filters_per_task);
-    const Index positions = window.output_size();
-    const Index taps = window.taps();
-
-    parallel_for(x_shape[0] * num_group * blocks, args.num_threads, [&](Index task, int worker) {
-      const Index item = task / blocks;
-      const Index group = item % num_group;
-      const Index first = task % blocks * filters_per_task;
-      const Index count = std::min(filters_per_task, filters - first);
-      const MatrixRef<T> x{args.inputs[0].as<T>() + item * channels * positions, positions};
-      const MatrixRef<T> weight{args.inputs[1].as<T>() + group * channels * filters * taps,
-                                filters * taps, true};
-      T* const rows = reinterpret_cast<T*>(args.scratch) + worker * scratch_size();
-      T* const y = args.outputs[0].as<T>() + (item * filters + first) * window.input_size();
-      for (Index i = 0; i < count; ++i) {
-        const T bias = no_bias ? 0 : args.inputs[2].as<T>()[group * filters + first + i];
-        std::fill_n(y + i * window.input_size(), window.input_size(), bias);
-      }
-      for (Index column = 0; column < positions; column += tile_columns) {
-        const Index columns = std::min(tile_columns, positions - column);
-        gemm({count * taps, columns, channels}, weight.from(first * taps, 0), x.from(0, column),
-             rows, columns, false);
-        for (Index i = 0; i < count; ++i) {
-          fold(window, rows + i * taps * columns, column, columns, y + i * window.input_size());
-        }
-      }
-    });
   }
 
   Tensors gradient(const GradientArgs& args) const override {
@@ -187,64 +180,17 @@ struct Deconvolution : Filtering<Deconvolution> {
 };
 
 // The filters' gradient, from an image and the gradient of its response.
-struct FilterGradient final : Filtering<FilterGradient> {
-  static constexpr Index channels_per_task = 8;
+struct FilterGradient final : MxnetFiltering {
+  FilterGradient() : MxnetFiltering(Result::filters) {}
 
   int num_inputs() const override { return 2; }
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
-    const TensorSpec& x = require_real(inputs[0]);
-    require_spatial_input(x.shape, kernel.rank());
-    require_spatial_input(inputs[1].shape, kernel.rank());
     require(!layout.ends_with('C'), "the channels must come first");
-    require(x.shape[1] % num_group == 0, "{} channels do not divide into {} groups", x.shape[1],
-            num_group);
-    Shape response = inputs[1].shape;
-    response[0] = x.shape[0];
-    response[1] = num_filter;
-    inputs.expect(1, {response, x.dtype});
-    return {{joined({num_filter, x.shape[1] / num_group}, kernel), x.dtype}};
-  }
-
-  double flops(SpecSpan inputs, SpecSpan outputs) const override {
-    return ProductSize{inputs[1].shape.num_elements(), 1, outputs[0].shape.slice(1).num_elements()}
-        .flops();
-  }
-
-  Index scratch_size() const { return channels_per_task * kernel.num_elements() * tile_columns; }
-
-  std::size_t scratch_bytes(SpecSpan inputs, SpecSpan /*outputs*/, int threads) const override {
-    return TensorSpec{{threads, scratch_size()}, inputs[0].dtype}.num_bytes();
-  }
-
-  // A task owns some input channels of every filter, and sums over the batch in order.
-  template <class T>
-  void run(const KernelArgs& args) const {
-    const Shape& x_shape = args.inputs[0].shape();
-    const Window window(x_shape, args.inputs[1].shape(), kernel, stride, dilate, pad);
-    const Index channels = x_shape[1] / num_group;
-    const Index filters = num_filter / num_group;
-    const Index blocks = ceil_div(channels, channels_per_task);
-    const Index positions = window.output_size();
-    std::fill_n(args.outputs[0].as<T>(), args.outputs[0].size(), 0);
-    parallel_for(num_group * blocks, args.num_threads, [&](Index task, int worker) {
-      const Index group = task / blocks;
-      const Index first = task % blocks * channels_per_task;
-      const Index count = std::min(channels_per_task, channels - first);
-      T* const rows = reinterpret_cast<T*>(args.scratch) + worker * scratch_size();
-      T* const result =
-          args.outputs[0].as<T>() + (group * filters * channels + first) * window.taps();
-      for (Index item = group; item < x_shape[0] * num_group; item += num_group) {
-        for (Index column = 0; column < positions; column += tile_columns) {
-          const Index columns = std::min(tile_columns, positions - column);
-          unfold(window, args.inputs[0].as<T>() + (item * channels + first) * window.input_size(),
-                 count, column, columns, rows);
-          gemm<T>({filters, count * window.taps(), columns},
-                  {args.inputs[1].as<T>() + item * filters * positions + column, positions},
-                  {rows, columns, true}, result, channels * window.taps(), true);
-        }
-      }
-    });
+    const TensorSpec& x = require_data(inputs[0]);
+    require_spatial_input(inputs[1].shape, kernel.rank());
+    inputs.expect(1, {joined({x.shape[0], num_filter}, inputs[1].shape.slice(2)), x.dtype});
+    return {{joined({num_filter, x.shape[1] / groups}, kernel), x.dtype}};
   }
 
   Tensors gradient(const GradientArgs& args) const override {

@@ -2,6 +2,7 @@
 // loss, in which the gradient of its own output does not count.
 #include <parton/symbol.h>
 
+#include "ops/core/core.h"
 #include "ops/gradients.h"
 #include "ops/nn/softmax.h"
 
@@ -66,6 +67,13 @@ struct SoftmaxOutput final : RealOperator<SoftmaxOutput> {
     softmax_lines<T>(args, split(args.inputs[0].shape()));
   }
 
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    if (multi_output || preserve_shape) return {core_softmax(x, multi_output ? 1 : -1)};
+    const AxisSplit s = split(x.shape());
+    return {core::reshape(core_softmax(core::reshape(x, {s.outer, s.extent}), 1), x.shape())};
+  }
+
   // That of the cross-entropy. Under out_grad, the output's gradient does count.
   Tensors gradient(const GradientArgs& args) const override {
     const Shape shape = args.inputs[0].shape();
@@ -93,7 +101,7 @@ struct SoftmaxOutput final : RealOperator<SoftmaxOutput> {
   }
 };
 
-struct RegressionOutput final : RealOperator<RegressionOutput> {
+struct RegressionOutput final : LoweredOperator {
   explicit RegressionOutput(bool logistic) : logistic(logistic) {}
 
   bool logistic;
@@ -106,12 +114,8 @@ struct RegressionOutput final : RealOperator<RegressionOutput> {
   Behavior behavior(bool /*training*/) const override { return {.passes_input = !logistic}; }
   TensorSpecs infer(ShapeInputs& inputs) const override { return {require_real(inputs[0])}; }
 
-  template <class T>
-  void run(const KernelArgs& args) const {
-    const T* const x = args.inputs[0].as<T>();
-    std::transform(x, x + args.inputs[0].size(), args.outputs[0].as<T>(),
-                   [](T value) { return 1 / (1 + std::exp(-value)); });
-  }
+  // The others pass their input.
+  Tensors lower(const LoweringArgs& args) const override { return {sigmoid(args.inputs[0])}; }
 
   Tensors gradient(const GradientArgs& args) const override {
     const Tensor& y = args.outputs[0];

@@ -1,19 +1,15 @@
 // Normalizations of each sample by its own statistics.
+#include "ops/core/core.h"
+#include "ops/core/restriction.h"
 #include "ops/nn/standardization.h"
 
 namespace parton::ops {
 namespace {
 
-struct LayerNorm final : RealOperator<LayerNorm> {
+struct LineNorm : RealOperator<LineNorm> {
   int axis = -1;
-  float eps = 1e-5F;
+  double eps = 0;
   bool output_mean_var = false;
-
-  void fields(Fields& fields) override {
-    fields.optional("axis", axis);
-    fields.optional("eps", eps);
-    fields.optional("output_mean_var", output_mean_var);
-  }
 
   int num_outputs() const override { return output_mean_var ? 3 : 1; }
 
@@ -46,6 +42,49 @@ struct LayerNorm final : RealOperator<LayerNorm> {
     const Standardized s(x, axis, /*exclude=*/false, eps);
     return {s.backward(dy * as_shape(args.inputs[1], along(x.shape(), axis))),
             sum_along(dy * s.value, axis), sum_along(dy, axis)};
+  }
+};
+
+struct CoreLayerNorm final : LineNorm {
+  void fields(Fields& fields) override {
+    fields.required("axis", axis);
+    fields.required("epsilon", eps);
+  }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    require_axis(inputs[0].shape, axis);
+    return LineNorm::infer(inputs);
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    const Shape line = along(x.shape(), axis);
+    const Statistics s = Statistics::of(x, {axis}, eps);
+    return {(x - s.mean - s.residue) * s.inverse_deviation * core::reshape(args.inputs[1], line) +
+            core::reshape(args.inputs[2], line)};
+  }
+};
+
+struct LayerNorm final : LineNorm {
+  float given_eps = 1e-5F;
+
+  void fields(Fields& fields) override {
+    fields.optional("axis", axis);
+    fields.optional("eps", given_eps);
+    fields.optional("output_mean_var", output_mean_var);
+  }
+
+  void configure(const Options& attrs) override {
+    Operator::configure(attrs);
+    eps = given_eps;
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const int line = args.outputs[0].shape.index_of(axis);
+    Tensors results = invoke("core.layer_norm", args.inputs, {{"axis", line}, {"epsilon", eps}});
+    if (!output_mean_var) return results;
+    const Statistics s = Statistics::of(args.inputs[0], {line}, eps);
+    return {results[0], s.mean, 1 / s.inverse_deviation};
   }
 };
 
@@ -106,6 +145,23 @@ struct GroupNorm final : RealOperator<GroupNorm> {
     });
   }
 
+  Tensors lower(const LoweringArgs& args) const override {
+    const Shape groups = grouped(args.outputs[0].shape);
+    const Index parts = std::max<Index>(args.inputs[1].shape()[0] / groups[1], 1);
+    const Tensor x =
+        core::reshape(args.inputs[0], {groups[0], groups[1], parts, groups[2] / parts});
+    const Statistics s = Statistics::of(x, {2, 3}, eps);
+    const auto entries = [&](int i) {
+      return core::reshape(args.inputs[i], {groups[1], parts, 1});
+    };
+    Tensors results{is_empty(x) ? x : s.normalize(x, entries(1), entries(2))};
+    if (output_mean_var) results.insert(results.end(), {s.mean, 1 / s.inverse_deviation});
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      results[i] = core::reshape(results[i], args.outputs[i].shape);
+    }
+    return results;
+  }
+
   Tensors gradient(const GradientArgs& args) const override {
     const Shape x = args.inputs[0].shape();
     const Shape shape = grouped(x);
@@ -122,6 +178,7 @@ struct GroupNorm final : RealOperator<GroupNorm> {
 void register_normalization() {
   constexpr OpKind general = OpKind::general;
   const std::vector<std::string> inputs{"data", "gamma", "beta"};
+  register_operator<CoreLayerNorm>({"core.layer_norm", {"x", "gamma", "beta"}});
   register_operator<LayerNorm>({"LayerNorm", inputs, general, {"_npx_layer_norm"}});
   register_operator<GroupNorm>({"GroupNorm", inputs, general, {"_npx_group_norm"}}, false);
   register_operator<GroupNorm>({"InstanceNorm", inputs, general, {"_npx_instance_norm"}}, true);

@@ -1,5 +1,7 @@
 // Padding with a constant, the edge or a reflection.
+#include "ops/core/core.h"
 #include "ops/nn/backward_kernel.h"
+#include "ops/shapes.h"
 
 namespace parton::ops {
 namespace {
@@ -28,6 +30,32 @@ struct Pad final : KernelPair<Pad> {
       y.shape[axis] += pad_width[2 * axis] + pad_width[2 * axis + 1];
     }
     return {y};
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    Tensor x = args.inputs[0];
+    Shape before;
+    Shape after;
+    for (int i = 0; i < pad_width.rank(); ++i)
+      (i % 2 == 0 ? before : after).push_back(pad_width[i]);
+    if (mode == "constant") {
+      return {core::pad(x, core::scalar(constant_value, x.dtype()), before, after,
+                        Shape::filled(before.rank(), 0))};
+    }
+    for (int axis = 0; axis < before.rank(); ++axis) {
+      const auto margin = [&](Index width, Index edge, Index mirrored) {
+        if (mode == "reflect") return core::narrow(x, axis, mirrored, width, -1);
+        return core::broadcast(core::narrow(x, axis, edge, 1),
+                               with_axis_replaced(x.shape(), axis, {width}));
+      };
+      const Index last = x.shape()[axis] - 1;
+      Tensors parts;
+      if (before[axis] > 0) parts.push_back(margin(before[axis], 0, before[axis]));
+      parts.push_back(x);
+      if (after[axis] > 0) parts.push_back(margin(after[axis], last, last - 1));
+      x = core::concatenate(parts, axis);
+    }
+    return {x};
   }
 
   // For each position along an axis of the output, where it reads, or -1 for the constant.

@@ -1,13 +1,18 @@
 // The fused recurrent network: layers of passes, with all their weights in one vector.
 #include "ops/checks.h"
+#include "ops/core/core.h"
 #include "ops/gradients.h"
 #include "ops/indices.h"
 #include "ops/nn/backward_kernel.h"
 #include "ops/nn/recurrent_pass.h"
+#include "ops/nn/recurrent_unrolled.h"
 #include "tensor/dispatch/random_keys.h"
 
 namespace parton::ops {
 namespace {
+
+// Over all layers and directions. Beyond it, compiling the steps would take longer than it saves.
+constexpr Index most_unrolled_steps = 512;
 
 struct Rnn final : KernelPair<Rnn> {
   Index state_size = 0;
@@ -129,11 +134,13 @@ struct Rnn final : KernelPair<Rnn> {
     return workspace.num_bytes() + std::min<Index>(num_layers - 1, 2) * outputs[0].num_bytes();
   }
 
+  static Domain lengths_up_to(Index steps) { return {"a length", 0, static_cast<double>(steps)}; }
+
   std::vector<Index> lengths_in(std::span<const TensorView> inputs) const {
     const Shape& x = inputs[0].shape();
     std::vector<Index> whole(x[1], x[0]);
     if (!use_sequence_length) return whole;
-    require_within(inputs.back(), {"a length", 0, static_cast<double>(x[0])});
+    require_within(inputs.back(), lengths_up_to(x[0]));
     return read_indices(inputs.back());
   }
 
@@ -228,6 +235,72 @@ struct Rnn final : KernelPair<Rnn> {
       }
       dy = std::move(dx);
     }
+  }
+
+  // For each layer but the last, the factors that drop() applies.
+  Tensors dropout_factors(const Tensor& key, const TensorSpec& y) const {
+    const Tensor bits =
+        core::random_bits(key, joined({(num_layers - 1) * y.shape[0]}, y.shape.slice(1)));
+    const Tensor kept = core::apply("less_equal", std::ceil(p * 0x1p53), bits);
+    return split(
+        core::select(kept, core::scalar(1 / (1 - double{p}), y.dtype), core::scalar(0, y.dtype)),
+        static_cast<int>(num_layers - 1), 0);
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Shape shape = args.inputs[0].shape();
+    if (shape[0] == 0) {
+      Tensors results{core::full(args.outputs[0].shape, 0, args.outputs[0].dtype)};
+      for (int i = 1; i < num_outputs(); ++i) results.push_back(args.inputs[1 + i]);
+      return results;
+    }
+    if (shape[0] > most_unrolled_steps / num_passes()) return {};
+    Tensor running;
+    if (use_sequence_length) {
+      const Tensor lengths =
+          core::cast(checked(args.inputs.back(), lengths_up_to(shape[0])), DType::int64);
+      running =
+          core::reshape(core::apply("less", {core::coordinates(shape.slice(0, 2), 0), lengths}),
+                        {shape[0] * shape[1], 1});
+    }
+    const Tensors dropout = behavior(args.training).random
+                                ? dropout_factors(args.random_key, args.outputs[0])
+                                : Tensors();
+    const auto by_pass = [&](const Tensor& states) {
+      const Shape rows{num_passes() * shape[1], states.shape()[2]};
+      return split(core::reshape(states, rows), static_cast<int>(num_passes()), 0);
+    };
+    Tensors states = by_pass(args.inputs[2]);
+    Tensors memories = is_lstm() ? by_pass(args.inputs[3]) : Tensors(num_passes());
+    const auto weights = [&](Index begin, Index end) {
+      return core::narrow(args.inputs[1], 0, begin, end - begin);
+    };
+    const auto bias_start = [&](Index pass) {
+      return matrix_elements(shape, num_passes()) + 2 * pass * cell.gate_size();
+    };
+
+    Tensor x = args.inputs[0];
+    for (Index layer = 0; layer < num_layers; ++layer) {
+      Tensors parts;
+      for (Index index = layer * directions(); index < (layer + 1) * directions(); ++index) {
+        const UnrolledPass pass{
+            pass_shape(shape, layer), index % directions() == 1,
+            weights(matrix_elements(shape, index), matrix_elements(shape, index + 1)),
+            weights(bias_start(index), bias_start(index + 1)), running};
+        RecurrentState carried{states[index], memories[index]};
+        parts.push_back(pass.run(x, carried));
+        states[index] = carried.state;
+        memories[index] = carried.memory;
+      }
+      x = core::concatenate(parts, 2);
+      if (layer < std::ssize(dropout)) x *= dropout[layer];
+    }
+    Tensors results{x};
+    for (int i = 1; i < num_outputs(); ++i) {
+      results.push_back(
+          core::reshape(core::concatenate(i == 1 ? states : memories, 0), args.outputs[i].shape));
+    }
+    return results;
   }
 };
 

@@ -1,6 +1,9 @@
-// Normalizations that divide by a sum of squares. They square in float64, where nothing overflows.
+// Normalizations that divide by a sum of squares. So that nothing overflows, the kernels square in
+// float64, and the lowerings and gradients in units of the largest term.
 #include <cmath>
 
+#include "ops/call.h"
+#include "ops/core/core.h"
 #include "ops/gradients.h"
 #include "ops/nn/lines.h"
 
@@ -35,17 +38,22 @@ struct L2Normalization final : RealOperator<L2Normalization> {
     });
   }
 
+  Tensor divisors(const Tensor& x) const {
+    Shape axes;
+    const int end = mode == "channel" ? 2 : x.shape().rank();
+    for (int axis = mode == "spatial" ? 2 : 1; axis < end; ++axis) axes.push_back(axis);
+    return call("_hypot_scalar", {norm(x, axes, true)}, {{"scalar", std::sqrt(double{eps})}});
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    return {args.inputs[0] / divisors(args.inputs[0])};
+  }
+
   Tensors gradient(const GradientArgs& args) const override {
-    const Tensor& x = args.inputs[0];
     const Tensor& y = args.outputs[0];
     const Tensor& dy = args.output_grads[0];
-    Shape lines = x.shape();
-    for (int axis = mode == "spatial" ? 2 : 1; axis < (mode == "channel" ? 2 : lines.rank());
-         ++axis) {
-      lines[axis] = 1;
-    }
-    const Tensor scale = rsqrt(sum_to(square(as_dtype(x, DType::float64)), lines) + eps);
-    return {(dy - y * sum_to(dy * y, lines)) * as_dtype(scale, x.dtype())};
+    const Tensor norms = divisors(args.inputs[0]);
+    return {(dy - y * sum_to(dy * y, norms.shape())) / norms};
   }
 };
 
@@ -98,20 +106,44 @@ struct Lrn final : RealOperator<Lrn> {
     });
   }
 
+  // For each place in the window, `x` shifted along its channels, with `outside` past their ends.
+  Tensors neighbors(const Tensor& x, double outside = 0) const {
+    const Index channels = x.shape()[1];
+    const Shape none = Shape::filled(x.shape().rank(), 0);
+    const Shape reach = with_axis_replaced(none, 1, {std::min(nsize / 2, channels - 1)});
+    const Tensor padded = core::pad(x, core::scalar(outside, x.dtype()), reach, reach, none);
+    Tensors shifted;
+    for (Index i = 0; i <= 2 * reach[1]; ++i) {
+      shifted.push_back(i == reach[1] ? x : core::narrow(padded, 1, i, channels));
+    }
+    return shifted;
+  }
+
+  // The square root of the base of the power.
+  Tensor roots(const Tensor& x) const {
+    const Tensors sizes = neighbors(abs(x));
+    Tensor largest = sizes[0];
+    for (const Tensor& size : std::span(sizes).subspan(1)) largest = maximum(largest, size);
+    const Tensor unit = core::clamp(largest, 1, 0x1p126).detach();
+    Tensors squares;
+    for (const Tensor& size : sizes) squares.push_back(square(size / unit));
+    return sqrt(add_n(squares) * weight() + knorm / unit / unit) * unit;
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor factor = pow(roots(args.inputs[0]), -beta);
+    return {args.inputs[0] * factor * factor};
+  }
+
   Tensors gradient(const GradientArgs& args) const override {
-    const auto wide = [](const Tensor& values) { return as_dtype(values, DType::float64); };
-    const Tensor x = wide(args.inputs[0]);
-    const Tensor dy = wide(args.output_grads[0]);
-    const AxisSplit s(x.shape(), 1);
-    const auto window_sum = [&](const Tensor& values) {
-      return as_shape(pooling(as_shape(values, {s.outer, 1, s.extent, s.inner}), {nsize, 1},
-                              {.type = "sum", .stride = {1, 1}, .pad = {nsize / 2, 0}}),
-                      x.shape());
-    };
-    const Tensor norm = window_sum(square(x)) * weight() + knorm;
-    const Tensor dx = dy * pow(norm, -beta) -
-                      x * window_sum(dy * wide(args.outputs[0]) / norm) * (2 * beta * weight());
-    return {as_dtype(dx, args.inputs[0].dtype())};
+    const Tensor& x = args.inputs[0];
+    const Tensor& dy = args.output_grads[0];
+    if (is_empty(x)) return {};
+    const Tensor root = roots(x);
+    const Tensors divisors = neighbors(root, INFINITY);
+    Tensors terms = neighbors(dy * args.outputs[0] / root);
+    for (std::size_t i = 0; i < terms.size(); ++i) terms[i] *= x / divisors[i];
+    return {dy * pow(root, -2.0 * beta) - add_n(terms) * (2 * beta * weight())};
   }
 };
 

@@ -1,6 +1,8 @@
 // Operators that change the height and width of images.
 #include <cmath>
 
+#include "ops/core/core.h"
+#include "ops/gradients.h"
 #include "ops/nn/backward_kernel.h"
 #include "ops/nn/resampling.h"
 
@@ -50,6 +52,56 @@ void resize(Method method, const TensorView& x, const TensorView& y, Index chann
   });
 }
 
+// An output with fewer taps than others shares its last weight among the rest, since a weight of 0
+// would turn an infinity into NaN.
+template <class T>
+Tensor lower_axis_map(const AxisMap<T>& map, const Tensor& x, int axis) {
+  const Index outputs = map.size();
+  Index taps = 0;
+  for (Index i = 0; i < outputs; ++i) taps = std::max(taps, std::ssize(map.weights(i)));
+  const auto weighted = [&](Index first_tap, Index end_tap, const Shape& table) {
+    std::vector<Index> sources;
+    std::vector<T> weights;
+    for (Index tap = first_tap; tap < end_tap; ++tap) {
+      for (Index i = 0; i < outputs; ++i) {
+        const Index last = std::ssize(map.weights(i)) - 1;
+        sources.push_back(map.first(i) + std::min(tap, last));
+        weights.push_back(tap < last ? map.weights(i)[tap]
+                                     : map.weights(i)[last] / static_cast<T>(taps - last));
+      }
+    }
+    return core::gather(x, core::constant(Tensor::from(sources, table)), axis) *
+           core::constant(Tensor::from(weights, joined(table, Shape::filled(3 - axis, 1))));
+  };
+  // An interpolation stays elementwise, which a backend can fuse.
+  if (taps == 2) return weighted(0, 1, {outputs}) + weighted(1, 2, {outputs});
+  return core::reshape(core::reduce("sum", weighted(0, taps, {taps, outputs}), {axis}),
+                       with_axis_replaced(x.shape(), axis, {outputs}));
+}
+
+Tensor lower_resize(Method method, Tensor x, Index height, Index width) {
+  const Shape from = x.shape();
+  const Shape to{from[0], from[1], height, width};
+  if (from == to) return x;
+  if (method == Method::nearest) {  // Only by whole factors.
+    const Shape spread{from[0], from[1], from[2], height / from[2], from[3], width / from[3]};
+    return core::reshape(
+        core::broadcast(core::reshape(x, {from[0], from[1], from[2], 1, from[3], 1}), spread), to);
+  }
+  if (method == Method::mean && from[2] % height == 0 && from[3] % width == 0) {
+    const Shape window{from[2] / height, from[3] / width};
+    return pooling(x, window, {.type = "avg", .stride = window});
+  }
+  // As in the kernel, the columns are mixed on the side with fewer rows.
+  for (const int axis : from[2] < height ? std::array{3, 2} : std::array{2, 3}) {
+    if (from[axis] == to[axis]) continue;
+    dispatch_real(x.dtype(), [&]<class T>() {
+      x = lower_axis_map(resize_axis<T>(method, from[axis], to[axis]), x, axis);
+    });
+  }
+  return x;
+}
+
 // Resizes each of the inputs that have a gradient, and sums them or joins their channels.
 struct Resize : BackwardKernel {
   Method method = Method::nearest;
@@ -73,6 +125,14 @@ struct Resize : BackwardKernel {
 
   void compute_backward(const BackwardArgs& args) const override {
     resize_all(args.input_grads, args.output_grads[0], true, args.num_threads);
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Shape& y = args.outputs[0].shape;
+    Tensors parts(args.inputs.begin(), args.inputs.begin() + num_input_grads());
+    for (Tensor& part : parts) part = lower_resize(method, part, y[2], y[3]);
+    if (parts.size() == 1) return parts;
+    return {joins ? core::concatenate(parts, 1) : add_n(parts)};
   }
 };
 
@@ -204,6 +264,9 @@ struct UpSampling final : Resize {
   }
   Tensors gradient(const GradientArgs& args) const override {
     return deconvolution ? deconvolution->gradient(args) : Resize::gradient(args);
+  }
+  Tensors lower(const LoweringArgs& args) const override {
+    return deconvolution ? deconvolution->lower(args) : Resize::lower(args);
   }
 };
 

@@ -3,6 +3,8 @@
 
 #include <limits>
 
+#include "ops/core/core.h"
+#include "ops/core/restriction.h"
 #include "ops/gradients.h"
 #include "ops/indices.h"
 #include "ops/strided.h"
@@ -10,9 +12,41 @@
 namespace parton::ops {
 namespace {
 
-Tensor softmax_gradient(const Tensor& y, const Tensor& dy, int axis) {
-  return y * (dy - sum(dy * y, {axis}, true));
+Tensor softmax_gradient(const Tensor& y, const Tensor& dy, int axis, bool logarithm = false) {
+  return logarithm ? dy - exp(y) * sum(dy, {axis}, true) : y * (dy - sum(dy * y, {axis}, true));
 }
+
+Tensor below_maximum(const Tensor& x, int axis) { return x - core::reduce("max", x, {axis}); }
+
+struct CoreSoftmax final : RealOperator<CoreSoftmax> {
+  explicit CoreSoftmax(bool logarithm) : logarithm(logarithm) {}
+
+  bool logarithm;
+  int axis = 0;
+
+  void fields(Fields& fields) override { fields.required("axis", axis); }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    require_axis(inputs[0].shape, axis);
+    return {require_real(inputs[0])};
+  }
+
+  template <class T>
+  void run(const KernelArgs& args) const {
+    softmax_lines<T>(args, {args.inputs[0].shape(), axis}, logarithm);
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor shifted = below_maximum(args.inputs[0], axis);
+    const Tensor weights = exp(shifted);
+    const Tensor total = core::reduce("sum", weights, {axis});
+    return {logarithm ? shifted - log(total) : weights / total};
+  }
+
+  Tensors gradient(const GradientArgs& args) const override {
+    return {softmax_gradient(args.outputs[0], args.output_grads[0], axis, logarithm)};
+  }
+};
 
 enum class SoftmaxForm { plain, logarithm, negated };
 
@@ -57,9 +91,12 @@ struct Softmax final : Operator {
     return {require_real({x.shape, dtype.value_or(x.dtype)})};
   }
 
+  static DType working_type(DType input, DType output) {
+    return input == DType::float64 ? input : output;
+  }
+
   void compute(const KernelArgs& args) const override {
-    const DType working =
-        args.inputs[0].spec.dtype == DType::float64 ? DType::float64 : args.outputs[0].spec.dtype;
+    const DType working = working_type(args.inputs[0].spec.dtype, args.outputs[0].spec.dtype);
     const std::vector<Index> lengths =
         has_lengths() ? read_lengths(args.inputs[1], args.inputs[0].shape()[axis])
                       : std::vector<Index>();
@@ -102,15 +139,43 @@ struct Softmax final : Operator {
     });
   }
 
+  // Which elements count, as bools of the input's rank.
+  Tensor kept_by(const Tensor& second, const Shape& shape) const {
+    if (masked) {
+      const Shape leading = Shape::filled(shape.rank() - second.shape().rank(), 1);
+      return core::reshape(core::cast(second, DType::boolean), joined(leading, second.shape()));
+    }
+    return core::apply("less", {core::coordinates(shape, shape.index_of(axis)),
+                                core::reshape(core::cast(second, DType::int64),
+                                              with_axis_replaced(shape, axis, {1}))});
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const auto& [shape, result_type] = args.outputs[0];
+    const DType working = working_type(args.inputs[0].dtype(), result_type);
+    const int line = shape.index_of(axis);
+    const bool logarithm = form == SoftmaxForm::logarithm;
+    const Tensor kept = num_inputs() == 2 ? kept_by(args.inputs[1], shape) : Tensor();
+    const auto where_kept = [&](const Tensor& condition, const Tensor& x, double other) {
+      return core::select(condition, x, core::scalar(other, working));
+    };
+    Tensor x = core::cast(args.inputs[0], working);
+    if (form == SoftmaxForm::negated) x = -x;
+    if (kept.defined()) x = where_kept(kept, x, -INFINITY);
+    // Dividing first would round the differences between large values.
+    if (std::abs(divisor()) != 1) x = below_maximum(x, line) / std::abs(divisor());
+    Tensor y = core_softmax(x, line, logarithm);
+    if (has_lengths()) y = where_kept(kept, y, 0);
+    if (masked) y = where_kept(core::reduce("max", kept, {line}), y, logarithm ? -INFINITY : 0);
+    return {core::cast(y, result_type)};
+  }
+
   Tensors gradient(const GradientArgs& args) const override {
     const Tensor& y = args.outputs[0];
-    Tensor dx = args.output_grads[0];
-    if (form == SoftmaxForm::logarithm) {
-      if (masked) dx *= not_equal(as_dtype(args.inputs[1], y.dtype()), 0);
-      dx -= exp(y) * sum(dx, {axis}, true);
-    } else {
-      dx = softmax_gradient(y, dx, axis);
-    }
+    const bool logarithm = form == SoftmaxForm::logarithm;
+    Tensor dy = args.output_grads[0];
+    if (masked && logarithm) dy *= not_equal(as_dtype(args.inputs[1], y.dtype()), 0);
+    const Tensor dx = softmax_gradient(y, dy, axis, logarithm);
     return {as_dtype(divisor() == 1 ? dx : dx / divisor(), args.inputs[0].dtype())};
   }
 };
@@ -130,6 +195,10 @@ struct SoftmaxActivation final : RealOperator<SoftmaxActivation> {
   template <class T>
   void run(const KernelArgs& args) const {
     softmax_lines<T>(args, {args.inputs[0].shape(), axis()});
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    return {core_softmax(args.inputs[0], axis())};
   }
 
   Tensors gradient(const GradientArgs& args) const override {
@@ -162,6 +231,19 @@ struct CrossEntropy final : RealOperator<CrossEntropy> {
     *args.outputs[0].as<T>() = static_cast<T>(total);
   }
 
+  Tensors lower(const LoweringArgs& args) const override {
+    const Shape shape = args.inputs[0].shape();
+    const auto classes = static_cast<double>(shape[1]);
+    const Tensor labels = core::cast(args.inputs[1], DType::int64);
+    const Tensor valid = core::apply(
+        "and", {core::apply("less_equal", 0, labels), core::apply("less", labels, classes)});
+    const Tensor places = core::range(shape[0]) * classes +
+                          core::check(labels, valid, "a label is not one of the classes");
+    const Tensor scores =
+        core::reshape(core_softmax(args.inputs[0], 1, /*logarithm=*/true), {shape.num_elements()});
+    return {-core::reduce("sum", maximum(core::gather(scores, places, 0), std::log(1e-8)), {0})};
+  }
+
   Tensors gradient(const GradientArgs& args) const override {
     const Tensor& x = args.inputs[0];
     return {(softmax(x) - one_hot(args.inputs[1], x.shape()[1], x.dtype())) * args.output_grads[0]};
@@ -170,6 +252,8 @@ struct CrossEntropy final : RealOperator<CrossEntropy> {
 
 void register_softmax() {
   constexpr OpKind general = OpKind::general;
+  register_operator<CoreSoftmax>({"core.softmax", {"x"}}, false);
+  register_operator<CoreSoftmax>({"core.log_softmax", {"x"}}, true);
   register_operator<Softmax>({"softmax", {"data", "length"}, general, {"_npx_softmax"}},
                              SoftmaxForm::plain, false);
   register_operator<Softmax>({"log_softmax", {"data"}, general, {"_npx_log_softmax"}},

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "ops/call.h"
 #include "ops/nn/lines.h"
 
 namespace parton::ops {
@@ -26,10 +27,15 @@ void softmax_line(Line<const T> x, Line<T> y, Index count, T temperature, bool l
 }
 
 template <class T>
-void softmax_lines(const KernelArgs& args, const AxisSplit& split) {
+void softmax_lines(const KernelArgs& args, const AxisSplit& split, bool logarithm = false) {
   for_lines<T>(args, split, [&](Line<const T> x, Line<T> y, Index /*index*/) {
-    softmax_line<T>(x, y, split.extent, 1, false);
+    softmax_line<T>(x, y, split.extent, 1, logarithm);
   });
+}
+
+inline Tensor core_softmax(const Tensor& x, int axis, bool logarithm = false) {
+  return call(logarithm ? "core.log_softmax" : "core.softmax", {x},
+              {{"axis", x.shape().index_of(axis)}});
 }
 
 }  // namespace parton::ops

@@ -67,6 +67,23 @@ struct Center {
   T residue;
 };
 
+/// The results of `core.moments`.
+struct Statistics {
+  static Statistics of(const Tensor& x, const Shape& axes, double epsilon);
+
+  /// `x` at mean 0 and variance 1, times `gamma` if that is defined, plus `beta`. All that can be
+  /// is done on the small tensors, so that `x` meets a subtraction, a product and a sum.
+  Tensor normalize(const Tensor& x, const Tensor& gamma, const Tensor& beta) const;
+
+  Tensor mean;
+  Tensor residue;  ///< Undefined for a mean that is given.
+  Tensor variance;
+  Tensor inverse_deviation;
+};
+
+/// All axes of `shape` but one.
+Shape axes_besides(const Shape& shape, int axis);
+
 /// For gradients: `x` brought to mean 0 and variance 1 along `axis`, or with `exclude` along all
 /// the others.
 struct Standardized {

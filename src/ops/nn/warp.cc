@@ -1,4 +1,7 @@
 // Warping images by grids: batch x (x, y) x height x width, with -1 and 1 at the outermost pixels.
+#include <parton/ops.h>
+
+#include "ops/core/core.h"
 #include "ops/nn/backward_kernel.h"
 #include "ops/nn/bilinear.h"
 #include "ops/nn/resampling.h"
@@ -40,6 +43,23 @@ void affine_grid_backward(const Shape& shape, const T* d_grids, T* d_transforms)
     d_transforms[row + 1] += d_grids[index] * y;
     d_transforms[row + 2] += d_grids[index];
   });
+}
+
+// The column of each pixel of `grids`, for axis 3, or its row, for axis 2.
+Tensor pixel_positions(const Shape& grids, int axis, DType dtype) {
+  return core::cast(core::coordinates(grids, axis), dtype);
+}
+
+Tensor lower_normalized(const Tensor& positions, Index extent) {
+  return positions / (static_cast<double>(extent - 1) / 2) - 1;
+}
+
+Tensor lower_affine_grid(const Shape& shape, const Tensor& transforms) {
+  const Tensors columns = split(core::reshape(transforms, {shape[0], 2, 1, 3}), 3, 3);
+  const auto before = [&](int axis) {
+    return lower_normalized(pixel_positions(shape, axis, transforms.dtype()), shape[axis]);
+  };
+  return columns[0] * before(3) + columns[1] * before(2) + columns[2];
 }
 
 // Takes the transforms as input `index`, and gives the shape of their grids.
@@ -85,6 +105,17 @@ struct GridGenerator final : KernelPair<GridGenerator> {
     for_flow(args.outputs[0].shape(), [&](Index i, Index position, Index extent) {
       y[i] = normalized(x[i] + static_cast<T>(position), extent);
     });
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const TensorSpec& grids = args.outputs[0];
+    if (transform_type == "affine") return {lower_affine_grid(grids.shape, args.inputs[0])};
+    const Tensors flows = split(args.inputs[0], 2, 1);
+    const auto moved = [&](const Tensor& flow, int axis) {
+      return lower_normalized(flow + pixel_positions(grids.shape, axis, grids.dtype),
+                              grids.shape[axis]);
+    };
+    return {core::concatenate({moved(flows[0], 3), moved(flows[1], 2)}, 1)};
   }
 
   template <class T>
@@ -160,6 +191,20 @@ struct Warp final : KernelPair<Warp> {
                       for (const Sample<T>& sample : samples) *y++ = sample.read(source);
                     }
                   });
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& images = args.inputs[0];
+    const Shape& y = args.outputs[0].shape;
+    const Tensors grids = split(
+        affine ? lower_affine_grid({y[0], 2, y[2], y[3]}, args.inputs[1]) : args.inputs[1], 2, 1);
+    const auto positions = [&](const Tensor& grid, int axis) {
+      const double half = static_cast<double>(images.shape()[axis] - 1) / 2;
+      return (core::reshape(grid, {y[0], y[2] * y[3]}) + 1) * half;
+    };
+    return {core::reshape(sample_bilinear(images, positions(grids[1], 2), positions(grids[0], 3),
+                                          /*among_zeros=*/true),
+                          y)};
   }
 
   template <class T>
