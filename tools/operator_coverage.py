@@ -41,10 +41,22 @@ def canonical_name(name: str) -> str:
     return (real_name.value or b"").decode()
 
 
+def listing(parton: Path) -> list[list[str]]:
+    """The names of each operator, the canonical one first."""
+    text = subprocess.run([parton, "ops"], capture_output=True, text=True, check=True).stdout
+    return [re.split(r"  also |, ", line.rpartition("  (")[0]) for line in text.splitlines()]
+
+
+def undocumented(parton: Path) -> list[str]:
+    """The operators that MXNet does not define, and that the manual does not name either."""
+    manual = PAGE.read_text().split(HEADING)[0] + PAGE.with_name("core-operators.md").read_text()
+    defined = {*mx.operator.get_all_registered_operators(), *re.findall(r"`([\w.]+)[`(]", manual)}
+    return [names[0] for names in listing(parton) if defined.isdisjoint(names)]
+
+
 def page(parton: Path) -> str:
     """The page as it should be."""
-    listing = subprocess.run([parton, "ops"], capture_output=True, text=True, check=True).stdout
-    known = set(re.findall(r"\w+", listing))
+    known = {name for names in listing(parton) for name in names}
     names = {canonical_name(name) for name in mx.operator.get_all_registered_operators()}
     forward = sorted((name for name in names if "backward" not in name.lower()), key=str.lower)
     groups: dict[str, list[str]] = {title: [] for title in reversed(GROUPS)}

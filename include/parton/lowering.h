@@ -12,6 +12,10 @@ namespace parton {
 /// The core operators are those whose names start with "core.".
 constexpr bool is_core_operator(std::string_view name) { return name.starts_with("core."); }
 
+/// The built-in operators that are not core and lower for no inputs, sorted. A few others lack a
+/// lowering for some attributes or types: docs/operators.md lists both.
+PARTON_API std::vector<std::string_view> operators_without_lowering();
+
 /// A graph with the same inputs and outputs as another, and specs on every node.
 struct LoweredGraph {
   Symbol graph;

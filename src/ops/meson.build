@@ -8,6 +8,7 @@ operator_sources = files(
   'shape_values.cc',
   'shapes.cc',
   'strided.cc',
+  'without_lowering.cc',
 )
 subdir('core')
 subdir('tensor')

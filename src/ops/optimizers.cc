@@ -117,12 +117,18 @@ struct Update final : RealOperator<Update> {
         w -= lr * (g / std::sqrt(history + eps) + wd * w);
       });
     }
-    const T coupled = rule == "adam" ? wd : 0;
-    apply<T, 2>(args, [=](T& w, T g, T& mean, T& square) {
-      g = clipped(scale * g + coupled * w);
+    const auto adam_step = [=](T g, T& mean, T& square) {
       mean = mu * mean + (1 - mu) * g;
       square = rho * square + (1 - rho) * g * g;
-      w -= corrected * mean / (std::sqrt(square) + eps) + lr * (wd - coupled) * w;
+      return corrected * mean / (std::sqrt(square) + eps);
+    };
+    if (rule == "adam") {
+      return apply<T, 2>(args, [=](T& w, T g, T& mean, T& square) {
+        w -= adam_step(clipped(scale * g + wd * w), mean, square);
+      });
+    }
+    apply<T, 2>(args, [=](T& w, T g, T& mean, T& square) {
+      w -= adam_step(clipped(scale * g), mean, square) + lr * wd * w;
     });
   }
 

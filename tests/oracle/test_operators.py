@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+import subprocess
 import unittest
 from pathlib import Path
 
@@ -42,6 +43,10 @@ class NumpyEncoder(HybridBlock):
         pooled = F.np.concatenate([y[:, 0], y.mean(axis=1), y.max(axis=1), y.std(axis=1)], axis=-1)
         logits = self.output(F.np.tanh(pooled / F.np.linalg.norm(pooled, axis=1, keepdims=True)))
         return logits, logits.argmax(axis=-1), F.np.cumsum(valid.astype("int32"), axis=1)
+
+
+def coverage_tool():
+    return runpy.run_path(str(Path(__file__).parents[2] / "tools/operator_coverage.py"))
 
 
 def small_cnn():
@@ -107,8 +112,16 @@ class OperatorsTest(OracleTest):
         self.assertLessEqual({"amp_cast", "amp_multicast"}, self.operators())
         self.check_16_bits(self.images, expected)
 
+    def test_every_operator_is_mxnets_or_documented(self):
+        self.assertEqual(coverage_tool()["undocumented"](PARTON), [])
+
+    def test_the_listing_says_what_lowers(self):
+        listing = subprocess.run([PARTON, "ops"], capture_output=True, text=True, check=True).stdout
+        for line in ("core.add  (core)", "relu  (lowers)", "_random_gamma_like  (no lowering)"):
+            self.assertIn(line, listing.splitlines())
+
     def test_the_coverage_page_is_true(self):
-        tool = runpy.run_path(str(Path(__file__).parents[2] / "tools/operator_coverage.py"))
+        tool = coverage_tool()
         self.assertEqual(tool["PAGE"].read_text(), tool["page"](PARTON), tool["__doc__"])
 
 

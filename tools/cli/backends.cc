@@ -1,16 +1,28 @@
 // The commands about backends and operators.
+#include <algorithm>
 #include <iostream>
 
 #include <fmt/format.h>
 
 #include <parton/backend.h>
 #include <parton/error.h>
+#include <parton/lowering.h>
 #include <parton/testing.h>
 
 #include "commands.h"
 
 namespace parton::cli {
 namespace {
+
+// Taken before any library is loaded.
+const std::vector<std::string> built_in_operators = operator_names();
+
+// Whether a library's operator lowers shows only when it is given inputs.
+std::string_view lowering_status(const std::string& op) {
+  if (!std::ranges::binary_search(built_in_operators, op)) return "from a library";
+  if (is_core_operator(op)) return "core";
+  return std::ranges::binary_search(operators_without_lowering(), op) ? "no lowering" : "lowers";
+}
 
 void print_options(const std::vector<OptionInfo>& options) {
   using Type = OptionInfo::Type;
@@ -52,7 +64,7 @@ int list_operators(const Arguments& /*arguments*/) {
     for (const std::string& alias : find_operator(name)->aliases) {
       std::cout << std::exchange(separator, ", ") << alias;
     }
-    std::cout << '\n';
+    std::cout << "  (" << lowering_status(name) << ")\n";
   }
   return 0;
 }

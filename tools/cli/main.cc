@@ -110,7 +110,7 @@ class CommandLine {
     add_inspecting(
         command("inspect", "Describe or draw a model; with --input, its shapes too", inspect));
     command("backends", "List the backends and their options", list_backends);
-    command("ops", "List the operators", list_operators);
+    command("ops", "List the operators, and which are core or lower", list_operators);
 
     CLI::App& check =
         command("check-backend", "Test a backend against the default kernels", check_backend);

@@ -6,23 +6,6 @@
 namespace parton::ops {
 namespace {
 
-// Gathers where each output coordinate depends only on the input's along the same axis.
-// `source_of(axis, position)` is negative for padding.
-void gather_axes(const KernelArgs& args, const Shape& from, const Shape& to,
-                 FunctionRef<Index(int axis, Index position)> source_of, double padding = 0) {
-  const Shape strides = row_major_strides(from);
-  const auto element_of = [&](Index rest) -> Index {
-    Index element = 0;
-    for (int axis = to.rank() - 1; axis >= 0; rest /= to[axis--]) {
-      const Index source = source_of(axis, rest % to[axis]);
-      if (source < 0) return -1;
-      element += source * strides[axis];
-    }
-    return element;
-  };
-  gather_rows(args, 1, element_of, padding);
-}
-
 Index wrapped(Index position, Index period) { return checked_index(position % period, period); }
 
 struct MoveAxis final : Permuting {
@@ -51,7 +34,7 @@ struct MoveAxis final : Permuting {
 };
 
 // Without axes, the elements roll as one sequence.
-struct Roll final : Moving {
+struct Roll final : LoweredOperator {
   Shape shift;
   std::optional<Shape> axis;
 
@@ -60,6 +43,7 @@ struct Roll final : Moving {
     fields.optional("axis", axis);
   }
 
+  bool takes_16_bit_floats() const override { return true; }
   Shape seen(const Shape& x) const { return axis ? x : Shape{x.num_elements()}; }
 
   Shape shifts(const Shape& x) const {
@@ -78,12 +62,6 @@ struct Roll final : Moving {
     return {inputs[0]};
   }
 
-  void compute(const KernelArgs& args) const override {
-    const Shape x = seen(args.inputs[0].shape());
-    const Shape by = shifts(x);
-    gather_axes(args, x, x, [&](int i, Index position) { return wrapped(position - by[i], x[i]); });
-  }
-
   Tensors lower(const LoweringArgs& args) const override {
     const Shape x = seen(args.inputs[0].shape());
     const Shape by = shifts(x);
@@ -98,7 +76,7 @@ struct Roll final : Moving {
   }
 };
 
-struct NumpyPad final : Moving {
+struct NumpyPad final : LoweredOperator {
   std::string pad_width;  // ((before, after), ...), with one pair for all axes or one for each.
   std::string mode = "constant";
   double constant_value = 0;
@@ -128,7 +106,7 @@ struct NumpyPad final : Moving {
     }
   }
 
-  const char* padding_key() const override { return "constant_value"; }
+  bool takes_16_bit_floats() const override { return true; }
   Index width(int axis, int side) const { return widths[(2 * axis + side) % widths.size()]; }
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
@@ -142,25 +120,13 @@ struct NumpyPad final : Moving {
     return {y};
   }
 
-  // A function for gather_axes().
-  auto sources(const Shape& x) const {
-    const bool constant = mode == "constant";
-    const bool edge = mode == "edge";
+  // The element that stands at position `at`, which is outside an axis of `extent`.
+  Index source_of(Index at, Index extent) const {
+    if (mode == "edge" || extent == 1) return std::clamp<Index>(at, 0, extent - 1);
     const Index repeated = mode == "symmetric" ? 1 : 0;  // Whether a mirror shows the edge again.
-    return [=, this](int axis, Index position) -> Index {
-      const Index at = position - width(axis, 0);
-      if (at >= 0 && at < x[axis]) return at;
-      if (constant) return -1;
-      if (edge || x[axis] == 1) return std::clamp<Index>(at, 0, x[axis] - 1);
-      const Index period = 2 * (x[axis] - 1 + repeated);
-      const Index phase = wrapped(at, period);
-      return phase < x[axis] ? phase : period - repeated - phase;
-    };
-  }
-
-  void compute(const KernelArgs& args) const override {
-    const Shape& x = args.inputs[0].shape();
-    gather_axes(args, x, args.outputs[0].shape(), sources(x), constant_value);
+    const Index period = 2 * (extent - 1 + repeated);
+    const Index phase = wrapped(at, period);
+    return phase < extent ? phase : period - repeated - phase;
   }
 
   Tensors lower(const LoweringArgs& args) const override {
@@ -176,29 +142,32 @@ struct NumpyPad final : Moving {
       return {core::pad(y, core::scalar(constant_value, y.dtype()), before, after,
                         Shape::filled(x.rank(), 0))};
     }
-    const auto source_of = sources(x);
     for (int axis = 0; axis < x.rank(); ++axis) {
-      if (args.outputs[0].shape[axis] == x[axis]) continue;
-      const auto margin = [&](Index first, Index count) {
+      Tensors parts{y};
+      for (const int side : {0, 1}) {
+        const Index count = width(axis, side);
+        if (count == 0) continue;
         std::vector<Index> table(count);
-        for (Index i = 0; i < count; ++i) table[i] = source_of(axis, first + i);
-        return core::gather(y, core::constant(Tensor::from(table, {count})), axis);
-      };
-      y = core::concatenate(
-          {margin(0, width(axis, 0)), y, margin(width(axis, 0) + x[axis], width(axis, 1))}, axis);
+        for (Index i = 0; i < count; ++i)
+          table[i] = source_of(i + (side == 0 ? -count : x[axis]), x[axis]);
+        parts.insert(side == 0 ? parts.begin() : parts.end(),
+                     core::gather(y, core::constant(Tensor::from(table, {count})), axis));
+      }
+      y = core::concatenate(parts, axis);
     }
     return {y};
   }
 };
 
 // Zeros on one side of the `k`th diagonal of the last two axes. A vector stands for every row.
-struct Triangle final : Moving {
+struct Triangle final : Operator {
   explicit Triangle(bool is_lower) : is_lower(is_lower) {}
 
   bool is_lower;
   int k = 0;
 
   void fields(Fields& fields) override { fields.optional("k", k); }
+  bool takes_16_bit_floats() const override { return true; }
 
   TensorSpecs infer(ShapeInputs& inputs) const override {
     const Shape& x = inputs[0].shape;
@@ -224,7 +193,7 @@ struct Triangle final : Moving {
 };
 
 // The `k`th diagonal between two axes, as a new last axis; or a matrix, from a vector for it.
-struct Diagonal final : Moving {
+struct Diagonal final : Operator {
   Diagonal(const char* offset_key, bool has_axes) : offset_key(offset_key), has_axes(has_axes) {}
 
   const char* offset_key;
@@ -240,6 +209,7 @@ struct Diagonal final : Moving {
     fields.optional("axis2", axis2);
   }
 
+  bool takes_16_bit_floats() const override { return true; }
   Index first_row() const { return std::max<Index>(-Index{k}, 0); }
   Index first_column() const { return std::max(k, 0); }
 

@@ -66,13 +66,19 @@ struct Spread final : Operator {
     run_as(DType::float64, args, [&](const KernelArgs& wide) { run(wide); });
   }
 
+  // The input in the wider of its own type and the result's.
+  static Tensor widest(const Tensor& x, DType result) {
+    return result == DType::float64 ? as_dtype(x, result) : x;
+  }
+
+  // As in the lowering, the offsets are centered a second time.
   Tensors gradient(const GradientArgs& args) const override {
-    const Tensor x = as_dtype(args.inputs[0], DType::float64);  // A rounded mean would cancel.
+    const Tensor x = widest(args.inputs[0], args.outputs[0].dtype());
     const ReducedAxes axes(x.shape(), axis);
     const auto kept = [&](const Tensor& y) { return as_shape(as_dtype(y, x.dtype()), axes.kept); };
     const auto count = static_cast<double>(axes.terms.num_elements());
-    Tensor grad =
-        (x - sum_to(x, axes.kept) / count) * (kept(args.output_grads.back()) / divisor(axes));
+    const auto centered = [&](const Tensor& z) { return z - sum_to(z, axes.kept) / count; };
+    Tensor grad = centered(centered(x)) * (kept(args.output_grads.back()) / divisor(axes));
     grad = kind == Kind::deviation ? grad / kept(args.outputs[0]) : grad * 2;
     if (kind == Kind::moments) grad += kept(args.output_grads[0]) / count;
     return {as_dtype(grad, args.inputs[0].dtype())};
@@ -81,8 +87,7 @@ struct Spread final : Operator {
   // The offsets are centered a second time, to take out what rounding the mean has put in.
   Tensors lower(const LoweringArgs& args) const override {
     const TensorSpec& y = args.outputs[0];
-    const Tensor x =
-        core::cast(args.inputs[0], y.dtype == DType::float64 ? y.dtype : args.inputs[0].dtype());
+    const Tensor x = widest(args.inputs[0], y.dtype);
     const ReducedAxes axes(x.shape(), axis);
     const auto mean_of = [&](In terms) { return core::reduce("mean", terms, axes.listed()); };
     const auto as_output = [&](In z) { return core::reshape(core::cast(z, y.dtype), y.shape); };

@@ -136,16 +136,19 @@ struct Labelled {
   Tensor tensor;
   std::string labels;
 
-  // Without repeated labels, and summed over those that nothing else needs.
-  Labelled simplified(const std::string& needed, const Extents& extents) const {
+  Labelled without_repeats() const {
     for (std::size_t second = 0; second < labels.size(); ++second) {
       const char label = labels[second];
       const std::size_t first = labels.find(label);
       if (first == second) continue;
       const Labelled diagonal{call("_np_diagonal", {tensor}, {{"axis1", first}, {"axis2", second}}),
                               std::string(labels).erase(second, 1).erase(first, 1) + label};
-      return diagonal.simplified(needed, extents);
+      return diagonal.without_repeats();
     }
+    return *this;
+  }
+
+  Labelled summed_but_for(const std::string& needed, const Extents& extents) const {
     Shape summed;
     std::string kept;
     for (int axis = 0; axis < std::ssize(labels); ++axis) {
@@ -154,23 +157,30 @@ struct Labelled {
     return {core::reshape(core::reduce("sum", tensor, summed), extents.shape(kept)), kept};
   }
 
-  Tensor arranged(const std::string& order, const Shape& shape) const {
+  // It is broadcast along the labels that it lacks.
+  Tensor arranged(const std::string& order, const Shape& shape, const Extents& extents) const {
     Shape axes;
-    for (const char label : order) axes.push_back(static_cast<Index>(labels.find(label)));
-    return core::reshape(core::transpose(tensor, axes), shape);
+    Shape own;
+    for (const char label : order) {
+      if (has(labels, label)) axes.push_back(static_cast<Index>(labels.find(label)));
+      own.push_back(has(labels, label) ? extents[label] : 1);
+    }
+    const Tensor ordered = core::reshape(core::transpose(tensor, axes), own);
+    return core::reshape(core::broadcast(ordered, extents.shape(order)), shape);
   }
 };
 
 Labelled lowered_product(const Labelled& left, const Labelled& right, const std::string& wanted,
                          const Extents& extents) {
-  const Labelled a = left.simplified(wanted + right.labels, extents);
-  const Labelled b = right.simplified(wanted + left.labels, extents);
+  const Labelled a = left.without_repeats();
+  const Labelled b = right.without_repeats();
   const ProductLabels parts(a.labels, b.labels, wanted);
   const auto matrices = [&](const Labelled& x, const std::string& rows,
                             const std::string& columns) {
     return x.arranged(parts.batch + rows + columns,
                       joined(extents.shape(parts.batch), {extents.shape(rows).num_elements(),
-                                                          extents.shape(columns).num_elements()}));
+                                                          extents.shape(columns).num_elements()}),
+                      extents);
   };
   const Tensor y =
       core::apply(parts.depth.empty() ? "multiply" : "matmul",
@@ -291,7 +301,8 @@ Tensors Contraction::lower(const LoweringArgs& args) const {
     }
     product = lowered_product(product, operands[i], wanted, extents);
   }
-  return {product.simplified(result, extents).arranged(result, shape)};
+  return {
+      product.without_repeats().summed_but_for(result, extents).arranged(result, shape, extents)};
 }
 
 }  // namespace parton::ops

@@ -131,10 +131,8 @@ Tensors Moving::gradient(const GradientArgs& args) const {
     numbered[input] = numbers_from(count, args.inputs[input].shape());
     count += args.inputs[input].shape().num_elements();
   }
-  Options settings = attrs();
-  if (const char* key = padding_key()) settings.set(key, 0);
   const Tensor totals =
-      sum_at(invoke(schema().name, numbered, settings)[0], args.output_grads[0], {count});
+      sum_at(invoke(schema().name, numbered, attrs())[0], args.output_grads[0], {count});
   Tensors grads(args.inputs.size());
   Index first = 1;
   for (const int input : moved_inputs()) {

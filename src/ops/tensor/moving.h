@@ -36,8 +36,6 @@ struct Moving : Operator {
   Tensors gradient(const GradientArgs& args) const override;
   /// The inputs whose elements are moved, as opposed to indices.
   virtual std::vector<int> moved_inputs() const { return {0}; }
-  /// The attribute that holds a value for the elements that come from no input.
-  virtual const char* padding_key() const { return nullptr; }
 };
 
 /// The elements of an input that make up an output, in order.

@@ -28,12 +28,13 @@ Tensor exponential_draws(const Tensor& bits, DType dtype) {
   return -core::select(core::apply("less", fraction, 0.5), log1p(-fraction), log(rest));
 }
 
+// The cosine is the sine of the angle's distance from a zero, which integers give exactly.
 Tensor normal_draws(const Tensor& key, const TensorSpec& spec) {
   const Tensor pairs = core::random_bits(key, {spec.shape.num_elements(), 2});
   const Tensor radius = sqrt(exponential_draws(core::narrow(pairs, 1, 0, 1), spec.dtype) * 2);
-  const Tensor angle =
-      core::cast(core::narrow(pairs, 1, 1, 1), spec.dtype) * (2 * std::numbers::pi * 0x1p-53);
-  return core::reshape(radius * cos(angle), spec.shape);
+  const Tensor distance = abs(core::narrow(pairs, 1, 1, 1) - 0x1p52) - 0x1p51;
+  const Tensor angle = core::cast(distance, spec.dtype) * (2 * std::numbers::pi * 0x1p-53);
+  return core::reshape(radius * sin(angle), spec.shape);
 }
 
 // Draws from a distribution, each of whose parameters is an attribute or a tensor.

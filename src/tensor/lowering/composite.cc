@@ -62,21 +62,52 @@ std::vector<bool> on_gradient_paths(const Symbol& lowering, const std::vector<bo
   return on_path;
 }
 
-}  // namespace
+// The graph's nodes have their specs already, so nothing is inferred again.
+Tensors run_kernels(const Symbol& graph, const Tensors& operands) {
+  std::vector<int> last_reader(graph.nodes().size());
+  for (const Node& node : graph.nodes()) {
+    for (const Value input : node.inputs()) last_reader[input.node] = node.index();
+  }
+  for (const Value output : graph.outputs()) last_reader[output.node] = -1;
+  std::vector<Tensors> values(graph.nodes().size());
+  for (std::size_t i = 0; i < operands.size(); ++i) values[graph.inputs()[i]] = {operands[i]};
+  for (const Node& node : graph.nodes()) {
+    if (node.is_variable()) continue;
+    try {
+      values[node.index()] =
+          run_eagerly(*node.kernel(), gather(values, node.inputs()), node.output_specs(), false);
+    } catch (const Error& error) {  // The user wrote no piece, so the message drops its name.
+      const std::string problem = error.what();
+      rethrow_saying(problem.starts_with(node.op() + ": ") ? problem.substr(node.op().size() + 2)
+                                                           : problem);
+    }
+    for (const Value input : node.inputs()) {
+      if (last_reader[input.node] == node.index()) values[input.node].clear();
+    }
+  }
+  return gather(values, graph.outputs());
+}
 
-Tensors run_lowering(const Operator& op, const Tensors& inputs, bool training,
-                     std::uint64_t random_key) {
-  const TracePause eager;
+// The caller puts the operator's name before an error.
+Tensors evaluate_lowering(const Operator& op, const Tensors& inputs, bool training,
+                          std::uint64_t random_key) {
   const ScopedValue<Observer*> unobserved(current_observer, nullptr);
   const std::optional<Symbol> lowering = lowering_for(op, inputs, training);
-  if (!lowering) fail("{}: it has neither a kernel nor a lowering", op.schema().name);
+  if (!lowering) fail("it has neither a kernel nor a lowering");
   Tensors operands;
   for (const Tensor& input : inputs) {
     operands.push_back(make_tensor({.spec = spec_of(input), .storage = storage_of(input)}));
   }
   if (op.behavior(training).random) operands.push_back(key_tensor(random_key));
+  return run_kernels(*lowering, operands);
+}
+
+}  // namespace
+
+Tensors run_lowering(const Operator& op, const Tensors& inputs, bool training,
+                     std::uint64_t random_key) {
   return with_context([&] { return op.schema().name; },
-                      [&] { return invoke(*lowering, operands); });
+                      [&] { return evaluate_lowering(op, inputs, training, random_key); });
 }
 
 std::optional<Tensors> gradient_of_lowering(const Operator& op, const GradientArgs& args) {
@@ -127,7 +158,7 @@ Tensors Operator::gradient(const GradientArgs& args) const {
 void LoweredOperator::compute(const KernelArgs& args) const {
   Tensors inputs;
   for (const TensorView& input : args.inputs) inputs.push_back(borrowed(input));
-  const Tensors results = run_lowering(*this, inputs, args.training, args.random_key);
+  const Tensors results = evaluate_lowering(*this, inputs, args.training, args.random_key);
   auto result = results.begin();
   for (const std::span<const TensorView> views : {args.outputs, args.new_states}) {
     for (const TensorView& view : views) {

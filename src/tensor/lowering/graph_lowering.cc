@@ -72,7 +72,9 @@ class GraphLowering {
       return constants;
     if (!reads_empty_tensor(node) && !is_core_arithmetic_on_16_bits(node) && keeps_(node))
       return add(node);
-    const std::optional<Symbol> pieces = lowering_of(*node.kernel(), inputs_of(node), false);
+    const std::optional<Symbol> pieces =
+        with_context([&] { return node.op(); },
+                     [&] { return lowering_of(*node.kernel(), inputs_of(node), false); });
     if (!pieces) return add(node);
     return splice(*pieces, node.inputs(),
                   [&](const Node& piece) { return expand(piece, depth + 1); });

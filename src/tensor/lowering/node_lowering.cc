@@ -130,8 +130,7 @@ std::optional<Symbol> lowering_of(const Operator& op, std::span<const GraphInput
     const std::lock_guard lock(cache.mutex);
     if (const std::optional<Symbol>* const cached = cache.entries.find(key)) return *cached;
   }
-  std::optional<Symbol> lowering = with_context(
-      [&] { return op.schema().name; }, [&] { return trace_lowering(op, inputs, training); });
+  std::optional<Symbol> lowering = trace_lowering(op, inputs, training);
   if (!lowering || lowering->nodes().size() <= most_nodes_of_a_cached_lowering) {
     const std::lock_guard lock(cache.mutex);
     cache.entries.insert(key, lowering);
