@@ -4,7 +4,8 @@
 
 namespace parton {
 
-std::vector<std::string_view> operators_without_lowering() {  // clang-format off
+std::vector<std::string_view> operators_without_lowering() {
+  // clang-format off
   return {
       "CTCLoss", "ROIPooling", "_cond", "_contrib_DeformablePSROIPooling",
       "_contrib_MultiBoxDetection", "_contrib_MultiBoxTarget", "_contrib_MultiProposal",
@@ -19,6 +20,7 @@ std::vector<std::string_view> operators_without_lowering() {  // clang-format of
       "_random_randint", "_sample_gamma", "_sample_generalized_negative_binomial",
       "_sample_multinomial", "_sample_negative_binomial", "_sample_poisson", "_shuffle",
       "_while_loop", "digamma", "erfinv", "gamma", "gammaln"};
-  // clang-format on }
+  // clang-format on
+}
 
 }  // namespace parton
