@@ -103,7 +103,7 @@ struct MakeFromPart final : MatrixPart {
   }
 };
 
-struct SumLogDiagonal final : MatrixOperator {
+struct SumLogDiagonal final : LoweredOperator {
   TensorSpecs infer(ShapeInputs& inputs) const override {
     const TensorSpec& a = require_square(require_real(inputs[0]));
     return {{at_least_1d(batch_axes(a.shape)), a.dtype}};
@@ -113,24 +113,12 @@ struct SumLogDiagonal final : MatrixOperator {
     return static_cast<double>(outputs[0].shape.num_elements() * inputs[0].shape[-1]);
   }
 
-  void compute_one(const MatrixArgs& args) const override {
-    *args.outputs[0] = 0;
-    for (Index i = 0; i < args.rows; ++i)
-      *args.outputs[0] += std::log(args.inputs[0][i * args.rows + i]);
-  }
-
   Tensors lower(const LoweringArgs& args) const override {
     const Shape a = args.inputs[0].shape();
     const int last = a.rank() - 2;
     const Tensor diagonal =
         core::narrow(core::reshape(args.inputs[0], as_lines(a)), last, 0, a[-1], a[-1] + 1);
     return {core::reshape(core::reduce("sum", log(diagonal), {last}), args.outputs[0].shape)};
-  }
-
-  Tensors gradient(const GradientArgs& args) const override {
-    const Tensor& a = args.inputs[0];
-    const Tensor dy = as_shape(args.output_grads[0], joined(batch_axes(a.shape()), {1}));
-    return invoke("_linalg_makediag", {dy / call("_linalg_extractdiag", {a})});
   }
 };
 

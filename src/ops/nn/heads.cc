@@ -101,7 +101,7 @@ struct SoftmaxOutput final : RealOperator<SoftmaxOutput> {
   }
 };
 
-struct RegressionOutput final : LoweredOperator {
+struct RegressionOutput final : RealOperator<RegressionOutput> {
   explicit RegressionOutput(bool logistic) : logistic(logistic) {}
 
   bool logistic;
@@ -114,7 +114,13 @@ struct RegressionOutput final : LoweredOperator {
   Behavior behavior(bool /*training*/) const override { return {.passes_input = !logistic}; }
   TensorSpecs infer(ShapeInputs& inputs) const override { return {require_real(inputs[0])}; }
 
-  // The others pass their input.
+  template <class T>
+  void run(const KernelArgs& args) const {
+    const T* const x = args.inputs[0].as<T>();
+    std::transform(x, x + args.inputs[0].size(), args.outputs[0].as<T>(),
+                   [](T value) { return 1 / (1 + std::exp(-value)); });
+  }
+
   Tensors lower(const LoweringArgs& args) const override { return {sigmoid(args.inputs[0])}; }
 
   Tensors gradient(const GradientArgs& args) const override {

@@ -2,6 +2,7 @@
 #include "ops/core/core.h"
 #include "ops/nn/backward_kernel.h"
 #include "ops/shapes.h"
+#include "tensor/lowering/composite.h"
 
 namespace parton::ops {
 namespace {
@@ -108,6 +109,12 @@ struct Pad final : KernelPair<Pad> {
                std::copy_n(x, shape[-1], y + before);
                for (Index i = before + shape[-1]; i < std::ssize(columns); ++i) margin(i);
              });
+  }
+
+  // The lowering's gradient is one slice for a constant, but many sums for the other modes.
+  Tensors gradient(const GradientArgs& args) const override {
+    if (mode != "constant") return KernelPair::gradient(args);
+    return gradient_of_lowering(*this, args).value_or(Tensors());
   }
 
   // On one thread, since several rows may add to one.

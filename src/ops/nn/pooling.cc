@@ -165,10 +165,10 @@ struct FirstPooling final : LoweredOperator {
     return {output_of(*pooling, output_of(*padding, inputs[0]))};
   }
 
+  // The pooling comes last, so that the gradient finds its result and does not repeat it.
   Tensors lower(const LoweringArgs& args) const override {
-    const Tensor y =
-        call("Pooling", {call("Pad", args.inputs, padding->attrs())}, pooling->attrs());
-    return {divisor() == 1 ? y : y / divisor()};
+    const Tensor x = divisor() == 1 ? args.inputs[0] : args.inputs[0] / divisor();
+    return invoke("Pooling", invoke("Pad", {x}, padding->attrs()), pooling->attrs());
   }
 };
 
