@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -16,7 +15,9 @@ struct Term {
   Tensor tensor;
 
   Shape shape() const { return tensor.shape(); }
+  DType dtype() const { return tensor.dtype(); }
 };
+using Terms = std::vector<Term>;
 
 class CaseBuilder {
  public:
@@ -34,45 +35,45 @@ class CaseBuilder {
   }
   /// With extents below, at and above the widths of vectors.
   Shape shape(int rank);
+  /// The axes of that rank, in any order.
+  Shape permutation(int rank);
 
-  Term input(const Shape& shape, double low = -1, double high = 1);
-  Term weight(const Shape& shape, double low, double high);
+  /// Floats from `low` to `high`, or integers of either sign, or truth values.
+  Tensor draw(const Shape& shape, double low = -1, double high = 1, DType dtype = DType::float32);
+  /// From now on, draw() mixes these into floats, and the type's limits into integers.
+  void set_special_values(std::vector<double> values) { special_values_ = std::move(values); }
+
+  Term input(const Tensor& value);
+  Term weight(const Tensor& value);
+  Term input_or_weight(const Tensor& value) { return chance(50) ? input(value) : weight(value); }
+  Term weight(const Shape& shape, double low, double high) {
+    return weight(draw(shape, low, high));
+  }
   /// Something of this shape: an earlier value if there is one, and otherwise a new variable.
-  Term operand(const Shape& shape);
+  Term operand(const Shape& shape, DType dtype = DType::float32);
 
-  std::vector<Term> apply_all(const std::string& op, const std::vector<Term>& inputs,
-                              const Options& attrs = {});
-  Term apply(const std::string& op, const std::vector<Term>& inputs, const Options& attrs = {}) {
+  Terms apply_all(const std::string& op, const Terms& inputs, const Options& attrs = {});
+  Term apply(const std::string& op, const Terms& inputs, const Options& attrs = {}) {
     return apply_all(op, inputs, attrs)[0];
   }
 
   /// The values that later steps may read.
-  std::vector<Term>& pool() { return pool_; }
+  Terms& pool() { return pool_; }
   /// The model of what `outputs` depend on.
-  Case finish(std::string name, const std::vector<Term>& outputs) const;
+  Case finish(std::string name, const Terms& outputs) const;
 
  private:
-  Term variable(const std::string& name, const Shape& shape, double low, double high);
+  std::uint64_t next_key();
+  Term variable(TensorMap& variables, const std::string& kind, const Tensor& value);
 
   std::uint64_t seed_;
   std::uint64_t drawn_ = 0;
   SymbolBuilder builder_;
   TensorMap inputs_;
   TensorMap weights_;
-  std::vector<Term> pool_;
+  Terms pool_;
+  std::vector<double> special_values_;
 };
-
-/// One way to apply an operator to a value.
-struct Move {
-  std::string op;
-  /// Throws Error where the value does not suit it.
-  std::function<std::vector<Term>(CaseBuilder& builder, const std::string& op, const Term& x)> make;
-  int least_rank = 1;
-  int most_rank = 4;
-  bool positive_input = false;
-  int weight = 1;  ///< How often random graphs take it.
-};
-const std::vector<Move>& moves();
 
 /// The same case with other outputs, and only what those depend on.
 Case with_outputs(const Case& whole, std::vector<Value> outputs);

@@ -1,131 +1,146 @@
-#include <ostream>
+// Which cases a backend is checked with, and what is kept of each.
+#include <algorithm>
 
-#include <parton/backend.h>
-#include <parton/block.h>
-#include <parton/compare.h>
-#include <parton/io.h>
+#include <parton/autograd.h>
+#include <parton/lowering.h>
 
 #include "base/error.h"
-#include "partition/step.h"
-#include "testing/case_builder.h"
+#include "tensor/lazy/placement.h"
+#include "testing/cases.h"
+#include "testing/examiner.h"
 
 namespace parton::testing {
 namespace {
 
-struct Outcome {
-  PartitionReport partition;
-  std::string problem;  // Empty if there is none.
+// Weights of several sizes, each added to an input, so that its gradient is the output's.
+Case sum_of_weights(std::string name, std::uint64_t seed) {
+  CaseBuilder builder(seed);
+  Terms sums;
+  for (const Shape& shape : {Shape{1}, builder.shape(2), Shape{331, 333}}) {
+    sums.push_back(builder.apply(
+        "elemwise_add", {builder.input(builder.draw(shape)), builder.weight(shape, -1, 1)}));
+  }
+  return builder.finish(std::move(name), sums);
+}
+
+class Checker {
+ public:
+  Checker(const std::string& backend, const CheckOptions& options)
+      : options_(options),
+        examiner_(Step(backend, options.backend_options)),
+        report_{.backend = backend} {}
+
+  CheckReport run() && {
+    for (Case& test : operator_cases(options_.seed, options_.operator_variants)) {
+      check({.model = std::move(test), .trains = true});
+    }
+    for (const CoreMove& core : core_moves()) {
+      for (CoreCase& test : core_operator_cases(core, options_.seed, options_.operator_variants)) {
+        if (check({std::move(test.model), core.accuracy}).contains(core.move.op)) {
+          report_.core_operators[core.move.op].types.insert(test.dtype);
+        }
+      }
+    }
+    for (int i = 0; i < options_.graphs; ++i) {
+      const std::uint64_t seed = options_.seed * 1'000'000 + i;
+      check({.model = random_graph(seed), .trains = i % 4 == 0});
+      check({random_core_graph(seed)});
+    }
+    if (options_.operator_variants > 0) check_optimizers();
+    return std::move(report_);
+  }
+
+ private:
+  void check_optimizers() {
+    int number = 0;
+    for (const std::string optimizer : {"sgd", "nag", "adam", "adamw", "rmsprop", "adagrad"}) {
+      const Options plain{{"learning_rate", 0.25}};
+      Options full{{"learning_rate", 0.25}, {"wd", 0.1}, {"clip_gradient", 0.3}};
+      if (optimizer == "sgd" || optimizer == "nag") full.set("momentum", 0.9);
+      for (const Options& settings : {plain, full}) {
+        const std::string name = fmt::format("{}-{}", optimizer, number++ % 2);
+        check({.model = sum_of_weights(name, options_.seed + number),
+               .optimizer = optimizing(optimizer, settings)});
+      }
+    }
+  }
+
+  // Returns the operators that were claimed.
+  std::set<std::string> check(const Exam& exam) {
+    const ExamResult result = examiner_.examine(exam);
+    ++report_.cases;
+    if (result.rewritten) ++report_.rewritten;
+    if (result.rounds_by_threads) ++report_.rounded_by_threads;
+    for (const auto& [aspect, count] : result.trials) report_.trials[aspect] += count;
+    if (result.finding) report_.failures.push_back(describe_failure(exam, *result.finding));
+    std::set<std::string> claimed;
+    if (exam.optimizer) return claimed;
+    for (const Node& node : exam.model.graph.nodes()) {
+      if (!node.is_variable()) count(node.op(), &CheckReport::Coverage::nodes);
+    }
+    for (const PartitionReport::SubgraphEntry& subgraph : result.partition.subgraphs) {
+      for (const PartitionReport::NodeEntry& node : subgraph.nodes) {
+        count(node.op, &CheckReport::Coverage::claimed);
+        claimed.insert(node.op);
+      }
+    }
+    return claimed;
+  }
+
+  void count(const std::string& op, int CheckReport::Coverage::*field) {
+    ++((is_core_operator(op) ? report_.core_operators : report_.operators)[op].*field);
+    if (!is_core_operator(op)) ++(report_.total.*field);
+  }
+
+  // It is about the first node whose own part of the model fails in the same aspect.
+  CheckReport::Failure describe_failure(const Exam& whole, Finding finding) {
+    Exam smallest = whole;
+    for (const Node& node : whole.model.graph.nodes()) {
+      if (node.is_variable()) continue;
+      Exam part = whole;
+      part.model = with_outputs(whole.model, {{node.index()}});
+      if (part.model.inputs.empty()) continue;
+      if (part.model.graph.nodes().size() == whole.model.graph.nodes().size()) break;
+      const std::optional<Finding> found = examiner_.examine(part).finding;
+      if (!found || found->aspect != finding.aspect) continue;
+      smallest = std::move(part);
+      finding = *found;
+      break;
+    }
+    return {whole.model.name, finding.problem, write(smallest.model), finding.aspect};
+  }
+
+  std::filesystem::path write(const Case& test) const {
+    const std::filesystem::path& folder = options_.failure_folder;
+    if (folder.empty()) return {};
+    std::error_code error;
+    std::filesystem::create_directories(folder, error);
+    require(!error, "cannot create {}: {}", folder.string(), error.message());
+    std::filesystem::path prefix = folder / test.name;
+    SymbolBlock model = model_of(test, nullptr);
+    model.export_model(prefix);
+    for (std::size_t i = 0; i < test.inputs.size(); ++i) {
+      // NumPy has no bfloat16.
+      const char* const format = test.inputs[i].dtype() == DType::bfloat16 ? "safetensors" : "npy";
+      save_tensors(fmt::format("{}-{}.{}", prefix.string(), test.input_names[i], format),
+                   {{test.input_names[i], test.inputs[i]}});
+    }
+    return prefix;
+  }
+
+  const CheckOptions& options_;
+  Examiner examiner_;
+  CheckReport report_;
 };
-
-// The same values in the opposite order: other data in the same range.
-Tensors reversed(const Tensors& tensors) {
-  Tensors result;
-  for (const Tensor& tensor : tensors) {
-    const std::span<const float> values = tensor.values();
-    result.push_back(Tensor::from(std::vector(values.rbegin(), values.rend()), tensor.shape()));
-  }
-  return result;
-}
-
-// The first call leaves other numbers in the arena, which a correct recipe does not mind.
-Outcome run_case(const Case& test, const std::string& backend, const Options& options) {
-  const Tensors expected = SymbolBlock(test.graph, test.input_names, test.weights)(test.inputs);
-  Outcome outcome;
-  try {
-    SymbolBlock block(test.graph, test.input_names, test.weights);
-    outcome.partition =
-        block.optimize_for(test.inputs, {.backend = backend, .static_alloc = true}, options);
-    block(reversed(test.inputs));
-    const Tensors actual = block(test.inputs);
-    for (std::size_t i = 0; i < actual.size(); ++i) {
-      const double error = relative_error(actual[i], expected[i]);
-      require(error <= backend_tolerance, "output {}, of {}, is off by {:.2g} of its largest value",
-              i, test.graph.producer(test.graph.outputs()[i]).op(), error);
-    }
-  } catch (const Error& error) {
-    outcome.problem = error.what();
-  }
-  return outcome;
-}
-
-CheckReport::Failure describe_failure(Case test, std::string problem, const std::string& backend,
-                                      const CheckOptions& options) {
-  const Case whole = test;
-  for (const Node& node : whole.graph.nodes()) {
-    if (node.is_variable()) continue;
-    Case part = with_outputs(whole, {{node.index()}});
-    Outcome outcome = run_case(part, backend, options.backend_options);
-    if (outcome.problem.empty()) continue;
-    test = std::move(part);
-    problem = std::move(outcome.problem);
-    break;
-  }
-  if (options.failure_folder.empty()) return {test.name, problem};
-  std::error_code error;
-  std::filesystem::create_directories(options.failure_folder, error);
-  require(!error, "cannot create {}: {}", options.failure_folder.string(), error.message());
-  const std::filesystem::path prefix = options.failure_folder / test.name;
-  SymbolBlock(test.graph, test.input_names, test.weights).export_model(prefix);
-  for (std::size_t i = 0; i < test.inputs.size(); ++i) {
-    save_tensors(fmt::format("{}-{}.npy", prefix.string(), test.input_names[i]),
-                 {{"", test.inputs[i]}});
-  }
-  return {test.name, problem, prefix};
-}
-
-void count_coverage(const Case& test, const PartitionReport& partition, CheckReport& report) {
-  for (const Node& node : test.graph.nodes()) {
-    if (node.is_variable()) continue;
-    ++report.total.nodes;
-    ++report.operators[node.op()].nodes;
-  }
-  for (const PartitionReport::SubgraphEntry& subgraph : partition.subgraphs) {
-    for (const PartitionReport::NodeEntry& node : subgraph.nodes) {
-      ++report.total.claimed;
-      ++report.operators[node.op].claimed;
-    }
-  }
-}
 
 }  // namespace
 
 CheckReport check_backend(const std::string& backend, const CheckOptions& options) {
   require(options.graphs >= 0 && options.operator_variants >= 0,
           "the numbers of cases must be 0 or more");
-  const Step checked(backend, options.backend_options);
-  CheckReport report{.backend = backend};
-  const auto check = [&](const Case& test) {
-    const Outcome outcome = run_case(test, backend, options.backend_options);
-    ++report.cases;
-    count_coverage(test, outcome.partition, report);
-    if (!outcome.problem.empty()) {
-      report.failures.push_back(describe_failure(test, outcome.problem, backend, options));
-    }
-  };
-  for (const Case& test : operator_cases(options.seed, options.operator_variants)) check(test);
-  for (int i = 0; i < options.graphs; ++i) check(random_graph(options.seed * 1'000'000 + i));
-  return report;
-}
-
-std::ostream& operator<<(std::ostream& out, const CheckReport& report) {
-  std::vector<std::string> unclaimed;
-  for (const auto& [op, coverage] : report.operators) {
-    if (coverage.claimed == 0) {
-      unclaimed.push_back(op);
-    } else {
-      out << fmt::format("  {:<20} claimed {:>4} of {:>4}\n", op, coverage.claimed, coverage.nodes);
-    }
-  }
-  out << "  never claimed: " << join(unclaimed) << '\n';
-  for (const CheckReport::Failure& failure : report.failures) {
-    out << "FAILED " << failure.name << ": " << failure.problem << '\n';
-    if (!failure.prefix.empty()) {
-      out << "  written to " << failure.prefix.string() << "-symbol.json\n";
-    }
-  }
-  return out << fmt::format("backend '{}' claimed {} of {} nodes; {} of {} cases failed\n",
-                            report.backend, report.total.claimed, report.total.nodes,
-                            report.failures.size(), report.cases);
+  const DefaultDeviceScope on_cpu(cpu_device());
+  const autograd::Pause unrecorded;
+  return Checker(backend, options).run();
 }
 
 }  // namespace parton::testing

@@ -1,14 +1,10 @@
-// How each operator is applied in generated cases. Random choices are made in separate statements
-// or in braces, whose order of evaluation is the same with every compiler.
-#include <cmath>
+// How each common operator is applied.
+#include "testing/moves.h"
 
-#include "testing/case_builder.h"
+#include <cmath>
 
 namespace parton::testing {
 namespace {
-
-using Terms = std::vector<Term>;
-using Op = const std::string&;
 
 Terms unary(CaseBuilder& b, Op op, const Term& x) { return b.apply_all(op, {x}); }
 
@@ -174,11 +170,7 @@ Terms reshape(CaseBuilder& b, Op op, const Term& x) {
 }
 
 Terms transpose(CaseBuilder& b, Op op, const Term& x) {
-  Shape axes;
-  for (int axis = 0; axis < x.shape().rank(); ++axis) {
-    axes.push_back(axis);
-    std::swap(axes[axis], axes[static_cast<int>(b.integer(0, axis))]);
-  }
+  const Shape axes = b.permutation(x.shape().rank());
   if (op == "SwapAxis") return b.apply_all(op, {x}, {{"dim1", axes[0]}, {"dim2", axes[1]}});
   return b.apply_all(op, {x}, {{"axes", b.chance(15) ? Shape() : axes}});
 }

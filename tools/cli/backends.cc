@@ -1,8 +1,10 @@
 // The commands about backends and operators.
 #include <algorithm>
 #include <iostream>
+#include <set>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <parton/backend.h>
 #include <parton/error.h>
@@ -80,9 +82,15 @@ int check_backend(const Arguments& arguments) {
        .failure_folder = arguments.output.empty() ? "parton-failures" : arguments.output});
   std::cout << report;
   if (report.passed()) return 0;
-  throw Error(fmt::format("backend '{}' {}", backend.name,
-                          report.failures.empty() ? "claimed nothing, so nothing was checked"
-                                                  : "does not agree with the default kernels"));
+  if (report.failures.empty()) {
+    throw Error(fmt::format("backend '{}' claimed and changed nothing, so nothing was checked",
+                            backend.name));
+  }
+  std::set<std::string> aspects;
+  for (const auto& failure : report.failures) aspects.insert(to_string(failure.aspect));
+  throw Error(
+      fmt::format("backend '{}' does not agree with the default kernels or the contract, in: {}",
+                  backend.name, fmt::join(aspects, ", ")));
 }
 
 }  // namespace parton::cli

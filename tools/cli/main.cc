@@ -121,7 +121,9 @@ class CommandLine {
     check.add_option("--variants", arguments_.variants, "Cases for each operator")
         ->check(CLI::NonNegativeNumber)
         ->capture_default_str();
-    check.add_option("--graphs", arguments_.graphs, "Random graphs")
+    check
+        .add_option("--graphs", arguments_.graphs,
+                    "Random graphs, of ordinary and of core operators each")
         ->check(CLI::NonNegativeNumber)
         ->capture_default_str();
     check
