@@ -17,7 +17,9 @@ foreach name : ['classify', 'embed']
   executable(name, name + '.cc', dependencies: parton)
 endforeach
 
-# The plugin is a project of its own, which the tests build against an installation. These targets
-# keep it compiling, and linted, with everything else.
+# The plugins are a project of their own, which the tests build against an installation. These targets
+# keep them compiling, and linted, with everything else.
 shared_module('explog', 'plugin/explog.cc', name_prefix: '', dependencies: parton)
 executable('chain', 'plugin/chain.cc', dependencies: parton)
+plain = shared_module('plain', 'plugin/plain.cc', name_prefix: '', dependencies: parton)
+test('plain', executable('whole_models', 'plugin/whole_models.cc', dependencies: parton), args: plain, suite: 'examples', timeout: 300)

@@ -72,10 +72,13 @@ class InstallTest(unittest.TestCase):
         build = self.folder / "plugin"
         run("meson", "setup", build, ROOT / "examples/plugin", env=self.build_env)
         self.assertIn(
-            "claimed 2 of 4", run("meson", "test", "-C", build, "--verbose", env=self.build_env)
+            "claimed 2 of 4",
+            run("meson", "test", "-C", build, "--verbose", "chain", env=self.build_env),
         )
         run("meson", "install", "-C", build, env=self.build_env)
-        self.assertIn("reject (bool", run(self.parton, "backends", env={}))
+        listed = run(self.parton, "backends", env={})
+        for part in ("reject (bool", "add_input: gives", "plain: core operators"):
+            self.assertIn(part, listed)
         text = run(
             self.parton, "check-backend", "explog", "--graphs", "20", cwd=self.folder, env={}
         )

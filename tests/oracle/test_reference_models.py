@@ -33,6 +33,22 @@ class ReferenceModelsTest(OracleTest):
     def test_onednn_then_hpu(self):
         self.check_all("onednn", "hpu")
 
+    def test_the_example_backend_runs_a_resnet_and_an_encoder_whole(self):
+        plugin = BUILD / "examples/plain.so"
+        if not plugin.exists():
+            self.skipTest("the examples are not built")
+        mismatch = runpy.run_path(str(SHARED / "check_models.py"))["mismatch"]
+        lines = map(shlex.split, run(*CHECK, "--unpack", self.folder).splitlines())
+        models = {Path(words[0]).parent.name: words for words in lines}
+        for name in ("gluon-resnet18-v1", "gluon-encoder"):
+            with self.subTest(name):
+                on_plain = [*models[name], "--library", plugin, "--backend", "plain"]
+                report = run(PARTON, "optimize", *on_plain, "--output", self.folder / "whole")
+                self.assertRegex(report, r"claimed (\d+) of \1 nodes in 1 subgraph")
+                outputs = self.folder / "plain.npz"
+                run(PARTON, "run", *on_plain, "--option", "strict=1", "--output", outputs)
+                self.assertIsNone(mismatch(SHARED / "models" / name, outputs))
+
     def test_hpu_claims_the_arithmetic_and_mxnet_runs_the_export(self):
         mismatch = runpy.run_path(str(SHARED / "check_models.py"))["mismatch"]
         for line in run(*CHECK, "--unpack", self.folder).splitlines():
