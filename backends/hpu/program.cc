@@ -1,34 +1,38 @@
 #include "program.h"
 
 #include <algorithm>
-#include <bit>
+#include <cstring>
+
+#include <fmt/format.h>
 
 #include <parton/memory.h>
+
+#include "prepared.h"
 
 namespace parton::hpu {
 namespace {
 
-class LatePreparation final : public Kernel {
+class LatePacking final : public Kernel {
  public:
-  LatePreparation(Preparation preparation, const View& target)
-      : preparation_(std::move(preparation)), target_(target) {}
+  LatePacking(Packing packing, const View& target)
+      : packing_(std::move(packing)), target_(target) {}
 
   std::vector<View> views() const override {
-    std::vector<View> all = preparation_.sources;
+    std::vector<View> all = packing_.sources;
     all.push_back(target_);
     return all;
   }
   std::string describe() const override { return "packing of weights"; }
-  void run(const Frame& frame) const override { preparation_.fill(frame, frame[target_]); }
+  void run(const Frame& frame) const override { packing_.fill(frame, frame[target_]); }
 
  private:
-  Preparation preparation_;
+  Packing packing_;
   View target_;
 };
 
 // Without the repeats of a broadcast.
 double distinct_bytes(const View& view) {
-  double bytes = view ? sizeof(float) : 0;
+  double bytes = view.buffer >= 0 ? static_cast<double>(size_of(view.dtype)) : 0;
   for (int axis = 0; axis < view.shape.rank(); ++axis) {
     if (view.strides[axis] != 0) bytes *= static_cast<double>(view.shape[axis]);
   }
@@ -37,133 +41,106 @@ double distinct_bytes(const View& view) {
 
 }  // namespace
 
-class Program::Prepared final : public Executable {
- public:
-  Prepared(const Program& program, const Tensors& weights) : program_(program) {
-    std::vector<float*> table(program.buffers_.size());
-    for (const Preparation& preparation : program.preparations_) {
-      Tensors sources;
-      for (const View& source : preparation.sources) {
-        sources.push_back(weights[program.buffers_[source.buffer].index]);
-        table[source.buffer] = const_cast<float*>(sources.back().values().data());
-      }
-      prepared_.push_back(derive_once("hpu " + preparation.key, sources, [&] {
-        return Tensor::create({{preparation.size}}, [&](void* out) {
-          preparation.fill({table.data()}, static_cast<float*>(out));
-        });
-      }));
-      addresses_.push_back(const_cast<void*>(prepared_.back().data()));
-    }
-  }
-
-  void launch(const Bindings& bindings) const override {
-    auto** const table =
-        reinterpret_cast<float**>(bindings.scratch + program_.address_table_offset_);
-    for (std::size_t i = 0; i < program_.buffers_.size(); ++i) {
-      table[i] = static_cast<float*>(address_of(program_.buffers_[i], bindings));
-    }
-    for (int i = 0; i < std::ssize(program_.steps_); ++i) {
-      bindings.run_kernel(i, [&] { program_.steps_[i].kernel->run({table}); });
-    }
-  }
-
- private:
-  void* address_of(const Buffer& buffer, const Bindings& bindings) const {
-    switch (buffer.kind) {
-      case Buffer::Kind::input:
-      case Buffer::Kind::weight: return bindings.inputs[buffer.index].data;
-      case Buffer::Kind::output: return bindings.outputs[buffer.index].data;
-      case Buffer::Kind::prepared: return addresses_[buffer.index];
-      case Buffer::Kind::temporary: break;
-    }
-    return bindings.scratch + buffer.offset;
-  }
-
-  const Program& program_;
-  Tensors prepared_;
-  std::vector<void*> addresses_;
-};
-
 int Program::threads_for(double work) const {
   // A few microseconds: what it takes to hand work over and to move its data between caches.
   constexpr double least_work = 1e5;
   return work < least_work ? 1 : num_threads_;
 }
 
-View Program::add_buffer(Buffer::Kind kind, int index, const Shape& shape, const Layout& layout) {
-  buffers_.push_back({kind, index, shape.num_elements()});
-  return dense_view(static_cast<int>(buffers_.size()) - 1, shape, layout);
+View Program::add_buffer(Buffer::Kind kind, std::size_t index, const TensorSpec& spec,
+                         const Layout& layout) {
+  buffers_.push_back({kind, static_cast<int>(index), spec.num_bytes()});
+  return dense_view(static_cast<int>(buffers_.size()) - 1, spec, layout);
 }
 
-View Program::add_input(int index, const Shape& shape, bool is_weight) {
-  return add_buffer(is_weight ? Buffer::Kind::weight : Buffer::Kind::input, index, shape,
-                    row_major(shape.rank()));
+View Program::add_input(int index, const TensorSpec& spec, bool is_weight) {
+  return add_buffer(is_weight ? Buffer::Kind::weight : Buffer::Kind::input, index, spec,
+                    row_major(spec.shape.rank()));
 }
 
-View Program::add_output(int index, const Shape& shape) {
-  return add_buffer(Buffer::Kind::output, index, shape, row_major(shape.rank()));
+View Program::add_output(int index, const TensorSpec& spec) {
+  return add_buffer(Buffer::Kind::output, index, spec, row_major(spec.shape.rank()));
 }
 
-View Program::add_temporary(const Shape& shape, const Layout& layout) {
-  return add_buffer(Buffer::Kind::temporary, -1, shape, layout);
+View Program::add_temporary(const TensorSpec& spec, const Layout& layout) {
+  return add_buffer(Buffer::Kind::temporary, 0, spec, layout);
 }
 
-bool Program::is_prepared_ahead(const View& source) const {
-  const Buffer& buffer = buffers_[source.buffer];
-  return buffer.kind == Buffer::Kind::weight && buffer.size == source.shape.num_elements();
+View Program::add_literal(const TensorSpec& spec, const void* elements) {
+  std::vector<std::int64_t>& words =
+      literals_.emplace_back(spec.num_bytes() / sizeof(std::int64_t) + 1);
+  if (spec.num_bytes() > 0) std::memcpy(words.data(), elements, spec.num_bytes());
+  return add_buffer(Buffer::Kind::literal, literals_.size() - 1, spec,
+                    row_major(spec.shape.rank()));
+}
+
+View Program::add_folded(const TensorSpec& spec, Fold fold) {
+  folds_.push_back(std::move(fold));
+  return add_buffer(Buffer::Kind::folded, folds_.size() - 1, spec, row_major(spec.shape.rank()));
+}
+
+bool Program::is_known_ahead(const View& view) const {
+  const Buffer::Kind kind = buffers_[view.buffer].kind;
+  return kind == Buffer::Kind::weight || kind == Buffer::Kind::literal ||
+         kind == Buffer::Kind::folded;
 }
 
 int Program::threads_to_pack(const View& source) const {
   return threads_for(4 * static_cast<double>(source.shape.num_elements()));
 }
 
-View Program::add_prepared(Preparation preparation) {
-  if (!std::ranges::all_of(preparation.sources,
-                           [&](const View& source) { return is_prepared_ahead(source); })) {
-    const View target = add_temporary(preparation.size);
-    add_kernel(std::make_unique<LatePreparation>(std::move(preparation), target), {});
-    return target;
+View Program::add_packed(Packing packing) {
+  std::string key = packing.key;
+  for (const View& source : packing.sources) {
+    key += fmt::format("\n{} {} {}", source.buffer, source.offset, to_string(source.strides));
   }
-  const Index size = preparations_.emplace_back(std::move(preparation)).size;
-  return add_buffer(Buffer::Kind::prepared, static_cast<int>(preparations_.size()) - 1, {size},
-                    row_major(1));
+  View& packed = packed_views_[key];
+  if (packed) return packed;
+  if (std::ranges::all_of(packing.sources,
+                          [&](const View& view) { return is_known_ahead(view); })) {
+    const Index size = packings_.emplace_back(std::move(packing)).size;
+    return packed = add_buffer(Buffer::Kind::packed, packings_.size() - 1, {{size}}, row_major(1));
+  }
+  packed = add_temporary(packing.size);
+  add_kernel(std::make_unique<LatePacking>(std::move(packing), packed), {});
+  return packed;
 }
 
-View Program::add_constant(float value) {
-  const View one = add_prepared({"constant " + std::to_string(std::bit_cast<std::uint32_t>(value)),
-                                 {},
-                                 1,
-                                 [value](const Frame& /*frame*/, float* out) { *out = value; }});
-  return {.buffer = one.buffer};
+bool Program::is_whole(const View& view, Buffer::Kind kind) const {
+  return view.buffer >= 0 && buffers_[view.buffer].kind == kind &&
+         buffers_[view.buffer].bytes == TensorSpec{view.shape, view.dtype}.num_bytes() &&
+         is_dense(view, layout_of(view));
 }
 
 bool Program::is_whole_temporary(const View& view) const {
-  const Buffer& buffer = buffers_[view.buffer];
-  const Index size = view.shape.num_elements();
-  const std::optional<View> flat = reshaped(view, {size});
-  return buffer.kind == Buffer::Kind::temporary && buffer.size == size && flat &&
-         flat->strides[0] == 1;
+  return is_whole(view, Buffer::Kind::temporary) && is_dense(view, row_major(view.shape.rank()));
 }
 
 bool Program::try_make_output(const View& view, int index) {
   if (!is_whole_temporary(view)) return false;
-  buffers_[view.buffer] = {Buffer::Kind::output, index, view.shape.num_elements()};
+  buffers_[view.buffer].kind = Buffer::Kind::output;
+  buffers_[view.buffer].index = index;
   return true;
 }
 
 void Program::add_kernel(std::unique_ptr<Kernel> kernel, std::vector<int> nodes) {
-  steps_.push_back({std::move(kernel), std::move(nodes)});
+  calls_.push_back({std::move(kernel), std::move(nodes)});
 }
 
 void Program::finish() {
-  std::vector<BufferLifetime> lifetimes(buffers_.size());
-  for (int step = 0; step < std::ssize(steps_); ++step) {
-    for (const View& view : steps_[step].kernel->views()) {
-      if (!view || buffers_[view.buffer].kind != Buffer::Kind::temporary) continue;
-      BufferLifetime& lifetime = lifetimes[view.buffer];
-      lifetime = {buffers_[view.buffer].size * sizeof(float),
-                  lifetime.bytes == 0 ? step : lifetime.first, step};
+  packed_views_.clear();
+  for (int call = 0; call < std::ssize(calls_); ++call) {
+    for (const View& view : calls_[call].kernel->views()) {
+      if (view.buffer < 0) continue;
+      Buffer& buffer = buffers_[view.buffer];
+      if (buffer.first_call < 0) buffer.first_call = call;
+      buffer.last_call = call;
     }
+  }
+  std::vector<BufferLifetime> lifetimes;
+  for (const Buffer& buffer : buffers_) {
+    const bool is_in_scratch = buffer.kind == Buffer::Kind::temporary && buffer.first_call >= 0;
+    lifetimes.push_back({is_in_scratch ? buffer.bytes : 0, buffer.first_call, buffer.last_call});
   }
   const ArenaLayout layout = plan_arena(lifetimes);
   for (std::size_t i = 0; i < buffers_.size(); ++i) buffers_[i].offset = layout.offsets[i];
@@ -175,9 +152,31 @@ std::unique_ptr<Executable> Program::prepare(const Tensors& weights) const {
   return std::make_unique<Prepared>(*this, weights);
 }
 
+// Only the last kernels may overwrite an input: those after which nothing can fail.
+std::vector<Reuse> Program::reusable_inputs() const {
+  std::vector<Reuse> reuses;
+  for (auto call = static_cast<int>(calls_.size());
+       call-- > 0 && calls_[call].kernel->never_fails();) {
+    const Kernel& kernel = *calls_[call].kernel;
+    for (const View& written : kernel.views()) {
+      if (!is_whole(written, Buffer::Kind::output) || buffers_[written.buffer].first_call != call)
+        continue;
+      for (const View& read : kernel.overwritable_by(written)) {
+        if (!is_whole(read, Buffer::Kind::input) || buffers_[read.buffer].last_call != call)
+          continue;
+        const Reuse reuse{buffers_[written.buffer].index, buffers_[read.buffer].index};
+        if (std::ranges::count(reuses, reuse.input, &Reuse::input) > 0) continue;
+        reuses.push_back(reuse);
+        break;
+      }
+    }
+  }
+  return reuses;
+}
+
 std::vector<KernelInfo> Program::kernels() const {
   std::vector<KernelInfo> all;
-  for (const auto& [kernel, nodes] : steps_) {
+  for (const auto& [kernel, nodes] : calls_) {
     all.push_back({kernel->describe(), nodes});
     for (const View& view : kernel->views()) all.back().bytes += distinct_bytes(view);
   }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -23,7 +24,7 @@ struct Frame {
   float* const* buffers;
   std::array<Move, 2> moved{};  ///< Buffers that are elsewhere for this thread.
 
-  /// Null for an empty view.
+  /// For float32. Null for an empty view.
   float* operator[](const View& view) const {
     if (!view) return nullptr;
     for (const Move& move : moved) {
@@ -31,9 +32,15 @@ struct Frame {
     }
     return buffers[view.buffer] + view.offset;
   }
+
+  /// For a view of any type.
+  std::byte* bytes(const View& view) const {
+    return reinterpret_cast<std::byte*>(buffers[view.buffer]) +
+           view.offset * static_cast<Index>(size_of(view.dtype));
+  }
 };
 
-/// One step of a program. Threads share it.
+/// One pass over some buffers. Threads share it.
 class Kernel {
  public:
   virtual ~Kernel() = default;
@@ -41,20 +48,31 @@ class Kernel {
   virtual std::vector<View> views() const = 0;
   virtual void run(const Frame& frame) const = 0;
   virtual std::string describe() const = 0;
+  /// Whether run() neither allocates nor throws.
+  virtual bool never_fails() const { return false; }
+  /// The views that it reads and that `output` could share its memory with, the likeliest first.
+  virtual std::vector<View> overwritable_by(const View& /*output*/) const { return {}; }
 };
 
-/// A buffer in the form that a kernel wants, such as packed filters. It is computed ahead of the
-/// launches if its sources are weights, and otherwise in each.
-struct Preparation {
+/// A tensor that follows from weights alone, and is computed ahead of the launches.
+struct Fold {
+  std::string key;          ///< Everything that it depends on, besides the weights.
+  std::vector<int> inputs;  ///< Those weights, among the recipe's inputs.
+  std::function<Tensor(const Tensors& weights)> compute;
+};
+
+/// A buffer in the form that a kernel wants, such as filters in panels. It is computed ahead of the
+/// launches if its sources are known then, and otherwise in each.
+struct Packing {
   std::string key;            ///< Everything that the result depends on, besides the sources.
-  std::vector<View> sources;  ///< What `fill` reads. Each is dense and row-major.
+  std::vector<View> sources;  ///< What `fill` reads.
   Index size;
   std::function<void(const Frame& frame, float* out)> fill;
 };
 
 class Program final : public Recipe {
  public:
-  struct Step {
+  struct Call {
     std::unique_ptr<Kernel> kernel;
     std::vector<int> nodes;
   };
@@ -66,24 +84,26 @@ class Program final : public Recipe {
   /// The threads worth using for about this many multiply-adds or moved elements.
   int threads_for(double work) const;
 
-  View add_input(int index, const Shape& shape, bool is_weight);
-  View add_output(int index, const Shape& shape);
-  View add_temporary(const Shape& shape, const Layout& layout);
-  View add_temporary(Index size) { return add_temporary({size}, row_major(1)); }
-  /// Whether a Preparation from this source could be made ahead of the launches.
-  bool is_prepared_ahead(const View& source) const;
+  View add_input(int index, const TensorSpec& spec, bool is_weight);
+  View add_output(int index, const TensorSpec& spec);
+  View add_temporary(const TensorSpec& spec, const Layout& layout);
+  View add_temporary(Index floats) { return add_temporary({{floats}}, row_major(1)); }
+  View add_literal(const TensorSpec& spec, const void* elements);
+  View add_literal(float value) { return add_literal({}, &value); }
+  View add_folded(const TensorSpec& spec, Fold fold);
+  /// Equal packings are made once.
+  View add_packed(Packing packing);
+  /// Whether its elements are known ahead of the launches.
+  bool is_known_ahead(const View& view) const;
   int threads_to_pack(const View& source) const;
-  View add_prepared(Preparation preparation);
-  /// One element.
-  View add_constant(float value);
   /// Makes the view's buffer the output itself, if it is_whole_temporary().
   bool try_make_output(const View& view, int index);
   /// The subgraph's nodes that the next kernels compute, unless they name their own.
   std::vector<int> current_nodes;
   void add_kernel(std::unique_ptr<Kernel> kernel) { add_kernel(std::move(kernel), current_nodes); }
   void add_kernel(std::unique_ptr<Kernel> kernel, std::vector<int> nodes);
-  std::vector<Step>& steps() { return steps_; }
-  const std::vector<Step>& steps() const { return steps_; }
+  std::vector<Call>& calls() { return calls_; }
+  const std::vector<Call>& calls() const { return calls_; }
   /// Whether `view` is all of a temporary buffer, in row-major order.
   bool is_whole_temporary(const View& view) const;
   /// Lays out the scratch memory. Call it once, last.
@@ -91,25 +111,33 @@ class Program final : public Recipe {
 
   std::size_t scratch_bytes() const override { return scratch_bytes_; }
   std::unique_ptr<Executable> prepare(const Tensors& weights) const override;
+  std::vector<Reuse> reusable_inputs() const override;
   std::vector<KernelInfo> kernels() const override;
 
  private:
-  class Prepared;
+  friend class Prepared;
   struct Buffer {
-    enum class Kind { input, weight, output, prepared, temporary };
+    enum class Kind { input, weight, output, literal, folded, packed, temporary };
     Kind kind;
-    int index;  ///< Among the inputs, the outputs or the preparations.
-    Index size;
+    int index;  ///< Among the inputs, the outputs, or the others of its kind.
+    std::size_t bytes;
     std::size_t offset = 0;
+    int first_call = -1;  ///< Of those that use it, once the program is finished.
+    int last_call = -1;
   };
 
-  View add_buffer(Buffer::Kind kind, int index, const Shape& shape, const Layout& layout);
+  View add_buffer(Buffer::Kind kind, std::size_t index, const TensorSpec& spec,
+                  const Layout& layout);
+  bool is_whole(const View& view, Buffer::Kind kind) const;
 
   const Isa& isa_;
   int num_threads_;
   std::vector<Buffer> buffers_;
-  std::vector<Preparation> preparations_;
-  std::vector<Step> steps_;
+  std::vector<std::vector<std::int64_t>> literals_;  // Bytes, aligned for any type.
+  std::vector<Fold> folds_;
+  std::vector<Packing> packings_;
+  std::map<std::string, View> packed_views_;
+  std::vector<Call> calls_;
   std::size_t address_table_offset_ = 0;
   std::size_t scratch_bytes_ = 0;
 };

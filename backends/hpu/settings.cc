@@ -56,8 +56,7 @@ void Settings::declare(Backend& backend) {
   const Settings defaults;
   backend
       .add_option("winograd", defaults.winograd,
-                  "use Winograd convolution where it is faster; it needs more memory, and spreads "
-                  "a NaN over its tile")
+                  "use Winograd convolution where it is faster; it needs more memory")
       .add_option("max_vector_bits", defaults.max_vector_bits, "the widest vectors to use",
                   {"32", "128", "256", "512"})
       .add_option("allow_op_override", defaults.allow_op_override,
@@ -86,8 +85,12 @@ Settings Settings::from(const Options& options) {
   return settings;
 }
 
-bool Settings::rounds_results_of(const Node& node) const {
-  return in_bfloat16(node) && std::ranges::count(matrix_products, node.op()) == 0;
+bool Settings::rounds_results_besides(std::string_view op) const {
+  return std::ranges::any_of(bfloat16_ops, [&](const std::string& listed) {
+    return listed != op && !is_matrix_product(listed);
+  });
 }
+
+bool is_matrix_product(std::string_view op) { return std::ranges::count(matrix_products, op) > 0; }
 
 }  // namespace parton::hpu

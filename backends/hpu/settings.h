@@ -8,17 +8,18 @@
 
 namespace parton::hpu {
 
+/// Under a bfloat16 policy these round what they multiply, and keep their float32 sums. Any other
+/// operator that is listed rounds its results.
+bool is_matrix_product(std::string_view op);
+
 struct Settings {
   /// Declares the options, with the defaults that PARTON_BF16_CONVERSION asks for.
   static void declare(Backend& backend);
   /// Throws for a policy that names what is no operator.
   static Settings from(const Options& options);
 
-  /// Whether the policy lists the node's operator.
-  bool in_bfloat16(const Node& node) const { return bfloat16_ops.contains(node.op()); }
-  /// Matrix products round what they multiply, and keep their float32 sums. Any other operator
-  /// that is listed rounds its results.
-  bool rounds_results_of(const Node& node) const;
+  /// Whether the policy lists any operator but `op` that rounds its results.
+  bool rounds_results_besides(std::string_view op) const;
 
   bool winograd = true;
   int max_vector_bits = 512;

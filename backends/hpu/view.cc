@@ -21,12 +21,13 @@ Layout layout_of(const View& view) {
   std::vector<std::int64_t> axes(view.shape.rank());
   std::iota(axes.begin(), axes.end(), 0);
   std::ranges::stable_sort(
-      axes, {}, [&](std::int64_t axis) { return -view.strides[static_cast<int>(axis)]; });
+      axes, {}, [&](std::int64_t axis) { return -std::abs(view.strides[static_cast<int>(axis)]); });
   return Layout(axes);
 }
 
-View dense_view(int buffer, const Shape& shape, const Layout& layout) {
-  View view{buffer, 0, shape, shape};
+View dense_view(int buffer, const TensorSpec& spec, const Layout& layout) {
+  const Shape& shape = spec.shape;
+  View view{buffer, 0, shape, shape, spec.dtype};
   Index step = 1;
   for (int i = shape.rank() - 1; i >= 0; --i) {
     const auto axis = static_cast<int>(layout[i]);
@@ -34,6 +35,21 @@ View dense_view(int buffer, const Shape& shape, const Layout& layout) {
     step *= shape[axis];
   }
   return view;
+}
+
+bool is_dense(const View& view, const Layout& layout) {
+  const View dense = dense_view(view.buffer, {view.shape}, layout);
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    if (view.shape[axis] > 1 && view.strides[axis] != dense.strides[axis]) return false;
+  }
+  return true;
+}
+
+bool repeats(const View& view) {
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    if (view.shape[axis] > 1 && view.strides[axis] == 0) return true;
+  }
+  return false;
 }
 
 View permuted(const View& view, const Shape& axes) {
@@ -52,25 +68,22 @@ View narrowed(View view, int axis, Index begin, Index count) {
 }
 
 View broadcast(const View& view, const Shape& shape) {
-  View result{view.buffer, view.offset, shape, Shape::filled(shape.rank(), 0)};
+  View result{view.buffer, view.offset, shape, Shape::filled(shape.rank(), 0), view.dtype};
   for (int axis = -view.shape.rank(); axis < 0; ++axis) {
     if (view.shape[axis] == shape[axis]) result.strides[axis] = view.strides[axis];
   }
   return result;
 }
 
-View along_axis(const View& vector, const Shape& shape, int axis) {
-  View view{vector.buffer, vector.offset, Shape::filled(shape.rank(), 1),
-            Shape::filled(shape.rank(), 0)};
-  view.shape[axis] = vector.shape[0];
-  view.strides[axis] = vector.strides[0];
-  return view;
+View vector_along(const View& view, const Shape& shape, int axis) {
+  return {
+      view.buffer, view.offset, {shape[axis]}, {broadcast(view, shape).strides[axis]}, view.dtype};
 }
 
 // From the inside out, each new axis takes its elements from a run of old axes that are dense
 // among themselves.
 std::optional<View> reshaped(const View& view, const Shape& shape) {
-  View result{view.buffer, view.offset, shape, shape};
+  View result{view.buffer, view.offset, shape, shape, view.dtype};
   int old_axis = view.shape.rank() - 1;
   Index left_in_run = 1;
   Index stride = 1;

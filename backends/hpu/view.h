@@ -10,14 +10,18 @@
 
 namespace parton::hpu {
 
-/// In float32 elements.
+/// The offset and the strides count elements.
 struct View {
+  /// In the place of a buffer: there is no memory, and each element is its own offset.
+  static constexpr int counting = -2;
+
   int buffer = -1;
   Index offset = 0;
   Shape shape{};
   Shape strides{};
+  DType dtype = DType::float32;
 
-  explicit operator bool() const { return buffer >= 0; }
+  explicit operator bool() const { return buffer != -1; }
   bool operator==(const View& other) const = default;
 };
 
@@ -30,13 +34,17 @@ Layout with_innermost(int rank, int axis);
 /// The order of the view's strides.
 Layout layout_of(const View& view);
 
-View dense_view(int buffer, const Shape& shape, const Layout& layout);
+View dense_view(int buffer, const TensorSpec& spec, const Layout& layout);
+/// Whether its elements fill their memory without gaps or repeats, in that layout.
+bool is_dense(const View& view, const Layout& layout);
+/// Whether some element stands for several.
+bool repeats(const View& view);
 View permuted(const View& view, const Shape& axes);
 View narrowed(View view, int axis, Index begin, Index count);
 /// With stride 0 along the axes that `shape` adds or stretches, by NumPy's rules.
 View broadcast(const View& view, const Shape& shape);
-/// A vector, made to broadcast along `axis` of `shape`.
-View along_axis(const View& vector, const Shape& shape, int axis);
+/// The vector along `axis` of a view that, broadcast to `shape`, varies along no other.
+View vector_along(const View& view, const Shape& shape, int axis);
 /// The same elements in row-major order under another shape, if strides can express that.
 std::optional<View> reshaped(const View& view, const Shape& shape);
 

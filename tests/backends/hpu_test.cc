@@ -84,7 +84,10 @@ TEST_CASE("hpu keeps one layout across a network, and concatenates in place", "[
 
 TEST_CASE("hpu fuses a chain of elementwise operators into one pass", "[hpu]") {
   NEEDS_BACKEND("hpu");
-  Fn net([](const Tensors& in) { return Tensors{tanh(in[0] * in[1] + 0.5) / sigmoid(in[2])}; });
+  Fn net([](const Tensors& in) {
+    const Tensor numerator = tanh(in[0] * in[1] + 0.5);
+    return Tensors{numerator / sigmoid(in[2])};
+  });
   const Strings kernels = run_on_hpu(
       net, {random::normal({70, 33, 50}), random::normal({33, 1}), random::normal({70, 33, 50})});
   CHECK(kernels == Strings{"elementwise multiply + shift + tanh + sigmoid + divide"});
@@ -117,7 +120,7 @@ TEST_CASE("hpu's functions are accurate over their whole range", "[hpu]") {
                                  -std::exp(static_cast<float>(step) / 40)});
   }
   const Tensor x = vector_of(values);
-  const std::string op = GENERATE("exp", "log", "tanh", "sigmoid", "sqrt", "relu", "gelu");
+  const std::string op = GENERATE("exp", "log", "tanh", "sigmoid", "sqrt", "relu", "gelu", "erf");
   Fn net([&](const Tensor& in) { return op == "gelu" ? gelu(in) : invoke(op, {in})[0]; });
   const std::vector<double> exact =
       cast(net(cast(x, DType::float64)), DType::float32).to_vector<double>();
@@ -133,12 +136,12 @@ TEST_CASE("hpu's functions are accurate over their whole range", "[hpu]") {
   }
 }
 
-TEST_CASE("hpu says why it declines, and falls back on shapes that it cannot take", "[hpu]") {
+TEST_CASE("hpu says why it declines", "[hpu]") {
   NEEDS_BACKEND("hpu");
-  Fn net([](const Tensors& in) { return Tensors{sin(fully_connected(exp(in[0]), in[1]))}; });
+  Fn net([](const Tensors& in) { return invoke("gammaln", {fully_connected(exp(in[0]), in[1])}); });
   const PartitionReport report = net.optimize_for({ones({2, 3}), ones({4, 3})}, {.backend = "hpu"});
   CHECK(report.claimed_nodes() == 2);
-  CHECK_THAT(printed(report), says("(sin): hpu has no kernel"));
+  CHECK_THAT(printed(report), says("(gammaln)") && says("it has no lowering"));
   CHECK(net({zeros({0, 3}), ones({4, 3})})[0].shape() == Shape{0, 4});
   CHECK_THAT(printed(net.optimize_for({ones({2, 3}, DType::float64), ones({4, 3}, DType::float64)},
                                       {.backend = "hpu", .clear = true})),
@@ -164,7 +167,7 @@ TEST_CASE("a batch of no rows costs hpu none of the later ones", "[hpu]") {
     const std::int64_t fallbacks = metrics().cpu_fallbacks;
     // Each filter sums nine ones, and the dense layer adds the two averages.
     CHECK(net(x).to_vector() == Floats(rows, 18));
-    if (rows > 0) CHECK(metrics().cpu_fallbacks == fallbacks);
+    CHECK(metrics().cpu_fallbacks == fallbacks);
     {
       const autograd::Record recording;
       net(x).backward();
@@ -175,13 +178,14 @@ TEST_CASE("a batch of no rows costs hpu none of the later ones", "[hpu]") {
   }
 }
 
-TEST_CASE("an empty part of a concatenation keeps only that from hpu", "[hpu]") {
+TEST_CASE("an empty part of a concatenation keeps nothing from hpu", "[hpu]") {
   NEEDS_BACKEND("hpu");
   Fn net([](const Tensors& in) { return Tensors{relu(concat({in[0], -in[1]}, 0))}; });
   const Tensors inputs{zeros({0}), vector_of({-2, 1})};
   const PartitionReport report = net.optimize_for(inputs, {.backend = "hpu"});
-  REQUIRE(report.subgraphs.size() == 2);
-  for (const auto& subgraph : report.subgraphs) CHECK(!subgraph.kernels.empty());
+  REQUIRE(report.subgraphs.size() == 1);
+  CHECK(report.left_out.empty());
+  CHECK(report.subgraphs[0].kernels == Strings{"elementwise negative + relu"});
   CHECK(net(inputs)[0].to_vector() == Floats{2, 0});
 }
 

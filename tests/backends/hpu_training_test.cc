@@ -23,13 +23,6 @@ Tensors gradients_of(const testing::Case& test, DType dtype, const HybridizeFlag
   return autograd::grad(outputs, variables, pass);
 }
 
-// hpu lacks the first four, and declines the others for groups or for padding wider than a kernel.
-bool may_stay_on_cpu(const std::string& op) {
-  const std::set<std::string> unclaimed{"broadcast_power",  "cos",          "erf", "sign",
-                                        "_filter_gradient", "Deconvolution"};
-  return unclaimed.contains(op);
-}
-
 TEST_CASE("hpu runs the gradients of random graphs", "[hpu]") {
   NEEDS_BACKEND("hpu");
   const int bits = GENERATE(512, 32);
@@ -53,7 +46,7 @@ TEST_CASE("hpu runs the gradients of random graphs", "[hpu]") {
       if (!row.backward) continue;
       CAPTURE(row.op);
       if (row.backend == "hpu") ++claimed;
-      if (!may_stay_on_cpu(row.op)) CHECK(row.backend == "hpu");
+      CHECK(row.backend == "hpu");
     }
     for (std::size_t i = 0; i < exact.size(); ++i) {
       CAPTURE(i);

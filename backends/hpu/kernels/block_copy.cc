@@ -98,7 +98,7 @@ void copy_block(Strided<const float> from, Strided<float> to, Index rows, Index 
     return interleave_three(from.data, from.row_stride, to.data, columns);
   }
   if (to.column_stride != 1 || columns < 4) return copy_elements(from, to, rows, columns);
-  if (from.column_stride > 1) {
+  if (from.column_stride != 0 && from.column_stride != 1) {
     return (from.row_stride == 1 && rows >= 4 ? transpose : copy_elements)(from, to, rows, columns);
   }
   for (Index row = 0; row < rows; ++row) {

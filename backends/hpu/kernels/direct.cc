@@ -116,10 +116,9 @@ class Direct final : public LineKernel {
     const Index channels = g.channels / g.groups;
     const bool whole_lines = g.horizontal.dilate == 1 && pixel_stride() == channels;
     run_length_ = whole_lines ? g.horizontal.kernel * channels : channels;
-    for (Index y = 0; y < g.vertical.kernel; ++y) {
+    for (const Index line : g.window_lines()) {
       for (Index x = 0; x < (whole_lines ? 1 : g.horizontal.kernel); ++x) {
-        run_offsets_.push_back((y * g.vertical.dilate * g.width + x * g.horizontal.dilate) *
-                               pixel_stride());
+        run_offsets_.push_back((line + x * g.horizontal.dilate) * pixel_stride());
       }
     }
   }

@@ -5,28 +5,26 @@
 
 #include <parton/threads.h>
 
-#include "kernels/block_copy.h"
+#include "kernels/block_code.h"
 
 namespace parton::hpu {
 namespace {
 
-// The chain is interpreted block by block: long enough to make that cheap, and short enough that
-// the values in between stay in the first-level cache.
-constexpr Index block_size = 512;
+constexpr Index block_size = BlockCode::block_size;
 constexpr Index transposed_block_columns = 32;
 constexpr Index blocks_per_task = 32;
 
 class Elementwise final : public Kernel {
  public:
-  Elementwise(Program& program, const Expression& expression, const View& output)
-      : isa_(program.isa()), operands_{output} {
-    compile(expression);
+  /// The views are the operands, and then the outputs, all of one shape.
+  Elementwise(Program& program, std::string name, const Formula& formula, std::vector<View> views)
+      : name_(std::move(name)), code_(program.isa(), formula, views), views_(std::move(views)) {
     merge_axes();
     // A few channels are too short a run. All of them then share a block, as its rows.
     const bool is_narrow = axes_[0].extent < 8 && axes_[1].extent > axes_[0].extent;
     if (is_narrow) std::swap(axes_[0], axes_[1]);
     const bool transposes =
-        std::ranges::any_of(axes_[0].strides, [](Index stride) { return stride > 1; });
+        std::ranges::any_of(axes_[0].strides, [](Index stride) { return std::abs(stride) > 1; });
     block_columns_ =
         std::min(axes_[0].extent, transposes && axes_[1].extent >= 8
                                       ? transposed_block_columns
@@ -36,25 +34,37 @@ class Elementwise final : public Kernel {
     const bool has_rows = axes_[1].extent > 1 && !is_narrow;
     task_rows_ = block_rows_ * (has_rows ? blocks_per_task : 1);
     task_columns_ = block_columns_ * (has_rows ? 1 : blocks_per_task);
-    threads_ = program.threads_for(static_cast<double>(output.shape.num_elements()) * 2 *
-                                   expression.size());
-    registers_ = program.add_temporary(threads_ * std::ssize(steps_) * block_size);
+    threads_ = program.threads_for(static_cast<double>(shape().num_elements()) * 2 *
+                                   (code_.size() + static_cast<double>(views_.size()) - 1));
+    scratch_ =
+        program.add_temporary({{threads_ * code_.scratch_bytes()}, DType::uint8}, row_major(1));
   }
 
   std::vector<View> views() const override {
-    std::vector<View> all = operands_;
-    all.push_back(registers_);
+    std::vector<View> all = views_;
+    all.push_back(scratch_);
     return all;
   }
+  std::string describe() const override { return name_; }
+  bool never_fails() const override { return true; }
 
-  std::string describe() const override {
-    return names_.empty() ? "copy" : "elementwise " + names_;
+  std::vector<View> overwritable_by(const View& output) const override {
+    const auto index = std::ranges::find(views_, output) - views_.begin();
+    std::vector<View> done;
+    for (const int operand : code_.operands_done_before(static_cast<int>(index))) {
+      const View& read = views_[operand];
+      if (read.dtype == output.dtype && is_dense(read, layout_of(output)) &&
+          std::ranges::count(views_, read.buffer, &View::buffer) == 1) {
+        done.push_back(read);
+      }
+    }
+    return done;
   }
 
   void run(const Frame& frame) const override {
     const Index across = ceil_div(axes_[0].extent, task_columns_);
     const Index down = ceil_div(axes_[1].extent, task_rows_);
-    const Index planes = operands_[0].shape.num_elements() / axes_[0].extent / axes_[1].extent;
+    const Index planes = shape().num_elements() / axes_[0].extent / axes_[1].extent;
     parallel_for(planes * down * across, threads_, [&](Index task, int worker) {
       run_task(frame, task / across / down, task / across % down * task_rows_,
                task % across * task_columns_, worker);
@@ -62,48 +72,25 @@ class Elementwise final : public Kernel {
   }
 
  private:
-  // Step i leaves its block in register i: it loads an operand, or applies a function to others.
-  struct Step {
-    int operand = -1;
-    Function function = Function::identity;
-    std::array<int, 3> arguments{};
-  };
   struct Axis {
     Index extent;
-    std::vector<Index> strides;  // By operand.
-  };
-  struct Register {
-    const float* values = nullptr;
-    const float* loaded_from = nullptr;
-    Index loaded_columns = 0;
+    std::vector<Index> strides;  // By view.
   };
 
-  int compile(const Expression& expression) {
-    Step step{.function = expression.function};
-    if (expression.view) {
-      step.operand = static_cast<int>(operands_.size());
-      operands_.push_back(broadcast(expression.view, operands_[0].shape));
-    }
-    for (std::size_t i = 0; i < expression.arguments.size(); ++i) {
-      step.arguments[i] = compile(expression.arguments[i]);
-    }
-    if (!expression.name.empty()) names_ += (names_.empty() ? "" : " + ") + expression.name;
-    steps_.push_back(step);
-    return static_cast<int>(steps_.size()) - 1;
-  }
+  const Shape& shape() const { return views_.back().shape; }
 
-  // In the output's order, innermost first, with axes merged wherever every operand runs on.
+  // In the last output's order, innermost first, with axes merged wherever every view runs on.
   void merge_axes() {
-    const Layout layout = layout_of(operands_[0]);
+    const Layout layout = layout_of(views_.back());
     for (int i = layout.rank() - 1; i >= 0; --i) {
       const auto index = static_cast<int>(layout[i]);
-      Axis axis{operands_[0].shape[index], {}};
+      Axis axis{shape()[index], {}};
       if (axis.extent == 1) continue;
       bool runs_on = !axes_.empty();
-      for (const View& operand : operands_) {
-        runs_on = runs_on && operand.strides[index] ==
+      for (const View& view : views_) {
+        runs_on = runs_on && view.strides[index] ==
                                  axes_.back().strides[axis.strides.size()] * axes_.back().extent;
-        axis.strides.push_back(operand.strides[index]);
+        axis.strides.push_back(view.strides[index]);
       }
       if (runs_on) {
         axes_.back().extent *= axis.extent;
@@ -111,77 +98,46 @@ class Elementwise final : public Kernel {
         axes_.push_back(std::move(axis));
       }
     }
-    while (axes_.size() < 2) axes_.push_back({1, std::vector<Index>(operands_.size())});
+    while (axes_.size() < 2) axes_.push_back({1, std::vector<Index>(views_.size())});
   }
 
   void run_task(const Frame& frame, Index plane, Index first_row, Index first_column,
                 int worker) const {
-    std::array<float*, max_expression_size + 1> starts;
-    for (std::size_t i = 0; i < operands_.size(); ++i) starts[i] = frame[operands_[i]];
+    std::array<BlockCode::Block, BlockCode::most_views> blocks;
+    std::array<Index, BlockCode::most_views> starts;
+    const std::size_t count = views_.size();
+    for (std::size_t i = 0; i < count; ++i) {
+      const int buffer = views_[i].buffer;
+      blocks[i] = {
+          buffer == View::counting ? nullptr : reinterpret_cast<std::byte*>(frame.buffers[buffer]),
+          0, axes_[1].strides[i], axes_[0].strides[i]};
+      starts[i] = views_[i].offset;
+    }
     for (std::size_t axis = 2; axis < axes_.size(); plane /= axes_[axis++].extent) {
-      for (std::size_t i = 0; i < operands_.size(); ++i) {
+      for (std::size_t i = 0; i < count; ++i) {
         starts[i] += plane % axes_[axis].extent * axes_[axis].strides[i];
       }
     }
-    std::array<Register, max_expression_size> registers;
-    float* const memory = frame[registers_] + worker * std::ssize(steps_) * block_size;
+    BlockCode::State state(code_, frame.bytes(scratch_) + worker * code_.scratch_bytes());
     const Index last_row = std::min(first_row + task_rows_, axes_[1].extent);
     const Index last_column = std::min(first_column + task_columns_, axes_[0].extent);
     for (Index row = first_row; row < last_row; row += block_rows_) {
       for (Index column = first_column; column < last_column; column += block_columns_) {
-        const auto block_of = [&](int operand) {
-          const Index row_stride = axes_[1].strides[operand];
-          const Index column_stride = axes_[0].strides[operand];
-          return Strided<float>{starts[operand] + row * row_stride + column * column_stride,
-                                row_stride, column_stride};
-        };
-        run_block(block_of, std::min(block_rows_, last_row - row),
-                  std::min(block_columns_, last_column - column), registers, memory);
+        for (std::size_t i = 0; i < count; ++i) {
+          blocks[i].offset =
+              starts[i] + row * blocks[i].row_stride + column * blocks[i].column_stride;
+        }
+        code_.run({blocks.data(), count}, std::min(block_rows_, last_row - row),
+                  std::min(block_columns_, last_column - column), state);
       }
     }
   }
 
-  template <class BlockOf>
-  void run_block(const BlockOf& block_of, Index rows, Index columns,
-                 std::array<Register, max_expression_size>& registers, float* memory) const {
-    const auto is_dense = [&](Strided<float> block) {
-      return block.column_stride == 1 && (rows == 1 || block.row_stride == columns);
-    };
-    const auto reading = [](Strided<float> block) {
-      return Strided<const float>{block.data, block.row_stride, block.column_stride};
-    };
-    const Strided<float> output = block_of(0);
-    if (steps_.size() == 1) return copy_block(reading(block_of(1)), output, rows, columns);
-    for (std::size_t i = 0; i < steps_.size(); ++i, memory += block_size) {
-      const Step& step = steps_[i];
-      Register& result = registers[i];
-      if (step.operand < 0) {
-        const bool is_last = i + 1 == steps_.size();
-        float* const target = is_last && is_dense(output) ? output.data : memory;
-        isa_.apply(step.function, registers[step.arguments[0]].values,
-                   registers[step.arguments[1]].values, registers[step.arguments[2]].values, target,
-                   rows * columns);
-        if (is_last && target == memory) copy_block({memory, columns, 1}, output, rows, columns);
-        result.values = target;
-        continue;
-      }
-      const Strided<float> source = block_of(step.operand);
-      if (is_dense(source)) {
-        result = {source.data};
-      } else if (result.loaded_from != source.data || result.loaded_columns != columns) {
-        // Later blocks of a task never have more rows, so what was loaded once still serves.
-        copy_block(reading(source), {memory, columns, 1}, rows, columns);
-        result = {memory, source.data, columns};
-      }
-    }
-  }
-
-  const Isa& isa_;
-  std::vector<View> operands_;  // The output comes first.
-  std::vector<Step> steps_;
+  std::string name_;
+  BlockCode code_;
+  std::vector<View> views_;
   std::vector<Axis> axes_;
-  std::string names_;
-  View registers_;
+  View scratch_;
   Index block_rows_ = 0;
   Index block_columns_ = 0;
   Index task_rows_ = 0;
@@ -189,23 +145,25 @@ class Elementwise final : public Kernel {
   int threads_ = 1;
 };
 
-void collect_nodes(const Expression& expression, std::vector<int>& nodes) {
-  for (const Expression& argument : expression.arguments) collect_nodes(argument, nodes);
-  if (expression.node >= 0) nodes.push_back(expression.node);
+std::unique_ptr<Kernel> make_elementwise(Program& program, std::string name, const Formula& formula,
+                                         std::vector<View> views,
+                                         const std::vector<View>& outputs) {
+  for (View& operand : views) operand = broadcast(operand, outputs[0].shape);
+  views.insert(views.end(), outputs.begin(), outputs.end());
+  return std::make_unique<Elementwise>(program, std::move(name), formula, std::move(views));
 }
 
 }  // namespace
 
-int Expression::size() const {
-  int total = 1;
-  for (const Expression& argument : arguments) total += argument.size();
-  return total;
+void add_elementwise(Program& program, std::string name, const Formula& formula,
+                     const std::vector<View>& operands, const std::vector<View>& outputs) {
+  program.add_kernel(make_elementwise(program, std::move(name), formula, operands, outputs));
 }
 
-void add_elementwise(Program& program, const Expression& expression, const View& output) {
-  std::vector<int> nodes;
-  collect_nodes(expression, nodes);
-  program.add_kernel(std::make_unique<Elementwise>(program, expression, output), std::move(nodes));
+void add_copy(Program& program, const View& source, const View& target) {
+  program.add_kernel(
+      make_elementwise(program, "copy", {.results = {Formula::operand(0)}}, {source}, {target}),
+      {});
 }
 
 }  // namespace parton::hpu

@@ -5,29 +5,16 @@
 #include <string>
 #include <vector>
 
+#include "kernels/formula.h"
 #include "program.h"
 
 namespace parton::hpu {
 
-/// A value that has not been stored: a view, or a function of other expressions.
-struct Expression {
-  Expression(const View& view) : view(view) {}
-  Expression(Function function, std::vector<Expression> arguments, std::string name = "")
-      : function(function), arguments(std::move(arguments)), name(std::move(name)) {}
+/// The outputs have one shape, to which the operands are broadcast.
+void add_elementwise(Program& program, std::string name, const Formula& formula,
+                     const std::vector<View>& operands, const std::vector<View>& outputs);
 
-  /// The functions and views in it.
-  int size() const;
-
-  View view{};  ///< Broadcast to the shape of the result.
-  Function function = Function::identity;
-  std::vector<Expression> arguments{};
-  std::string name{};  ///< Of the operator, for describe().
-  int node = -1;       ///< The subgraph's node whose result the function gives, if any.
-};
-
-/// The most that an expression's size() may be.
-inline constexpr int max_expression_size = 32;
-
-void add_elementwise(Program& program, const Expression& expression, const View& output);
+/// It computes none of the subgraph's nodes.
+void add_copy(Program& program, const View& source, const View& target);
 
 }  // namespace parton::hpu

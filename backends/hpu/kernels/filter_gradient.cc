@@ -6,6 +6,7 @@
 #include <parton/threads.h>
 
 #include "kernels/block_copy.h"
+#include "kernels/elementwise.h"
 #include "kernels/sums.h"
 
 namespace parton::hpu {
@@ -18,7 +19,22 @@ constexpr Index block_filters = 128;
 // Keeps a column of sums from falling into one set of the cache.
 constexpr Index row_skew = 16;
 
-// A task has some channels, with all their taps, and some filters.
+// Where each of a window's taps is, in pixels after its start.
+std::vector<Index> tap_pixels(const Geometry& g) {
+  std::vector<Index> taps;
+  for (const Index line : g.window_lines()) {
+    for (Index x = 0; x < g.horizontal.kernel; ++x) taps.push_back(line + x * g.horizontal.dilate);
+  }
+  return taps;
+}
+
+Geometry one_group_of(Geometry g) {
+  g.channels /= g.groups;
+  g.filters /= std::exchange(g.groups, 1);
+  return g;
+}
+
+// A task has some channels of one group, with all their taps, and some of its filters.
 struct Blocking {
   explicit Blocking(const Geometry& g)
       : channel_blocks(ceil_div(g.channels, std::max<Index>(1, gradient_block_rows / g.taps()))),
@@ -33,16 +49,18 @@ struct Blocking {
 };
 
 // A product whose rows are a window's elements and whose depth runs over the output pixels, each of
-// which is a run of one. The image is read in place, and only the response is packed.
+// which is a run of one. The image is read in place, and only the output_gradient is packed.
 class FilterGradient final : public Kernel {
  public:
-  FilterGradient(Program& program, const Geometry& g, const View& pixels, const View& response,
-                 const View& parts)
+  FilterGradient(Program& program, const Geometry& g, const View& pixels,
+                 const View& output_gradient, const View& parts)
       : isa_(program.isa()),
-        g_(g),
-        blocks_(g),
+        g_(one_group_of(g)),
+        groups_(g.groups),
+        taps_(tap_pixels(g)),
+        blocks_(g_),
         pixels_(pixels),
-        response_(response),
+        output_gradient_(output_gradient),
         parts_(parts),
         threads_(program.threads_for(g.multiply_adds())),
         width_(round_up(blocks_.filters, isa_.lanes) + row_skew),
@@ -50,15 +68,16 @@ class FilterGradient final : public Kernel {
         worker_size_(panels_size_ + blocks_.channels * g.taps() * width_),
         scratch_(program.add_temporary(threads_ * worker_size_)) {}
 
-  std::vector<View> views() const override { return {pixels_, response_, parts_, scratch_}; }
+  std::vector<View> views() const override { return {pixels_, output_gradient_, parts_, scratch_}; }
   std::string describe() const override { return "filter gradient"; }
 
   void run(const Frame& frame) const override {
     const Index across = ceil_div(g_.filters, blocks_.filters);
-    parallel_for(parts_.shape[0] * blocks_.count, threads_, [&](Index task, int worker) {
+    parallel_for(parts_.shape[0] * groups_ * blocks_.count, threads_, [&](Index task, int worker) {
       const Index block = task % blocks_.count;
-      run_task(frame, task / blocks_.count, block / across * blocks_.channels,
-               block % across * blocks_.filters, frame[scratch_] + worker * worker_size_);
+      run_task(frame, task / blocks_.count / groups_, task / blocks_.count % groups_,
+               block / across * blocks_.channels, block % across * blocks_.filters,
+               frame[scratch_] + worker * worker_size_);
     });
   }
 
@@ -67,35 +86,35 @@ class FilterGradient final : public Kernel {
   std::vector<Index> offsets_by_tap(Index channels) const {
     std::vector<Index> offsets;
     offsets.reserve(g_.taps() * channels);
-    for (Index y = 0; y < g_.vertical.kernel; ++y) {
-      for (Index x = 0; x < g_.horizontal.kernel; ++x) {
-        const Index pixel = y * g_.vertical.dilate * g_.width + x * g_.horizontal.dilate;
-        for (Index i = 0; i < channels; ++i) offsets.push_back(pixel * pixels_.strides[0] + i);
-      }
+    for (const Index pixel : taps_) {
+      for (Index i = 0; i < channels; ++i) offsets.push_back(pixel * pixels_.strides[0] + i);
     }
     return offsets;
   }
 
-  void run_task(const Frame& frame, Index part, Index channel, Index filter, float* panels) const {
+  void run_task(const Frame& frame, Index part, Index group, Index channel, Index filter,
+                float* panels) const {
     const Index begin = part * g_.output_pixels() / parts_.shape[0];
     const Index end = (part + 1) * g_.output_pixels() / parts_.shape[0];
     const Index channels = std::min(blocks_.channels, g_.channels - channel);
     const Index rows = channels * g_.taps();
     const std::vector<Index> row_offsets = offsets_by_tap(channels);
     const Index filters = std::min(blocks_.filters, g_.filters - filter);
+    filter += group * g_.filters;
     float* const sums = panels + panels_size_;
     std::array<Index, chunk_pixels> windows;
     for (Index first = begin; first < end; first += chunk_pixels) {
       const Index count = std::min(chunk_pixels, end - first);
       const std::span<Index> runs(windows.data(), count);
       g_.find_windows(first, runs, pixels_.strides[0]);
-      pack_panels(
-          isa_, {frame[response_] + first * response_.strides[0] + filter, response_.strides[0], 1},
-          count, filters, panels);
+      pack_panels(isa_,
+                  {frame[output_gradient_] + first * output_gradient_.strides[0] + filter,
+                   output_gradient_.strides[0], 1},
+                  count, filters, panels);
       isa_.multiply(
           {.rows = rows,
            .columns = round_up(filters, isa_.lanes),
-           .a = frame[pixels_] + channel,
+           .a = frame[pixels_] + group * g_.channels + channel,
            .row_offsets = row_offsets.data(),
            .run_offsets = runs,
            .run_length = 1,
@@ -118,9 +137,11 @@ class FilterGradient final : public Kernel {
 
   const Isa& isa_;
   Geometry g_;
+  Index groups_;
+  std::vector<Index> taps_;
   Blocking blocks_;
   View pixels_;
-  View response_;
+  View output_gradient_;
   View parts_;
   int threads_;
   Index width_;
@@ -129,23 +150,84 @@ class FilterGradient final : public Kernel {
   View scratch_;
 };
 
+// With one filter to each channel, a tap's gradient is a column sum of products.
+class DepthwiseFilterGradient final : public Kernel {
+ public:
+  DepthwiseFilterGradient(Program& program, const Geometry& g, const View& pixels,
+                          const View& output_gradient, const View& result)
+      : isa_(program.isa()),
+        g_(g),
+        taps_(tap_pixels(g)),
+        pixels_(pixels),
+        output_gradient_(output_gradient),
+        result_(result),
+        parts_(program,
+               {g.output_pixels() / g.output_width, g.output_width * g.channels * g.taps()},
+               g.channels * g.taps()) {}
+
+  std::vector<View> views() const override {
+    return {pixels_, output_gradient_, result_, parts_.view()};
+  }
+  std::string describe() const override { return "depthwise filter gradient"; }
+
+  void run(const Frame& frame) const override {
+    const Index stride = pixels_.strides[0];
+    const Index gradient_stride = output_gradient_.strides[0];
+    const double* const totals = parts_.total(frame, [&](Index first, Index lines, double* sums) {
+      for (Index line = first; line < first + lines; ++line) {
+        Index window = 0;
+        g_.find_windows(line * g_.output_width, {&window, 1}, stride);
+        for (Index tap = 0; tap < g_.taps(); ++tap) {
+          isa_.sum_columns(
+              {frame[pixels_] + window + taps_[tap] * stride, g_.horizontal.stride * stride,
+               frame[output_gradient_] + line * g_.output_width * gradient_stride, gradient_stride},
+              g_.output_width, g_.channels, sums + tap * g_.channels);
+        }
+      }
+    });
+    for (Index i = 0; i < g_.channels * g_.taps(); ++i) {
+      frame[result_][i] = static_cast<float>(totals[i % g_.taps() * g_.channels + i / g_.taps()]);
+    }
+  }
+
+ private:
+  const Isa& isa_;
+  Geometry g_;
+  std::vector<Index> taps_;
+  View pixels_;
+  View output_gradient_;
+  View result_;
+  ColumnParts parts_;
+};
+
 }  // namespace
 
-Expression add_filter_gradient(Program& program, const Geometry& g, const View& pixels,
-                               const View& response, const Shape& shape) {
-  // Pixels are divided only as far as there are too few blocks to share out.
-  const Index count = std::clamp<Index>(g.output_pixels() / chunk_pixels, 1,
-                                        ceil_div(most_parts, Blocking(g).count));
-  const View parts = program.add_temporary({count, shape.num_elements()}, row_major(2));
-  program.add_kernel(std::make_unique<FilterGradient>(program, g, pixels, response, parts));
-  const auto part = [&](Index index) {
-    return reshaped(narrowed(parts, 0, index, 1), shape).value_or(View());
-  };
-  Expression total = part(0);
-  for (Index index = 1; index < count; ++index) {
-    total = Expression(Function::add, {total, part(index)});
+View add_filter_gradient(Program& program, const Geometry& g, const View& pixels,
+                         const View& output_gradient, const Shape& shape) {
+  const View result = program.add_temporary({shape}, row_major(shape.rank()));
+  if (g.is_depthwise()) {
+    program.add_kernel(
+        std::make_unique<DepthwiseFilterGradient>(program, g, pixels, output_gradient, result));
+    return result;
   }
-  return total;
+  // Pixels are divided only as far as there are too few blocks to share out.
+  const Index count =
+      std::clamp<Index>(g.output_pixels() / chunk_pixels, 1,
+                        ceil_div(most_parts, g.groups * Blocking(one_group_of(g)).count));
+  const View flat = reshaped(result, {1, shape.num_elements()}).value_or(View());
+  const View parts =
+      count == 1 ? flat : program.add_temporary({{count, shape.num_elements()}}, row_major(2));
+  program.add_kernel(std::make_unique<FilterGradient>(program, g, pixels, output_gradient, parts));
+  if (count == 1) return result;
+  Formula sum{.results = {Formula::operand(0)}};
+  std::vector<View> terms{narrowed(parts, 0, 0, 1)};
+  for (int part = 1; part < count; ++part) {
+    terms.push_back(narrowed(parts, 0, part, 1));
+    sum.steps.push_back(
+        {Function::add, {std::exchange(sum.results[0], part - 1), Formula::operand(part)}});
+  }
+  add_elementwise(program, "sum of parts", sum, terms, {flat});
+  return result;
 }
 
 }  // namespace parton::hpu

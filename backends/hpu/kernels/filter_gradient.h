@@ -1,14 +1,13 @@
 #pragma once
 
-#include "kernels/elementwise.h"
 #include "kernels/geometry.h"
+#include "program.h"
 
 namespace parton::hpu {
 
-/// The gradient of a convolution's filters, of this `shape`, as the sum of a few parts whose number
-/// depends on the shapes alone. `pixels` includes any padding, and `response` has a row for each
-/// output pixel.
-Expression add_filter_gradient(Program& program, const Geometry& geometry, const View& pixels,
-                               const View& response, const Shape& shape);
+/// The gradient of a convolution's filters, of this `shape`. `pixels` includes any padding, and
+/// `output_gradient` has a row for each output pixel.
+View add_filter_gradient(Program& program, const Geometry& geometry, const View& pixels,
+                         const View& output_gradient, const Shape& shape);
 
 }  // namespace parton::hpu

@@ -21,62 +21,61 @@ void narrow_to_bfloat16(const Isa& isa, std::vector<float>& values, void* out) {
 
 }  // namespace
 
-void ChannelMap::append(Scalar map) {
-  maps_.emplace_back(map);
-  key_ += fmt::format(" *{}+{}", map.scale, map.shift);
-}
-
-void ChannelMap::append(const Bias& map) {
-  maps_.emplace_back(map);
-  key_ += " bias";
-  sources_.push_back(map.shifts);
-}
-
-void ChannelMap::append(const BatchNorm& map) {
-  maps_.emplace_back(map);
-  key_ += fmt::format(" norm({}", map.epsilon);
-  for (const View& view : {map.gamma, map.beta, map.mean, map.variance, map.inverse_deviation}) {
-    key_ += view ? " +" : " -";
-    if (view) sources_.push_back(view);
+// The shift is what the map makes of 0, and the scale what its products make of 1. In float64, a
+// large bias can cancel a large mean.
+double ChannelMap::evaluate(const Frame& frame, Index channel, bool with_shifts) const {
+  double x = with_shifts ? 0 : 1;
+  for (const Step& step : steps_) {
+    if (step.shifts() && !with_shifts) continue;
+    const double operand = frame[step.vector][channel * step.vector.strides[0]];
+    x = step.function == Function::add        ? x + operand
+        : step.function == Function::subtract ? x - operand
+        : step.function == Function::multiply ? x * operand
+                                              : x / operand;
   }
-  key_ += ")";
+  return x;
 }
 
-ChannelMap::Scalar ChannelMap::evaluate(const Frame& frame, Index channel) const {
-  const auto weight = [&](const View& view, double absent = 0) {
-    return view ? frame[view][channel] : absent;
-  };
-  Scalar whole{1, 0};
-  for (const auto& map : maps_) {
-    Scalar next{1, 0};
-    if (const auto* const scalar = std::get_if<Scalar>(&map)) next = *scalar;
-    if (const auto* const bias = std::get_if<Bias>(&map)) next.shift = weight(bias->shifts);
-    if (const auto* const norm = std::get_if<BatchNorm>(&map)) {
-      whole.shift -= weight(norm->mean);  // Before any scaling, so that a large bias cancels it.
-      next.scale =
-          weight(norm->gamma, 1) * (norm->inverse_deviation
-                                        ? weight(norm->inverse_deviation)
-                                        : 1 / std::sqrt(weight(norm->variance) + norm->epsilon));
-      next.shift = weight(norm->beta);
+float ChannelMap::scale(const Frame& frame, Index channel) const {
+  return static_cast<float>(evaluate(frame, channel, false));
+}
+
+std::string ChannelMap::key(bool with_shifts) const {
+  std::string text = std::to_string(channels_);
+  for (const Step& step : steps_) {
+    if (with_shifts || !step.shifts()) text += fmt::format(" {}", static_cast<int>(step.function));
+  }
+  return text;
+}
+
+std::vector<View> ChannelMap::sources(bool with_shifts) const {
+  std::vector<View> views;
+  for (const Step& step : steps_) {
+    if (with_shifts || !step.shifts()) views.push_back(step.vector);
+  }
+  return views;
+}
+
+View ChannelMap::add_vector(Program& program, bool with_shifts) const {
+  const std::vector<View> operands = sources(with_shifts);
+  const Function plain = with_shifts ? Function::add : Function::multiply;
+  if (operands.size() == 1 && is_dense(operands[0], row_major(1)) &&
+      std::ranges::count(steps_, plain, &Step::function) == 1) {
+    return operands[0];
+  }
+  const auto fill = [map = *this, with_shifts](const Frame& frame, float* out) {
+    for (Index channel = 0; channel < map.channels_; ++channel) {
+      out[channel] = static_cast<float>(map.evaluate(frame, channel, with_shifts));
     }
-    whole = {whole.scale * next.scale, whole.shift * next.scale + next.shift};
-  }
-  return whole;
+  };
+  return program.add_packed(
+      {(with_shifts ? "shifts " : "scales ") + key(with_shifts), operands, channels_, fill});
 }
 
-std::vector<float> ChannelMap::evaluate(const Frame& frame, double Scalar::*part) const {
-  std::vector<float> parts(channels_);
-  for (Index channel = 0; channel < channels_; ++channel) {
-    parts[channel] = static_cast<float>(evaluate(frame, channel).*part);
-  }
-  return parts;
-}
+View ChannelMap::add_scales(Program& program) const { return add_vector(program, false); }
 
-View ChannelMap::add_part(Program& program, const std::string& name, double Scalar::*part) const {
-  return program.add_prepared({fmt::format("{} {}{}", name, channels_, key_), sources_, channels_,
-                               [map = *this, part](const Frame& frame, float* out) {
-                                 std::ranges::copy(map.evaluate(frame, part), out);
-                               }});
+View ChannelMap::add_shifts(Program& program) const {
+  return std::ranges::any_of(steps_, &Step::shifts) ? add_vector(program, true) : View();
 }
 
 FilterReader::FilterReader(const float* weights, const Filters& filters, std::vector<float> scales)
@@ -109,21 +108,22 @@ void FilterReader::read(Index filter, Index filters, Index channel, Index channe
 }
 
 View Filters::add_packed(Program& program, const std::string& key, Index size, Fill fill) const {
-  std::vector<View> sources = map.sources();
+  std::vector<View> sources = map.scale_sources();
   sources.push_back(weights);
   const Isa& isa = program.isa();
   auto pack = [filters = *this, fill = std::move(fill), size, &isa](const Frame& frame,
                                                                     float* out) {
-    const FilterReader given(frame[filters.weights], filters,
-                             filters.map.evaluate(frame, &ChannelMap::Scalar::scale));
+    std::vector<float> scales(filters.map.channels());
+    for (Index i = 0; i < std::ssize(scales); ++i) scales[i] = filters.map.scale(frame, i);
+    const FilterReader given(frame[filters.weights], filters, std::move(scales));
     if (!filters.bfloat16) return fill(given, out);
     std::vector<float> wide(size);
     fill(given, wide.data());
     narrow_to_bfloat16(isa, wide, out);
   };
-  return program.add_prepared(
-      {fmt::format("{} {} {} {} {}{}", isa.name, key, to_string(weights.shape), transposed_groups,
-                   bfloat16, map.key()),
+  return program.add_packed(
+      {fmt::format("{} {} {} {} {} {}", isa.name, key, to_string(weights.shape), transposed_groups,
+                   bfloat16, map.scale_key()),
        std::move(sources), bfloat16 ? ceil_div(size, 2) : size, std::move(pack)});
 }
 

@@ -2,56 +2,45 @@
 #pragma once
 
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "program.h"
 
 namespace parton::hpu {
 
-/// A chain of maps x -> x * scale + shift. The views are dense.
+/// A chain of sums and products with a value for each channel, as one map x -> x * scale + shift.
 class ChannelMap {
  public:
-  struct Scalar {
-    double scale;
-    double shift;
-  };
-  struct Bias {
-    View shifts;
-  };
-  struct BatchNorm {
-    View gamma;  ///< Empty if it is fixed at 1.
-    View beta;
-    View mean;  ///< Empty if it has been taken off.
-    View variance;
-    double epsilon;
-    View inverse_deviation{};  ///< If it is known, in place of those two.
-  };
-
   explicit ChannelMap(Index channels) : channels_(channels) {}
 
-  void append(Scalar map);
-  void append(const Bias& map);
-  void append(const BatchNorm& map);
+  /// `function` is add, subtract, multiply or divide, and `vector` is its second operand.
+  void append(Function function, const View& vector) { steps_.push_back({function, vector}); }
 
-  bool empty() const { return maps_.empty(); }
-  /// For the Preparation of anything that is computed from it.
-  const std::string& key() const { return key_; }
-  const std::vector<View>& sources() const { return sources_; }
+  Index channels() const { return channels_; }
+  float scale(const Frame& frame, Index channel) const;
+  /// For the Packing of anything that is computed from the scales.
+  std::string scale_key() const { return key(false); }
+  std::vector<View> scale_sources() const { return sources(false); }
 
-  /// The whole chain as one map, for one channel.
-  Scalar evaluate(const Frame& frame, Index channel) const;
-  std::vector<float> evaluate(const Frame& frame, double Scalar::*part) const;
-  View add_scales(Program& program) const { return add_part(program, "scales", &Scalar::scale); }
-  View add_shifts(Program& program) const { return add_part(program, "shifts", &Scalar::shift); }
+  /// Dense vectors. There are no shifts if nothing is added.
+  View add_scales(Program& program) const;
+  View add_shifts(Program& program) const;
 
  private:
-  View add_part(Program& program, const std::string& name, double Scalar::*part) const;
+  struct Step {
+    Function function;
+    View vector;
+
+    bool shifts() const { return function == Function::add || function == Function::subtract; }
+  };
+
+  double evaluate(const Frame& frame, Index channel, bool with_shifts) const;
+  std::string key(bool with_shifts) const;
+  std::vector<View> sources(bool with_shifts) const;
+  View add_vector(Program& program, bool with_shifts) const;
 
   Index channels_;
-  std::vector<std::variant<Scalar, Bias, BatchNorm>> maps_;
-  std::string key_;
-  std::vector<View> sources_;
+  std::vector<Step> steps_;
 };
 
 struct Filters;

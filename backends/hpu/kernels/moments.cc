@@ -59,7 +59,7 @@ class ColumnMoments final : public MomentKernel {
  public:
   ColumnMoments(Program& program, const View& matrix, double epsilon, const MomentViews& out)
       : MomentKernel(program, matrix, epsilon, out),
-        parts_(program, matrix.shape, 2),
+        parts_(program, matrix.shape, 2 * matrix.shape[1]),
         origins_(program.add_temporary(matrix.shape[1])) {}
 
   std::vector<View> views() const override {

@@ -143,16 +143,16 @@ class Pipeline final : public Kernel {
 class Chains {
  public:
   explicit Chains(const Program& program) : program_(program) {
-    for (const Program::Step& step : program.steps()) {
-      for (const View& view : step.kernel->views()) ++uses_[view.buffer];
+    for (const Program::Call& call : program.calls()) {
+      for (const View& view : call.kernel->views()) ++uses_[view.buffer];
     }
   }
 
-  // The longest from that step on. It may have one stage, or none.
+  // The longest from that call on. It may have one stage, or none.
   Stages starting_at(std::size_t first) const {
     Stages stages;
-    for (std::size_t i = first; i < program_.steps().size() && stages.size() < most_stages; ++i) {
-      const auto* const next = dynamic_cast<const LineKernel*>(program_.steps()[i].kernel.get());
+    for (std::size_t i = first; i < program_.calls().size() && stages.size() < most_stages; ++i) {
+      const auto* const next = dynamic_cast<const LineKernel*>(program_.calls()[i].kernel.get());
       if (next == nullptr || (!stages.empty() && !feeds(*stages.back(), *next))) break;
       stages.push_back(next);
       if (stages.size() > 2 && window_bytes(stages, 1) > most_window_bytes) {
@@ -167,9 +167,9 @@ class Chains {
   bool feeds(const LineKernel& producer, const LineKernel& consumer) const {
     const View& image = producer.result.rows;
     const Geometry& g = consumer.g;
-    return image == consumer.pixels && program_.is_whole_temporary(image) &&
-           uses_.at(image.buffer) == 2 && g.height == producer.g.output_height &&
-           g.width == producer.g.output_width &&
+    return image == consumer.pixels && g.is_planar() && producer.g.is_planar() &&
+           program_.is_whole_temporary(image) && uses_.at(image.buffer) == 2 &&
+           g.height == producer.g.output_height && g.width == producer.g.output_width &&
            g.output_height >= 2 * Index{program_.num_threads()} &&
            g.vertical.pad < g.vertical.reach() &&
            image.shape.num_elements() * Index{sizeof(float)} >= least_image_bytes;
@@ -183,24 +183,24 @@ class Chains {
 
 void form_pipelines(Program& program) {
   const Chains chains(program);
-  std::vector<Program::Step> steps;
-  for (std::size_t next = 0; next < program.steps().size();) {
+  std::vector<Program::Call> calls;
+  for (std::size_t next = 0; next < program.calls().size();) {
     const Stages stages = chains.starting_at(next);
     if (stages.size() < 2) {
-      steps.push_back(std::move(program.steps()[next++]));
+      calls.push_back(std::move(program.calls()[next++]));
       continue;
     }
     std::vector<std::unique_ptr<Kernel>> kernels;
     std::vector<int> nodes;
     while (kernels.size() < stages.size()) {
-      Program::Step& step = program.steps()[next++];
-      kernels.push_back(std::move(step.kernel));
-      nodes.insert(nodes.end(), step.nodes.begin(), step.nodes.end());
+      Program::Call& call = program.calls()[next++];
+      kernels.push_back(std::move(call.kernel));
+      nodes.insert(nodes.end(), call.nodes.begin(), call.nodes.end());
     }
-    steps.push_back(
+    calls.push_back(
         {std::make_unique<Pipeline>(program, std::move(kernels), stages), std::move(nodes)});
   }
-  program.steps() = std::move(steps);
+  program.calls() = std::move(calls);
 }
 
 }  // namespace parton::hpu

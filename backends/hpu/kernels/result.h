@@ -14,6 +14,8 @@ struct Result {
   View residual{};
   View slopes{};
   Epilogue settings{};  ///< Without its pointers.
+  std::shared_ptr<const Tail> tail{};
+  std::vector<View> tail_operands{};
   std::string fused{};  ///< For describe(): " + BatchNorm + relu".
 
   Index stride() const { return rows.strides[0]; }
@@ -24,11 +26,14 @@ struct Result {
     bound.residual = frame[residual];
     bound.residual_stride = residual ? residual.strides[0] : 0;
     bound.slopes = frame[slopes];
+    bound.tail = tail.get();
+    bound.buffers = frame.buffers;
     return bound;
   }
 
   std::vector<View> views_and(std::vector<View> others) const {
     others.insert(others.end(), {rows, bias, residual, slopes});
+    others.insert(others.end(), tail_operands.begin(), tail_operands.end());
     return others;
   }
 };

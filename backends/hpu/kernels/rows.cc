@@ -1,15 +1,17 @@
 #include "kernels/rows.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include <parton/threads.h>
 
 namespace parton::hpu {
 namespace {
 
+template <class In = float, class Out = In>
 class Rows final : public Kernel {
  public:
-  using Routine = std::function<void(const Frame& frame, const float* x, float* y, Index count)>;
+  using Routine = std::function<void(const Frame& frame, const In* x, Out* y, Index count)>;
 
   /// The views are the input, the output, and whatever else the routine reads.
   Rows(const Program& program, std::string name, std::vector<View> views, Routine routine)
@@ -29,8 +31,10 @@ class Rows final : public Kernel {
     const Index columns = x.shape[1];
     const Index task_rows = ceil_div(elements_per_task, columns);
     parallel_for(ceil_div(rows, task_rows), threads_, [&](Index task, int /*worker*/) {
+      const auto* const in = reinterpret_cast<const In*>(frame.bytes(x));
+      auto* const out = reinterpret_cast<Out*>(frame.bytes(y));
       for (Index row = task * task_rows; row < std::min(rows, (task + 1) * task_rows); ++row) {
-        routine_(frame, frame[x] + row * x.strides[0], frame[y] + row * y.strides[0], columns);
+        routine_(frame, in + row * x.strides[0], out + row * y.strides[0], columns);
       }
     });
   }
@@ -42,6 +46,29 @@ class Rows final : public Kernel {
   int threads_;
 };
 
+// `routine(x, y, count)` is generic. Its results have the input's type, unless they are positions.
+template <bool gives_positions, class Routine>
+void add_for_type(Program& program, const char* name, const View& input, const View& output,
+                  Routine routine) {
+  const auto add = [&]<class In>() {
+    using Out = std::conditional_t<gives_positions, Index, In>;
+    program.add_kernel(
+        std::make_unique<Rows<In, Out>>(program, name, std::vector{input, output},
+                                        [routine](const Frame& /*frame*/, const In* x, Out* y,
+                                                  Index count) { routine(x, y, count); }));
+  };
+  input.dtype == DType::int64 ? add.template operator()<Index>() : add.template operator()<float>();
+}
+
+template <class T>
+using Accumulator = std::conditional_t<std::is_floating_point_v<T>, double, T>;
+
+// NaN comes after all numbers.
+template <class T>
+bool precedes(T a, T b) {
+  return a < b || (std::isnan(b) && !std::isnan(a));
+}
+
 }  // namespace
 
 void add_softmax(Program& program, bool logarithm, const View& input, const View& factor,
@@ -51,8 +78,8 @@ void add_softmax(Program& program, bool logarithm, const View& input, const View
                            const Frame& frame, const float* x, float* y, Index count) {
     softmax(x, *frame[factor], y, count);
   };
-  program.add_kernel(std::make_unique<Rows>(program, logarithm ? "log softmax" : "softmax",
-                                            std::vector{input, output, factor}, routine));
+  program.add_kernel(std::make_unique<Rows<>>(program, logarithm ? "log softmax" : "softmax",
+                                              std::vector{input, output, factor}, routine));
 }
 
 void add_row_sums(Program& program, const View& input, double divisor, const View& output) {
@@ -61,26 +88,68 @@ void add_row_sums(Program& program, const View& input, double divisor, const Vie
     *y = static_cast<float>(isa.sum(x, count) / divisor);
   };
   program.add_kernel(
-      std::make_unique<Rows>(program, "row sums", std::vector{input, output}, routine));
-}
-
-void add_pick(Program& program, const View& input, const View& indices, const View& output) {
-  const auto routine = [=](const Frame& frame, const float* x, float* y, Index count) {
-    const double index = frame[indices][y - frame[output]];
-    *y = x[index > 0 ? static_cast<Index>(std::min(index, static_cast<double>(count - 1))) : 0];
-  };
-  program.add_kernel(
-      std::make_unique<Rows>(program, "pick", std::vector{input, output, indices}, routine));
+      std::make_unique<Rows<>>(program, "row sums", std::vector{input, output}, routine));
 }
 
 void add_layer_norm(Program& program, const View& input, const View& gamma, const View& beta,
-                    const View& epsilon, const View& output) {
+                    float epsilon, const View& output) {
   const auto routine = [=, &isa = program.isa()](const Frame& frame, const float* x, float* y,
                                                  Index count) {
-    isa.layer_norm(x, frame[gamma], frame[beta], *frame[epsilon], y, count);
+    isa.layer_norm(x, frame[gamma], frame[beta], epsilon, y, count);
   };
-  program.add_kernel(std::make_unique<Rows>(
-      program, "fused LayerNorm", std::vector{input, output, gamma, beta, epsilon}, routine));
+  program.add_kernel(std::make_unique<Rows<>>(program, "fused LayerNorm",
+                                              std::vector{input, output, gamma, beta}, routine));
+}
+
+void add_row_reduction(Program& program, Function function, const View& input, const View& output) {
+  const auto reduce = [function]<class T>(const T* x, T* y, Index count) {
+    const auto fold = [&](auto start, auto combine) {
+      *y = static_cast<T>(std::accumulate(x, x + count, start, combine));
+    };
+    if (function == Function::add) return fold(Accumulator<T>{0}, std::plus());
+    if (function == Function::multiply) return fold(Accumulator<T>{1}, std::multiplies());
+    if (function == Function::maximum) {
+      return fold(*x, [](T best, T next) { return next > best || std::isnan(next) ? next : best; });
+    }
+    fold(*x, [](T best, T next) { return next < best || std::isnan(next) ? next : best; });
+  };
+  add_for_type<false>(program, "row reduction", input, output, reduce);
+}
+
+void add_running_sums(Program& program, const View& input, const View& output) {
+  add_for_type<false>(program, "running sums", input, output,
+                      []<class T>(const T* x, T* y, Index count) {
+                        Accumulator<T> total = 0;
+                        for (Index i = 0; i < count; ++i) y[i] = static_cast<T>(total += x[i]);
+                      });
+}
+
+void add_argmax(Program& program, const View& input, const View& output) {
+  add_for_type<true>(
+      program, "argmax", input, output, []<class T>(const T* x, Index* y, Index count) {
+        *y = std::max_element(x, x + count, [](T a, T b) { return precedes(a, b); }) - x;
+      });
+}
+
+void add_argsort(Program& program, bool descending, const View& input, const View& output) {
+  const auto sort = [descending, kept = output.shape[1]]<class T>(const T* x, Index* y,
+                                                                  Index count) {
+    const auto comes_first = [&](Index a, Index b) {
+      if (precedes(x[a], x[b])) return !descending;
+      return precedes(x[b], x[a]) ? descending : a < b;
+    };
+    std::iota(y, y + kept, 0);
+    if (kept == count) return std::sort(y, y + kept, comes_first);
+    std::make_heap(y, y + kept, comes_first);  // Its top is the last of the best so far.
+    for (Index i = kept; i < count; ++i) {
+      if (!comes_first(i, *y)) continue;
+      std::pop_heap(y, y + kept, comes_first);
+      y[kept - 1] = i;
+      std::push_heap(y, y + kept, comes_first);
+    }
+    std::sort_heap(y, y + kept, comes_first);
+  };
+  add_for_type<true>(program, "argsort", input, output, sort);
 }
 
 }  // namespace parton::hpu

@@ -10,10 +10,16 @@ void add_softmax(Program& program, bool logarithm, const View& input, const View
                  const View& output);
 /// `output` has one column: each row's sum over `divisor`.
 void add_row_sums(Program& program, const View& input, double divisor, const View& output);
-/// One element of each row, by a dense vector of indices, which are clipped to the row.
-void add_pick(Program& program, const View& input, const View& indices, const View& output);
-/// `gamma` and `beta` are dense, or empty. `epsilon` is one element.
+/// `gamma` and `beta` are dense.
 void add_layer_norm(Program& program, const View& input, const View& gamma, const View& beta,
-                    const View& epsilon, const View& output);
+                    float epsilon, const View& output);
+
+// The inputs of these are float32 or int64, and positions are int64.
+/// `function` is add, multiply, maximum or minimum, and `output` has one column.
+void add_row_reduction(Program& program, Function function, const View& input, const View& output);
+void add_running_sums(Program& program, const View& input, const View& output);
+void add_argmax(Program& program, const View& input, const View& output);
+/// As many positions as `output` has columns.
+void add_argsort(Program& program, bool descending, const View& input, const View& output);
 
 }  // namespace parton::hpu

@@ -36,10 +36,10 @@ View pack_patches(Program& program, const Geometry& g, const View& weights) {
       }
     });
   };
-  return program.add_prepared({fmt::format("{} patches {}", isa.name, to_string(weights.shape)),
-                               {weights},
-                               g.channels * round_up(columns, isa.lanes),
-                               fill});
+  return program.add_packed({fmt::format("{} patches {}", isa.name, to_string(weights.shape)),
+                             {weights},
+                             g.channels * round_up(columns, isa.lanes),
+                             fill});
 }
 
 // Patches overlap, so a task owns whole images.

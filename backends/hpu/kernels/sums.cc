@@ -13,7 +13,7 @@ class ColumnSums final : public Kernel {
       : isa_(program.isa()),
         terms_(terms),
         divisor_(divisor),
-        parts_(program, terms.x.shape, 1),
+        parts_(program, terms.x.shape, terms.x.shape[1]),
         output_(output) {}
 
   std::vector<View> views() const override { return {terms_.x, terms_.y, parts_.view(), output_}; }
@@ -44,9 +44,9 @@ class ColumnSums final : public Kernel {
 
 }  // namespace
 
-ColumnParts::ColumnParts(Program& program, const Shape& matrix, Index sums_per_column)
+ColumnParts::ColumnParts(Program& program, const Shape& matrix, Index width)
     : rows_(matrix[0]),
-      width_(matrix[1] * sums_per_column),
+      width_(width),
       parts_(std::clamp<Index>(std::min(rows_ / 16, matrix.num_elements() >> 14), 1, most_parts)),
       threads_(program.threads_for(4 * static_cast<double>(matrix.num_elements()))),
       sums_(program.add_temporary(parts_ * stride() * Index{sizeof(double) / sizeof(float)})) {}

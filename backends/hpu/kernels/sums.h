@@ -7,10 +7,10 @@ namespace parton::hpu {
 
 inline constexpr Index most_parts = 8;
 
-/// Some float64 sums for each column of a matrix, which threads find for parts of its rows.
+/// `width` float64 sums over the rows of a matrix, which threads find for parts of those rows.
 class ColumnParts {
  public:
-  ColumnParts(Program& program, const Shape& matrix, Index sums_per_column);
+  ColumnParts(Program& program, const Shape& matrix, Index width);
 
   const View& view() const { return sums_; }
   /// `add(first_row, rows, sums)` adds to sums that start at 0. Returns the totals of all parts.

@@ -21,9 +21,8 @@ UnevenTiles::UnevenTiles(Program& program, Index size, const Geometry& geometry,
   for (Index run = 0; run < (filters_.transposed_groups != 0 ? g_.channels : 1); ++run) {
     run_offsets_.push_back(run * g_.filters * g_.taps());
   }
-  views_ = filters_.map.sources();
+  views_ = filters_.map.scale_sources();
   views_.push_back(filters_.weights);
-  std::erase_if(views_, [&](const View& view) { return program.is_prepared_ahead(view); });
   views_.push_back(scratch_);
 }
 
@@ -103,9 +102,7 @@ void UnevenTiles::compute(const Frame& frame, Image<const float> input, const Ti
                  .c_stride = padded_pixels_});
   copy_block({by_filter, 1, padded_pixels_}, {by_pixel, filters, 1}, size_ * size_, filters);
 
-  for (Index i = 0; i < filters; ++i) {
-    scales[i] = static_cast<float>(filters_.map.evaluate(frame, first_filter + i).scale);
-  }
+  for (Index i = 0; i < filters; ++i) scales[i] = filters_.map.scale(frame, first_filter + i);
   const WinogradTile extent = extent_of(corner);
   for (Index y = 0; y < extent.y; ++y) {
     const Index pixel = (corner.y + y) * image.width + corner.x;

@@ -14,12 +14,13 @@ using Mode = WindowRow::Mode;
 class Window final : public LineKernel {
  public:
   Window(const Program& program, Mode mode, const Geometry& g, const View& pixels,
-         const View& weights, Result result, const View& center = {})
+         const View& weights, Result result, const View& center = {}, float share = 1)
       : LineKernel(g, pixels, std::move(result)),
         isa_(program.isa()),
         mode_(mode),
         weights_(weights),
         center_(center),
+        share_(share),
         threads_(program.threads_for(g.multiply_adds())) {}
 
   std::vector<View> views() const override { return result.views_and({pixels, weights_, center_}); }
@@ -27,9 +28,9 @@ class Window final : public LineKernel {
   std::string describe() const override {
     const char* const name = mode_ == Mode::weighted
                                  ? (g.taps() == 1 ? "scaling by channel" : "depthwise convolution")
-                             : mode_ == Mode::max ? "max pooling"
-                             : mode_ == Mode::sum ? "sum pooling"
-                                                  : "average pooling";
+                             : mode_ == Mode::max                ? "max pooling"
+                             : mode_ == Mode::sum && share_ == 1 ? "sum pooling"
+                                                                 : "average pooling";
     return name + result.fused;
   }
 
@@ -57,7 +58,8 @@ class Window final : public LineKernel {
         .output_width = g.output_width,
         .output = frame[result.rows] + line * g.output_width * result.stride(),
         .output_stride = result.stride(),
-        .epilogue = result.epilogue(frame).from(line * g.output_width, 0)};
+        .epilogue = result.epilogue(frame).from(line * g.output_width, 0),
+        .share = share_};
   }
 
  private:
@@ -65,6 +67,7 @@ class Window final : public LineKernel {
   Mode mode_;
   View weights_;
   View center_;
+  float share_;
   int threads_;
 };
 
@@ -123,7 +126,8 @@ void add_depthwise(Program& program, const Geometry& geometry, const View& pixel
                                                out[tap * channels + channel] = window[tap];
                                            }
                                          });
-  add_window(program, Mode::weighted, geometry, pixels, packed, result);
+  program.add_kernel(
+      std::make_unique<Window>(program, Mode::weighted, geometry, pixels, packed, result));
 }
 
 void add_channel_scaling(Program& program, const Geometry& geometry, const View& pixels,
@@ -132,9 +136,10 @@ void add_channel_scaling(Program& program, const Geometry& geometry, const View&
       std::make_unique<Window>(program, Mode::weighted, geometry, pixels, scales, result, center));
 }
 
-void add_window(Program& program, Mode mode, const Geometry& geometry, const View& pixels,
-                const View& weights, const Result& result) {
-  program.add_kernel(std::make_unique<Window>(program, mode, geometry, pixels, weights, result));
+void add_pooling(Program& program, Mode mode, float share, const Geometry& geometry,
+                 const View& pixels, const Result& result) {
+  program.add_kernel(
+      std::make_unique<Window>(program, mode, geometry, pixels, View(), result, View(), share));
 }
 
 }  // namespace parton::hpu

@@ -13,9 +13,9 @@ void add_depthwise(Program& program, const Geometry& geometry, const View& pixel
 /// (pixels - center) * scales, by channel, as a window of one pixel.
 void add_channel_scaling(Program& program, const Geometry& geometry, const View& pixels,
                          const View& center, const View& scales, const Result& result);
-/// A pooling, or a window with `weights` that are packed already.
-void add_window(Program& program, WindowRow::Mode mode, const Geometry& geometry,
-                const View& pixels, const View& weights, const Result& result);
+/// A sum multiplies its terms by `share`.
+void add_pooling(Program& program, WindowRow::Mode mode, float share, const Geometry& geometry,
+                 const View& pixels, const Result& result);
 
 /// From a pooling's input and its output's gradient, to its input's gradient, which must be dense.
 void add_pooling_gradient(Program& program, WindowRow::Mode mode, const Geometry& geometry,

@@ -227,7 +227,7 @@ bool suits_winograd(const Geometry& g) {
   const auto is_plain = [](const Slide& s) {
     return s.kernel == 3 && s.stride == 1 && s.dilate == 1 && s.pad <= 2;
   };
-  return is_plain(g.vertical) && is_plain(g.horizontal) && g.groups == 1 &&
+  return g.is_planar() && is_plain(g.vertical) && is_plain(g.horizontal) && g.groups == 1 &&
          std::min(g.channels, g.filters) >= 16;
 }
 

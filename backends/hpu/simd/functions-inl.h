@@ -44,9 +44,10 @@ HWY_INLINE V log_of(D d, V x) {
   return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), inside, outside);
 }
 
-// The normal tail comes from formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7.
+// The normal distribution's tail beyond |x|, by formula 7.1.26 of Abramowitz and Stegun, which is
+// within 1.5e-7.
 template <class D, class V>
-HWY_INLINE V gelu_of(D d, V x) {
+HWY_INLINE V normal_tail(D d, V x) {
   const V one = hn::Set(d, 1.0F);
   const V t = hn::Div(one, hn::MulAdd(hn::Abs(x), hn::Set(d, 0.3275911F * 0.70710678F), one));
   V series = hn::Set(d, 1.061405429F / 2);
@@ -55,9 +56,29 @@ HWY_INLINE V gelu_of(D d, V x) {
        {-1.453152027F / 2, 1.421413741F / 2, -0.284496736F / 2, 0.254829592F / 2}) {
     series = hn::MulAdd(series, t, hn::Set(d, term));
   }
-  const V tail =
-      hn::Mul(hn::Mul(series, t), exp_of_negative(d, hn::Mul(hn::Mul(x, x), hn::Set(d, -0.5F))));
-  return hn::Mul(x, hn::IfThenElse(hn::Gt(x, hn::Zero(d)), hn::Sub(one, tail), tail));
+  return hn::Mul(hn::Mul(series, t), exp_of_negative(d, hn::Mul(hn::Mul(x, x), hn::Set(d, -0.5F))));
+}
+
+template <class D, class V>
+HWY_INLINE V gelu_of(D d, V x) {
+  const V tail = normal_tail(d, x);
+  return hn::Mul(x, hn::IfThenElse(hn::Gt(x, hn::Zero(d)), hn::Sub(hn::Set(d, 1.0F), tail), tail));
+}
+
+// Near 0, where 1 - 2 * tail would cancel, it is Taylor's series.
+template <class D, class V>
+HWY_INLINE V erf_of(D d, V x) {
+  const V squared = hn::Mul(x, x);
+  V series = hn::Set(d, -1 / 75600.0F);
+  PARTON_UNROLL
+  for (const float term :
+       {1 / 9360.0F, -1 / 1320.0F, 1 / 216.0F, -1 / 42.0F, 1 / 10.0F, -1 / 3.0F, 1.0F}) {
+    series = hn::MulAdd(series, squared, hn::Set(d, term));
+  }
+  const V near = hn::Mul(hn::Mul(x, hn::Set(d, 1.12837917F)), series);
+  const V tail = normal_tail(d, hn::Mul(x, hn::Set(d, 1.41421356F)));
+  const V far = hn::CopySign(hn::NegMulAdd(tail, hn::Set(d, 2.0F), hn::Set(d, 1.0F)), x);
+  return hn::IfThenElse(hn::Lt(squared, hn::Set(d, 0.6F)), near, far);
 }
 
 template <class D, class V>
@@ -83,23 +104,22 @@ HWY_INLINE V evaluate(D d, const float* a, const float* b, const float* c, Index
   if constexpr (function == F::divide) return hn::Div(x, at(b));
   if constexpr (function == F::maximum) return unless_nan(x, larger(x, at(b)));
   if constexpr (function == F::minimum) return unless_nan(x, smaller(x, at(b)));
-  if constexpr (function == F::multiply_add) return hn::MulAdd(x, at(b), at(c));
   if constexpr (function == F::clamp) return clamped(x, at(b), at(c));
   if constexpr (function == F::leaky_relu) return leaky(d, x, at(b));
-  if constexpr (function == F::greater) return hn::IfThenElseZero(hn::Gt(x, at(b)), one);
-  if constexpr (function == F::greater_equal) return hn::IfThenElseZero(hn::Ge(x, at(b)), one);
+  if constexpr (function == F::select) return hn::IfThenElse(hn::Eq(x, hn::Zero(d)), at(c), at(b));
+  if constexpr (function == F::less) return hn::IfThenElseZero(hn::Lt(x, at(b)), one);
+  if constexpr (function == F::less_equal) return hn::IfThenElseZero(hn::Le(x, at(b)), one);
+  if constexpr (function == F::not_equal) return hn::IfThenZeroElse(hn::Eq(x, at(b)), one);
   if constexpr (function == F::equal) return hn::IfThenElseZero(hn::Eq(x, at(b)), one);
   if constexpr (function == F::negate) return hn::Neg(x);
   if constexpr (function == F::abs) return hn::Abs(x);
   if constexpr (function == F::floor) return hn::Floor(x);
-  if constexpr (function == F::square) return hn::Mul(x, x);
   if constexpr (function == F::sqrt) return hn::Sqrt(x);
-  if constexpr (function == F::rsqrt) return hn::Div(one, hn::Sqrt(x));
-  if constexpr (function == F::reciprocal) return hn::Div(one, x);
   if constexpr (function == F::exp) return exp_of(d, x);
   if constexpr (function == F::log) return log_of(d, x);
   if constexpr (function == F::sigmoid) return hn::Div(one, hn::Add(one, exp_of(d, hn::Neg(x))));
   if constexpr (function == F::tanh) return unless_nan(x, hn::Tanh(d, x));
+  if constexpr (function == F::erf) return erf_of(d, x);
   if constexpr (function == F::gelu) return gelu_of(d, x);
   if constexpr (function == F::round_to_bfloat16) return rounded_to_bfloat16(d, x);
   return x;
@@ -107,6 +127,19 @@ HWY_INLINE V evaluate(D d, const float* a, const float* b, const float* c, Index
 
 template <Function function>
 void apply_one(const float* a, const float* b, const float* c, float* out, Index count) {
+  // These are rare, and Highway's forms hold for a part of the range only.
+  using F = Function;
+  const auto each = [=](float (*of)(float)) { std::transform(a, a + count, out, of); };
+  const auto each_pair = [=](float (*of)(float, float)) {
+    std::transform(a, a + count, b, out, of);
+  };
+  if constexpr (function == F::remainder) return each_pair(fmodf);
+  if constexpr (function == F::power) return each_pair(powf);
+  if constexpr (function == F::atan2) return each_pair(atan2f);
+  if constexpr (function == F::expm1) return each(expm1f);
+  if constexpr (function == F::log1p) return each(log1pf);
+  if constexpr (function == F::sin) return each(sinf);
+  if constexpr (function == F::cos) return each(cosf);
   for_lanes(count, [=](auto d, Index i) PARTON_INLINE_LAMBDA {
     hn::StoreU(evaluate<function>(d, a, b, c, i), d, out + i);
   });
@@ -120,7 +153,7 @@ constexpr auto table_of(std::integer_sequence<int, functions...> /*all*/) {
 inline void apply(Function function, const float* a, const float* b, const float* c, float* out,
                   Index count) {
   static constexpr auto table =
-      table_of(std::make_integer_sequence<int, static_cast<int>(Function::count)>());
+      table_of(std::make_integer_sequence<int, static_cast<int>(Function::convert)>());
   table[static_cast<int>(function)](a, b, c, out, count);
 }
 

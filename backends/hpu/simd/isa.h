@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <limits>
 #include <span>
+#include <vector>
 
 namespace parton::hpu {
 
@@ -16,39 +17,71 @@ using Index = std::int64_t;
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index multiple) { return ceil_div(a, multiple) * multiple; }
 
-/// Functions of up to three elements.
+/// Functions of up to three elements. A truth value is 1 or 0.
 enum class Function {
   identity,
   add,
   subtract,
   multiply,
   divide,
+  remainder,
+  power,
+  atan2,
   maximum,
   minimum,
-  multiply_add,  ///< a * b + c
-  clamp,         ///< a, kept from b to c
-  leaky_relu,    ///< a, or a * b where a is not positive
-  greater,       ///< The comparisons give 1 or 0.
-  greater_equal,
+  clamp,       ///< a, kept from b to c
+  leaky_relu,  ///< a, or a * b where a is not positive
+  select,      ///< b where a holds, and otherwise c
+  less,
+  less_equal,
   equal,
+  not_equal,
   negate,
   abs,
   floor,
-  square,
   sqrt,
-  rsqrt,
-  reciprocal,
   exp,
+  expm1,
   log,
+  log1p,
+  sin,
+  cos,
   sigmoid,
   tanh,
+  erf,
   gelu,
   round_to_bfloat16,  ///< To the nearest, and from halfway to the even one.
-  count,              ///< How many there are.
+  // Isa::apply() has none of the rest.
+  convert,
+  bitwise_and,
+  bitwise_or,
+  bitwise_xor,
+  random_bits,  ///< Output b of the generator that starts at a.
 };
 
-/// What happens to a result on its way to memory: bias, residual, clamp, slopes, activation, in
-/// that order. Results are rows of columns, and the pointers are those of row 0 and column 0.
+/// Any short chain of functions, which ends an epilogue. Register 0 holds the results so far, the
+/// next ones the operands, and the rest what each step gives. The last step gives the results.
+struct Tail {
+  static constexpr int most_operands = 6;
+  static constexpr int most_steps = 10;
+
+  struct Operand {
+    int buffer;
+    Index offset;
+    Index row_stride;
+    Index column_stride;  ///< 0 or 1.
+  };
+  struct Step {
+    Function function;
+    std::array<int, 3> registers;
+  };
+
+  std::vector<Operand> operands;
+  std::vector<Step> steps;
+};
+
+/// What happens to a result on its way to memory: bias, residual, clamp, slopes and tail, in that
+/// order. Results are rows of columns, and the pointers are those of row 0 and column 0.
 struct Epilogue {
   const float* bias = nullptr;  ///< By column.
   const float* residual = nullptr;
@@ -56,7 +89,10 @@ struct Epilogue {
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
   const float* slopes = nullptr;  ///< By column: the factor for what is not positive.
-  Function activation = Function::identity;
+  const Tail* tail = nullptr;
+  float* const* buffers = nullptr;  ///< Those that the tail's operands name,
+  Index first_row = 0;              ///< and where among their elements this part starts.
+  Index first_column = 0;
 
   /// The same for the part that starts at a row and a column.
   Epilogue from(Index row, Index column) const {
@@ -64,6 +100,8 @@ struct Epilogue {
     if (bias != nullptr) part.bias += column;
     if (residual != nullptr) part.residual += row * residual_stride + column;
     if (slopes != nullptr) part.slopes += column;
+    part.first_row += row;
+    part.first_column += column;
     return part;
   }
 };
@@ -117,7 +155,7 @@ struct Slide {
 
 /// One output row of a depthwise convolution or a pooling.
 struct WindowRow {
-  enum class Mode { weighted, max, sum, average, average_with_padding };
+  enum class Mode { weighted, max, sum, average };
 
   Mode mode;
   Image<const float> input;
@@ -131,6 +169,7 @@ struct WindowRow {
   float* output;
   Index output_stride;
   Epilogue epilogue;
+  float share = 1;  ///< For a sum: what each term is multiplied by.
 };
 
 struct ColumnTerms {
@@ -198,7 +237,6 @@ struct Isa {
   /// Of x * factor.
   void (*softmax)(const float* x, float factor, float* y, Index count);
   void (*log_softmax)(const float* x, float factor, float* y, Index count);
-  /// `gamma` and `beta` may be null.
   void (*layer_norm)(const float* x, const float* gamma, const float* beta, float epsilon, float* y,
                      Index count);
 };

@@ -189,7 +189,7 @@ void multiply_by(const Product& p) {
     by_rows[least_rows - 1](p, middle, p.rows, column, b, prefetcher);
     b = after;
   }
-  activate(p.epilogue, p.c, p.c_stride, p.rows, p.columns);
+  apply_tail(p.epilogue, 0, p.c, p.c_stride, p.rows, p.columns);
 }
 
 // One sum in float32 drifts when it is long, so such a depth is cut into parts, whose sums are
@@ -245,7 +245,7 @@ void multiply_at_any_depth(const Product& p) {
                         static_cast<const Weight*>(p.b) + column * depth);
     }
   }
-  activate(p.epilogue, p.c, p.c_stride, p.rows, p.columns);
+  apply_tail(p.epilogue, 0, p.c, p.c_stride, p.rows, p.columns);
 }
 
 inline void multiply(const Product& p) {

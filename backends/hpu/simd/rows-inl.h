@@ -71,9 +71,8 @@ inline void layer_norm(const float* x, const float* gamma, const float* beta, fl
     return hn::Sub(hn::Sub(hn::LoadU(d, x + i), hn::Set(d, mean)), hn::Set(d, residue));
   };
   for_lanes(count, [=](auto d, Index i) PARTON_INLINE_LAMBDA {
-    hn::StoreU(hn::MulAdd(hn::Mul(centered(d, i), hn::Set(d, scale)),
-                          gamma != nullptr ? hn::LoadU(d, gamma + i) : hn::Set(d, 1.0F),
-                          beta != nullptr ? hn::LoadU(d, beta + i) : hn::Zero(d)),
+    hn::StoreU(hn::MulAdd(hn::Mul(centered(d, i), hn::Set(d, scale)), hn::LoadU(d, gamma + i),
+                          hn::LoadU(d, beta + i)),
                d, y + i);
   });
 }

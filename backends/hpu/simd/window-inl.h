@@ -10,20 +10,16 @@ struct Taps {
     };
     first = steps(std::max<Index>(0, -start));
     last = std::max(first, std::min(slide.kernel, steps(std::max<Index>(0, extent - start))));
-    with_padding = std::min(slide.kernel, extent + slide.pad - start);
   }
 
   Index start;  ///< Where tap 0 reads.
   Index first;
   Index last;
-  Index with_padding;
 };
 
 HWY_INLINE float share_of_each(const WindowRow& row, const Taps& ys, const Taps& xs) {
-  using Mode = WindowRow::Mode;
-  const Index count = row.mode == Mode::average ? (ys.last - ys.first) * (xs.last - xs.first)
-                      : row.mode == Mode::average_with_padding ? ys.with_padding * xs.with_padding
-                                                               : 1;
+  if (row.mode != WindowRow::Mode::average) return row.share;
+  const Index count = (ys.last - ys.first) * (xs.last - xs.first);
   return count > 0 ? 1 / static_cast<float>(count) : 0;  // A window may miss the input.
 }
 
@@ -196,7 +192,7 @@ inline void window_row(const WindowRow& row) {
   } else {
     slide_along_row<Mode::sum>(row);
   }
-  activate(row.epilogue, row.output, row.output_stride, row.output_width, row.channels);
+  apply_tail(row.epilogue, 0, row.output, row.output_stride, row.output_width, row.channels);
 }
 
 }  // namespace parton::hpu::HWY_NAMESPACE

@@ -165,8 +165,9 @@ void restore_tile(const float* in, Index stride, Index channels, Image<float> im
     }
   });
   for (Index j = 0; j < height; ++j) {
-    activate(epilogue, image.data + (first_pixel + j * image.width) * image.pixel_stride,
-             image.pixel_stride, width, channels);
+    const Index pixel = first_pixel + j * image.width;
+    apply_tail(epilogue, pixel, image.data + pixel * image.pixel_stride, image.pixel_stride, width,
+               channels);
   }
 }
 

@@ -1,4 +1,4 @@
-#include "compiler/tuning.h"
+#include "passes/tuning.h"
 
 #include <algorithm>
 #include <map>
@@ -23,10 +23,10 @@ double milliseconds_for(Index size, Geometry g, const Program& like, bool packs_
   const Tensor weights = ones({g.filters, g.channels, 3, 3});
 
   Program trial(like.isa(), like.num_threads());
-  const View image = trial.add_input(0, pixels.shape(), false);
-  const Filters filters{trial.add_input(1, weights.shape(), !packs_each_time),
+  const View image = trial.add_input(0, pixels.spec(), false);
+  const Filters filters{trial.add_input(1, weights.spec(), !packs_each_time),
                         ChannelMap(g.filters)};
-  const Result result{trial.add_temporary({g.output_pixels(), g.filters}, row_major(2))};
+  const Result result{trial.add_temporary({{g.output_pixels(), g.filters}}, row_major(2))};
   if (size == 0) {
     add_direct(trial, "", g, image, filters, result);
   } else {

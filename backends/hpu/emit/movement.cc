@@ -1,0 +1,139 @@
+// Operations that only move elements. Most become a change of view, and cost nothing.
+#include <algorithm>
+
+#include "emit/emitter.h"
+#include "kernels/elementwise.h"
+#include "kernels/indexing.h"
+
+namespace parton::hpu {
+namespace {
+
+Layout image_layout_of(const View& view) {
+  const int rank = view.shape.rank();
+  const bool is_channels_last =
+      rank > 2 && view.strides[channel_axis] == 1 && as_rows(view, channel_axis);
+  return is_channels_last ? with_innermost(rank, channel_axis) : row_major(rank);
+}
+
+// Fills what is outside `inside` along one axis, within what the earlier axes have left.
+void fill_borders(Program& program, const View& value, const View& inside, int axis, Index before,
+                  Index extent) {
+  const Index after = inside.shape[axis] - before - extent;
+  if (before > 0 && before == after && inside.shape.rank() < Shape::max_rank) {
+    View both = narrowed(inside, axis, 0, before);  // At once, along an added axis of two.
+    both.shape.push_back(2);
+    both.strides.push_back((before + extent) * inside.strides[axis]);
+    return add_copy(program, value, both);
+  }
+  if (before > 0) add_copy(program, value, narrowed(inside, axis, 0, before));
+  if (after > 0) add_copy(program, value, narrowed(inside, axis, before + extent, after));
+}
+
+// A table and a tensor with a slice of it for each index, each as three axes. With one axis of
+// indices they have the same rank, and can stay in whatever layout they have.
+class IndexedViews {
+ public:
+  IndexedViews(const Emitter& to, Site at, int axis, Value laid_out)
+      : table_(to.graph.shape(at.input(0))), count_(to.graph.shape(at.input(1)).num_elements()) {
+    const Shape& indices = to.graph.shape(at.input(1));
+    const View& model = to.view(laid_out);
+    table_layout =
+        indices.rank() == 1 && !repeats(model) ? image_layout_of(model) : row_major(table_.rank());
+    listed_layout =
+        indices.rank() == 1 ? table_layout : row_major(table_.rank() - 1 + indices.rank());
+    for (int i = 0; table_layout[i] != axis; ++i)
+      outer_ *= table_[static_cast<int>(table_layout[i])];
+    extent_ = table_[axis];
+  }
+
+  View table(const View& dense) const { return as_three_axes(dense, extent_); }
+  View listed(const View& dense) const { return as_three_axes(dense, count_); }
+
+  Layout table_layout;
+  Layout listed_layout;
+
+ private:
+  View as_three_axes(const View& dense, Index middle) const {
+    const Shape shape{outer_, middle, table_.num_elements() / outer_ / extent_};
+    return {dense.buffer, dense.offset, shape, row_major_strides(shape), dense.dtype};
+  }
+
+  Shape table_;
+  Index count_;
+  Index outer_ = 1;
+  Index extent_ = 1;
+};
+
+}  // namespace
+
+void emit(Emitter& to, Site at, const op::Reshape& /*reshape*/) {
+  const auto suits = [&](const View& view) { return reshaped(view, at.op.shape()).has_value(); };
+  const View& present = to.view(at.input(0));
+  const View source =
+      suits(present) ? present : to.view(at.input(0), row_major(present.shape.rank()), suits);
+  to.define(at.result(), reshaped(source, at.op.shape()).value_or(View()));
+}
+
+void emit(Emitter& to, Site at, const op::Transpose& transpose) {
+  to.define(at.result(), permuted(to.view(at.input(0)), transpose.axes));
+}
+
+void emit(Emitter& to, Site at, const op::Broadcast& /*broadcast*/) {
+  to.define(at.result(), broadcast(to.view(at.input(0)), at.op.shape()));
+}
+
+void emit(Emitter& to, Site at, const op::Slice& slice) {
+  View view = to.view(at.input(0));
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    view = narrowed(view, axis, slice.begin[axis], at.op.shape()[axis]);
+    if (view.shape[axis] > 1) view.strides[axis] *= slice.step[axis];
+  }
+  to.define(at.result(), view);
+}
+
+void emit(Emitter& to, Site at, const op::Concatenate& concatenate) {
+  const View whole = to.allocate(at.result(), image_layout_of(to.view(at.input(0))));
+  Index begin = 0;
+  for (const Value input : at.op.inputs) {
+    const View& source = to.view(input);
+    const View part = narrowed(whole, concatenate.axis, begin, source.shape[concatenate.axis]);
+    if (source != part) add_copy(to.program, source, part);
+    begin += source.shape[concatenate.axis];
+  }
+}
+
+void emit(Emitter& to, Site at, const op::Pad& pad) {
+  const View& source = to.view(at.input(0));
+  View value = to.view(at.input(1));
+  value.shape = value.strides = {};
+  View inside = to.allocate(
+      at.result(), to.graph.places.at(at.result()).layout.value_or(image_layout_of(source)));
+  const bool has_gaps = std::ranges::any_of(pad.between, [](Index count) { return count > 0; });
+  if (has_gaps) add_copy(to.program, value, inside);
+  for (int axis = 0; axis < source.shape.rank(); ++axis) {
+    if (!has_gaps)
+      fill_borders(to.program, value, inside, axis, pad.before[axis], source.shape[axis]);
+    inside = narrowed(inside, axis, pad.before[axis], source.shape[axis]);
+    if (source.shape[axis] > 1) inside.strides[axis] *= pad.between[axis] + 1;
+  }
+  if (source != inside) add_copy(to.program, source, inside);
+}
+
+void emit(Emitter& to, Site at, const op::Gather& gather) {
+  const IndexedViews views(to, at, gather.axis, at.input(0));
+  const View table = views.table(to.dense(at.input(0), views.table_layout));
+  const View indices = to.dense(at.input(1));
+  add_gather(to.program, table, indices,
+             views.listed(to.allocate_dense(at.result(), views.listed_layout)));
+}
+
+void emit(Emitter& to, Site at, const op::Scatter& scatter) {
+  const IndexedViews views(to, at, scatter.axis, at.input(2));
+  const View updates = views.listed(to.dense(at.input(2), views.listed_layout));
+  const View indices = to.dense(at.input(1));
+  const View table = to.allocate_dense(at.result(), views.table_layout);
+  add_copy(to.program, to.view(at.input(0)), table);
+  add_index_update(to.program, scatter.adds, views.table(table), indices, updates);
+}
+
+}  // namespace parton::hpu

@@ -1,0 +1,19 @@
+// From core operators to the typed graph.
+#pragma once
+
+#include <parton/recipe.h>
+
+#include "graph/graph.h"
+
+namespace parton::hpu {
+
+/// Whether import_graph() knows the operator.
+bool can_import(std::string_view op);
+
+/// Without `weights_are_fixed`, nothing is computed from them ahead of the launches.
+Graph import_graph(const CompileRequest& request, bool weights_are_fixed);
+
+/// For each node of a core graph, whether its result is an image that hpu keeps channels-last.
+std::vector<bool> channels_last_images(const Symbol& graph);
+
+}  // namespace parton::hpu

@@ -1,0 +1,181 @@
+// What the operations of the typed graph can be. Most are a core operator with its attributes read;
+// passes make the fused ones.
+#pragma once
+
+#include <cmath>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "kernels/formula.h"
+#include "kernels/geometry.h"
+#include "program.h"
+
+namespace parton::hpu {
+
+inline constexpr int channel_axis = 1;
+
+namespace op {
+
+// ---- Sources
+struct Input {
+  int index;
+};
+struct Literal {
+  Tensor elements;
+};
+struct Folded {
+  Fold fold;
+};
+struct Range {};
+
+// ---- Elementwise. Inputs are broadcast to the output's shape.
+struct Map {
+  Function function;
+};
+/// Maps in one pass, with an output for each of the formula's results.
+struct Chain {
+  Formula formula;
+  std::string name;
+};
+
+// ---- Movement. The first four only change a view.
+struct Reshape {};
+struct Transpose {
+  Shape axes;
+};
+struct Broadcast {};
+struct Slice {
+  Shape begin;
+  Shape step;
+};
+struct Concatenate {
+  int axis;
+};
+struct Pad {
+  Shape before;
+  Shape between;
+};
+struct Gather {
+  int axis;
+};
+struct Scatter {
+  int axis;
+  bool adds;
+};
+/// It reads the truth values alone, and has no output.
+struct Check {
+  std::string message;
+};
+
+// ---- Along axes, of float32 or int64
+/// A sum may have a second input, by which the first is multiplied.
+struct Reduce {
+  Function function;
+  Shape axes;
+  bool is_mean = false;
+};
+struct RunningSum {
+  int axis;
+};
+struct Argmax {
+  int axis;
+};
+struct Argsort {
+  int axis;
+  bool descending;
+};
+/// Of its first input times its second, which is one element.
+struct Softmax {
+  int axis;
+  bool logarithm;
+};
+struct Moments {
+  Shape axes;
+  double epsilon;
+};
+struct LayerNorm {
+  int axis;
+  float epsilon;
+};
+
+// ---- Products and windows
+struct BatchProduct {};
+
+/// Each tuple has an entry for every spatial axis.
+struct Windows {
+  Shape extents{};
+  Shape strides{};
+  Shape before{};
+  Shape after{};
+  Shape dilations{};
+  Index groups = 1;
+};
+
+/// What a layer has absorbed, in the order in which it applies. Operands are positions among the
+/// layer's inputs.
+struct Followers {
+  struct ByChannel {
+    Function function;
+    int operand;
+  };
+
+  float share = 1;  ///< Of each term, in a pooling that sums.
+  std::vector<ByChannel> folded{};
+  int residual = -1;
+  float low = -INFINITY;
+  float high = INFINITY;
+  int slopes = -1;
+  Formula tail{};  ///< Its operand 0 is the result so far.
+  std::vector<int> tail_operands{};
+  std::string names{};
+};
+
+/// Whatever gives rows of channels through an epilogue. Its inputs are the data, the weights or the
+/// center if it has any, and then its followers' operands.
+struct Layer {
+  enum class Method {
+    dense,
+    convolution,  ///< One of the next four has yet to be chosen.
+    direct,
+    winograd,
+    depthwise,
+    patches,
+    pooling,
+    scaling,  ///< It takes a center off each channel, and a scale follows.
+  };
+
+  Method method;
+  Windows windows{};
+  /// Whether the weights are channels x filters: a transposed convolution's, or a matrix that
+  /// multiplies from the right.
+  bool is_transposed = false;
+  bool bfloat16 = false;
+  Index winograd_size = 0;
+  WindowRow::Mode pooling = WindowRow::Mode::max;
+  Followers followers{};
+
+  /// The axis of its result that holds the channels.
+  int axis(const Shape& result) const {
+    return method == Method::dense ? result.rank() - 1 : channel_axis;
+  }
+};
+
+struct FilterGradient {
+  Windows windows;
+};
+struct PoolingGradient {
+  Windows windows;
+  WindowRow::Mode mode;
+};
+
+}  // namespace op
+
+using Operation =
+    std::variant<op::Input, op::Literal, op::Folded, op::Range, op::Map, op::Chain, op::Reshape,
+                 op::Transpose, op::Broadcast, op::Slice, op::Concatenate, op::Pad, op::Gather,
+                 op::Scatter, op::Check, op::Reduce, op::RunningSum, op::Argmax, op::Argsort,
+                 op::Softmax, op::Moments, op::LayerNorm, op::BatchProduct, op::Layer,
+                 op::FilterGradient, op::PoolingGradient>;
+
+}  // namespace parton::hpu

@@ -1,0 +1,20 @@
+// Kernels that act on what indices or truth values say.
+#pragma once
+
+#include <string>
+
+#include "program.h"
+
+namespace parton::hpu {
+
+// `table` and the other tensor are dense, of three axes, and of any type. The int64 `indices` are
+// dense too. They name places on the table's middle axis, and are clamped to it.
+void add_gather(Program& program, const View& table, const View& indices, const View& output);
+/// It changes `table`, which is float32 or int64 if the updates are added.
+void add_index_update(Program& program, bool adds, const View& table, const View& indices,
+                      const View& updates);
+
+/// Throws InvalidValue unless all of the dense bool tensor `valid` holds.
+void add_check(Program& program, const View& valid, std::string message);
+
+}  // namespace parton::hpu

@@ -1,0 +1,48 @@
+#include <algorithm>
+
+#include "passes/passes.h"
+
+namespace parton::hpu {
+namespace {
+
+// How many of its first inputs a product rounds before it reads them. Weights are rounded as they
+// are packed, and a depthwise convolution is no matrix product.
+int mark_as_bfloat16(Op& op, const Graph& graph) {
+  auto* const layer = op.as<op::Layer>();
+  if (layer == nullptr)
+    return op.as<op::BatchProduct>() != nullptr || op.as<op::FilterGradient>() != nullptr ? 2 : 0;
+  layer->bfloat16 =
+      layer->method == op::Layer::Method::dense ||
+      !geometry_of(layer->windows, graph.shape(op.inputs[0]), op.shape()).is_depthwise();
+  return layer->bfloat16 ? 1 : 0;
+}
+
+}  // namespace
+
+void apply_bfloat16_policy(Graph& graph, const Settings& settings) {
+  if (settings.bfloat16_ops.empty()) return;
+  const Readers readers(graph);
+  std::vector<int> origins;
+  for (const Op& op : graph.ops) origins.push_back(op.origin);
+  graph.rewrite([&](Op op, int index, Graph& into) {
+    if (op.origin < 0 || !settings.bfloat16_ops.contains(graph.written_ops[op.origin])) {
+      return into.add(std::move(op));
+    }
+    const auto rounded = [&](Value x) {
+      return into.add_part(op, op::Map{Function::round_to_bfloat16}, {x}, Shape(into.shape(x)));
+    };
+    if (is_matrix_product(graph.written_ops[op.origin])) {
+      for (int input = mark_as_bfloat16(op, into); input-- > 0;)
+        op.inputs[input] = rounded(op.inputs[input]);
+      return into.add(std::move(op));
+    }
+    const auto is_elsewhere = [&](int reader) {
+      return reader == Readers::graph_output || origins[reader] != op.origin;
+    };
+    const bool is_result = op.outputs.size() == 1 && op.outputs[0].dtype == DType::float32 &&
+                           std::ranges::any_of(readers.of({index}), is_elsewhere);
+    return is_result ? rounded(into.add(op)) : into.add(std::move(op));
+  });
+}
+
+}  // namespace parton::hpu

@@ -1,0 +1,33 @@
+// The passes over the typed graph, in the order in which they run. Each leaves it pruned.
+#pragma once
+
+#include "graph/graph.h"
+#include "settings.h"
+
+namespace parton::hpu {
+
+/// Rounds the factors of the listed matrix products, and the results of other listed operators.
+void apply_bfloat16_policy(Graph& graph, const Settings& settings);
+
+/// Replaces small patterns by the functions and kernels that compute them at once.
+void simplify(Graph& graph);
+
+/// Pools three axes as two and then one.
+void split_volume_poolings(Graph& graph);
+
+/// A 1x1 convolution and an average over whole windows commute, and the average should go first.
+void average_first(Graph& graph);
+
+/// Gives each convolution its method, and the padding that this method needs in memory.
+void choose_algorithms(Graph& graph, const Settings& settings, const Program& program);
+
+/// Absorbs what follows each layer into its weights and its epilogue.
+void fuse_epilogues(Graph& graph);
+
+/// Joins the remaining maps into chains, each of which is one pass over memory.
+void form_chains(Graph& graph);
+
+/// Sets Graph::places.
+void choose_layouts(Graph& graph);
+
+}  // namespace parton::hpu
