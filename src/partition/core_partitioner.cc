@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "graph/analysis.h"
 #include "graph/pure.h"
+#include "partition/composites.h"
 #include "tensor/tracing/trace.h"
 #include "tensor/values/tensor_impl.h"
 
@@ -85,7 +86,8 @@ class CheckedExecutable final : public Executable {
 
 class LoweredRecipe final : public Recipe {
  public:
-  LoweredRecipe(std::unique_ptr<Recipe> inner, Symbol written, std::vector<int> origins)
+  LoweredRecipe(std::unique_ptr<Recipe> inner, Symbol written,
+                std::vector<std::vector<int>> origins)
       : inner_(std::move(inner)), written_(std::move(written)), origins_(std::move(origins)) {}
 
   std::size_t scratch_bytes() const override { return inner_->scratch_bytes(); }
@@ -104,7 +106,9 @@ class LoweredRecipe final : public Recipe {
       for (const int node : kernel.nodes) {
         require(node >= 0 && node < std::ssize(origins_), "a kernel lists node {} of {}", node,
                 origins_.size());
-        if (std::ranges::count(nodes, origins_[node]) == 0) nodes.push_back(origins_[node]);
+        for (const int origin : origins_[node]) {
+          if (std::ranges::count(nodes, origin) == 0) nodes.push_back(origin);
+        }
       }
       kernel.nodes = std::move(nodes);
     }
@@ -114,7 +118,7 @@ class LoweredRecipe final : public Recipe {
  private:
   std::unique_ptr<Recipe> inner_;
   Symbol written_;
-  std::vector<int> origins_;
+  std::vector<std::vector<int>> origins_;  // By node of the lowered graph.
 };
 
 // Readers of inputs that are one value read the first of them, so that equal work is merged.
@@ -153,14 +157,16 @@ Verdict CorePartitioner::supports(const Node& node) {
 std::unique_ptr<Recipe> compile_lowered(const CorePartitioner& partitioner,
                                         const CompileRequest& request) {
   LoweredGraph lowered = lower_for(partitioner, with_equal_inputs_merged(request), request.options);
+  std::vector<std::vector<int>> origins = recognize_composites(
+      lowered, request.inputs.first(lowered.graph.inputs().size()),
+      [&](const Node& node) { return partitioner.takes(node, request.options).accepted; });
   if (!judge_lowered(partitioner, lowered.graph, request.options).accepted) return nullptr;
   std::unique_ptr<Recipe> recipe =
       partitioner.compile({lowered.graph, request.inputs, request.first_equal_input,
                            request.node_attrs, request.options, request.num_threads,
                            request.weights_change, request.written, lowered.origins});
   if (!recipe) return nullptr;
-  return std::make_unique<LoweredRecipe>(std::move(recipe), request.written,
-                                         std::move(lowered.origins));
+  return std::make_unique<LoweredRecipe>(std::move(recipe), request.written, std::move(origins));
 }
 
 }  // namespace parton

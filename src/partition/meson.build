@@ -4,6 +4,7 @@ library_sources += files(
   'backend_options.cc',
   'candidates.cc',
   'carve.cc',
+  'composites.cc',
   'core_partitioner.cc',
   'cut.cc',
   'disk_cache.cc',
