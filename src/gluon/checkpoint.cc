@@ -111,7 +111,8 @@ void Trainer::set_state(const NamedTensors& arrays) {
   std::map<std::string, Impl::Progress> all_progress;
   for (const auto& [path, parameter] : parameters()) {
     Cell* const cell = parameter->impl().cell.get();
-    Impl::Progress& progress = all_progress[path] = {.passes_seen = cell->gradient()->passes()};
+    Impl::Progress& progress = all_progress[path];
+    progress.passes_seen = cell->gradient()->passes();
     if (checkpoint.has("deferred:" + path)) {
       require(cell->is_initialized(),
               "it has no value for '{}', whose shape was deferred; call initialize() first", path);

@@ -15,6 +15,7 @@ library_sources += files(
   'metric.cc',
   'optimizer.cc',
   'parameter.cc',
+  'parameter_update.cc',
   'progress.cc',
   'schedule.cc',
   'stored_arrays.cc',

@@ -4,10 +4,9 @@
 #include <cmath>
 #include <map>
 
-#include <parton/operator.h>
-
 #include "base/error.h"
 #include "base/text.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {
@@ -51,16 +50,15 @@ Optimizer::Optimizer(std::string_view name, const Options& settings) : name_(low
   const auto either = [&](const char* key, const char* other) {
     return settings_.get(key, settings_.get(other, 0.0));
   };
-  attrs_ = {{"rule", name_},
-            {"momentum", either("momentum", "beta1")},
-            {"decay", either("beta2", "gamma1")},
-            {"epsilon", either("epsilon", "eps")},
-            {"clip", settings_.get<double>("clip_gradient")}};
-  num_states_ = Operator::create("_optimizer_update", attrs_)->num_outputs() - 1;
+  update_ =
+      Operator::create("_optimizer_update", {{"rule", name_},
+                                             {"momentum", either("momentum", "beta1")},
+                                             {"decay", either("beta2", "gamma1")},
+                                             {"epsilon", either("epsilon", "eps")},
+                                             {"clip", settings_.get<double>("clip_gradient")}});
 }
 
-Tensors Optimizer::update(const Tensor& weight, const Tensor& gradient, const Tensors& states,
-                          const Factors& factors) const {
+Tensor Optimizer::rates(const Factors& factors, DType dtype) const {
   const auto remaining = [&](const char* key) {
     return 1 - std::pow(settings_.get(key, 0.0), factors.update);
   };
@@ -69,12 +67,7 @@ Tensors Optimizer::update(const Tensor& weight, const Tensor& gradient, const Te
                           settings_.get<double>("rescale_grad") * factors.gradient,
                           factors.learning_rate * root_correction / remaining("beta1"),
                           root_correction};
-  Tensors inputs{weight, gradient,
-                 weight.dtype() == DType::float64
-                     ? Tensor::from(rates, {5})
-                     : Tensor::from(std::vector<float>(rates.begin(), rates.end()), {5})};
-  inputs.insert(inputs.end(), states.begin(), states.end());
-  return invoke("_optimizer_update", inputs, attrs_);
+  return converted(Tensor::from(rates, {5}), dtype);
 }
 
 }  // namespace parton

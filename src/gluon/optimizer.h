@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include <parton/tensor.h>
+#include <parton/operator.h>
 
 namespace parton {
 
@@ -13,7 +13,7 @@ class Optimizer {
   Optimizer(std::string_view name, const Options& settings);
 
   const std::string& name() const { return name_; }
-  int num_states() const { return num_states_; }
+  int num_states() const { return update_->num_outputs() - 1; }
   double initial_rate() const { return settings_.get<double>("learning_rate"); }
 
   struct Factors {
@@ -22,15 +22,15 @@ class Optimizer {
     double gradient;
     std::int64_t update;  ///< This parameter's count, from 1.
   };
-  /// The new weight, then the new states.
-  Tensors update(const Tensor& weight, const Tensor& gradient, const Tensors& states,
-                 const Factors& factors) const;
+  /// The operator that takes a weight, its gradient, rates() and the states, and gives the new
+  /// weight and the new states.
+  const Operator& update() const { return *update_; }
+  Tensor rates(const Factors& factors, DType dtype) const;
 
  private:
   std::string name_;
   Options settings_;
-  Options attrs_;
-  int num_states_;
+  std::shared_ptr<const Operator> update_;
 };
 
 }  // namespace parton

@@ -1,11 +1,9 @@
-#include <parton/ops.h>
+#include <algorithm>
 
 #include "base/error.h"
 #include "gluon/block_impl.h"
 #include "gluon/trainer_impl.h"
-#include "tensor/dispatch/conversion.h"
 #include "tensor/tracing/trace.h"
-#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 
@@ -43,45 +41,25 @@ void Trainer::update(const Tensors& gradients, std::int64_t batch_size) {
           "step: no parameter has a new gradient; call backward() on a recorded loss first");
   const RecordingSwitch unrecorded(false);
   const double rate = learning_rate();
-  struct Change {
-    Cell& cell;
-    Impl::Progress& progress;
-    bool is_updated = false;
-    Tensor master{};
-    Tensors states{};
-  };
-  std::vector<Change> changes;
-  CellValues weights;
+  std::vector<ParameterUpdate> updates;
+  auto gradient = gradients.begin();
   for (const auto& [path, parameter] : distinct) {
-    const Tensor& gradient = gradients[changes.size()];
-    Change& change = changes.emplace_back(Change{*parameter->impl().cell, impl_->progress[path]});
-    if (!gradient.defined()) continue;
-    const DType dtype = parameter->dtype();
-    const DType working = widened(dtype);
-    Tensor weight = change.progress.master_of(change.cell);
-    if (!weight.defined()) weight = as_dtype(change.cell.load(), working);
-    Tensors states = change.progress.states;
-    for (Tensor& state : states) state = as_dtype(state, working);  // After a cast.
-    if (std::ssize(states) < impl_->optimizer.num_states()) {
-      states.resize(impl_->optimizer.num_states(), zeros_like(weight));
+    Impl::Progress& progress = impl_->progress[path];
+    if (gradient->defined()) {
+      updates.push_back({*parameter->impl().cell,
+                         progress,
+                         *gradient,
+                         {rate * parameter->lr_mult(), parameter->wd_mult(),
+                          1 / static_cast<double>(batch_size), progress.updates + 1}});
     }
-    const Tensors values =
-        impl_->optimizer.update(weight, as_dtype(gradient, working), states,
-                                {rate * parameter->lr_mult(), parameter->wd_mult(),
-                                 1 / static_cast<double>(batch_size), change.progress.updates + 1});
-    weights.emplace_back(&change.cell, Cell::storable(as_dtype(values[0], dtype)));
-    change.is_updated = true;
-    if (working != dtype) change.master = values[0];
-    change.states.assign(values.begin() + 1, values.end());
+    ++gradient;
   }
-  CellSnapshot::store_together(std::move(weights));
-  for (Change& change : changes) {  // Nothing here can fail.
-    change.progress.passes_seen = change.cell.gradient()->passes();
-    if (!change.is_updated) continue;
-    change.progress.master = std::move(change.master);
-    change.progress.master_version = change.cell.version();
-    change.progress.states = std::move(change.states);
-    ++change.progress.updates;
+  update_parameters(impl_->optimizer, updates);
+  gradient = gradients.begin();
+  for (const auto& [path, parameter] : distinct) {  // Nothing here can fail.
+    Impl::Progress& progress = impl_->progress.at(path);
+    progress.passes_seen = parameter->impl().cell->gradient()->passes();
+    if ((gradient++)->defined()) ++progress.updates;
   }
   ++impl_->updates;
 }

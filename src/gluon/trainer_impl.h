@@ -5,24 +5,14 @@
 
 #include <parton/trainer.h>
 
-#include "gluon/optimizer.h"
-#include "tensor/values/cell.h"
+#include "gluon/parameter_update.h"
 
 namespace parton {
 
 struct Trainer::Impl {
-  struct Progress {
-    Tensors states{};
+  struct Progress : OptimizerState {
     std::int64_t updates = 0;
     std::uint64_t passes_seen = 0;
-    /// A 16-bit weight in float32, where small updates add up.
-    Tensor master{};
-    std::uint64_t master_version = 0;  ///< Of the cell, when it held the master's rounding.
-
-    /// Undefined if there is none, or the parameter has been set since.
-    Tensor master_of(const Cell& cell) const {
-      return master_version == cell.version() ? master : Tensor();
-    }
   };
 
   ParameterDict parameters;

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <thread>
 
 #include "support/mxnet_answers.h"
 #include "support/support.h"
@@ -247,6 +248,75 @@ TEST_CASE("a checkpoint keeps what a deferred parameter will become", "[trainer]
   Trainer(bare.collect_params(), "sgd").save_checkpoint(folder / "bare");
   CHECK_ERROR(Trainer(nn::Dense(2).collect_params(), "sgd").load_checkpoint(folder / "bare"),
               says("no value for 'weight'") && says("initialize()"));
+}
+
+TEST_CASE("Adam's step allocates no weights and no states", "[trainer]") {
+  const HybridizeFlags flags = GENERATE(from_range(every_way()));
+  nn::Dense net(300, {.use_bias = false});
+  net.initialize();
+  net.hybridize(flags);
+  Trainer trainer(net.collect_params(), "adam");
+  const Tensor x = random::normal({2, 200});
+  const Tensor labels = vector_of({0, 1});
+  train_step(net, trainer, x, labels);
+  const Parameter& weight = net.collect_params().at("weight");
+  const void* const address = weight.data().data();
+  {
+    const autograd::Record recording;
+    net(x).backward();
+  }
+  const std::int64_t allocations = memory_stats().allocations;
+  trainer.step(2);
+  CHECK(memory_stats().allocations - allocations <= 2);  // The five rates, in two types.
+  CHECK(weight.data().data() == address);
+}
+
+TEST_CASE("a step in place changes no value that someone holds, and no packed copy stays",
+          "[trainer]") {
+  const HybridizeFlags flags = GENERATE(from_range(every_way()));
+  const bool holds = GENERATE(false, true);
+  nn::Dense net(1, {.use_bias = false});
+  net.initialize(init::One());
+  net.hybridize(flags);
+  Trainer trainer(net.collect_params(), "sgd", {{"learning_rate", 0.25}, {"momentum", 0.5}});
+  const Tensor x = ones({1, 4});
+  // The gradient is always 1, so the velocities are -1/4, -3/8 and -7/16.
+  for (const auto& [before, after] :
+       {std::pair(1.0F, 0.75F), {0.75F, 0.375F}, {0.375F, -0.0625F}}) {
+    {
+      const autograd::Record recording;
+      net(x).backward();
+    }
+    const Tensor view = holds ? reshape(net.collect_params().at("weight").data(), {4}) : Tensor();
+    trainer.step(1);
+    if (holds) CHECK(view.to_vector() == Floats(4, before));
+    CHECK(net(x).item() == 4 * after);
+  }
+}
+
+TEST_CASE("a reader on another thread never sees half of a step", "[trainer][threads]") {
+  Fn net;
+  Parameter& weight = net.param("weight", {50000});
+  net.body = [&](const Tensors& x) { return Tensors{weight.data() * x[0]}; };
+  net.initialize(init::Zero());
+  Trainer trainer(net.collect_params(), "sgd", {{"learning_rate", 1}});
+  std::atomic<int> mixtures = 0;
+  std::jthread reader([&](const std::stop_token& stop) {
+    for (int turn = 0; !stop.stop_requested(); ++turn) {
+      const Floats seen = (turn % 2 == 0 ? weight.data() : net(ones({1}))).to_vector();
+      if (std::ranges::count(seen, seen[0]) != std::ssize(seen)) ++mixtures;
+    }
+  });
+  for (int step = 0; step < 200; ++step) {
+    {
+      const autograd::Record recording;
+      net(ones({1})).backward();
+    }
+    trainer.step(1);
+  }
+  reader = {};
+  CHECK(mixtures == 0);
+  CHECK(weight.data().to_vector() == Floats(50000, -200));
 }
 
 }  // namespace

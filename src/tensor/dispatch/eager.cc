@@ -17,12 +17,12 @@
 namespace parton {
 namespace {
 
-Node lone_node(const Operator& op, const TensorSpecs& specs) {
+Node lone_node(const Operator& op, std::span<const TensorView> views) {
   std::vector<GraphInput> inputs;
-  for (const TensorSpec& spec : specs) inputs.push_back({spec});
+  for (const TensorView& view : views) inputs.push_back({view.spec});
   const std::shared_ptr<const Operator> borrowed(std::shared_ptr<void>(), &op);
   const Node node =
-      Node::apply(borrowed, name_of_node(op.schema().name), std::vector<Value>(specs.size()));
+      Node::apply(borrowed, name_of_node(op.schema().name), std::vector<Value>(views.size()));
   return inferred_alone(node.with_sequence(1), inputs);
 }
 
@@ -47,38 +47,53 @@ Tensors run_eagerly(const Operator& op, const Tensors& inputs, const TensorSpecs
   if (current_observer == nullptr && dynamic_cast<const LoweredOperator*>(&op) != nullptr) {
     return update_states(op, behavior, inputs, run_lowering(op, inputs, training, random_key));
   }
-  TensorSpecs input_specs;
-  std::vector<TensorView> views;
-  views.reserve(inputs.size() + outputs.size());
+  EagerCall call(op, inputs, outputs, training, random_key);
+  call.run();
+  return update_states(op, behavior, inputs, std::move(call.results));
+}
+
+EagerCall::EagerCall(const Operator& op, const Tensors& inputs, const TensorSpecs& outputs,
+                     bool training, std::uint64_t random_key, const std::vector<bool>& donated)
+    : op_(op) {
+  const TensorSpecs input_specs = specs_of(inputs);
+  const std::vector<int> states =
+      op.behavior(training).updates_state ? op.state_inputs() : std::vector<int>();
+  views_.reserve(inputs.size() + outputs.size() + states.size());
   for (const Tensor& input : inputs) {
-    input_specs.push_back(spec_of(input));
-    views.push_back({storage_of(input)->data(), input_specs.back()});
+    views_.push_back({storage_of(input)->data(), input_specs[views_.size()]});
   }
-  Tensors results;
+  const std::vector<Reuse> reuses = donated.empty() ? std::vector<Reuse>() : op.reusable_inputs();
   const auto add_result = [&](const TensorSpec& spec) {
-    results.push_back(Tensor::create(spec, [&](void* data) { views.push_back({data, spec}); }));
+    const auto reuse = std::ranges::find(reuses, std::ssize(results), &Reuse::output);
+    const bool is_in_place = reuse != reuses.end() && donated[reuse->input];
+    std::shared_ptr<Storage> storage = is_in_place ? storage_of(inputs[reuse->input])
+                                                   : std::make_shared<Storage>(spec.num_bytes());
+    if (is_in_place) reused_.push_back(storage.get());
+    views_.push_back({storage->data(), spec});
+    results.push_back(make_tensor({.spec = spec, .storage = std::move(storage)}));
   };
   for (const TensorSpec& spec : outputs) add_result(spec);
-  const std::vector<int> states = behavior.updates_state ? op.state_inputs() : std::vector<int>();
   for (const int state : states) add_result(input_specs.at(state));
 
   const int threads = num_threads();
-  std::optional<Storage> scratch;
   if (const std::size_t bytes = op.scratch_bytes(input_specs, outputs, threads)) {
-    scratch.emplace(bytes);
+    scratch_.emplace(bytes);
   }
-  const std::span<const TensorView> all = views;
-  const KernelArgs args{.inputs = all.first(inputs.size()),
-                        .outputs = all.subspan(inputs.size(), outputs.size()),
-                        .new_states = all.last(states.size()),
-                        .scratch = scratch ? scratch->data() : nullptr,
-                        .num_threads = threads,
-                        .training = training,
-                        .random_key = random_key};
-  const auto work = [&] { run_kernel(op, args); };
+  const std::span<const TensorView> all = views_;
+  args_ = {.inputs = all.first(inputs.size()),
+           .outputs = all.subspan(inputs.size(), outputs.size()),
+           .new_states = all.last(states.size()),
+           .scratch = scratch_ ? scratch_->data() : nullptr,
+           .num_threads = threads,
+           .training = training,
+           .random_key = random_key};
+}
+
+void EagerCall::run() {
+  for (Storage* const storage : reused_) storage->renew();
+  const auto work = [&] { run_kernel(op_, args_); };
   const CpuScope here;
-  current_observer == nullptr ? work() : observe_kernel(lone_node(op, input_specs), args, work);
-  return update_states(op, behavior, inputs, std::move(results));
+  current_observer == nullptr ? work() : observe_kernel(lone_node(op_, args_.inputs), args_, work);
 }
 
 Tensors update_states(const Operator& op, const Behavior& behavior, const Tensors& inputs,

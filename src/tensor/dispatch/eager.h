@@ -3,6 +3,8 @@
 #include <parton/symbol.h>
 #include <parton/tensor.h>
 
+#include "base/storage.h"
+
 namespace parton {
 
 /// Runs `op`'s default kernel on concrete inputs, which its shape rule has accepted.
@@ -24,5 +26,26 @@ Tensors evaluate(
 
 /// Calls the kernel unless it has nothing to write. An error gains the operator's name.
 void run_kernel(const Operator& op, const KernelArgs& args);
+
+/// One run of a default kernel, with all its memory allocated ahead. The operator and the inputs
+/// must outlive it.
+class EagerCall {
+ public:
+  /// The inputs that `donated` marks may be overwritten, where the operator can reuse them.
+  EagerCall(const Operator& op, const Tensors& inputs, const TensorSpecs& outputs, bool training,
+            std::uint64_t random_key, const std::vector<bool>& donated = {});
+
+  void run();
+
+  /// The outputs, and then any new states. They have their values once it has run.
+  Tensors results;
+
+ private:
+  const Operator& op_;
+  std::vector<TensorView> views_;
+  std::vector<Storage*> reused_;
+  std::optional<Storage> scratch_;
+  KernelArgs args_;
+};
 
 }  // namespace parton

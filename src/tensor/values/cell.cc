@@ -11,7 +11,13 @@ namespace parton {
 // A trace binds to the cell, so it must not also watch the handle inside.
 class Cell::Lock : Captures::Pause, public std::unique_lock<std::mutex> {
  public:
-  explicit Lock(const Cell& cell) : unique_lock(cell.mutex_) {}
+  explicit Lock(const Cell& cell) : unique_lock(cell.mutex_) {
+    while (cell.is_lent_) {
+      unlock();
+      cell.is_lent_.wait(true);
+      lock();
+    }
+  }
 };
 
 // Without a link to any cell, which could otherwise end up owning itself.
@@ -65,8 +71,18 @@ Tensor Cell::handle() {
   return make_tensor(std::move(linked));
 }
 
-void Cell::exchange(Tensor& value) {
+CellUpdate::Loan Cell::lend() {
   const Lock lock(*this);
+  is_lent_ = is_sole_holder(value_);
+  return {value_, is_lent_};
+}
+
+void Cell::end_loan() {
+  if (is_lent_.exchange(false)) is_lent_.notify_all();
+}
+
+void Cell::exchange(Tensor& value) {
+  const std::lock_guard lock(mutex_);
   spec_ = value.impl().spec;
   std::swap(value_, value);
   ++version_;

@@ -54,16 +54,19 @@ class Cell : public std::enable_shared_from_this<Cell> {
   void settle(const Shape& shape);
 
  private:
-  friend class CellSnapshot;
+  friend class CellUpdate;
   class Lock;
 
   Tensor present_value() const;
+  CellUpdate::Loan lend();
+  void end_loan();
   void exchange(Tensor& value);
   Tensor filled(const TensorSpec& spec, const Fill& fill, std::uint64_t seed) const;
 
   const std::string name_;
   const std::shared_ptr<GradientSlot> gradient_ = std::make_shared<GradientSlot>();
   mutable std::mutex mutex_;
+  std::atomic<bool> is_lent_{false};  // Its value is being overwritten.
   TensorSpec spec_;
   Tensor value_;
   std::atomic<std::uint64_t> version_{0};

@@ -55,18 +55,35 @@ Tensor CellSnapshot::replaced_value(const Cell& cell) {
 }
 
 void CellSnapshot::store_together(CellValues values) {
+  std::vector<Cell*> cells;
+  for (const auto& [cell, value] : values) cells.push_back(cell);
+  const CellUpdate update(std::move(cells));
+  CellUpdate::store(values);
+}
+
+CellUpdate::CellUpdate(std::vector<Cell*> cells)
+    : cells_(std::move(cells)), lock_(CellSnapshot::Open::get().mutex) {
   const Captures::Pause unwatched;
-  const std::lock_guard lock(Open::get().mutex);
-  for (CellSnapshot* snapshot : Open::get().snapshots) {
+  for (CellSnapshot* snapshot : CellSnapshot::Open::get().snapshots) {
     if (snapshot == own_snapshot) continue;
     snapshot->is_behind_ = true;
-    for (const auto& [cell, value] : values) {
+    for (Cell* const cell : cells_) {
       snapshot->replaced_.try_emplace(cell->shared_from_this(), cell->present_value());
     }
   }
-  for (auto& [cell, value] : values) {  // Nothing here can fail.
+}
+
+CellUpdate::~CellUpdate() {
+  for (Cell* const cell : cells_) cell->end_loan();
+}
+
+CellUpdate::Loan CellUpdate::borrow(Cell& cell) { return cell.lend(); }
+
+void CellUpdate::store(CellValues& values) {
+  const Captures::Pause unwatched;
+  for (auto& [cell, value] : values) {
     if (own_snapshot != nullptr) own_snapshot->replaced_.erase(cell->shared_from_this());
-    cell->exchange(value);  // The old values end when the lock has.
+    cell->exchange(value);
   }
 }
 

@@ -4,15 +4,44 @@
 #include <atomic>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <utility>
 #include <vector>
 
 #include <parton/tensor.h>
 
+#include "base/process_mutex.h"
+
 namespace parton {
 
 class Cell;
 using CellValues = std::vector<std::pair<Cell*, Tensor>>;
+
+/// A change of several cells, of which no snapshot sees a part. While it lives, no snapshot begins
+/// or ends.
+class CellUpdate {
+ public:
+  /// Hands the cells' values to the snapshots that are open.
+  explicit CellUpdate(std::vector<Cell*> cells);
+  CellUpdate(const CellUpdate&) = delete;
+  CellUpdate& operator=(const CellUpdate&) = delete;
+  ~CellUpdate();
+
+  struct Loan {
+    Tensor value;
+    bool may_overwrite;
+  };
+  /// The present value of one of the cells. If nobody else holds it, it may be overwritten, and the
+  /// cell's readers wait until the update ends.
+  static Loan borrow(Cell& cell);
+
+  /// It cannot fail. `values` get the old ones, which can so end after the update.
+  static void store(CellValues& values);
+
+ private:
+  std::vector<Cell*> cells_;
+  std::unique_lock<ProcessMutex> lock_;
+};
 
 /// While it lives, this thread reads each cell as if no other thread had stored to it since. Taking
 /// one copies nothing: a writer hands the values that it replaces to the snapshots that are open.
@@ -34,6 +63,7 @@ class CellSnapshot {
   static void store_together(CellValues values);
 
  private:
+  friend class CellUpdate;
   struct Open;
 
   std::map<std::shared_ptr<const Cell>, Tensor> replaced_;

@@ -48,6 +48,13 @@ class DerivedTensors {
   std::size_t next_sweep_ = 0;
 };
 
+// The table can hand it out again at any time, so even its only holder must not overwrite it.
+Tensor read_only(const Tensor& value) {
+  const std::shared_ptr<Storage> own = storage_of(value);
+  return make_tensor({.spec = spec_of(value),
+                      .storage = std::make_shared<Storage>(own->data(), own->size(), [own] {})});
+}
+
 }  // namespace
 
 Tensor derive_once(std::string_view key, const Tensors& sources, FunctionRef<Tensor()> make) {
@@ -59,7 +66,7 @@ Tensor derive_once(std::string_view key, const Tensors& sources, FunctionRef<Ten
                      : "|";
   }
   const Tensor found = derived.find(whole_key);
-  return found.defined() ? found : derived.keep(whole_key, make());
+  return found.defined() ? found : derived.keep(whole_key, read_only(make()));
 }
 
 }  // namespace parton

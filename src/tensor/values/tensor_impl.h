@@ -67,6 +67,10 @@ std::shared_ptr<Storage> storage_of(const Tensor& tensor);
 /// deferred parameter's value too.
 Tensor::Impl value_alone(const Tensor& tensor);
 
+/// Whether no other handle, and nothing else, can see the elements, so that they may be
+/// overwritten.
+bool is_sole_holder(Tensor& tensor);
+
 /// A concrete tensor converted to `dtype`, even while this thread is tracing.
 Tensor converted(const Tensor& tensor, DType dtype);
 
