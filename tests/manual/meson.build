@@ -8,6 +8,7 @@ endforeach
 manual_code = custom_target(
   input: pages,
   output: 'manual.cc',
+  depend_files: files('../../examples/plugin/explog.cc', '../../examples/plugin/plain.cc'),
   command: [python, files('extract.py'), '@OUTPUT@', '@INPUT@'],
 )
 # It is there to be compiled and linked; running it does nothing.

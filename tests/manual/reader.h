@@ -18,7 +18,3 @@ struct Reader {
   std::int64_t batch_size;
   Tensor x, images, logits, lengths, sequence, initial_state, ids, mask;
 };
-
-struct ExpLog : Partitioner {
-  Verdict supports(const Node& node) override { return node.op() == "exp"; }
-};
