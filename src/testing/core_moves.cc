@@ -194,16 +194,27 @@ Terms scatter(CaseBuilder& b, Op op, const Term& x) {
                      {{"axis", axis}, {"combine", adds ? "add" : "replace"}});
 }
 
-Terms over_axes(CaseBuilder& b, Op op, const Term& x) {
+Shape some_axes(CaseBuilder& b, const Term& x) {
   Shape axes;
   for (int axis = 0; axis < x.shape().rank(); ++axis) {
     if (b.chance(50)) axes.push_back(axis);
   }
   require(axes.rank() > 0, "it would reduce nothing");
-  Options attrs{{"axes", axes}};
-  // A large epsilon, since a line of nearly equal values would amplify rounding.
-  if (op == "core.moments") attrs.set("epsilon", 0.05);
-  return b.apply_all(op, {x}, attrs);
+  return axes;
+}
+
+Terms over_axes(CaseBuilder& b, Op op, const Term& x) {
+  return b.apply_all(op, {x}, {{"axes", some_axes(b, x)}});
+}
+
+// A large epsilon, since a line of nearly equal values would amplify rounding.
+constexpr double epsilon = 0.05;
+
+// The residue alone is nothing but rounding, so it is judged by how well it centres `x`.
+Terms moments(CaseBuilder& b, Op op, const Term& x) {
+  Terms results = b.apply_all(op, {x}, {{"axes", some_axes(b, x)}, {"epsilon", epsilon}});
+  results[1] = b.apply("core.subtract", {b.apply("core.subtract", {x, results[0]}), results[1]});
+  return results;
 }
 
 Terms along_one_axis(CaseBuilder& b, Op op, const Term& x) {
@@ -215,7 +226,7 @@ Terms along_one_axis(CaseBuilder& b, Op op, const Term& x) {
     attrs.set("descending", b.chance(50));
     attrs.set("count", b.chance(50) ? extent : b.integer(1, extent));
   } else if (op == "core.layer_norm") {
-    attrs.set("epsilon", 0.05);
+    attrs.set("epsilon", epsilon);
     inputs.push_back(b.operand({extent}, x.dtype()));
     inputs.push_back(b.operand({extent}, x.dtype()));
   }
@@ -358,18 +369,16 @@ class Table {
     add({"select"}, {move(select, 0, 2), any, exact, special});
   }
 
-  // What becomes of a float that an integer type cannot hold is not promised.
   void add_casts() {
+    const Values beyond_limits = joined(special, {300, -300, 1e10, -1e30});
     for (const DType target : any) {
       const auto cast = [target](CaseBuilder& b, Op op, const Term& x) {
         return b.apply_all(op, {x}, {{"dtype", target}});
       };
-      const bool rounds_to_integer = !is_floating(target) && target != boolean;
       Types sources = any;
       std::erase(sources, target);
       add({"cast"},
-          {move(cast, 0, 0), sources, exact, rounds_to_integer ? Values{0, 0.5, 2} : special,
-           target == uint8 ? 0.0 : -100.0, 100, "-to-" + to_string(target)});
+          {move(cast, 0, 0), sources, exact, beyond_limits, -100, 100, "-to-" + to_string(target)});
     }
   }
 
@@ -399,7 +408,8 @@ class Table {
     // A large element overflows a naive softmax, and an infinitely small one is a mask.
     add({"softmax", "log_softmax"},
         {move(along_one_axis, 1, 2), floats, sums, {100, -INFINITY, 0, 1}});
-    add({"moments"}, {move(over_axes, 1, 0), floats, sums});
+    add({"moments"}, {move(moments, 1, 0), floats, sums});
+    add({"moments"}, {move(moments, 1, 0), {float32}, sums, {}, 10'000, 10'004, "-far-from-0"});
     add({"layer_norm"}, {move(along_one_axis, 1, 3), floats, sums});
   }
 

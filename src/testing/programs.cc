@@ -46,6 +46,11 @@ NamedTensors train(Block& model, const Case& test) {
   for (const Tensor& input : test.inputs) inputs.emplace_back(input.detach()).attach_grad();
   NamedTensors results;
   add_outputs(results, test, forward_and_backward(model, inputs, 0));
+  {
+    const PrivateRandomStream own_numbers(1);
+    const autograd::TrainMode unrecorded;
+    add_outputs(results, test, model(test.inputs), ", in training mode without recording");
+  }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     results.push_back({"the gradient of " + test.input_names[i], inputs[i].grad()});
   }
