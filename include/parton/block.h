@@ -22,11 +22,12 @@ namespace parton {
 
 /// A flag left unset takes its default under `clear`, and otherwise keeps its present value.
 /// No flag changes a result.
-struct HybridizeFlags {
+template <bool ClearsByDefault>
+struct BlockFlags {
   bool active = true;
   std::string backend{};
   /// Whether to start again from the source graph, or to add to the backends applied so far.
-  bool clear = true;
+  bool clear = ClearsByDefault;
   std::optional<bool> partition_if_dynamic{};  ///< true
   std::optional<bool> static_alloc{};          ///< false. Keep one planned arena between calls.
   std::optional<bool> static_shape{};          ///< false. Bind addresses ahead too.
@@ -34,18 +35,9 @@ struct HybridizeFlags {
   std::optional<int> forward_bulk_size{};      ///< 15. The most operators in one segment.
   std::optional<int> backward_bulk_size{};     ///< 15
 };
-
-/// As HybridizeFlags, but chaining is the default.
-struct OptimizeFlags {
-  std::string backend{};
-  bool clear = false;
-  std::optional<bool> partition_if_dynamic{};
-  std::optional<bool> static_alloc{};
-  std::optional<bool> static_shape{};
-  std::optional<int> inline_limit{};
-  std::optional<int> forward_bulk_size{};
-  std::optional<int> backward_bulk_size{};
-};
+/// By default hybridize() starts again, and optimize_for() chains.
+using HybridizeFlags = BlockFlags<true>;
+using OptimizeFlags = BlockFlags<false>;
 
 /// How Block::load_parameters() treats a file that is not an exact match.
 struct LoadOptions {

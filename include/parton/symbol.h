@@ -30,6 +30,13 @@ struct Value {
   auto operator<=>(const Value& other) const = default;
 };
 
+/// How the program invoked a node, where the node's operator and the call's mode do not tell.
+struct Invocation {
+  const OpSchema* op = nullptr;    ///< What it invoked, if another operator stands in for that.
+  std::optional<bool> training{};  ///< Set in a lazy graph, which may mix the modes.
+  bool backward = false;           ///< Whether a backward pass of a lazy graph invoked it.
+};
+
 /// A variable, an operator applied to earlier values, or a subgraph. Immutable; the `with_`
 /// functions return changed copies.
 class PARTON_API Node {
@@ -40,8 +47,8 @@ class PARTON_API Node {
   static Node apply(std::string_view op, std::string name, std::vector<Value> inputs,
                     const Options& attrs = {});
   /// The same for an operator that exists already, which the node then shares.
-  static Node apply(std::shared_ptr<const Operator> op, std::string name,
-                    std::vector<Value> inputs);
+  static Node apply(std::shared_ptr<const Operator> op, std::string name, std::vector<Value> inputs,
+                    std::string block = {}, const Invocation& invocation = {});
   /// A "_CachedOp" node. Its inputs match the body's by position; any beyond those are extra
   /// inputs, which only the backend sees.
   static Node call(Subgraph subgraph, std::string name, std::vector<Value> inputs,
@@ -52,6 +59,9 @@ class PARTON_API Node {
 
   /// MXNet's canonical name: `x + 1.0` is "_plus_scalar".
   const std::string& op() const;
+  /// What the program invoked: op(), unless that stands in for another, as `_pure` does.
+  const std::string& written_op() const;
+  const Invocation& invocation() const;
   /// Only variables' names are sure to be distinct within a graph.
   const std::string& name() const;
   /// For an operator, all its attributes, defaults included, and any `__hidden__` ones.
@@ -104,6 +114,8 @@ class PARTON_API Node {
   Node with_sequence(int sequence) const;
   /// With `attrs` set on top of the present ones. Throws if the operator refuses them.
   Node with_attrs(const Options& attrs) const;
+  /// Throws unless the node is a dynamic operator that takes these graphs.
+  Node with_nested_graphs(const std::vector<Symbol>& graphs) const;
 
  private:
   friend class Symbol;
@@ -115,6 +127,7 @@ class PARTON_API Node {
     std::vector<ShapeValue> output_values{};
   };
   Node(Definition definition, std::vector<Value> inputs);
+  Node with_new_operator(const Options& attrs, const std::vector<Symbol>& graphs) const;
   void check_input_count() const;
   const Specs& specs() const;
 
@@ -204,7 +217,9 @@ struct Subgraph {
   std::string backend{};        ///< Empty if the file that it came from named none.
   int stage = 0;                ///< Which of the backend's partitioners and passes carved it.
   Options options{};            ///< The kwargs of the call that carved it.
-  bool weights_change = false;  ///< It was carved for training, where every step brings new ones.
+  bool weights_change = false;  ///< It was carved for training, where they change between calls.
+  bool in_body = false;         ///< It was carved in a loop or a branch, and is exported flat.
+  bool had_effects = false;     ///< Random keys and new states were added to it after carving.
 };
 
 }  // namespace parton

@@ -13,6 +13,7 @@
 #include "formats/symbol_json.h"
 #include "graph/analysis.h"
 #include "graph/checks.h"
+#include "graph/control.h"
 #include "graph/overrides.h"
 
 namespace parton {
@@ -144,7 +145,7 @@ class GraphWriter {
     }
     if (dialect_.for_extension) annotate_for_extension(node, dialect_, attrs);
     for (const Symbol& nested : node.nested_graphs()) {
-      nested_graphs.push_back(GraphWriter(nested, dialect_, false).write());
+      nested_graphs.push_back(GraphWriter(as_exported(nested), dialect_, false).write());
     }
     OrderedJson json{{"op", op}, {"name", node.name()}};
     for (const auto& [key, value] : attrs) json["attrs"][key] = value;
@@ -211,7 +212,8 @@ bool needs_numpy_mode(const Symbol& graph) {
 std::string symbol_json(const Symbol& source, const std::vector<std::string>& data_names) {
   const bool numpy_mode = needs_numpy_mode(source);
   try {
-    OrderedJson graph = GraphWriter(with_guards(source, data_names), {numpy_mode}, true).write();
+    const Symbol guarded = with_guards(as_exported(source), data_names);
+    OrderedJson graph = GraphWriter(guarded, {numpy_mode}, true).write();
     if (numpy_mode) graph["attrs"]["is_np_shape"] = OrderedJson::array({"int", 1});
     graph["attrs"]["mxnet_version"] = OrderedJson::array({"int", current_mxnet_version});
     return print(graph);

@@ -50,48 +50,109 @@ BoundGraph bind_imported(const ImportedGraph& imported) {
 
 }  // namespace
 
-HybridizeRequest::HybridizeRequest(const HybridizeFlags& flags, const Options& kwargs)
-    : flags(flags) {
-  if (!flags.backend.empty()) {
-    require(flags.active, "backend '{}' cannot apply to a block that is not active", flags.backend);
-    step.emplace(flags.backend, kwargs);
-  } else if (!kwargs.empty()) {
-    fail(
-        "kwargs are options for a backend, but none is named for {{{}}}; the backends are: {}. "
-        "Flags such as static_alloc go in the struct before the kwargs",
-        to_string(kwargs), join(backend_names()));
+std::optional<Step> HybridizeRequest::step_for(const std::string& backend, const Options& kwargs,
+                                               bool active) {
+  if (!backend.empty()) {
+    require(active, "backend '{}' cannot apply to a block that is not active", backend);
+    return Step(backend, kwargs);
   }
+  if (kwargs.empty()) return std::nullopt;
+  fail(
+      "kwargs are options for a backend, but none is named for {{{}}}; the backends are: {}. "
+      "Flags such as static_alloc go in the struct before the kwargs",
+      to_string(kwargs), join(backend_names()));
 }
 
-Hybrid::State Hybrid::after(const HybridizeRequest& request) const {
-  const HybridizeFlags& given = request.flags;
-  State next = given.clear ? State{.structure_version = block_.structure_version} : state_;
-  next.active = given.active;
-  ExecutorFlags& flags = next.flags;
-  flags.partition_if_dynamic = given.partition_if_dynamic.value_or(flags.partition_if_dynamic);
-  flags.static_alloc = given.static_alloc.value_or(flags.static_alloc);
-  flags.static_shape = given.static_shape.value_or(flags.static_shape);
-  flags.inline_limit = given.inline_limit.value_or(flags.inline_limit);
-  flags.forward_bulk_size = given.forward_bulk_size.value_or(flags.forward_bulk_size);
-  flags.backward_bulk_size = given.backward_bulk_size.value_or(flags.backward_bulk_size);
-  flags.check();
-  if (request.step) next.steps.push_back(*request.step);
-  for (std::shared_ptr<const Variant>& variant : next.variants) {  // Their executors are outdated.
-    variant = std::make_shared<const Variant>(
-        Variant{variant->guards, variant->bound, variant->steps_applied});
+// A partition in the making. It copies what it needs of the state, and so works without the lock.
+struct Hybrid::Draft {
+  Draft(const State& state, const Variant& variant, const CallKind& call)
+      : flags(state.flags),
+        steps(call.device != nullptr ? std::vector{call.device->step()} : state.steps),
+        made(state.made),
+        known(made.size()),
+        candidates(variant.partitions.candidates(call)),
+        partition{variant.source, call.device} {}
+
+  // Goes on from an earlier partition if its verdicts hold, and otherwise from the source.
+  void resume(const BoundGraph& source, const Samples& samples) {
+    const auto hold = [&](const ShapeVerdicts& verdicts) { return verdicts.hold_for(samples); };
+    timed_as(Preparation::partitioning, [&] {
+      source.graph.infer(source.describe_inputs(samples.specs));  // Bad inputs fail here.
+      const auto found = std::ranges::find_if(candidates, [&](const Partitions::Shared& candidate) {
+        return std::ranges::all_of(candidate->verdicts, hold);
+      });
+      if (found != candidates.end()) partition = *(origin = *found);
+    });
+  }
+
+  void apply_steps(const Samples& samples) {
+    for (; partition.steps_applied < steps.size(); ++partition.steps_applied) {
+      const Step& step = steps[partition.steps_applied];
+      StepResult result;
+      timed_as(Preparation::partitioning,
+               [&] { result = apply_step(step, partition.bound, samples, made); });
+      partition.bound = std::move(result.bound);
+      partition.verdicts.insert(partition.verdicts.end(), result.verdicts.begin(),
+                                result.verdicts.end());
+      made.insert(made.end(), result.made.begin(), result.made.end());
+      for (const MadeParameter& old : result.baked) {
+        baked.push_back({old.name, step.backend->name(), old.cell, old.cell->version()});
+      }
+      report = std::move(result.report);
+    }
+  }
+
+  // What a device's passes do holds for predictions alone.
+  void add_executors(const BoundGraph& source) {
+    if (partition.unrecorded) return;
+    flags.counts_fallbacks = partition.device != nullptr;
+    flags.strict_backends = strict_backends(steps);
+    partition.unrecorded = std::make_shared<Executor>(partition.bound, flags, steps);
+    partition.recorded = partition.device != nullptr
+                             ? std::make_shared<Executor>(source, flags, steps)
+                             : partition.unrecorded;
+  }
+
+  // Whether another thread has changed what it was made from.
+  bool is_outdated(const State& state) const {
+    return partition.device == nullptr &&
+           (state.steps.size() != steps.size() || state.made.size() != known);
+  }
+
+  ExecutorFlags flags;
+  std::vector<Step> steps;
+  std::vector<MadeParameter> made;
+  std::size_t known;  // How many of those the state had.
+  std::vector<Partitions::Shared> candidates;
+  Partitions::Shared origin;
+  Partition partition;
+  std::vector<BakedParameter> baked;
+  PartitionReport report;  // Of the last step.
+};
+
+std::shared_ptr<Hybrid::State> Hybrid::after(const HybridizeRequest& request) const {
+  auto next = std::make_shared<State>(
+      request.clear ? State{.structure_version = block_.structure_version} : *state_);
+  next->active = request.active;
+  request.update_flags(next->flags);
+  if (request.step) next->steps.push_back(*request.step);
+  for (std::shared_ptr<Variant>& variant : next->variants) {
+    variant = std::make_shared<Variant>(
+        Variant{variant->guards, variant->source, variant->partitions.without_executors()});
   }
   return next;
 }
 
 void Hybrid::check(const HybridizeRequest& request) const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   after(request);
 }
 
 void Hybrid::hybridize(const HybridizeRequest& request) {
-  const std::lock_guard lock(mutex_);
+  const Lock changing(changes_);
+  const Lock lock(mutex_);
   state_ = after(request);
-  if (state_.active) warn_of_idle_hooks();
+  if (state_->active) warn_of_idle_hooks();
 }
 
 void Hybrid::drop_stale_variants(State& state) const {
@@ -106,185 +167,166 @@ void Hybrid::drop_stale_variants(State& state) const {
                   block_.type_name(), state.stale_traces));
 }
 
-// Takes the variant out of `state`, if it is there.
-Hybrid::Variant Hybrid::find_or_trace(State& state, const Samples& samples, bool training) const {
+std::shared_ptr<Hybrid::Variant> Hybrid::find_variant(State& state, const CallKind& call) const {
   if (state.structure_version != block_.structure_version) {
     state.structure_version = block_.structure_version;
     state.variants.clear();
     state.baked.clear();
   }
-  drop_stale_variants(state);
   const auto found = std::ranges::find_if(state.variants, [&](const auto& variant) {
-    return variant->guards.admit(samples.specs, training);
+    return variant->guards.admit(call.specs, call.training);
   });
-  if (found != state.variants.end()) {
-    Variant variant = **found;
-    state.variants.erase(found);
-    variant.bound.graph.infer(
-        variant.bound.describe_inputs(samples.specs));  // Bad inputs fail here, not in a step.
-    return variant;
-  }
+  if (found == state.variants.end()) return nullptr;
+  std::rotate(state.variants.begin(), found, found + 1);
+  return state.variants.front();
+}
+
+std::shared_ptr<Hybrid::Variant> Hybrid::find_or_trace(State& state, const CallKind& call,
+                                                       Lock& lock) {
+  if (std::shared_ptr<Variant> found = find_variant(state, call)) return found;
+  const auto tracing = tracers_.lock(true, lock);
+  if (std::shared_ptr<Variant> found = find_variant(state, call)) return found;
+  drop_stale_variants(state);
+  lock.unlock();
   TracedGraph traced;
-  prepare(Preparation::tracing, [&] { traced = trace_block(block_, samples.specs, training); });
-  return {std::move(traced.guards), std::move(traced.bound)};
-}
-
-PartitionReport Hybrid::apply_next_step(State& state, Variant& variant,
-                                        const Samples& samples) const {
-  const Step& step = state.steps[variant.steps_applied];
-  StepResult result;
-  prepare(Preparation::partitioning,
-          [&] { result = apply_step(step, variant.bound, samples, state.made); });
-  variant.bound = std::move(result.bound);
-  state.proven_steps = std::max(state.proven_steps, ++variant.steps_applied);
-  for (const MadeParameter& made : result.made) {
-    state.made.push_back(made);
-    state.made_parameters.push_back(block_.make_parameter(made.name, made.cell));
-    state.made_parameters.back()->impl().set_differentiable(!made.is_state);
+  timed_as(Preparation::tracing, [&] { traced = trace_block(block_, call.specs, call.training); });
+  auto variant =
+      std::make_shared<Variant>(Variant{std::move(traced.guards), std::move(traced.bound)});
+  lock.lock();
+  state.variants.insert(state.variants.begin(), variant);
+  if (state.variants.size() > max_traces) {
+    state.variants.pop_back();
+    ++counters.trace_evictions;
   }
-  for (const MadeParameter& baked : result.baked) {
-    if (std::ranges::count(state.baked, baked.cell, &BakedParameter::cell) > 0) continue;
-    state.baked.push_back({baked.name, step.backend->name(), baked.cell, baked.cell->version()});
+  return variant;
+}
+
+void Hybrid::commit(State& state, Variant& variant, const CallKind& call,
+                    const Draft& draft) const {
+  const bool is_reused = draft.origin && draft.origin->unrecorded;
+  const Partitions::Shared partition =
+      is_reused ? draft.origin : std::make_shared<const Partition>(draft.partition);
+  if (call.device == nullptr) {
+    for (const MadeParameter& made : std::span(draft.made).subspan(draft.known)) {
+      state.made_parameters.push_back(block_.make_parameter(made.name, made.cell));
+      state.made_parameters.back()->impl().set_differentiable(!made.is_state);
+      state.made.push_back(made);
+    }
+    for (const BakedParameter& baked : draft.baked) {
+      if (std::ranges::count(state.baked, baked.cell, &BakedParameter::cell) == 0)
+        state.baked.push_back(baked);
+    }
+    state.proven_steps = std::max(state.proven_steps, partition->steps_applied);
   }
-  return std::move(result.report);
+  variant.partitions.add(call, partition, draft.origin);
 }
 
-void Hybrid::keep(State& state, Variant variant) {
-  ExecutorFlags flags = state.flags;
-  flags.strict_backends = strict_backends(state.steps);
-  variant.executors = {std::make_shared<CachedOp>(variant.bound, flags),
-                       std::make_shared<Recorder>(variant.bound, flags, state.steps)};
-  variant.device = nullptr;
-  variant.device_executors = {};
-  state.variants.insert(state.variants.begin(),
-                        std::make_shared<const Variant>(std::move(variant)));
-  if (state.variants.size() <= max_traces) return;
-  state.variants.pop_back();
-  ++counters.trace_evictions;
-}
-
-// Null unless there is one that can run as it is.
-std::shared_ptr<const Hybrid::Variant> Hybrid::ready_variant(const TensorSpecs& specs,
-                                                             bool training) {
-  auto& variants = state_.variants;
-  const auto found = std::ranges::find_if(
-      variants, [&](const auto& variant) { return variant->guards.admit(specs, training); });
-  if (found == variants.end() || !(*found)->executors.unrecorded ||
-      state_.structure_version != block_.structure_version) {
-    return nullptr;
-  }
-  std::rotate(variants.begin(), found, found + 1);
-  return variants.front();
-}
-
-std::shared_ptr<const Hybrid::Variant> Hybrid::build_variant(const Samples& samples,
-                                                             bool training) {
-  State next = state_;
-  Variant variant = find_or_trace(next, samples, training);
-  while (variant.steps_applied < next.steps.size()) {
+Partitions::Shared Hybrid::partition_for(State& state, Variant& variant, const CallKind& call,
+                                         const Tensors& values, Lock& lock) {
+  if (Partitions::Shared found = variant.partitions.find(call)) return found;
+  const auto partitioning = partitioners_.lock(call_key(call.specs, false), lock);
+  const Samples samples{call.specs, values, call.device != nullptr};
+  for (;;) {
+    if (Partitions::Shared found = variant.partitions.find(call)) return found;
+    Draft draft(state, variant, call);
+    lock.unlock();
+    draft.resume(variant.source, samples);
     try {
-      apply_next_step(next, variant, samples);
+      draft.apply_steps(samples);
     } catch (const Error& error) {
+      lock.lock();
       // A step that has never worked would fail every later call too.
-      if (variant.steps_applied < next.proven_steps || is_out_of_memory()) throw;
-      next.steps.erase(next.steps.begin() + static_cast<std::ptrdiff_t>(variant.steps_applied),
-                       next.steps.end());
-      keep(next, std::move(variant));
-      state_ = std::move(next);
+      const std::size_t applied = draft.partition.steps_applied;
+      if (call.device != nullptr || applied < state.proven_steps || is_out_of_memory()) throw;
+      if (draft.is_outdated(state)) continue;
+      commit(state, variant, call, draft);
+      state.steps.erase(state.steps.begin() + static_cast<std::ptrdiff_t>(applied),
+                        state.steps.end());
       rethrow_saying(fmt::format("{} (the block goes on without this backend and any after it)",
                                  error.what()));
     }
+    draft.add_executors(variant.source);
+    lock.lock();
+    if (!draft.is_outdated(state)) commit(state, variant, call, draft);
   }
-  keep(next, std::move(variant));
-  state_ = std::move(next);
-  return state_.variants.front();
 }
 
 PartitionReport Hybrid::optimize_for(const Tensors& inputs, const HybridizeRequest& request) {
   const Samples samples{specs_of(inputs), inputs};
-  const std::lock_guard lock(mutex_);
-  State next = after(request);
-  Variant variant = find_or_trace(next, samples, false);
-  PartitionReport report;
-  while (variant.steps_applied < next.steps.size()) {
-    report = apply_next_step(next, variant, samples);
-  }
-  keep(next, std::move(variant));
-  next.variants.front()->executors.unrecorded->plan_for(samples.specs, false);
-  state_ = std::move(next);
+  const CallKind call{samples.specs};
+  const Lock changing(changes_);
+  Lock lock(mutex_);
+  const std::shared_ptr<State> next = after(request);
+  const std::shared_ptr<Variant> variant = find_or_trace(*next, call, lock);
+  Draft draft(*next, *variant, call);
+  lock.unlock();
+  draft.resume(variant->source, samples);
+  draft.apply_steps(samples);
+  draft.add_executors(variant->source);
+  draft.partition.unrecorded->plan_for(samples.specs);
+  lock.lock();
+  commit(*next, *variant, call, draft);
   signature_ = samples.specs;
+  state_ = next;
   warn_of_idle_hooks();
-  return report;
-}
-
-Hybrid::Executors Hybrid::executors_for(const Variant& variant, const Tensors& inputs,
-                                        const TensorSpecs& specs) {
-  const LazyDevice* const device = state_.steps.empty() ? LazyDevice::for_inputs(inputs) : nullptr;
-  if (device == nullptr) return variant.executors;
-  if (variant.device != device) {
-    ExecutorFlags flags = state_.flags;
-    flags.on_device = true;
-    flags.strict_backends = strict_backends({device->step()});
-    variant.device_executors = {
-        std::make_shared<CachedOp>(device->partition(variant.bound, inputs, specs).bound, flags),
-        std::make_shared<Recorder>(variant.bound, flags, std::vector{device->step()})};
-    variant.device = device;
-  }
-  return variant.device_executors;
+  return std::move(draft.report);
 }
 
 Tensors Hybrid::call(const Tensors& inputs) {
   TensorSpecs specs = specs_of(inputs);
-  const bool training = training_mode();
-  std::unique_lock lock(mutex_);
-  std::shared_ptr<const Variant> variant;
-  Executors executors;
-  if (state_.active) {
-    flush_pending(flush_cause::hybridized);
-    variant = ready_variant(specs, training);
-    if (!variant) variant = build_variant({specs, inputs}, training);
-    executors = executors_for(*variant, inputs, specs);
+  CallKind call{specs, training_mode(), recording_mode()};
+  Lock lock(mutex_);
+  const std::shared_ptr<State> state = state_;
+  Partitions::Shared partition;
+  if (state->active) {
+    if (has_pending_graph()) {
+      lock.unlock();
+      flush_pending(flush_cause::hybridized);
+      lock.lock();
+    }
+    if (state->steps.empty()) call.device = LazyDevice::for_inputs(inputs);
+    const std::shared_ptr<Variant> variant = find_or_trace(*state, call, lock);
     variant->guards.captures->note_call();
-    warn_of_changed_baked_parameters();
+    partition = partition_for(*state, *variant, call, inputs, lock);
+    warn_of_changed_baked_parameters(*state);
   }
   lock.unlock();
 
   PlanReport report;
-  Tensors outputs = !variant ? block_.forward(inputs)
-                    : recording_mode() || executors.recorded->spans_ranks(training)
-                        ? executors.recorded->run(inputs, specs, training, report)
-                        : placed(executors.unrecorded->run(inputs, specs, training, report),
-                                 placement_of(inputs));
+  Tensors outputs = !partition ? block_.forward(inputs)
+                               : (call.recorded ? partition->recorded : partition->unrecorded)
+                                     ->run(inputs, specs, call.training, report);
   lock.lock();
-  report.cached_traces = static_cast<int>(state_.variants.size());
-  if (variant) latest_plan_ = report;
+  report.cached_traces = static_cast<int>(state->variants.size());
+  if (partition) latest_plan_ = report;
   signature_ = std::move(specs);
   return outputs;
 }
 
 Hybrid::InferenceGraph Hybrid::inference_graph() {
-  const std::lock_guard lock(mutex_);
+  Lock lock(mutex_);
+  const std::shared_ptr<State> state = state_;
   if (!signature_) {
-    require(block_.imported && state_.steps.empty(),
+    require(block_.imported && state->steps.empty(),
             "it has no input signature yet; call it, or optimize_for, on a sample first");
     return {bind_imported(*block_.imported), {}};
   }
-  const Samples samples{*signature_, Tensors(signature_->size())};
-  std::shared_ptr<const Variant> variant = ready_variant(samples.specs, false);
-  if (!variant) variant = build_variant(samples, false);
-  warn_of_changed_baked_parameters();
-  const BoundGraph& bound = variant->bound;
-  return {{bound.graph.infer(bound.describe_inputs(samples.specs)), bound.bindings},
-          variant->guards};
+  const TensorSpecs specs = *signature_;
+  const std::shared_ptr<Variant> variant = find_or_trace(*state, {specs}, lock);
+  const BoundGraph bound =
+      partition_for(*state, *variant, {specs}, Tensors(specs.size()), lock)->bound;
+  warn_of_changed_baked_parameters(*state);
+  lock.unlock();
+  return {{bound.graph.infer(bound.describe_inputs(specs)), bound.bindings}, variant->guards};
 }
 
 bool Hybrid::is_active() const {
-  const std::lock_guard lock(mutex_);
-  return state_.active;
+  const Lock lock(mutex_);
+  return state_->active;
 }
 
 PlanReport Hybrid::latest_plan() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (!latest_plan_) {
     fail("plan: {} has not run as a graph yet; hybridize it, and call it", block_.type_name());
   }
@@ -292,8 +334,8 @@ PlanReport Hybrid::latest_plan() const {
 }
 
 std::vector<std::shared_ptr<Parameter>> Hybrid::made_parameters() const {
-  const std::lock_guard lock(mutex_);
-  return state_.made_parameters;
+  const Lock lock(mutex_);
+  return state_->made_parameters;
 }
 
 void Hybrid::warn_of_idle_hooks() const {
@@ -304,8 +346,8 @@ void Hybrid::warn_of_idle_hooks() const {
       join(paths), block_.type_name()));
 }
 
-void Hybrid::warn_of_changed_baked_parameters() {
-  std::erase_if(state_.baked, [](const BakedParameter& baked) {
+void Hybrid::warn_of_changed_baked_parameters(State& state) {
+  std::erase_if(state.baked, [](const BakedParameter& baked) {
     if (baked.cell->version() == baked.version) return false;
     warn(
         fmt::format("parameter '{}' has changed, but a pass of backend '{}' replaced it with "

@@ -1,28 +1,40 @@
 // A HybridBlock's state: its flags, its steps, and the graphs that follow from them.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
+#include "base/once_cache.h"
 #include "gluon/block_impl.h"
-#include "partition/step.h"
-#include "runtime/lazy_device.h"
-#include "runtime/recorder.h"
+#include "gluon/hybrid_partitions.h"
 #include "tensor/tracing/trace.h"
 
 namespace parton {
 
 /// The arguments of hybridize() or optimize_for(). Constructing one checks backend and kwargs.
 struct HybridizeRequest {
-  HybridizeRequest(const HybridizeFlags& flags, const Options& kwargs);
+  template <bool Clears>
+  HybridizeRequest(const BlockFlags<Clears>& flags, const Options& kwargs)
+      : active(flags.active),
+        clear(flags.clear),
+        step(step_for(flags.backend, kwargs, flags.active)),
+        update_flags([flags](ExecutorFlags& present) { present.update(flags); }) {}
 
-  HybridizeFlags flags;
+  bool active;
+  bool clear;
   std::optional<Step> step;
+  std::function<void(ExecutorFlags&)> update_flags;
+
+ private:
+  static std::optional<Step> step_for(const std::string& backend, const Options& kwargs,
+                                      bool active);
 };
 
-/// Thread-safe. Every change is made on a copy of the state, which then takes its place.
+/// Thread-safe. hybridize() and optimize_for() make a new state, and calls that are under way end
+/// on the old one. No call holds the lock while it traces or partitions.
 class Hybrid {
  public:
   explicit Hybrid(Block::Impl& block) : block_(block) {}
@@ -51,20 +63,13 @@ class Hybrid {
   static constexpr std::size_t max_traces = 32;
   static constexpr int traces_before_warning = 10;
 
-  struct Executors {
-    std::shared_ptr<CachedOp> unrecorded;
-    std::shared_ptr<Recorder> recorded;
-  };
+  using Lock = std::unique_lock<std::recursive_mutex>;
 
-  /// One trace, with the first `steps_applied` steps applied.
+  /// One trace.
   struct Variant {
-    Guards guards;
-    BoundGraph bound;
-    std::size_t steps_applied = 0;
-    Executors executors{};
-    /// Without steps of its own it follows the device. That is no part of what it exports.
-    mutable const LazyDevice* device = nullptr;
-    mutable Executors device_executors{};
+    const Guards guards;
+    const BoundGraph source;
+    Partitions partitions{};
   };
 
   /// A parameter whose value a pass has worked into the graph.
@@ -80,7 +85,7 @@ class Hybrid {
     ExecutorFlags flags{};
     std::vector<Step> steps{};
     std::size_t proven_steps = 0;  ///< How many have been applied at least once.
-    std::vector<std::shared_ptr<const Variant>> variants{};  ///< The latest used comes first.
+    std::vector<std::shared_ptr<Variant>> variants{};  ///< The latest used comes first.
     int structure_version = 0;
     int stale_traces = 0;
     std::vector<MadeParameter> made{};
@@ -88,20 +93,24 @@ class Hybrid {
     std::vector<BakedParameter> baked{};
   };
 
-  // These need the lock.
-  State after(const HybridizeRequest& request) const;
-  std::shared_ptr<const Variant> ready_variant(const TensorSpecs& specs, bool training);
-  std::shared_ptr<const Variant> build_variant(const Samples& samples, bool training);
-  Executors executors_for(const Variant& variant, const Tensors& inputs, const TensorSpecs& specs);
+  struct Draft;
+
+  // These need the lock, and those that take it release it for a while.
+  std::shared_ptr<State> after(const HybridizeRequest& request) const;
+  std::shared_ptr<Variant> find_variant(State& state, const CallKind& call) const;
+  std::shared_ptr<Variant> find_or_trace(State& state, const CallKind& call, Lock& lock);
   void drop_stale_variants(State& state) const;
-  Variant find_or_trace(State& state, const Samples& samples, bool training) const;
-  PartitionReport apply_next_step(State& state, Variant& variant, const Samples& samples) const;
-  static void keep(State& state, Variant variant);
-  void warn_of_changed_baked_parameters();
+  Partitions::Shared partition_for(State& state, Variant& variant, const CallKind& call,
+                                   const Tensors& samples, Lock& lock);
+  void commit(State& state, Variant& variant, const CallKind& call, const Draft& draft) const;
+  static void warn_of_changed_baked_parameters(State& state);
 
   Block::Impl& block_;
-  mutable std::recursive_mutex mutex_;  // A forward being traced may ask about its own block.
-  State state_;
+  std::recursive_mutex changes_;        // Held for the whole of hybridize() and optimize_for().
+  mutable std::recursive_mutex mutex_;  // A handler of warnings may ask about the block.
+  KeyedMutex<bool> tracers_;  // A forward may write to members, so one is traced at a time.
+  KeyedMutex<CallKey> partitioners_;
+  std::shared_ptr<State> state_ = std::make_shared<State>();
   std::optional<TensorSpecs> signature_;
   std::optional<PlanReport> latest_plan_;
 };

@@ -16,15 +16,7 @@ PartitionReport HybridBlock::optimize_for(const Tensors& inputs, const OptimizeF
   if (flags.backend.empty()) {
     fail("optimize_for: name a backend; the backends are: {}", join(backend_names()));
   }
-  const HybridizeRequest request({.backend = flags.backend,
-                                  .clear = flags.clear,
-                                  .partition_if_dynamic = flags.partition_if_dynamic,
-                                  .static_alloc = flags.static_alloc,
-                                  .static_shape = flags.static_shape,
-                                  .inline_limit = flags.inline_limit,
-                                  .forward_bulk_size = flags.forward_bulk_size,
-                                  .backward_bulk_size = flags.backward_bulk_size},
-                                 kwargs);
+  const HybridizeRequest request(flags, kwargs);
   PartitionReport report;
   within_block(impl(), [&] { report = impl().hybrid->optimize_for(inputs, request); });
   return report;

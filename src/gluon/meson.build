@@ -10,6 +10,7 @@ library_sources += files(
   'export.cc',
   'hybrid.cc',
   'hybrid_block.cc',
+  'hybrid_partitions.cc',
   'initializer.cc',
   'loss.cc',
   'metric.cc',

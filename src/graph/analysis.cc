@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "graph/graph_key.h"
 
 namespace parton {
 
@@ -166,6 +167,59 @@ std::vector<GraphInput> inputs_of(const Node& node) {
   return inputs;
 }
 
+std::vector<GraphInput> inputs_of(const Symbol& graph) {
+  std::vector<GraphInput> inputs;
+  for (const int input : graph.inputs()) inputs.push_back(describe(graph, {input}));
+  return inputs;
+}
+
+GraphInput describe(const Symbol& graph, Value value) {
+  const Node& source = graph.producer(value);
+  if (!source.has_specs()) return {.constant = source.is_constant()};
+  return {graph.spec_of(value), source.is_constant(), source.output_value(value.output)};
+}
+
+bool has_effects(const Symbol& graph, bool training) {
+  return std::ranges::any_of(graph.nodes(),
+                             [&](const Node& node) { return node.has_effects(training); });
+}
+
+bool was_invoked_for_training(const Symbol& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const Node& node) {
+    return node.invocation().training == true || node.invocation().backward;
+  });
+}
+
+std::vector<int> shape_inputs_of(const Symbol& graph) {
+  bool any = false;
+  visit_nested(graph, [&](const Node& node) {
+    any = any || (node.kernel() && !node.kernel()->shape_inputs().empty());
+  });
+  if (!any) return {};
+  const Symbol flat = flatten_subgraphs(graph);
+  std::vector<bool> is_read(flat.nodes().size());
+  for (auto node = flat.nodes().rbegin(); node != flat.nodes().rend(); ++node) {
+    if (!node->kernel()) continue;
+    for (const int input : node->kernel()->shape_inputs())
+      is_read[node->inputs()[input].node] = true;
+    if (!is_read[node->index()] || node->kernel()->reads_only_shapes()) continue;
+    for (const Value input : node->inputs()) is_read[input.node] = true;
+  }
+  std::vector<int> positions;
+  for (int i = 0; i < std::ssize(flat.inputs()); ++i) {
+    if (is_read[flat.inputs()[i]]) positions.push_back(i);
+  }
+  return positions;
+}
+
+bool gives_shape_values(const Node& node) {
+  if (!node.has_specs() || node.num_outputs() == 0) return false;
+  for (int output = 0; output < node.num_outputs(); ++output) {
+    if (!node.output_value(output)) return false;
+  }
+  return true;
+}
+
 Symbol inferred_body(const Node& node) {
   require(node.subgraph() != nullptr, "node '{}' is not a subgraph", node.name());
   const Symbol& body = node.subgraph()->body;
@@ -183,12 +237,9 @@ double flops_of(const Node& node) {
 }
 
 std::string key_of(const GraphInput& input) {
-  std::string key = fmt::format("{}{}", input.spec, input.constant ? 'w' : 'd');
-  if (input.value) {
-    key += '=';
-    for (const std::int64_t element : *input.value) key += fmt::format("{},", element);
-  }
-  return key + ';';
+  GraphKey key;
+  key.add(input);
+  return std::move(key).take();
 }
 
 bool reads_empty_tensor(const Node& node) {

@@ -12,15 +12,8 @@ namespace parton {
 /// Marks a variable as an auxiliary state even though no operator updates it.
 inline constexpr const char* state_key = "__aux__";
 
-/// On the nodes of a lazy graph, which may mix modes and phases: the operator that the program
-/// invoked, whether it did so in training, and whether in a backward pass.
-inline constexpr const char* written_op_key = "__written_op__";
-inline constexpr const char* training_key = "__training__";
-inline constexpr const char* backward_key = "__backward__";
-
-inline std::string op_as_written(const Node& node) {
-  return node.attrs().get(written_op_key, node.op());
-}
+/// How often this thread has looked at a node's specs. It tells whether a backend's hook did.
+inline thread_local unsigned long shape_reads = 0;
 
 /// For each node, whether it is a variable that holds an auxiliary state.
 std::vector<bool> state_variables(const Symbol& graph);
@@ -61,6 +54,20 @@ void require_known_operators(const Symbol& graph);
 
 /// The inputs of a node that has_specs(), in the form that inference of its body takes.
 std::vector<GraphInput> inputs_of(const Node& node);
+
+/// What an inferred graph was told about its inputs, or has settled.
+std::vector<GraphInput> inputs_of(const Symbol& graph);
+/// All that inference has found out about a value.
+GraphInput describe(const Symbol& graph, Value value);
+
+/// Whether any node draws random numbers or updates states in that mode.
+bool has_effects(const Symbol& graph, bool training);
+/// For a lazy graph: whether any operator was invoked in training mode or by a backward pass.
+bool was_invoked_for_training(const Symbol& graph);
+/// The positions of the inputs whose elements a shape rule of the graph depends on.
+std::vector<int> shape_inputs_of(const Symbol& graph);
+/// Whether all its outputs are shape values, so that nothing has to run.
+bool gives_shape_values(const Node& node);
 
 /// All that is known of the input, as a part of a cache's key.
 std::string key_of(const GraphInput& input);

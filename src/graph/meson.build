@@ -1,5 +1,7 @@
 library_sources += files(
   'analysis.cc',
+  'control.cc',
+  'graph_key.cc',
   'inference.cc',
   'node.cc',
   'open_extents.cc',

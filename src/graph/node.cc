@@ -33,6 +33,7 @@ struct Node::Definition {
   std::string name;
   Options attrs{};
   std::string block{};
+  Invocation invocation{};
   int num_outputs = 1;
   std::shared_ptr<const Operator> kernel{};
   std::shared_ptr<const Subgraph> subgraph{};
@@ -59,7 +60,8 @@ Node Node::apply(std::string_view op, std::string name, std::vector<Value> input
                            attrs);
 }
 
-Node Node::apply(std::shared_ptr<const Operator> op, std::string name, std::vector<Value> inputs) {
+Node Node::apply(std::shared_ptr<const Operator> op, std::string name, std::vector<Value> inputs,
+                 std::string block, const Invocation& invocation) {
   require(op != nullptr, "node '{}' was given no operator", name);
   const auto has_effects = [&](bool training) {
     const Behavior behavior = op->behavior(training);
@@ -68,6 +70,8 @@ Node Node::apply(std::shared_ptr<const Operator> op, std::string name, std::vect
   Definition definition{.op = op->schema().name,
                         .name = std::move(name),
                         .attrs = op->attrs(),
+                        .block = std::move(block),
+                        .invocation = invocation,
                         .num_outputs = op->num_outputs(),
                         .state_inputs = op->state_inputs(),
                         .has_effects = {has_effects(false), has_effects(true)}};
@@ -117,6 +121,7 @@ void Node::check_input_count() const {
 }
 
 const std::string& Node::op() const { return definition_->op; }
+const Invocation& Node::invocation() const { return definition_->invocation; }
 const std::string& Node::name() const { return definition_->name; }
 const Options& Node::attrs() const { return definition_->attrs; }
 const std::string& Node::block() const { return definition_->block; }
@@ -127,6 +132,10 @@ const Subgraph* Node::subgraph() const { return definition_->subgraph.get(); }
 const std::vector<Symbol>& Node::nested_graphs() const { return definition_->nested_graphs; }
 const std::vector<int>& Node::state_inputs() const { return definition_->state_inputs; }
 bool Node::has_effects(bool training) const { return definition_->has_effects[training ? 1 : 0]; }
+
+const std::string& Node::written_op() const {
+  return invocation().op != nullptr ? invocation().op->name : op();
+}
 
 TensorSpec Node::declared_spec() const {
   return with_context(
@@ -141,6 +150,7 @@ TensorSpec Node::declared_spec() const {
 const Node::Specs& Node::specs() const {
   require(has_specs(), "the shapes of node '{}' are not known; give a sample for each input",
           name());
+  ++shape_reads;
   return *specs_;
 }
 
@@ -194,9 +204,17 @@ Node Node::with_attrs(const Options& attrs) const {
   const bool all_hidden =
       std::ranges::all_of(attrs, [](const auto& entry) { return is_hidden_key(entry.first); });
   if (!kernel() || all_hidden) return Node(std::move(definition), inputs_).with_sequence(sequence_);
+  return with_new_operator(definition.attrs, nested_graphs());
+}
+
+Node Node::with_nested_graphs(const std::vector<Symbol>& graphs) const {
+  return with_new_operator(attrs(), graphs);
+}
+
+Node Node::with_new_operator(const Options& attrs, const std::vector<Symbol>& graphs) const {
   const Node node =
-      apply(create_with_graphs(op(), definition.attrs, nested_graphs()), name(), inputs_);
-  return with_hidden_attrs(node, definition.attrs).with_block(block()).with_sequence(sequence_);
+      apply(create_with_graphs(op(), attrs, graphs), name(), inputs_, block(), invocation());
+  return with_hidden_attrs(node, attrs).with_sequence(sequence_);
 }
 
 }  // namespace parton

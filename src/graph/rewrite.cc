@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "graph/analysis.h"
+#include "graph/control.h"
 #include "graph/splice.h"
 
 namespace parton {
@@ -18,11 +19,20 @@ std::vector<Value> translate(const std::vector<Value>& values,
 }
 
 std::vector<Value> add_flattened(SymbolBuilder& builder, const Node& node) {
-  if (node.subgraph() == nullptr) return builder.add_all(node);
+  if (node.subgraph() == nullptr) return builder.add_all(with_bodies_flattened(node));
   return splice(node.subgraph()->body, node.inputs(), [&](const Node& inner) {
     return add_flattened(builder,
                          inner.sequence() > 0 ? inner : inner.with_sequence(node.sequence()));
   });
+}
+
+int last_sequence_in(const Node& node) {
+  int last = node.sequence();
+  if (last > 0 || node.subgraph() == nullptr) return last;
+  for (const Node& inner : node.subgraph()->body.nodes()) {
+    if (!inner.is_variable()) last = std::max(last, last_sequence_in(inner));
+  }
+  return last;
 }
 
 std::vector<Value> renumbered(std::vector<Value> values, const std::vector<int>& new_index) {
@@ -64,7 +74,9 @@ Symbol rewrite(const Symbol& graph, RewriteRule rule) {
 }
 
 Symbol keep_nodes(const Symbol& graph, const std::vector<bool>& keep) {
+  if (std::find(keep.begin(), keep.end(), false) == keep.end()) return graph;
   std::vector<Node> nodes;
+  nodes.reserve(keep.size());
   std::vector<int> new_index(keep.size(), -1);
   for (int index = 0; index < std::ssize(keep); ++index) {
     if (!keep[index]) continue;
@@ -99,14 +111,20 @@ Excerpt excerpt(const std::map<int, Node>& members, const std::vector<Value>& ou
   return {builder.build(std::move(results)), std::move(sources)};
 }
 
-Symbol in_program_order(const Symbol& graph) {
-  std::vector<int> turn;  // A node that no block traced follows its inputs.
+std::vector<int> program_places(const Symbol& graph) {
+  std::vector<int> places;
   for (const Node& node : graph.nodes()) {
-    turn.push_back(node.is_variable() ? 0 : node.sequence());
-    for (const Value input : node.inputs()) turn.back() = std::max(turn.back(), turn[input.node]);
+    int place = node.is_variable() ? 0 : last_sequence_in(node);
+    for (const Value input : node.inputs()) place = std::max(place, places[input.node]);
+    places.push_back(place);
   }
+  return places;
+}
+
+Symbol in_program_order(const Symbol& graph) {
+  const std::vector<int> places = program_places(graph);
   std::vector<Node> nodes = graph.nodes();
-  std::ranges::stable_sort(nodes, {}, [&](const Node& node) { return turn[node.index()]; });
+  std::ranges::stable_sort(nodes, {}, [&](const Node& node) { return places[node.index()]; });
   std::vector<int> new_index(nodes.size());
   for (int i = 0; i < std::ssize(nodes); ++i) new_index[nodes[i].index()] = i;
   for (Node& node : nodes) node = node.with_inputs(renumbered(node.inputs(), new_index));
@@ -121,8 +139,7 @@ Symbol remove_dead_nodes(const Symbol& graph) {
   }
   for (const Value output : graph.outputs()) needed[output.node] = true;
   mark_ancestors(graph, needed);
-  return std::find(needed.begin(), needed.end(), false) == needed.end() ? graph
-                                                                        : keep_nodes(graph, needed);
+  return keep_nodes(graph, needed);
 }
 
 Symbol flatten_subgraphs(const Symbol& graph) {

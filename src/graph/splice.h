@@ -23,6 +23,10 @@ struct Excerpt {
 Excerpt excerpt(const std::map<int, Node>& members, const std::vector<Value>& outputs,
                 FunctionRef<std::string(Value)> name_of);
 
+/// For each node, its place in the program that was traced. A node that no block traced follows its
+/// inputs, and a subgraph has the place of its last operator. Ties go by index.
+std::vector<int> program_places(const Symbol& graph);
+
 /// The same graph with its operators in the order in which they were traced.
 Symbol in_program_order(const Symbol& graph);
 

@@ -104,7 +104,7 @@ ReservedOptions::ReservedOptions(const Options& options)
 const std::string* ReservedOptions::excluding(const Node& node) const {
   for (const std::string& entry : exclude) {
     const bool names_its_operator = node.kernel()
-                                        ? find_operator(entry) == find_operator(op_as_written(node))
+                                        ? find_operator(entry) == find_operator(node.written_op())
                                         : entry == node.op();
     if (names_its_operator || is_within(node.block(), entry) || is_within(node.name(), entry)) {
       return &entry;

@@ -2,27 +2,26 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "graph/analysis.h"
+#include "graph/control.h"
+#include "graph/pure.h"
 #include "partition/acyclic.h"
 
 namespace parton {
 namespace {
 
-template <class Work>
-auto ask(const char* hook, const Node& node, const Work& work) {
-  return with_context([&] { return fmt::format("{}() on node '{}'", hook, node.name()); }, work);
-}
-
 class Selection {
  public:
-  Selection(Partitioner& partitioner, const StageContext& context, const ReservedOptions& reserved,
-            bool training)
-      : training_(training),
+  Selection(Partitioner& partitioner, HookCalls& call, const StageContext& context,
+            const ReservedOptions& reserved, bool withholds_random)
+      : withholds_random_(withholds_random),
         is_dynamic_(has_dynamic_nodes(context.graph())),
         partitioner_(partitioner),
+        call_(call),
         graph_(context.graph()),
         uses_(context.uses()) {
+    if (is_dynamic_ && (has_effects(graph_, false) || has_effects(graph_, true))) {
+      levels_ = region_levels(graph_);
+    }
     const std::vector<bool> live = reaches_outputs(graph_);
     for (const Node& node : graph_.nodes()) {
       Verdict verdict = judge(node, live[node.index()], reserved);
@@ -31,6 +30,7 @@ class Selection {
                                           : "the backend does not support it";
       }
       result_.reasons.push_back(std::move(verdict.reason));
+      result_.has_groups = result_.has_groups || verdict.group;
       verdicts_.push_back(std::move(verdict));
     }
     result_.labels.assign(verdicts_.size(), no_label);
@@ -48,12 +48,22 @@ class Selection {
   }
 
  private:
+  template <class Hook>
+  std::invoke_result_t<Hook> ask(const char* name, const Node& node, const Hook& hook) {
+    return call_([&] { return fmt::format("{}() on node '{}'", name, node.name()); }, hook);
+  }
+
   Verdict judge(const Node& node, bool live, const ReservedOptions& reserved) {
     if (node.is_variable()) return false;
     if (node.is_unknown()) return Verdict::decline("its operator is not registered");
+    if (as_control(node) != nullptr && node.has_specs()) {
+      return Verdict::decline("it only decides when its bodies run");
+    }
     if (as_dynamic(node) != nullptr) return Verdict::decline("what it does depends on the data");
     if (is_dynamic_ && !node.has_specs()) return Verdict::decline("its shapes depend on the data");
-    if (training_ && node.has_effects(true)) return Verdict::decline("it has effects in training");
+    if (withholds_random_ && reads_random_key(node)) {
+      return Verdict::decline("it draws random numbers, which only a CorePartitioner is offered");
+    }
     if (!live) return Verdict::decline("no output depends on it");
     if (const std::string* const entry = reserved.excluding(node)) {
       return Verdict::decline(fmt::format("excluded by '{}'", *entry));
@@ -74,6 +84,7 @@ class Selection {
       if (!group) group = verdicts_[node].group;
     };
     const auto may_join = [&](int node) {
+      if (!levels_.empty() && levels_[node] != levels_[start.index()]) return false;
       return is_free(node) && (!group || !verdicts_[node].group || group == verdicts_[node].group);
     };
     join(start.index());
@@ -114,20 +125,22 @@ class Selection {
     }
   }
 
-  bool training_;
+  bool withholds_random_;
   bool is_dynamic_;
   Partitioner& partitioner_;
+  HookCalls& call_;
   const Symbol& graph_;
   const Uses& uses_;
+  std::vector<int> levels_;  // Set if effects must keep their order, so that none spans regions.
   std::vector<Verdict> verdicts_;
   Candidates result_;
 };
 
 }  // namespace
 
-Candidates select_candidates(Partitioner& partitioner, const StageContext& context,
-                             const ReservedOptions& reserved, bool training) {
-  return Selection(partitioner, context, reserved, training).run();
+Candidates select_candidates(Partitioner& partitioner, HookCalls& call, const StageContext& context,
+                             const ReservedOptions& reserved, bool withholds_random) {
+  return Selection(partitioner, call, context, reserved, withholds_random).run();
 }
 
 }  // namespace parton

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "graph/analysis.h"
+#include "graph/control.h"
 #include "partition/acyclic.h"
 #include "partition/candidates.h"
 #include "partition/cut.h"
@@ -12,85 +13,211 @@
 namespace parton {
 namespace {
 
-Verdict review(Partitioner& partitioner, const Cut& cut, const std::string& name,
-               const Symbol& graph, const ReservedOptions& reserved, Options& attrs) {
-  if (std::ssize(cut.members) < reserved.min_subgraph_size) {
-    return Verdict::decline(fmt::format("its subgraph would be smaller than min_subgraph_size={}",
-                                        reserved.min_subgraph_size));
-  }
-  // MXNet cannot load such a node.
-  if (cut.entries.empty()) return Verdict::decline("its subgraph would have no inputs");
-  const auto describe = [&] {
-    return fmt::format("review() of subgraph '{}', which starts at node '{}'", name,
-                       graph.node(cut.members.front()).name());
-  };
-  const Verdict verdict =
-      with_context(describe, [&] { return partitioner.review(cut.body, attrs); });
-  if (verdict.accepted) return true;
-  return Verdict::decline("the review rejected its subgraph" +
-                          (verdict.reason.empty() ? "" : ": " + verdict.reason));
-}
-
-std::vector<GraphInput> described_inputs(const Symbol& graph) {
-  std::vector<GraphInput> inputs;
-  for (const int index : graph.inputs()) {
-    const Node& variable = graph.node(index);
-    inputs.push_back({.constant = variable.is_constant()});
-    if (variable.has_specs()) inputs.back().spec = variable.output_specs()[0];
-  }
-  return inputs;
-}
+using Clusters = std::vector<std::vector<int>>;
 
 void add_reason(std::string& reasons, const std::string& reason) {
   if (reasons.find(reason) == std::string::npos) reasons += (reasons.empty() ? "" : "; ") + reason;
 }
 
+// Only the last recipe of a plan may overwrite donated inputs, since a later one could still fail.
+// So the optimizer's updates, which nothing in the graph reads, become one subgraph.
+Clusters with_updates_joined(Clusters clusters, const Symbol& graph, const Uses& uses) {
+  const auto is_update = [&](int index) {
+    const Node& node = graph.node(index);
+    return node.kernel() && std::ranges::any_of(node.kernel()->reusable_inputs(), [&](Reuse reuse) {
+             return node.is_constant_input(reuse.input);
+           });
+  };
+  const auto is_read_outside = [&](const std::vector<int>& cluster) {
+    return std::ranges::any_of(cluster, [&](int member) {
+      return !std::ranges::includes(cluster, uses.consumers(member));
+    });
+  };
+  std::vector<int> joined;
+  for (std::vector<int>& cluster : clusters) {
+    if (std::ranges::none_of(cluster, is_update) || is_read_outside(cluster)) continue;
+    joined.insert(joined.end(), cluster.begin(), cluster.end());
+    cluster.clear();
+  }
+  std::ranges::sort(joined);
+  clusters.push_back(std::move(joined));
+  std::erase(clusters, std::vector<int>());
+  return clusters;
+}
+
+// Carving reorders nodes, so those of a file's body need sequence numbers for their effects.
+Symbol with_sequence_numbers(const Symbol& body) {
+  if (std::ranges::any_of(body.nodes(), &Node::sequence)) return body;
+  std::vector<Node> nodes = body.nodes();
+  for (Node& node : nodes) {
+    if (!node.is_variable()) node = node.with_block(node.name()).with_sequence(node.index() + 1);
+  }
+  return Symbol(std::move(nodes), body.outputs()).infer(inputs_of(body));
+}
+
+class BodyContext final : public StageContext {
+ public:
+  BodyContext(const StageContext& outer, const Node& control, int body, const Symbol& graph)
+      : outer_(outer), graph_(with_sequence_numbers(graph)), uses_(graph_) {
+    for (const auto [source, role] : as_control(control)->body_inputs(body)) {
+      const Node& producer = outer.graph().producer(control.inputs()[source]);
+      const bool is_same =
+          role == ControlOperator::BodyInput::Role::fixed && producer.is_variable();
+      outer_names_.push_back(is_same ? producer.name() : "");
+    }
+  }
+
+  const Symbol& graph() const override { return graph_; }
+  const Uses& uses() const override { return uses_; }
+  const Options& options() const override { return outer_.options(); }
+
+  Tensor value_of(std::string_view variable) const override {
+    const std::vector<std::string> names = graph_.input_names();
+    const auto found = std::ranges::find(names, variable);
+    require(found != names.end(), "the graph has no variable '{}'", variable);
+    const std::string& outer_name = outer_names_[found - names.begin()];
+    return outer_name.empty() ? Tensor() : outer_.value_of(outer_name);
+  }
+
+ private:
+  const StageContext& outer_;
+  Symbol graph_;
+  Uses uses_;
+  std::vector<std::string> outer_names_;  // For each input, the variable that it always is, if any.
+};
+
+class Carver {
+ public:
+  Carver(const Backend& backend, int stage, const StageContext& context, Reasons& reasons,
+         const CarveMode& mode)
+      : backend_(backend),
+        stage_(stage),
+        mode_(mode),
+        reserved_(context.options()),
+        reasons_(reasons) {
+    visit_with_bodies(context.graph(), [&](const Node& node, double /*runs*/) {
+      if (node.subgraph() != nullptr && node.subgraph()->backend == backend.name()) ++subgraphs_;
+    });
+  }
+
+  // A fresh partitioner serves each graph.
+  Symbol carve(const StageContext& context, bool in_body) {
+    const Symbol graph = carve_bodies(context);
+    const Options& options = context.options();
+    const std::unique_ptr<Partitioner> partitioner = StageAccess::new_partitioner(backend_, stage_);
+    StageAccess::attach(*partitioner, context);
+    call_([] { return "pre_partition()"; },
+          [&] {
+            partitioner->pre_partition(context.graph(), options);
+            return true;
+          });
+
+    // Only a graph that may be exported needs MXNet's default of an input for each use.
+    const bool dedup = options.get("dedup_subgraph", mode_.derived || mode_.on_device || in_body);
+    std::vector<Cut> accepted;
+    std::vector<Node> nodes;
+    for (Cut& cut : cut_clusters(graph, select_clusters(*partitioner, context), dedup)) {
+      std::string name = fmt::format("{}_{}", backend_.name(), subgraphs_);
+      Options attrs;
+      const Verdict verdict = review(*partitioner, cut, name, graph, attrs);
+      if (!verdict.accepted) {
+        for (const int member : cut.members) {
+          add_reason(reasons_[graph.node(member).name()], verdict.reason);
+        }
+        continue;
+      }
+      ++subgraphs_;
+      nodes.push_back(
+          Node::call({cut.body, backend_.name(), stage_, options, mode_.weights_change, in_body},
+                     std::move(name), std::vector<Value>(cut.entries.size()), std::move(attrs)));
+      accepted.push_back(std::move(cut));
+    }
+
+    Symbol result =
+        accepted.empty() ? graph : replace_cuts(graph, accepted, nodes).infer(inputs_of(graph));
+    with_context([] { return "post_partition()"; },
+                 [&] { partitioner->post_partition(result, options); });
+    return result;
+  }
+
+  bool read_shapes() const { return call_.read_shapes; }
+
+ private:
+  // Each node keeps its index.
+  Symbol carve_bodies(const StageContext& context) {
+    const Symbol& graph = context.graph();
+    if (std::ranges::none_of(graph.nodes(), as_control)) return graph;
+    std::vector<Node> nodes = graph.nodes();
+    for (Node& node : nodes) {
+      if (as_control(node) == nullptr || !node.has_specs()) continue;
+      std::vector<Symbol> bodies = inferred_bodies(node);
+      if (const std::string* const entry = reserved_.excluding(node)) {
+        for (const Symbol& body : bodies) {
+          visit_nested(body, [&](const Node& inner) {
+            add_reason(reasons_[inner.name()], fmt::format("excluded by '{}'", *entry));
+          });
+        }
+        continue;
+      }
+      for (int body = 0; body < std::ssize(bodies); ++body) {
+        bodies[body] = carve(BodyContext(context, node, body, bodies[body]), true);
+      }
+      node = node.with_nested_graphs(bodies);
+    }
+    return Symbol(std::move(nodes), graph.outputs()).infer(inputs_of(graph));
+  }
+
+  Clusters select_clusters(Partitioner& partitioner, const StageContext& context) {
+    const Symbol& graph = context.graph();
+    const bool is_core = dynamic_cast<const CorePartitioner*>(&partitioner) != nullptr;
+    const Candidates candidates =
+        select_candidates(partitioner, call_, context, reserved_, mode_.derived && !is_core);
+    for (const Node& node : graph.nodes()) {
+      if (!node.is_variable() && candidates.labels[node.index()] == no_label) {
+        add_reason(reasons_[node.name()], candidates.reasons[node.index()]);
+      }
+    }
+    Clusters clusters = acyclic_clusters(graph, candidates.labels);
+    if (!mode_.on_device || !is_core || candidates.has_groups || has_dynamic_nodes(graph)) {
+      return clusters;
+    }
+    return with_updates_joined(std::move(clusters), graph, context.uses());
+  }
+
+  Verdict review(Partitioner& partitioner, const Cut& cut, const std::string& name,
+                 const Symbol& graph, Options& attrs) {
+    if (std::ssize(cut.members) < reserved_.min_subgraph_size) {
+      return Verdict::decline(fmt::format("its subgraph would be smaller than min_subgraph_size={}",
+                                          reserved_.min_subgraph_size));
+    }
+    // MXNet cannot load such a node.
+    if (cut.entries.empty()) return Verdict::decline("its subgraph would have no inputs");
+    const auto describe = [&] {
+      return fmt::format("review() of subgraph '{}', which starts at node '{}'", name,
+                         graph.node(cut.members.front()).name());
+    };
+    const Verdict verdict = call_(describe, [&] { return partitioner.review(cut.body, attrs); });
+    if (verdict.accepted) return true;
+    return Verdict::decline("the review rejected its subgraph" +
+                            (verdict.reason.empty() ? "" : ": " + verdict.reason));
+  }
+
+  const Backend& backend_;
+  const int stage_;
+  const CarveMode& mode_;
+  const ReservedOptions reserved_;
+  Reasons& reasons_;
+  HookCalls call_;
+  int subgraphs_ = 0;  // Numbering goes on from those of earlier stages and steps.
+};
+
 }  // namespace
 
-Symbol carve(const Backend& backend, int stage, const StageContext& context, Reasons& reasons,
-             const CarveMode& mode) {
-  const Symbol& graph = context.graph();
-  const Options& options = context.options();
-  const ReservedOptions reserved(options);
-  const std::unique_ptr<Partitioner> partitioner = StageAccess::new_partitioner(backend, stage);
-  StageAccess::attach(*partitioner, context);
-  with_context([] { return "pre_partition()"; },
-               [&] { partitioner->pre_partition(graph, options); });
-
-  const Candidates candidates = select_candidates(*partitioner, context, reserved, mode.training);
-  int earlier = 0;  // Numbering goes on from those of earlier stages and calls.
-  for (const Node& node : graph.nodes()) {
-    if (node.subgraph() != nullptr && node.subgraph()->backend == backend.name()) ++earlier;
-    if (!node.is_variable() && candidates.labels[node.index()] == no_label) {
-      add_reason(reasons[node.name()], candidates.reasons[node.index()]);
-    }
-  }
-
-  std::vector<Cut> accepted;
-  std::vector<Node> nodes;
-  const bool dedup = options.get("dedup_subgraph", !mode.exportable);
-  for (Cut& cut : cut_clusters(graph, acyclic_clusters(graph, candidates.labels), dedup)) {
-    std::string name = fmt::format("{}_{}", backend.name(), earlier + nodes.size());
-    Options attrs;
-    const Verdict verdict = review(*partitioner, cut, name, graph, reserved, attrs);
-    if (!verdict.accepted) {
-      for (const int member : cut.members) {
-        add_reason(reasons[graph.node(member).name()], verdict.reason);
-      }
-      continue;
-    }
-    nodes.push_back(Node::call({cut.body, backend.name(), stage, options, mode.weights_change},
-                               std::move(name), std::vector<Value>(cut.entries.size()),
-                               std::move(attrs)));
-    accepted.push_back(std::move(cut));
-  }
-
-  Symbol result = accepted.empty()
-                      ? graph
-                      : replace_cuts(graph, accepted, nodes).infer(described_inputs(graph));
-  with_context([] { return "post_partition()"; },
-               [&] { partitioner->post_partition(result, options); });
-  return result;
+Carving carve(const Backend& backend, int stage, const StageContext& context, Reasons& reasons,
+              const CarveMode& mode) {
+  Carver carver(backend, stage, context, reasons, mode);
+  Symbol graph = carver.carve(context, false);
+  return {std::move(graph), carver.read_shapes()};
 }
 
 }  // namespace parton

@@ -13,15 +13,19 @@ namespace parton {
 using Reasons = std::unordered_map<std::string, std::string>;
 
 struct CarveMode {
-  bool training = false;
-  /// Only a graph that may be exported needs MXNet's default of an input for each use.
-  bool exportable = true;
+  bool derived = false;  ///< The graph was derived for a recorded call.
+  bool on_device = false;
   bool weights_change = false;  ///< For Subgraph::weights_change.
 };
 
-/// Partitions context.graph() with stage `stage` of `backend`, and adds to `reasons`. The result
-/// has specs where the graph had, and the same variables in the same order.
-Symbol carve(const Backend& backend, int stage, const StageContext& context, Reasons& reasons,
-             const CarveMode& mode);
+struct Carving {
+  Symbol graph;  ///< With specs where the given one had, and the same variables in the same order.
+  bool read_shapes;  ///< If not, the partitioner would carve the same for any shapes.
+};
+
+/// Partitions context.graph(), and the bodies of its loops and branches, with stage `stage` of
+/// `backend`. It adds to `reasons`.
+Carving carve(const Backend& backend, int stage, const StageContext& context, Reasons& reasons,
+              const CarveMode& mode);
 
 }  // namespace parton

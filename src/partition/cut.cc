@@ -4,6 +4,8 @@
 #include <map>
 #include <queue>
 
+#include "graph/analysis.h"
+
 namespace parton {
 namespace {
 
@@ -52,8 +54,7 @@ void build_body(const Symbol& graph, const std::vector<int>& owner, std::vector<
     made.push_back(builder.add(
         Node::variable(graph.name_of(outer) + std::to_string(made.size()), std::move(attrs))));
     cut.entries.push_back(entry);
-    described.push_back({.constant = source.is_constant()});
-    if (source.has_specs()) described.back().spec = graph.spec_of(outer);
+    described.push_back(describe(graph, outer));
     return made.back();
   };
   for (const int member : cut.members) {

@@ -24,5 +24,6 @@ library_sources += files(
   'report.cc',
   'step.cc',
   'step_context.cc',
+  'step_report.cc',
   'verify.cc',
 )

@@ -7,9 +7,10 @@
 
 #include "base/counters.h"
 #include "base/error.h"
-#include "base/lru_cache.h"
+#include "base/once_cache.h"
 #include "base/process_mutex.h"
 #include "graph/analysis.h"
+#include "graph/graph_key.h"
 #include "partition/backend_options.h"
 #include "partition/core_partitioner.h"
 #include "partition/plugins.h"
@@ -25,7 +26,8 @@ constexpr std::size_t max_recipes = 1024;
 
 struct RecipeCache {
   ProcessMutex mutex;
-  LruCache<std::string, std::shared_ptr<const Recipe>> entries{max_recipes};
+  OnceCache<std::string, std::shared_ptr<const Recipe>> entries{max_recipes,
+                                                                counters.recipe_evictions};
 };
 
 std::vector<int> first_equal_inputs(const Node& node) {
@@ -37,55 +39,15 @@ std::vector<int> first_equal_inputs(const Node& node) {
   return firsts;
 }
 
-// Spells out all that compile() can see, apart from names. Lengths go before text, so that no two
-// different subgraphs can read alike.
-class RecipeKey {
- public:
-  RecipeKey(const Node& node, int num_threads) {
-    add_operator(node);
-    for (const GraphInput& input : inputs_of(node)) add(key_of(input));
-    for (const int first : first_equal_inputs(node)) add(std::to_string(first));
-    add(std::to_string(num_threads));
-  }
-
-  const std::string& text() const { return text_; }
-
- private:
-  void add(std::string_view part) { text_ += fmt::format("{}:{}", part.size(), part); }
-
-  void add(const Options& options) {
-    for (const auto& [key, value] : options) {
-      add(key);
-      add(value);
-    }
-    text_ += ';';
-  }
-
-  void add(const std::vector<Value>& values) {
-    for (const Value value : values) {
-      text_ += fmt::format("{}.{},", value.node, value.output);
-    }
-    text_ += ';';
-  }
-
-  void add_operator(const Node& node) {
-    add(node.op());
-    if (!node.is_variable()) add(node.attrs());
-    const Subgraph* const subgraph = node.subgraph();
-    if (subgraph == nullptr) return;
-    add(subgraph->backend);
-    add(fmt::format("{} {}", subgraph->stage, subgraph->weights_change));
-    add(subgraph->options);
-    for (const Node& inner : subgraph->body.nodes()) {
-      add_operator(inner);
-      add(inner.inputs());
-    }
-    text_ += '>';
-    add(subgraph->body.outputs());
-  }
-
-  std::string text_;
-};
+// All that compile() can see, apart from names.
+std::string recipe_key(const Node& node, int num_threads) {
+  GraphKey key;
+  key.add(node);
+  key.add_all(inputs_of(node));
+  key.add_all(first_equal_inputs(node));
+  key.add(num_threads);
+  return std::move(key).take();
+}
 
 template <class Work>
 auto in_hook(const char* hook, const Node& node, const Work& work) {
@@ -117,7 +79,9 @@ std::unique_ptr<Recipe> compile_subgraph(const Backend& backend, const Node& nod
   const std::unique_ptr<Partitioner> partitioner =
       StageAccess::new_partitioner(backend, subgraph.stage);
   const auto* const core = dynamic_cast<const CorePartitioner*>(partitioner.get());
-  return core != nullptr ? compile_lowered(*core, request) : partitioner->compile(request);
+  if (core != nullptr) return compile_lowered(*core, request);
+  // Any other partitioner agreed to the operators as they were written, not to their pure forms.
+  return subgraph.had_effects ? nullptr : partitioner->compile(request);
 }
 
 // One that covers no node, such as a change of layout, belongs to the next that does.
@@ -168,20 +132,17 @@ std::shared_ptr<const Recipe> recipe_for(const Node& node, int num_threads) {
 
   static RecipeCache& cache = *new RecipeCache;  // Never destroyed: plugins may be gone by then.
   if (flops_of(node) <= most_flops_of_a_small_task) num_threads = 1;
-  const RecipeKey key(node, num_threads);
-  {
-    const std::lock_guard lock(cache.mutex);
-    if (const auto* const cached = cache.entries.find(key.text())) {
-      if (*cached) ++counters.recipe_cache_hits;
-      return *cached;
-    }
-  }
-  std::shared_ptr<const Recipe> recipe;
-  const auto compile = [&] { recipe = compile_subgraph(*backend, node, num_threads); };
-  prepare(Preparation::compiling, [&] { in_hook("compile", node, compile); });
-  if (recipe) ++counters.recipes_compiled;
-  const std::lock_guard lock(cache.mutex);
-  if (cache.entries.insert(key.text(), recipe)) ++counters.recipe_evictions;
+  const std::string key = recipe_key(node, num_threads);
+  std::atomic<std::int64_t>* counter = &counters.recipe_cache_hits;
+  std::unique_lock lock(cache.mutex);
+  std::shared_ptr<const Recipe> recipe = cache.entries.find_or_make(key, lock, [&] {
+    counter = &counters.recipes_compiled;
+    std::shared_ptr<const Recipe> made;
+    const auto compile = [&] { made = compile_subgraph(*backend, node, num_threads); };
+    timed_as(Preparation::compiling, [&] { in_hook("compile", node, compile); });
+    return made;
+  });
+  if (recipe) ++*counter;
   return recipe;
 }
 

@@ -8,8 +8,8 @@
 
 namespace parton {
 
-/// The recipe for a subgraph node that has_specs(). Null if its backend is missing, has no
-/// compile() or declines these shapes; the body then runs on the default kernels.
+/// The recipe for a subgraph node that has_specs() and no effects. Null if its backend is missing,
+/// has no compile() or declines these shapes; the body then runs on the default kernels.
 std::shared_ptr<const Recipe> recipe_for(const Node& node, int num_threads);
 
 /// A task of at most this much arithmetic may run beside others, so its recipe gets one thread.

@@ -1,169 +1,80 @@
 #include "partition/step.h"
 
 #include <algorithm>
-#include <unordered_set>
-
-#include <parton/ops.h>
-#include <parton/random.h>
-#include <parton/rewrite.h>
-#include <parton/threads.h>
+#include <numeric>
 
 #include "base/error.h"
 #include "graph/analysis.h"
-#include "graph/checks.h"
+#include "graph/control.h"
+#include "graph/graph_key.h"
 #include "partition/backend_options.h"
-#include "partition/carve.h"
-#include "partition/recipes.h"
 #include "partition/stage_access.h"
 #include "partition/step_context.h"
+#include "partition/step_report.h"
 #include "partition/verify.h"
-#include "tensor/dispatch/random_keys.h"
 #include "tensor/tracing/trace.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {
 
-using NameSet = std::unordered_set<std::string>;
-
-NameSet subgraph_names(const Symbol& graph) {
-  NameSet names;
-  for (const Node& node : graph.nodes()) {
-    if (node.subgraph() != nullptr) names.insert(node.name());
-  }
-  return names;
-}
-
 void warn_of_idle_exclusions(const Symbol& graph, ReservedOptions reserved) {
   for (const std::string& entry : std::exchange(reserved.exclude, {})) {
     reserved.exclude = {entry};
-    const auto covered = [&](const Node& node) {
-      return !node.is_variable() && reserved.excluding(node) != nullptr;
-    };
-    if (find_operator(entry) == nullptr && std::ranges::none_of(graph.nodes(), covered)) {
-      warn(fmt::format("exclude: '{}' is neither an operator nor a block or node of the graph",
-                       entry));
-    }
+    bool is_used = find_operator(entry) != nullptr;
+    visit_with_bodies(graph, [&](const Node& node, double /*runs*/) {
+      is_used = is_used || reserved.excluding(node) != nullptr;
+    });
+    if (is_used) continue;
+    warn(fmt::format("exclude: '{}' is neither an operator nor a block or node of the graph",
+                     entry));
   }
 }
 
-void run_stages(const Backend& backend, StepContext& context, Reasons& reasons,
-                const CarveMode& mode) {
+std::string structure_of(const Symbol& graph) {
+  GraphKey key;
+  key.add(graph);
+  return std::move(key).take();
+}
+
+std::vector<ShapeVerdicts> run_stages(const Step& step, const Samples& samples,
+                                      StepContext& context, Reasons& reasons,
+                                      const CarveMode& mode) {
+  const Backend& backend = *step.backend;
+  std::vector<ShapeVerdicts> verdicts;
   for (int stage = 0; stage < StageAccess::count(backend); ++stage) {
     if (StageAccess::is_partitioner(backend, stage)) {
-      context.set_partitioned(carve(backend, stage, context, reasons, mode));
-      continue;
-    }
-    with_context([&] { return fmt::format("the graph pass at stage {}", stage); },
-                 [&] {
-                   context.set_rewritten(
-                       StageAccess::new_pass(backend, stage)->run(context.graph(), context));
-                 });
-  }
-}
-
-PartitionReport::SubgraphEntry describe_subgraph(const Node& node) {
-  PartitionReport::SubgraphEntry entry{.name = node.name(),
-                                       .nodes = {},
-                                       .num_inputs = static_cast<int>(node.inputs().size()),
-                                       .num_outputs = node.num_outputs()};
-  for (const Node& inner : node.subgraph()->body.nodes()) {
-    if (!inner.is_variable()) entry.nodes.push_back({inner.name(), inner.op(), inner.block()});
-  }
-  if (node.has_specs() && !node.has_effects(false)) {
-    if (const auto recipe = recipe_for(node, num_threads())) {
-      for (KernelInfo& kernel : recipe->kernels()) {
-        entry.kernels.push_back(std::move(kernel.algorithm));
+      Carving carving = carve(backend, stage, context, reasons, mode);
+      if (carving.read_shapes && !mode.derived) {
+        verdicts.push_back(
+            {samples.specs, step, stage, mode, context.bound(), structure_of(carving.graph)});
       }
+      context.set_partitioned(std::move(carving.graph));
+    } else if (!mode.derived) {
+      with_context([&] { return fmt::format("the graph pass at stage {}", stage); },
+                   [&] {
+                     context.set_rewritten(
+                         StageAccess::new_pass(backend, stage)->run(context.graph(), context));
+                   });
     }
   }
-  return entry;
+  const ReservedOptions reserved(step.options);
+  if (reserved.strict &&
+      require_all_claimed(context.graph(), reserved, reasons).for_empty_tensors) {
+    verdicts.push_back({samples.specs, step});
+  }
+  return verdicts;
 }
 
-PartitionReport make_report(const Symbol& graph, const NameSet& fresh, Reasons& reasons) {
-  PartitionReport report;
-  double total = 0;
-  for (const Node& node : graph.nodes()) {
-    if (node.is_variable()) continue;
-    const double flops = flops_of(node);
-    total += flops;
-    if (fresh.contains(node.name())) {
-      report.subgraphs.push_back(describe_subgraph(node));
-      report.subgraphs.back().share = flops;
-      continue;
-    }
-    std::string reason = node.subgraph() != nullptr ? "it is a subgraph from an earlier step"
-                                                    : std::move(reasons[node.name()]);
-    if (reason.empty()) reason = "no partitioner was asked about it";
-    report.left_out.push_back({node.name(), node.op(), node.block(), std::move(reason)});
-  }
-  for (auto& subgraph : report.subgraphs) subgraph.share = total > 0 ? subgraph.share / total : 0;
-  return report;
+bool is_permutation_of_axes(const Shape& axes, int rank) {
+  std::vector<std::int64_t> all(rank);
+  std::iota(all.begin(), all.end(), 0);
+  return std::is_permutation(axes.begin(), axes.end(), all.begin(), all.end());
 }
 
-// What was excluded on purpose, what no call has to compute, and the checks of inputs may stay out.
-// So may the work on an empty batch, where other shapes get a partition of their own.
-void require_all_claimed(const Symbol& graph, const ReservedOptions& reserved, bool for_one_shape,
-                         Reasons& reasons) {
-  constexpr std::size_t most_listed = 8;
-  const std::vector<bool> live = reaches_outputs(graph);
-  std::vector<std::string> listed;
-  std::size_t count = 0;
-  for (const Node& node : graph.nodes()) {
-    if (node.is_variable() || node.subgraph() != nullptr || node.is_constant() ||
-        !live[node.index()] || reserved.excluding(node) != nullptr || is_check(node) ||
-        (for_one_shape && reads_empty_tensor(node))) {
-      continue;
-    }
-    if (++count <= most_listed) {
-      listed.push_back(
-          fmt::format("'{}' ({}: {})", node.name(), op_as_written(node), reasons[node.name()]));
-    }
-  }
-  require(count == 0, "strict: {} {} left outside the subgraphs: {}{}", count,
-          count == 1 ? "node was" : "nodes were", join(listed), count > most_listed ? ", ..." : "");
-}
-
-// The variables that a check reads, directly or not.
-NameSet checked_variables(const Symbol& partitioned) {
-  const Symbol graph = flatten_subgraphs(partitioned);
-  std::vector<bool> is_checked(graph.nodes().size());
-  for (const Node& node : graph.nodes()) {
-    if (const Check* const check = find_check(node.op()); check && check->reads_values_of) {
-      is_checked[node.inputs()[*check->reads_values_of].node] = true;
-    }
-  }
-  mark_ancestors(graph, is_checked);
-  NameSet names;
-  for (const int input : graph.inputs()) {
-    if (is_checked[input]) names.insert(graph.node(input).name());
-  }
-  return names;
-}
-
-// Where only an argument's spec is known, seeded values stand in, or ones for labels and masks.
-Tensors values_to_verify(const BoundGraph& bound, const Samples& samples) {
-  const PrivateRandomStream own_numbers(0);
-  const NameSet checked = checked_variables(bound.graph);
-  const std::vector<std::string> names = bound.graph.input_names();
-  Tensors values;
-  for (const Binding& binding : bound.bindings) {
-    if (!binding.is_argument()) {
-      values.push_back(binding.weight());
-      continue;
-    }
-    const TensorSpec& spec = samples.specs[binding.argument];
-    require(spec.shape.is_known(), "it needs a sample for each input");
-    const Tensor& sample = samples.values[binding.argument];
-    values.push_back(sample.defined() ? sample
-                     : checked.contains(names[values.size()])
-                         ? ones(spec.shape, spec.dtype)
-                         : cast(random::uniform(spec.shape), spec.dtype));
-  }
-  return values;
-}
-
-std::string context_of(const Step& step) {
-  return fmt::format("backend '{}'", step.backend->name());
+template <class Work>
+auto within_step(const Step& step, const Work& work) {
+  return with_context([&] { return fmt::format("backend '{}'", step.backend->name()); }, work);
 }
 
 }  // namespace
@@ -182,25 +93,54 @@ std::vector<std::string> strict_backends(const std::vector<Step>& steps) {
   return names;
 }
 
-BoundGraph carve_derived(const Step& step, const BoundGraph& derived, const TensorSpecs& arguments,
-                         bool training) {
+bool ShapeVerdicts::hold_for(const Samples& samples) const {
+  if (samples.specs == specs) return true;
+  if (outcome.empty()) return false;
   const TracePause eager;
-  const ReservedOptions reserved(step.options);
+  const std::vector<MadeParameter> none;
+  const StepContext context(step, given, samples, none);
+  Reasons reasons;
+  const Carving again =
+      within_step(step, [&] { return carve(*step.backend, stage, context, reasons, mode); });
+  return structure_of(again.graph) == outcome;
+}
+
+BoundGraph carve_derived(const Step& step, const BoundGraph& derived,
+                         const TensorSpecs& arguments) {
+  const TracePause eager;
   const Samples samples{arguments, Tensors(arguments.size())};
   const std::vector<MadeParameter> none;
   StepContext context(step, derived, samples, none);
-  const auto run_partitioners = [&] {
-    Reasons reasons;
-    for (int stage = 0; stage < StageAccess::count(*step.backend); ++stage) {
-      if (!StageAccess::is_partitioner(*step.backend, stage)) continue;
-      context.set_partitioned(
-          carve(*step.backend, stage, context, reasons,
-                {.training = training, .exportable = false, .weights_change = true}));
+  Reasons reasons;
+  within_step(step, [&] {
+    run_stages(step, samples, context, reasons, {.derived = true, .weights_change = true});
+  });
+  return context.bound();
+}
+
+std::vector<Shape> saved_layouts(const Step& step, const Symbol& forward,
+                                 const std::vector<Value>& saved) {
+  const TracePause eager;
+  std::vector<Shape> layouts(saved.size());
+  const auto ask = [&](const Partitioner& partitioner) {
+    const std::vector<Shape> answers = partitioner.saved_layouts(forward, saved, step.options);
+    require(answers.size() <= saved.size(), "it gave {} layouts for {} values", answers.size(),
+            saved.size());
+    for (std::size_t i = 0; i < answers.size(); ++i) {
+      if (answers[i].rank() == 0) continue;
+      const Shape& shape = forward.spec_of(saved[i]).shape;
+      require(is_permutation_of_axes(answers[i], shape.rank()),
+              "it gave {} for '{}' of shape {}, but must list each axis once", answers[i],
+              forward.name_of(saved[i]), shape);
+      if (layouts[i].rank() == 0) layouts[i] = answers[i];
     }
-    if (reserved.strict) require_all_claimed(context.graph(), reserved, true, reasons);
   };
-  with_context([&] { return context_of(step); }, run_partitioners);
-  return context.result().bound;
+  for (int stage = 0; stage < StageAccess::count(*step.backend); ++stage) {
+    if (!StageAccess::is_partitioner(*step.backend, stage)) continue;
+    with_context([&] { return fmt::format("backend '{}': saved_layouts()", step.backend->name()); },
+                 [&] { ask(*StageAccess::new_partitioner(*step.backend, stage)); });
+  }
+  return layouts;
 }
 
 void verify_derived(const Step& step, const BoundGraph& carved, const Tensors& arguments) {
@@ -212,42 +152,31 @@ void verify_derived(const Step& step, const BoundGraph& carved, const Tensors& a
       names.insert(node.name());
     }
   }
-  with_context([&] { return context_of(step) + ": verify"; },
-               [&] { verify_subgraphs(carved.graph, carved.handles(arguments), names); });
+  within_step(step, [&] { verify_subgraphs(carved, {specs_of(arguments), arguments}, names); });
 }
 
 StepResult apply_step(const Step& step, const BoundGraph& source, const Samples& samples,
                       const std::vector<MadeParameter>& known) {
   const TracePause eager;
   const ReservedOptions reserved(step.options);
-  const auto backend = [&] { return context_of(step); };
   StepContext context(step, source, samples, known);
   if (!samples.on_device) warn_of_idle_exclusions(source.graph, reserved);
 
+  const bool trains = was_invoked_for_training(source.graph);
   Reasons reasons;
-  with_context(backend, [&] {
-    const bool trains =
-        samples.on_device && std::ranges::any_of(source.graph.nodes(), [](const Node& node) {
-          return node.attrs().get(training_key, false) || node.attrs().get(backward_key, false);
-        });
-    run_stages(*step.backend, context, reasons,
-               {.exportable = !samples.on_device, .weights_change = trains});
-    if (reserved.strict) {
-      require_all_claimed(context.graph(), reserved, samples.on_device, reasons);
-    }
+  std::vector<ShapeVerdicts> verdicts = within_step(step, [&] {
+    return run_stages(step, samples, context, reasons,
+                      {.on_device = samples.on_device, .weights_change = trains});
   });
   NameSet fresh = subgraph_names(context.graph());
   for (const std::string& name : subgraph_names(source.graph)) fresh.erase(name);
 
   StepResult result = context.result();
+  result.verdicts = std::move(verdicts);
   result.report = make_report(context.graph(), fresh, reasons);
   result.report.backend = step.backend->name();
   for (const MadeParameter& made : result.made) result.report.added_parameters.push_back(made.name);
-  if (reserved.verify) {
-    with_context(
-        [&] { return backend() + ": verify"; },
-        [&] { verify_subgraphs(context.graph(), values_to_verify(result.bound, samples), fresh); });
-  }
+  if (reserved.verify) within_step(step, [&] { verify_subgraphs(result.bound, samples, fresh); });
   return result;
 }
 

@@ -7,6 +7,7 @@
 
 #include <parton/backend.h>
 
+#include "partition/carve.h"
 #include "tensor/tracing/bound_graph.h"
 
 namespace parton {
@@ -38,12 +39,27 @@ struct Samples {
   bool on_device = false;
 };
 
+/// What a partitioner that looked at shapes made of its graph.
+struct ShapeVerdicts {
+  /// Whether it makes the same for these samples. It is asked again, but nothing is compiled.
+  bool hold_for(const Samples& samples) const;
+
+  TensorSpecs specs;  ///< Those that it saw.
+  Step step;
+  int stage = 0;
+  CarveMode mode{};
+  BoundGraph given{};
+  std::string outcome{};  ///< The key of its result. Empty if that serves no other shapes.
+};
+
 struct StepResult {
   BoundGraph bound;
   PartitionReport report;
   std::vector<MadeParameter> made;  ///< Those that were not known before.
   /// Parameters whose values a pass read and then took out of the graph.
-  std::vector<MadeParameter> baked;
+  std::vector<MadeParameter> baked{};
+  /// The result serves other shapes while these hold.
+  std::vector<ShapeVerdicts> verdicts{};
 };
 
 /// Runs the step's stages in order, and compiles the subgraphs whose shapes are known. `known` are
@@ -53,8 +69,11 @@ StepResult apply_step(const Step& step, const BoundGraph& source, const Samples&
 
 /// Runs only the step's partitioners, on a graph that was derived for a recorded call. Passes
 /// have had their say on the graph that it was derived from.
-BoundGraph carve_derived(const Step& step, const BoundGraph& derived, const TensorSpecs& arguments,
-                         bool training);
+BoundGraph carve_derived(const Step& step, const BoundGraph& derived, const TensorSpecs& arguments);
+/// Partitioner::saved_layouts() of the step's partitioners, checked, with an entry for each value.
+/// The first that wants a layout for a value decides.
+std::vector<Shape> saved_layouts(const Step& step, const Symbol& forward,
+                                 const std::vector<Value>& saved);
 /// Under the step's `verify`, holds its subgraphs in such a graph to the default kernels.
 void verify_derived(const Step& step, const BoundGraph& carved, const Tensors& arguments);
 

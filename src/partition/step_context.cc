@@ -28,7 +28,10 @@ Tensor StepContext::value_of(std::string_view variable) const {
   require(found != bindings_.end(), "the graph has no variable '{}'", variable);
   const Binding& binding = found->second;
   if (samples_.on_device) return {};
-  if (binding.is_argument()) return samples_.values[binding.argument];
+  if (binding.is_argument()) {
+    ++shape_reads;  // A sample shows its shape.
+    return samples_.values[binding.argument];
+  }
   if (binding.cell && !binding.cell->has_value()) return {};
   read_.emplace(variable);
   return binding.weight();
@@ -89,7 +92,7 @@ void StepContext::set_rewritten(const Symbol& rewritten) {
 }
 
 StepResult StepContext::result() const {
-  StepResult result{.bound = bound_, .report = {}, .made = made_, .baked = {}};
+  StepResult result{.bound = bound_, .report = {}, .made = made_};
   std::set<std::string, std::less<>> unused = read_;
   const std::vector<bool> live = reaches_outputs(graph());
   for (const int input : graph().inputs()) {

@@ -16,6 +16,7 @@ class StepContext final : public PassContext {
               const std::vector<MadeParameter>& known);
 
   const Symbol& graph() const override { return bound_.graph; }
+  const BoundGraph& bound() const { return bound_; }
   const Uses& uses() const override;
   const Options& options() const override { return step_.options; }
   Tensor value_of(std::string_view variable) const override;

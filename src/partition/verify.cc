@@ -5,13 +5,18 @@
 #include <parton/autograd.h>
 #include <parton/compare.h>
 #include <parton/ops.h>
+#include <parton/random.h>
 #include <parton/rewrite.h>
 #include <parton/threads.h>
 
 #include "base/error.h"
 #include "base/storage.h"
 #include "graph/analysis.h"
+#include "graph/checks.h"
+#include "graph/control.h"
+#include "graph/pure.h"
 #include "partition/recipes.h"
+#include "tensor/autograd/tape.h"
 #include "tensor/dispatch/eager.h"
 #include "tensor/dispatch/random_keys.h"
 #include "tensor/values/tensor_impl.h"
@@ -68,8 +73,16 @@ bool is_mere_rounding(const Symbol& body, const Tensors& inputs, std::size_t out
 }
 
 void verify(const Node& node, const Tensors& inputs, const Tensors& expected) {
-  const std::shared_ptr<const Recipe> recipe =
-      node.has_effects(false) ? nullptr : recipe_for(node, num_threads());
+  if (node.has_effects(false)) {
+    const Node pure = pure_form(node, false);
+    Tensors keyed = inputs;
+    while (keyed.size() < pure.inputs().size()) {
+      keyed.insert(keyed.begin() + std::ssize(node.subgraph()->body.inputs()),
+                   key_tensor(draw_random_key()));
+    }
+    return verify(pure, keyed, invoke_node(pure, keyed));
+  }
+  const std::shared_ptr<const Recipe> recipe = recipe_for(node, num_threads());
   if (!recipe) return;
   const Tensors actual = run_recipe(*recipe, node, inputs);
   const Symbol& body = node.subgraph()->body;
@@ -82,26 +95,70 @@ void verify(const Node& node, const Tensors& inputs, const Tensors& expected) {
   }
 }
 
+Tensors verify_graph(const Symbol& graph, const Tensors& inputs, const NameSet& names) {
+  return evaluate(graph, inputs,
+                  [&](const Node& node, const Tensors& read, const Tensors& outputs) {
+                    if (const ControlOperator* const control = as_control(node)) {
+                      const std::vector<Symbol> bodies = inferred_bodies(node);
+                      control->run(read, [&](int body, const Tensors& arguments) {
+                        return verify_graph(bodies[body], arguments, names);
+                      });
+                    }
+                    if (node.subgraph() == nullptr || !names.contains(node.name())) return;
+                    // After a dynamic operator, the shapes that it was carved for were a guess.
+                    std::vector<GraphInput> described = inputs_of(node);
+                    for (std::size_t i = 0; i < described.size(); ++i)
+                      described[i].spec = read[i].spec();
+                    const bool was_right = node.has_specs() && node.input_specs() == specs_of(read);
+                    verify(was_right ? node : inferred_alone(node, described), read, outputs);
+                  });
+}
+
+// The variables that a check reads, directly or not.
+NameSet checked_variables(const Symbol& partitioned) {
+  const Symbol graph = flatten_subgraphs(partitioned);
+  std::vector<bool> is_checked(graph.nodes().size());
+  for (const Node& node : graph.nodes()) {
+    if (const Check* const check = find_check(node.op()); check && check->reads_values_of) {
+      is_checked[node.inputs()[*check->reads_values_of].node] = true;
+    }
+  }
+  mark_ancestors(graph, is_checked);
+  NameSet names;
+  for (const int input : graph.inputs()) {
+    if (is_checked[input]) names.insert(graph.node(input).name());
+  }
+  return names;
+}
+
+// Ones stand in for labels and masks.
+Tensors values_to_verify(const BoundGraph& bound, const Samples& samples) {
+  const NameSet checked = checked_variables(bound.graph);
+  const std::vector<std::string> names = bound.graph.input_names();
+  Tensors values;
+  for (const Binding& binding : bound.bindings) {
+    if (!binding.is_argument()) {
+      values.push_back(binding.weight());
+      continue;
+    }
+    const TensorSpec& spec = samples.specs[binding.argument];
+    require(spec.shape.is_known(), "it needs a sample for each input");
+    const Tensor& sample = samples.values[binding.argument];
+    values.push_back(sample.defined() ? sample
+                     : checked.contains(names[values.size()])
+                         ? ones(spec.shape, spec.dtype)
+                         : cast(random::uniform(spec.shape), spec.dtype));
+  }
+  return values;
+}
+
 }  // namespace
 
-void verify_subgraphs(const Symbol& graph, const Tensors& inputs,
-                      const std::unordered_set<std::string>& names) {
+void verify_subgraphs(const BoundGraph& bound, const Samples& samples, const NameSet& names) {
   const autograd::PredictMode inference;
   const PrivateRandomStream own_numbers(0);
-  evaluate(graph, inputs,
-           [&](const Node& node, const Tensors& node_inputs, const Tensors& outputs) {
-             if (node.subgraph() != nullptr && names.contains(node.name())) {
-               // After a dynamic operator, the shapes that it was carved for were a guess.
-               std::vector<GraphInput> described = inputs_of(node);
-               for (std::size_t i = 0; i < described.size(); ++i) {
-                 described[i].spec = node_inputs[i].spec();
-               }
-               verify(node.has_specs() && node.input_specs() == specs_of(node_inputs)
-                          ? node
-                          : inferred_alone(node, described),
-                      node_inputs, outputs);
-             }
-           });
+  with_context([] { return "verify"; },
+               [&] { verify_graph(bound.graph, values_to_verify(bound, samples), names); });
 }
 
 }  // namespace parton

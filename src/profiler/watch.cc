@@ -54,7 +54,7 @@ class Watcher final : public Observer {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       see_({fmt::format("{}_output{}", join_path(current_site.block, node.name()),
                         outputs.size() == 1 ? "" : std::to_string(i)),
-            op_as_written(node), join_path(current_site.block, location_of(node)), outputs[i],
+            node.written_op(), join_path(current_site.block, location_of(node)), outputs[i],
             inputs});
     }
   }

@@ -4,11 +4,9 @@
 
 #include <parton/threads.h>
 
-#include "base/counters.h"
 #include "base/error.h"
-#include "graph/analysis.h"
-#include "runtime/stages.h"
 #include "tensor/dispatch/observer.h"
+#include "tensor/lazy/placement.h"
 #include "tensor/values/tensor_impl.h"
 
 namespace parton {
@@ -23,29 +21,24 @@ PlanReport describe(const Plan& plan, const ExecutorFlags& flags) {
   return report;
 }
 
+// An observer may run a kernel twice, or fail after it.
+std::vector<Plan::Donation> possible_donations(const Plan& plan, const Tensors& arguments) {
+  std::vector<Plan::Donation> donations;
+  if (current_observer != nullptr) return donations;
+  for (const Plan::Donation donation : plan.donations) {
+    const std::shared_ptr<Storage>& storage =
+        arguments[plan.buffers[donation.argument].argument].impl().storage;
+    if (storage.use_count() != 1 || !storage->is_writable()) continue;
+    // A copy orders this thread after the last holder's reads, as use_count() does not.
+    if (std::shared_ptr<Storage>(storage).use_count() == 2) donations.push_back(donation);
+  }
+  return donations;
+}
+
 }  // namespace
 
-void ExecutorFlags::check() const {
-  require(static_alloc || !static_shape,
-          "static_shape binds addresses ahead, so it needs static_alloc too");
-  const auto check_count = [](const char* name, int value) {
-    require(value >= 0, "{} is {}, but must be 0 or more", name, value);
-  };
-  check_count("inline_limit", inline_limit);
-  check_count("forward_bulk_size", forward_bulk_size);
-  check_count("backward_bulk_size", backward_bulk_size);
-}
-
-void ExecutorFlags::require_none_strict(const Symbol& graph, const char* reason) const {
-  if (strict_backends.empty()) return;
-  for (const Node& node : graph.nodes()) {
-    const std::string violation = strict_violation(node, strict_backends, reason);
-    require(violation.empty(), "{}", violation);
-  }
-}
-
-std::vector<std::int64_t> call_key(const TensorSpecs& specs, bool training) {
-  std::vector<std::int64_t> key;
+CallKey call_key(const TensorSpecs& specs, bool training) {
+  CallKey key;
   key.reserve(2 + specs.size() * 8);
   key.push_back(num_threads());
   key.push_back(training ? 1 : 0);
@@ -57,82 +50,111 @@ std::vector<std::int64_t> call_key(const TensorSpecs& specs, bool training) {
   return key;
 }
 
-CachedOp::CachedOp(BoundGraph bound, const ExecutorFlags& flags)
-    : bound_(std::move(bound)), flags_(flags) {
-  if (has_dynamic_nodes(bound_.graph)) stages_ = std::make_unique<Stages>(bound_, flags_);
+void apply_updates(const Effects& effects, const BoundGraph& bound, const Tensors& arguments,
+                   std::span<const Tensor> observed) {
+  for (std::size_t i = 0; i < effects.updates.size(); ++i) {
+    const CpuScope here;
+    const Binding& binding = bound.bindings[effects.updates[i].input];
+    const std::shared_ptr<Cell>& cell =
+        binding.is_argument() ? arguments[binding.argument].impl().cell : binding.cell;
+    if (cell) cell->blend(observed[i], effects.updates[i].momentum);
+  }
 }
 
-CachedOp::~CachedOp() = default;
+CachedOp::CachedOp(BoundGraph bound, ExecutorFlags flags)
+    : bound_(std::move(bound)), flags_(std::move(flags)) {
+  // A call that has overwritten an argument must not fail for want of room here.
+  if (flags_.static_alloc) idle_workspaces_.reserve(max_idle_workspaces);
+}
 
-CachedOp::Entry& CachedOp::entry_for(const TensorSpecs& specs, bool training) {
-  const std::vector<std::int64_t> key = call_key(specs, training);
-  if (Entry* const entry = plans_.find(key)) return *entry;
-  const auto threads = static_cast<int>(key.front());
-
-  std::shared_ptr<const Plan> plan;
-  prepare(Preparation::planning, [&] {
-    plan = std::make_shared<const Plan>(
-        make_plan({bound_, specs, training, threads, flags_.forward_bulk_size, flags_.on_device,
-                   flags_.strict_backends}));
+std::shared_ptr<CachedOp::Entry> CachedOp::entry_for(const TensorSpecs& specs, bool training,
+                                                     Lock& lock) {
+  const CallKey key = call_key(specs, training);
+  return plans_.find_or_make(key, lock, [&] {
+    Plan plan;
+    timed_as(Preparation::planning, [&] {
+      plan = make_plan({bound_, specs, training, static_cast<int>(key.front()), flags_});
+    });
+    ++counters.plans;
+    const PlanReport report = describe(plan, flags_);
+    return std::shared_ptr<Entry>(new Entry{std::move(plan), report});
   });
-  ++counters.plans;
-  if (plans_.insert(key, {plan, nullptr, describe(*plan, flags_)})) ++counters.plan_evictions;
-  return *plans_.find(key);
 }
 
-std::shared_ptr<const PlanWeights> CachedOp::weights_for(Entry& entry, const Tensors& arguments) {
-  std::uint64_t cells_version = 0;  // Each term only rises, so the sum changes whenever one does.
-  std::vector<std::uint64_t> argument_versions;
+std::shared_ptr<const PlanWeights> CachedOp::pack(const Plan& plan, const Tensors& arguments,
+                                                  const PlanWeights* previous) const {
+  std::shared_ptr<const PlanWeights> weights;
+  timed_as(Preparation::packing, [&] {
+    weights = std::make_shared<const PlanWeights>(plan, bound_.bindings, arguments, previous);
+  });
+  return weights;
+}
+
+std::shared_ptr<const PlanWeights> CachedOp::weights_for(Entry& entry, const Tensors& arguments,
+                                                         Lock& lock) {
+  Versions versions;
   for (const Binding& binding : bound_.bindings) {
-    if (binding.cell) cells_version += binding.cell->version();
+    if (binding.cell) versions.cells += binding.cell->version();
     if (binding.holds_weight) {
-      argument_versions.push_back(storage_of(arguments[binding.argument])->version());
+      versions.arguments.push_back(storage_of(arguments[binding.argument])->version());
     }
   }
-  const std::shared_ptr<const PlanWeights> previous = entry.weights;
-  const auto pack = [&] {
-    std::shared_ptr<const PlanWeights> weights;
-    prepare(Preparation::packing, [&] {
-      weights = std::make_shared<const PlanWeights>(*entry.plan, bound_.bindings, arguments,
-                                                    previous.get());
-    });
-    return weights;
-  };
   // A call that began before the latest store keeps its weights out of the cache.
-  if (CellSnapshot::is_behind() && std::ranges::any_of(bound_.bindings, [](const Binding& binding) {
+  const bool is_behind =
+      CellSnapshot::is_behind() && std::ranges::any_of(bound_.bindings, [](const Binding& binding) {
         return binding.cell && CellSnapshot::replaced_value(*binding.cell).defined();
-      })) {
-    return pack();
+      });
+  const auto is_ready = [&] { return !is_behind && entry.weights && versions == versions_; };
+  if (is_ready()) return entry.weights;
+
+  const std::shared_ptr<const PlanWeights> previous = entry.weights;
+  if (!is_behind && versions != versions_) {
+    forget_weights();
+    versions_ = versions;
   }
-  if (cells_version != cells_version_ || argument_versions != argument_versions_) {
-    plans_.for_each([](Entry& stale) { stale.weights = nullptr; });
-    cells_version_ = cells_version;
-    argument_versions_ = std::move(argument_versions);
-  }
-  if (!entry.weights) entry.weights = pack();
-  return entry.weights;
+  const auto packing = packers_.lock(&entry, lock);
+  if (is_ready()) return entry.weights;
+  lock.unlock();
+  std::shared_ptr<const PlanWeights> weights = pack(entry.plan, arguments, previous.get());
+  lock.lock();
+  if (!is_behind && versions == versions_) entry.weights = weights;
+  return weights;
+}
+
+void CachedOp::forget_weights() {
+  plans_.for_each([](const std::shared_ptr<Entry>& entry) { entry->weights = nullptr; });
 }
 
 void CachedOp::release_memory() {
-  const std::lock_guard lock(mutex_);
-  plans_.for_each([](Entry& entry) { entry.weights = nullptr; });
+  const Lock lock(mutex_);
+  forget_weights();
   idle_workspaces_.clear();
 }
 
 PlanReport CachedOp::plan_for(const TensorSpecs& specs, bool training) {
-  if (stages_) return {};
-  const std::lock_guard lock(mutex_);
-  return entry_for(specs, training).report;
+  Lock lock(mutex_);
+  return entry_for(specs, training, lock)->report;
 }
 
 Tensors CachedOp::run(const Tensors& arguments, const TensorSpecs& specs, bool training,
-                      PlanReport& report, std::span<const std::uint64_t> random_keys) {
-  if (stages_) return stages_->run(arguments, training, report);
-  std::unique_lock lock(mutex_);
-  Entry& cached = entry_for(specs, training);
-  require(cached.plan->strict_violation.empty(), "{}", cached.plan->strict_violation);
-  const Entry entry{cached.plan, weights_for(cached, arguments), cached.report};
-  report = entry.report;
+                      PlanReport& report, Arguments ownership) {
+  Lock lock(mutex_);
+  const std::shared_ptr<Entry> entry = entry_for(specs, training, lock);
+  const Plan& plan = entry->plan;
+  require(plan.strict_violation.empty(), "{}", plan.strict_violation);
+  std::vector<Plan::Donation> donations;
+  if (ownership == Arguments::donated) donations = possible_donations(plan, arguments);
+  const bool keeps_weights =
+      !flags_.weights_change && std::ranges::none_of(donations, [&](Plan::Donation donation) {
+        return plan.buffers[donation.argument].kind == Plan::Buffer::Kind::weight;
+      });
+  std::shared_ptr<const PlanWeights> weights;
+  if (keeps_weights) {
+    weights = weights_for(*entry, arguments, lock);
+  } else {
+    forget_weights();
+  }
+  report = entry->report;
   report.cached_plans = static_cast<int>(plans_.size());
   std::unique_ptr<Workspace> workspace;
   if (!idle_workspaces_.empty()) {
@@ -141,18 +163,25 @@ Tensors CachedOp::run(const Tensors& arguments, const TensorSpecs& specs, bool t
   }
   lock.unlock();
 
+  if (!weights) weights = pack(plan, arguments, nullptr);
   if (!workspace) workspace = std::make_unique<Workspace>();
-  report.prebound = flags_.static_shape && workspace->is_bound_to(entry.weights);
-  if (!report.prebound) workspace->bind(entry.plan, entry.weights);
-  Tensors outputs = workspace->run(*entry.plan, *entry.weights, arguments, random_keys);
+  report.prebound = flags_.static_shape && workspace->is_bound_to(weights);
+  if (!report.prebound) workspace->bind(plan, weights);
+  Tensors outputs = workspace->run(plan, *weights, arguments, donations);
+  if (!plan.effects.updates.empty()) {
+    const std::size_t results = bound_.graph.outputs().size();
+    apply_updates(plan.effects, bound_, arguments, std::span(outputs).subspan(results));
+    outputs.resize(results);
+  }
   ++counters.graphs_launched;
-  for (const auto& [counter, count] : entry.plan->fallbacks) *counter += count;
+  for (const auto& [counter, count] : plan.fallbacks) *counter += count;
 
   if (flags_.static_alloc) {
     lock.lock();
     if (idle_workspaces_.size() < max_idle_workspaces) {
       idle_workspaces_.push_back(std::move(workspace));
     }
+    lock.unlock();
   }
   return outputs;
 }

@@ -1,4 +1,4 @@
-// The executor of graphs.
+// Running a static graph.
 #pragma once
 
 #include <cstdint>
@@ -8,42 +8,35 @@
 
 #include <parton/report.h>
 
-#include "base/lru_cache.h"
+#include "base/counters.h"
+#include "base/once_cache.h"
 #include "runtime/workspace.h"
 
 namespace parton {
 
-class Stages;
+/// Everything about a call that a plan depends on.
+using CallKey = std::vector<std::int64_t>;
+CallKey call_key(const TensorSpecs& specs, bool training);
 
-struct ExecutorFlags {
-  bool partition_if_dynamic = true;
-  bool static_alloc = false;
-  bool static_shape = false;
-  int inline_limit = 2;
-  int forward_bulk_size = 15;
-  int backward_bulk_size = 15;
-  bool on_device = false;  ///< Every operator on a default kernel counts as a fallback.
-  /// The backends whose subgraphs must not run on the default kernels.
-  std::vector<std::string> strict_backends{};
+/// Blends what a pure graph observed into the parameters that hold those states.
+void apply_updates(const Effects& effects, const BoundGraph& bound, const Tensors& arguments,
+                   std::span<const Tensor> observed);
 
-  /// Throws for a combination that makes no sense.
-  void check() const;
-  /// For a call that runs the bodies of `graph`'s subgraphs operator by operator.
-  void require_none_strict(const Symbol& graph, const char* reason) const;
+enum class Arguments {
+  kept,
+  /// The caller has no copies of the tensors, and needs them again only if the call throws. Those
+  /// whose storage no other tensor holds may be overwritten.
+  donated
 };
-
-/// Everything about a call that a plan depends on, as a key for caches.
-std::vector<std::int64_t> call_key(const TensorSpecs& specs, bool training);
 
 /// Runs one graph on any shapes, from any number of threads, with one copy of its weights.
 class CachedOp {
  public:
-  CachedOp(BoundGraph bound, const ExecutorFlags& flags);
-  ~CachedOp();
+  CachedOp(BoundGraph bound, ExecutorFlags flags);
 
-  /// `specs` are those of `arguments`.
+  /// `specs` are those of `arguments`. States change only if all succeeds.
   Tensors run(const Tensors& arguments, const TensorSpecs& specs, bool training, PlanReport& report,
-              std::span<const std::uint64_t> random_keys = {});
+              Arguments ownership = Arguments::kept);
   /// Plans for a call without making it, so that whatever is wrong shows now.
   PlanReport plan_for(const TensorSpecs& specs, bool training);
   /// Lets go of arenas and prepared weights, but keeps the plans.
@@ -53,23 +46,35 @@ class CachedOp {
   static constexpr std::size_t max_plans = 32;
   static constexpr std::size_t max_idle_workspaces = 64;
 
+  using Lock = std::unique_lock<std::mutex>;
+
   struct Entry {
-    std::shared_ptr<const Plan> plan;
-    std::shared_ptr<const PlanWeights> weights;
-    PlanReport report;
+    const Plan plan;
+    const PlanReport report;
+    std::shared_ptr<const PlanWeights> weights{};  ///< It needs the lock.
   };
 
-  // These need the lock.
-  Entry& entry_for(const TensorSpecs& specs, bool training);
-  std::shared_ptr<const PlanWeights> weights_for(Entry& entry, const Tensors& arguments);
+  struct Versions {
+    std::uint64_t cells = 0;  ///< Each term only rises, so the sum changes whenever one does.
+    std::vector<std::uint64_t> arguments{};  ///< Of those that hold weights.
+    bool operator==(const Versions& other) const = default;
+  };
+
+  // These take the lock as held, and release it while they plan or pack.
+  std::shared_ptr<Entry> entry_for(const TensorSpecs& specs, bool training, Lock& lock);
+  std::shared_ptr<const PlanWeights> weights_for(Entry& entry, const Tensors& arguments,
+                                                 Lock& lock);
+
+  std::shared_ptr<const PlanWeights> pack(const Plan& plan, const Tensors& arguments,
+                                          const PlanWeights* previous) const;
+  void forget_weights();
 
   const BoundGraph bound_;
   const ExecutorFlags flags_;
-  std::unique_ptr<const Stages> stages_;  // They do the work, if the graph has dynamic operators.
   std::mutex mutex_;
-  LruCache<std::vector<std::int64_t>, Entry> plans_{max_plans};
-  std::uint64_t cells_version_ = 0;
-  std::vector<std::uint64_t> argument_versions_;  // Of those that hold weights.
+  OnceCache<CallKey, std::shared_ptr<Entry>> plans_{max_plans, counters.plan_evictions};
+  KeyedMutex<const Entry*> packers_;
+  Versions versions_;  // Of the entries' weights.
   std::vector<std::unique_ptr<Workspace>> idle_workspaces_;
 };
 

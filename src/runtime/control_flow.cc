@@ -9,6 +9,7 @@
 #include <parton/ops.h>
 
 #include "base/error.h"
+#include "graph/control.h"
 #include "graph/shape_rule.h"
 #include "tensor/lazy/pending.h"
 #include "tensor/tracing/trace.h"
@@ -189,10 +190,6 @@ std::int64_t count_items(const TensorSpecs& data) {
             "foreach got shapes {} and {}, whose first extents differ", data[0].shape, spec.shape);
   }
   return data[0].shape[0];
-}
-
-TensorSpec item_of(const TensorSpec& data) {
-  return {data.shape.rank() == 1 ? Shape{1} : data.shape.slice(1), data.dtype};
 }
 
 TensorSpec stack_of(const TensorSpec& item, std::int64_t count) {

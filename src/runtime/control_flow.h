@@ -15,7 +15,6 @@ std::vector<double> read_decision(const Tensor& tensor);
 
 // The shape rules. Each throws for what the construct cannot take.
 std::int64_t count_items(const TensorSpecs& data);
-TensorSpec item_of(const TensorSpec& data);
 TensorSpec stack_of(const TensorSpec& item, std::int64_t count);
 void check_states(const TensorSpecs& before, const TensorSpecs& after);
 void check_condition(const TensorSpec& condition);

@@ -4,8 +4,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "graph/analysis.h"
+#include "graph/control.h"
 #include "graph/shape_rule.h"
-#include "runtime/cached_op.h"
 #include "runtime/control_flow.h"
 #include "tensor/tracing/trace.h"
 #include "tensor/values/tensor_impl.h"
@@ -29,25 +29,15 @@ class Body {
  public:
   // `sources` is in MXNet's order of the graph's inputs.
   Body(const Symbol& graph, const Locations& sources) : graph_(graph), sources_(sources.size()) {
-    const std::vector<int> order = depth_first_inputs(graph);
+    const std::vector<int> order = depth_first_inputs(as_exported(graph));
     require(order.size() == sources.size() && order.size() == graph.inputs().size(),
             "a subgraph has {} inputs, but the attributes place {}", graph.inputs().size(),
             sources.size());
-    std::vector<Binding> bindings;
-    for (int i = 0; i < std::ssize(order); ++i) {
-      sources_[order[i]] = sources[i];
-      bindings.push_back({.argument = i});
-    }
-    executor_ = std::make_unique<CachedOp>(BoundGraph{graph, bindings},
-                                           ExecutorFlags{.static_alloc = true});
+    for (std::size_t i = 0; i < order.size(); ++i) sources_[order[i]] = sources[i];
   }
 
   const Symbol& graph() const { return graph_; }
-
-  bool has_effects(bool training) const {
-    return std::ranges::any_of(graph_.nodes(),
-                               [&](const Node& node) { return node.has_effects(training); });
-  }
+  const Locations& sources() const { return sources_; }
 
   void add_states(std::vector<int>& states) const {
     const std::vector<bool> is_state = state_variables(graph_);
@@ -57,9 +47,10 @@ class Body {
   }
 
   // Settles the shapes in `inputs` that the graph's operators do.
-  TensorSpecs infer(TensorSpecs& inputs) const {
+  TensorSpecs infer(TensorSpecs& inputs, std::span<const ShapeValue> values) const {
     std::vector<GraphInput> described;
-    for (const std::int64_t source : sources_) described.push_back({inputs[source]});
+    for (const std::int64_t source : sources_)
+      described.push_back({inputs[source], false, values[source]});
     const Symbol inferred = graph_.infer(described);
     for (std::size_t i = 0; i < sources_.size(); ++i) {
       const Node& variable = inferred.node(inferred.inputs()[i]);
@@ -76,30 +67,18 @@ class Body {
     return outputs;
   }
 
-  Tensors run(const Tensors& inputs) const {
-    Tensors arguments;
-    for (const std::int64_t source : sources_) arguments.push_back(inputs[source]);
-    const bool training = training_mode();
-    if (recording_mode() || has_effects(training) || Trace::current() != nullptr ||
-        placement_of(arguments) != nullptr || accelerator_for(nullptr) != nullptr) {
-      return invoke(graph_, arguments);
-    }
-    PlanReport unreported;
-    return executor_->run(arguments, specs_of(arguments), training, unreported);
-  }
-
  private:
   Symbol graph_;
   Locations sources_;
-  std::unique_ptr<CachedOp> executor_;
 };
 
-class ControlFlow : public DynamicOperator {
+class ControlFlow : public ControlOperator {
  public:
   explicit ControlFlow(int num_graphs) : num_graphs_(num_graphs) {}
 
   int num_inputs() const override { return num_args_ - num_graphs_; }
   int num_outputs() const override { return num_outputs_; }
+  std::vector<int> shape_inputs() const override { return shape_inputs_; }
 
   std::vector<Symbol> graphs() const override {
     std::vector<Symbol> all;
@@ -117,8 +96,25 @@ class ControlFlow : public DynamicOperator {
       const int outputs = is_condition ? 1 : num_outputs_;
       require(std::ssize(graphs[i].outputs()) == outputs, "subgraph {} has {} outputs, expected {}",
               i, graphs[i].outputs().size(), outputs);
-      bodies.emplace_back(graphs[i], sources[i]);
+      const Body& body = bodies.emplace_back(graphs[i], sources[i]);
+      for (const int input : shape_inputs_of(body.graph())) {
+        shape_inputs_.push_back(static_cast<int>(body.sources()[input]));
+      }
     }
+  }
+
+  Tensors evaluate(const Tensors& inputs) const final {
+    return run(inputs, [&](int body, const Tensors& arguments) {
+      return invoke(bodies[body].graph(), arguments);
+    });
+  }
+
+  std::vector<BodyInput> body_inputs(int body) const final {
+    std::vector<BodyInput> inputs;
+    for (const std::int64_t source : bodies[body].sources()) {
+      inputs.push_back({static_cast<int>(source), role_of(source)});
+    }
+    return inputs;
   }
 
   std::vector<int> state_inputs() const override {
@@ -130,7 +126,7 @@ class ControlFlow : public DynamicOperator {
   // Which effects makes no difference: they happen as its graphs' operators are invoked.
   Behavior behavior(bool training) const override {
     return {.random = std::ranges::any_of(
-                bodies, [&](const Body& body) { return body.has_effects(training); })};
+                bodies, [&](const Body& body) { return has_effects(body.graph(), training); })};
   }
 
   TensorSpecs infer(ShapeInputs& inputs) const final {
@@ -140,7 +136,9 @@ class ControlFlow : public DynamicOperator {
       specs.push_back(inputs.is_known(i) ? inputs[i]
                                          : TensorSpec{Shape::unknown(), inputs.dtype(i)});
     }
-    TensorSpecs outputs = infer_bodies(specs);
+    std::vector<ShapeValue> values(specs.size());
+    for (const int input : shape_inputs_) values[input] = inputs.value(input);
+    TensorSpecs outputs = infer_bodies(specs, values);
     for (int i = 0; i < inputs.size(); ++i) {
       if (!inputs.is_known(i) && specs[i].shape.is_known()) inputs.expect(i, specs[i]);
     }
@@ -161,7 +159,17 @@ class ControlFlow : public DynamicOperator {
  protected:
   // For each graph, the node's input that feeds each of its own.
   virtual std::vector<Locations> place_inputs(const std::vector<Symbol>& graphs) = 0;
-  virtual TensorSpecs infer_bodies(TensorSpecs& inputs) const = 0;
+  virtual TensorSpecs infer_bodies(TensorSpecs& inputs,
+                                   std::span<const ShapeValue> values) const = 0;
+  virtual BodyInput::Role role_of(std::int64_t /*input*/) const { return BodyInput::Role::fixed; }
+
+  // A loop that never ran traces its body, to learn the shapes of its outputs.
+  Tensors call(int body, const Tensors& inputs, RunBody run_body) const {
+    Tensors arguments;
+    for (const std::int64_t source : bodies[body].sources()) arguments.push_back(inputs[source]);
+    return Trace::current() != nullptr ? invoke(bodies[body].graph(), arguments)
+                                       : run_body(body, arguments);
+  }
 
   void fields(Fields& fields) override {
     fields.required("num_args", num_args_);
@@ -176,6 +184,7 @@ class ControlFlow : public DynamicOperator {
   int num_graphs_;
   int num_args_ = 0;
   int num_outputs_ = 0;
+  std::vector<int> shape_inputs_;
 };
 
 class Loop : public ControlFlow {
@@ -206,8 +215,12 @@ class Loop : public ControlFlow {
     return inputs;
   }
 
-  LoopResult step(const Tensors& inputs) const {
-    const Tensors all = bodies.back().run(inputs);
+  BodyInput::Role role_of(std::int64_t input) const override {
+    return std::ranges::count(states_, input) > 0 ? BodyInput::Role::state : BodyInput::Role::fixed;
+  }
+
+  LoopResult iterate(const Tensors& inputs, RunBody run_body) const {
+    const Tensors all = call(static_cast<int>(bodies.size()) - 1, inputs, run_body);
     return {{all.begin(), all.begin() + num_stacked_}, {all.begin() + num_stacked_, all.end()}};
   }
 
@@ -216,8 +229,9 @@ class Loop : public ControlFlow {
     return std::move(result.outputs);
   }
 
-  TensorSpecs infer_steps(TensorSpecs& inputs, std::int64_t count) const {
-    TensorSpecs outputs = bodies.back().infer(inputs);
+  TensorSpecs infer_iterations(TensorSpecs& inputs, std::span<const ShapeValue> values,
+                               std::int64_t count) const {
+    TensorSpecs outputs = bodies.back().infer(inputs, values);
     if (has_exact_shapes({}))
       check_states(states_in(inputs), {outputs.begin() + num_stacked_, outputs.end()});
     for (int i = 0; i < num_stacked_; ++i) outputs[i] = stack_of(outputs[i], count);
@@ -229,22 +243,28 @@ class Loop : public ControlFlow {
   Locations states_;  // Among the node's inputs.
 };
 
-// Its inputs are the data, the states, and whatever else the step reads.
+// Its inputs are the data, the states, and whatever else the body reads.
 class Foreach final : public Loop {
  public:
   Foreach() : Loop(1) {}
 
-  Tensors evaluate(const Tensors& inputs) const override {
-    const auto one_step = [&](const Tensors& items, const Tensors& states) {
+  Tensors run(const Tensors& inputs, RunBody run_body) const override {
+    const auto once = [&](const Tensors& items, const Tensors& states) {
       Tensors present = with_states(inputs, states);
       std::ranges::copy(items, present.begin());
-      return step(present);
+      return iterate(present, run_body);
     };
     return flattened(
-        foreach (one_step, {inputs.begin(), inputs.begin() + num_data_}, states_in(inputs)));
+        foreach (once, {inputs.begin(), inputs.begin() + num_data_}, states_in(inputs)));
   }
 
+  std::int64_t most_runs(const TensorSpecs& inputs) const override { return inputs[0].shape[0]; }
+
  private:
+  BodyInput::Role role_of(std::int64_t input) const override {
+    return input < num_data_ ? BodyInput::Role::item : Loop::role_of(input);
+  }
+
   void fields(Fields& fields) override {
     Loop::fields(fields);
     fields.required("in_data_locs", data_locs_);
@@ -272,14 +292,14 @@ class Foreach final : public Loop {
     return {sources};
   }
 
-  TensorSpecs infer_bodies(TensorSpecs& inputs) const override {
+  TensorSpecs infer_bodies(TensorSpecs& inputs, std::span<const ShapeValue> values) const override {
     const TensorSpecs data(inputs.begin(), inputs.begin() + num_data_);
     for (const TensorSpec& spec : data) {
       if (!spec.shape.is_known()) throw UnknownShapeError("the shape of its data is not known");
     }
     const std::int64_t count = count_items(data);
     std::ranges::transform(data, inputs.begin(), item_of);
-    return infer_steps(inputs, count);
+    return infer_iterations(inputs, values, count);
   }
 
   std::string data_locs_;
@@ -292,39 +312,41 @@ class WhileLoop final : public Loop {
  public:
   WhileLoop() : Loop(2) {}
 
-  Tensors evaluate(const Tensors& inputs) const override {
+  Tensors run(const Tensors& inputs, RunBody run_body) const override {
     return flattened(while_loop(
-        [&](const Tensors& states) { return bodies[0].run(with_states(inputs, states))[0]; },
-        [&](const Tensors& states) { return step(with_states(inputs, states)); }, states_in(inputs),
-        max_iterations_));
+        [&](const Tensors& states) { return call(0, with_states(inputs, states), run_body)[0]; },
+        [&](const Tensors& states) { return iterate(with_states(inputs, states), run_body); },
+        states_in(inputs), max_iterations_));
   }
+
+  std::int64_t most_runs(const TensorSpecs& /*inputs*/) const override { return max_iterations_; }
 
  private:
   void fields(Fields& fields) override {
     Loop::fields(fields);
     fields.required("max_iterations", max_iterations_);
     fields.required("cond_input_locs", condition_locs_);
-    fields.required("func_input_locs", step_locs_);
+    fields.required("func_input_locs", body_locs_);
     fields.required("func_var_locs", state_locs_);
   }
 
   std::vector<Locations> place_inputs(const std::vector<Symbol>& /*graphs*/) override {
-    const Locations sources = parse_locations("func_input_locs", step_locs_, num_inputs());
+    const Locations sources = parse_locations("func_input_locs", body_locs_, num_inputs());
     Locations states = parse_locations("func_var_locs", state_locs_, std::ssize(sources));
     for (std::int64_t& state : states) state = sources[state];
     set_states(std::move(states));
     return {parse_locations("cond_input_locs", condition_locs_, num_inputs()), sources};
   }
 
-  TensorSpecs infer_bodies(TensorSpecs& inputs) const override {
+  TensorSpecs infer_bodies(TensorSpecs& inputs, std::span<const ShapeValue> values) const override {
     check_iterations(max_iterations_);
-    check_condition(bodies[0].infer(inputs)[0]);
-    return infer_steps(inputs, max_iterations_);
+    check_condition(bodies[0].infer(inputs, values)[0]);
+    return infer_iterations(inputs, values, max_iterations_);
   }
 
   std::int64_t max_iterations_ = 0;
   std::string condition_locs_;
-  std::string step_locs_;
+  std::string body_locs_;
   std::string state_locs_;
 };
 
@@ -332,16 +354,19 @@ class Cond final : public ControlFlow {
  public:
   Cond() : ControlFlow(3) {}
 
-  Tensors evaluate(const Tensors& inputs) const override {
+  Tensors run(const Tensors& inputs, RunBody run_body) const override {
     return cond(
-        bodies[0].run(inputs)[0], [&] { return bodies[1].run(inputs); },
-        [&] { return bodies[2].run(inputs); });
+        call(0, inputs, run_body)[0], [&] { return call(1, inputs, run_body); },
+        [&] { return call(2, inputs, run_body); });
   }
+
+  std::int64_t most_runs(const TensorSpecs& /*inputs*/) const override { return 1; }
 
   bool has_exact_shapes(std::span<const TensorSpec> inputs) const override {
     TensorSpecs specs(inputs.begin(), inputs.end());
-    return ControlFlow::has_exact_shapes(inputs) &&
-           bodies[1].infer(specs) == bodies[2].infer(specs);
+    const std::vector<ShapeValue> unknown(specs.size());
+    return ControlFlow::has_exact_shapes(inputs) && shape_inputs().empty() &&
+           bodies[1].infer(specs, unknown) == bodies[2].infer(specs, unknown);
   }
 
  private:
@@ -360,10 +385,10 @@ class Cond final : public ControlFlow {
     return sources;
   }
 
-  TensorSpecs infer_bodies(TensorSpecs& inputs) const override {
-    check_condition(bodies[0].infer(inputs)[0]);
-    TensorSpecs outputs = bodies[1].infer(inputs);
-    check_branches(outputs, bodies[2].infer(inputs));
+  TensorSpecs infer_bodies(TensorSpecs& inputs, std::span<const ShapeValue> values) const override {
+    check_condition(bodies[0].infer(inputs, values)[0]);
+    TensorSpecs outputs = bodies[1].infer(inputs, values);
+    check_branches(outputs, bodies[2].infer(inputs, values));
     return outputs;
   }
 

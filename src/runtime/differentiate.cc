@@ -1,13 +1,11 @@
 #include "runtime/differentiate.h"
 
 #include <algorithm>
-#include <set>
 
 #include <parton/rewrite.h>
 
 #include "base/error.h"
 #include "graph/analysis.h"
-#include "graph/pure.h"
 #include "graph/splice.h"
 #include "tensor/autograd/backward.h"
 #include "tensor/tracing/trace.h"
@@ -16,25 +14,6 @@ namespace parton {
 namespace {
 
 using SourceKind = Derivative::Source::Kind;
-
-// Gives the nodes distinct sequence numbers, and returns each random node's place among the draws.
-std::vector<int> number_draws(Symbol& graph, bool training) {
-  std::vector<Node> nodes = graph.nodes();
-  std::vector<Node*> ordered;
-  for (Node& node : nodes) {
-    if (!node.is_variable()) ordered.push_back(&node);
-  }
-  std::ranges::stable_sort(ordered, {}, &Node::sequence);
-  std::vector<int> draw_of(nodes.size(), -1);
-  int sequence = 0;
-  int draws = 0;
-  for (Node* node : ordered) {
-    if (node->kernel()->behavior(training).random) draw_of[node->index()] = draws++;
-    *node = node->with_sequence(++sequence);
-  }
-  graph = Symbol(std::move(nodes), graph.outputs());
-  return draw_of;
-}
 
 // The way that a pass over the tape would take: through the values that want a gradient.
 std::vector<int> bindings_reached(const Symbol& graph, const std::vector<Tensors>& values,
@@ -60,12 +39,18 @@ class Differentiation {
  public:
   Differentiation(const DerivativeRequest& request, const std::vector<bool>* used_outputs)
       : mode_(request.training) {
-    const auto& [bound, inputs, training, needed] = request;
-    Symbol graph = flatten_subgraphs(bound.graph);
-    const std::vector<int> draw_of = number_draws(graph, training);
-    result_.random_draws =
-        static_cast<int>(std::ranges::count_if(draw_of, [](int draw) { return draw >= 0; }));
-    graph = graph.infer_all(inputs);
+    const auto& [bound, arguments, training, needed] = request;
+    const PureGraph pure = make_pure(
+        flatten_subgraphs(bound.graph).infer_all(bound.describe_inputs(arguments)), training);
+    const Symbol& graph = pure.graph;
+    result_.effects = pure.effects;
+    result_.forward.bindings = bound.bindings;
+    result_.forward_specs = arguments;
+    while (result_.forward.bindings.size() < graph.inputs().size()) {
+      result_.forward.bindings.push_back(
+          {.argument = static_cast<int>(result_.forward_specs.size())});
+      result_.forward_specs.push_back(key_spec());
+    }
 
     std::vector<Tensors> values;
     Tensors variables;
@@ -84,13 +69,13 @@ class Differentiation {
       }
       if (!node.is_variable()) {
         const SiteScope site({node.block()});
-        const int draw = draw_of[node.index()];
-        const Tensor key =
-            draw < 0 ? Tensor() : add_argument({{1}, DType::int64}, {SourceKind::random_key, draw});
-        outputs = record_operator(node.kernel(), gather(node.inputs()), std::move(outputs),
-                                  training, key);
-        if (used_outputs == nullptr) excuse_failure(outputs[0].impl().origin.node.get());
-      } else if (needed[binding++]) {
+        outputs =
+            record_operator(node.kernel(), gather(node.inputs()), std::move(outputs), training, {});
+        if (TapeNode* const recorded = outputs[0].impl().origin.node.get()) {
+          recorded->name = node.written_op();
+          if (used_outputs == nullptr) excuse_failure(*recorded);
+        }
+      } else if (binding < std::ssize(needed) && needed[binding++]) {
         outputs[0].impl().origin = {std::make_shared<GradientSlot>()};
         outputs[0].impl().origin.slot->set_request(GradReq::write);
         variables.push_back(outputs[0]);
@@ -101,7 +86,7 @@ class Differentiation {
 
     Tensors heads;
     autograd::BackwardOptions options;
-    for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
+    for (int i = 0; i < std::ssize(bound.graph.outputs()); ++i) {
       const Value output = graph.outputs()[i];
       result_.reach.push_back(bindings_reached(graph, values, output));
       if (used_outputs != nullptr && !(*used_outputs)[i]) continue;
@@ -116,8 +101,7 @@ class Differentiation {
       nonzero.push_back(gradients[i]);
       result_.bindings.push_back(variable_bindings[i]);
     }
-    keep_what_is_read(trace_.finish(nonzero).bound, graph, bound.bindings);
-    bring_out_state_updates(training);
+    keep_what_is_read(trace_.finish(nonzero).bound, graph);
   }
 
   Derivative take() && { return std::move(result_); }
@@ -134,9 +118,8 @@ class Differentiation {
   }
 
   // An operator without a gradient is no mistake until a pass really goes through it.
-  void excuse_failure(TapeNode* node) {
-    if (node == nullptr) return;
-    node->backward = [this, backward = std::move(node->backward)](const TapeNode::Call& call) {
+  void excuse_failure(TapeNode& node) {
+    node.backward = [this, backward = std::move(node.backward)](const TapeNode::Call& call) {
       try {
         return backward(call);
       } catch (const Error&) {
@@ -147,8 +130,7 @@ class Differentiation {
     };
   }
 
-  void keep_what_is_read(const BoundGraph& backward, const Symbol& forward,
-                         const std::vector<Binding>& forward_bindings) {
+  void keep_what_is_read(const BoundGraph& backward, const Symbol& forward) {
     const std::vector<bool> read = reaches_outputs(backward.graph);
     result_.backward.graph = keep_nodes(backward.graph, read);
     std::vector<Value> outputs = forward.outputs();
@@ -166,38 +148,7 @@ class Differentiation {
       result_.sources.push_back(argument.source);
       result_.backward_specs.push_back(argument.spec);
     }
-    result_.forward = {Symbol(forward.nodes(), std::move(outputs)), forward_bindings};
-  }
-
-  void bring_out_state_updates(bool training) {
-    const Symbol& graph = result_.forward.graph;
-    std::vector<Node> nodes = graph.nodes();
-    std::vector<Value> outputs = graph.outputs();
-    std::map<int, Node*> updaters;  // By sequence.
-    for (Node& node : nodes) {
-      if (node.is_variable() || !node.kernel()->behavior(training).updates_state) continue;
-      if (node.kernel()->behavior(training).random) return;  // The plan orders those.
-      updaters[node.sequence()] = &node;
-    }
-    for (const auto& [sequence, node] : updaters) {
-      int observed = node->num_outputs();
-      for (const int state : node->state_inputs()) {
-        const auto input = std::ranges::find(graph.inputs(), node->inputs()[state].node);
-        const Value value{node->index(), observed++};
-        if (input == graph.inputs().end()) continue;
-        const std::shared_ptr<Cell>& cell =
-            result_.forward.bindings[input - graph.inputs().begin()].cell;
-        if (!cell) continue;
-        result_.state_updates.push_back({cell, static_cast<int>(outputs.size()),
-                                         node->kernel()->behavior(training).state_momentum});
-        outputs.push_back(value);
-      }
-      *node = Node::apply(as_pure_function(*node->kernel(), training), node->name(), node->inputs())
-                  .with_attrs({{written_op_key, node->op()}})
-                  .with_block(node->block())
-                  .with_sequence(sequence);
-    }
-    result_.forward.graph = Symbol(std::move(nodes), std::move(outputs));
+    result_.forward.graph = Symbol(forward.nodes(), std::move(outputs)).infer(inputs_of(forward));
   }
 
   autograd::ModeScope mode_;
@@ -208,37 +159,49 @@ class Differentiation {
 
 }  // namespace
 
-std::optional<Derivative> with_images_saved_channels_last(Derivative derivative) {
-  const auto transposed = [](Value image, const Shape& axes) {
-    return Node::apply("transpose", "saved", {image}, {{"axes", axes}});
+std::vector<Value> saved_activations(const Derivative& derivative) {
+  std::vector<Value> values;
+  for (const Derivative::Source& source : derivative.sources) {
+    if (source.kind != SourceKind::saved) continue;
+    const Node& producer = derivative.forward.graph.producer(source.saved);
+    if (!producer.is_variable() && !producer.is_constant()) values.push_back(source.saved);
+  }
+  return values;
+}
+
+void save_in_layouts(Derivative& derivative, const SavedLayouts& layouts) {
+  if (layouts.empty()) return;
+  const auto transposed = [](Value value, const Shape& axes) {
+    return Node::apply("transpose", "saved", {value}, {{"axes", axes}});
   };
   const Symbol forward = derivative.forward.graph;
   SymbolBuilder extended;
   for (const Node& node : forward.nodes()) extended.add(node);
   std::vector<Value> outputs = forward.outputs();
-  std::set<int> variables;  // Of the backward graph.
+  std::map<int, Shape> ways_back;  // By variable of the backward graph.
   for (std::size_t i = 0; i < derivative.backward.bindings.size(); ++i) {
     const Binding& binding = derivative.backward.bindings[i];
-    if (!binding.is_argument() || binding.holds_weight) continue;
+    if (!binding.is_argument()) continue;
     const Derivative::Source source = derivative.sources[binding.argument];
-    Shape& shape = derivative.backward_specs[binding.argument].shape;
-    if (source.kind != SourceKind::saved || shape.rank() != 4) continue;
-    const Node& producer = forward.producer(outputs[source.index]);
-    if (producer.is_variable()) continue;
-    outputs[source.index] = extended.add(transposed(outputs[source.index], {0, 2, 3, 1})
+    if (source.kind != SourceKind::saved || !layouts.contains(source.saved)) continue;
+    const Shape& axes = layouts.at(source.saved);
+    const Node& producer = forward.producer(source.saved);
+    outputs[source.index] = extended.add(transposed(source.saved, axes)
                                              .with_block(producer.block())
                                              .with_sequence(producer.sequence()));
-    shape = {shape[0], shape[2], shape[3], shape[1]};
-    variables.insert(derivative.backward.graph.inputs()[i]);
+    Shape& way_back = ways_back[derivative.backward.graph.inputs()[i]] = axes;
+    for (int axis = 0; axis < axes.rank(); ++axis) {
+      derivative.backward_specs[binding.argument].shape[axis] =
+          forward.spec_of(source.saved).shape[static_cast<int>(axes[axis])];
+      way_back[static_cast<int>(axes[axis])] = axis;
+    }
   }
-  if (variables.empty()) return std::nullopt;
   derivative.forward.graph = extended.build(std::move(outputs));
   derivative.backward.graph = rewrite(
       derivative.backward.graph, [&](const Node& node, SymbolBuilder& builder) -> Replacement {
-        if (!variables.contains(node.index())) return std::nullopt;
-        return builder.add_all(transposed(builder.add(node), {0, 3, 1, 2}));
+        if (!ways_back.contains(node.index())) return std::nullopt;
+        return builder.add_all(transposed(builder.add(node), ways_back.at(node.index())));
       });
-  return derivative;
 }
 
 Derivative differentiate(const DerivativeRequest& request) {

@@ -1,9 +1,10 @@
 // Deriving a graph's backward graph.
 #pragma once
 
-#include <optional>
+#include <map>
 #include <vector>
 
+#include "graph/pure.h"
 #include "tensor/autograd/tape.h"
 #include "tensor/tracing/bound_graph.h"
 
@@ -11,32 +12,26 @@ namespace parton {
 
 struct DerivativeRequest {
   BoundGraph bound;
-  std::vector<GraphInput> inputs;
+  TensorSpecs arguments;
   bool training;
   std::vector<bool> needed;  ///< For each binding, whether it wants a gradient.
 };
 
 /// A forward and a backward graph, for one set of shapes and one mode. Neither has subgraphs.
 struct Derivative {
-  /// Its outputs are the original ones, then the values that the backward graph reads.
+  /// It is pure. Its arguments are the original ones, then the keys. Its outputs are the original
+  /// ones, the new states, and then the values that the backward graph reads.
   BoundGraph forward;
+  TensorSpecs forward_specs;
+  Effects effects;
   Reach reach;  ///< From the original outputs to the bindings.
-  int random_draws = 0;
-  /// It updates no state itself, so that a backend can take all of it. Later outputs are what it
-  /// observed for these, in the program's order.
-  struct StateUpdate {
-    std::shared_ptr<Cell> cell;
-    int output;
-    double momentum;
-  };
-  std::vector<StateUpdate> state_updates;
 
   BoundGraph backward;
   bool lacks_a_gradient = false;  ///< An operator has none, so `backward` must not run.
   TensorSpecs backward_specs;
   struct Source {
-    enum class Kind { saved, head_gradient, random_key } kind;
-    int index;      ///< Among the forward graph's outputs, the original outputs, or the draws.
+    enum class Kind { saved, head_gradient } kind;
+    int index;      ///< Among the forward graph's outputs.
     Value saved{};  ///< It names the same value in all derivatives of one request.
   };
   std::vector<Source> sources;  ///< For each argument of the backward graph.
@@ -48,8 +43,12 @@ Derivative differentiate(const DerivativeRequest& request);
 /// With gradients for some outputs alone. Throws if an operator on their way has no gradient.
 Derivative differentiate(const DerivativeRequest& request, const std::vector<bool>& used_outputs);
 
-/// The same, but the images that the forward graph saves are transposed to channels-last, and the
-/// backward graph transposes them back. Nothing if it saves none.
-std::optional<Derivative> with_images_saved_channels_last(Derivative derivative);
+/// The saved values that the forward graph computes from data.
+std::vector<Value> saved_activations(const Derivative& derivative);
+
+/// For some of those, their axes from the outermost in memory to the innermost.
+using SavedLayouts = std::map<Value, Shape>;
+/// Has the forward graph transpose those values, and the backward graph transpose them back.
+void save_in_layouts(Derivative& derivative, const SavedLayouts& layouts);
 
 }  // namespace parton

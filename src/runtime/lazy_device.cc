@@ -7,11 +7,12 @@
 #include "base/counters.h"
 #include "base/error.h"
 #include "graph/analysis.h"
-#include "graph/shape_rule.h"
+#include "graph/graph_key.h"
 #include "partition/backend_options.h"
 #include "tensor/dispatch/observer.h"
 #include "tensor/lazy/pending.h"
 #include "tensor/lazy/placement.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {
@@ -42,66 +43,15 @@ Step step_of(std::string_view backend, Options options) {
   }
 }
 
-// All of the graph, such that no two different ones read alike.
-std::string key_of(const LazyGraph& graph) {
-  std::string key;
-  const auto add = [&](const auto& plain) {
-    key.append(reinterpret_cast<const char*>(&plain), sizeof plain);
-  };
-  const auto add_all = [&](const auto& items) {
-    add(std::ranges::size(items));
-    for (const auto& item : items) add(item);
-  };
-  add(graph.inputs.size());
-  for (const GraphInput& input : graph.inputs) {
-    add(input.spec.dtype);
-    add(input.constant);
-    add_all(input.spec.shape);
+// The blocks are part of it, since errors and profiles name them.
+std::string pending_key(const Symbol& graph, const Tensors& inputs) {
+  GraphKey key;
+  key.add(graph);
+  for (const Node& node : graph.nodes()) {
+    if (!node.is_variable()) key.add(node.block());
   }
-  add_all(graph.outputs);
-  for (const LazyGraph::Operation& operation : graph.operations) {
-    add(reinterpret_cast<std::uintptr_t>(&operation.op->schema()));
-    add(reinterpret_cast<std::uintptr_t>(operation.as_written));
-    add(operation.training);
-    add(operation.site.backward);
-    add_all(operation.site.block);
-    add_all(operation.inputs);
-    add(operation.attrs.size());
-    for (const auto& [name, value] : operation.attrs) {
-      add_all(name);
-      add_all(value);
-    }
-  }
-  return key;
-}
-
-BoundGraph bind(const LazyGraph& graph) {
-  SymbolBuilder builder;
-  std::vector<Binding> bindings;
-  for (const GraphInput& input : graph.inputs) {
-    const int position = builder.size();
-    builder.add(Node::variable(fmt::format("input{}", position)));
-    bindings.push_back({.argument = position, .holds_weight = input.constant});
-  }
-  const auto placed = [first = builder.size()](std::vector<Value> values) {
-    for (Value& value : values) {
-      value = value.node == LazyGraph::input_node ? Value{value.output}
-                                                  : Value{first + value.node, value.output};
-    }
-    return values;
-  };
-  for (const LazyGraph::Operation& operation : graph.operations) {
-    const std::string& written = operation.as_written->name;
-    const std::string& block = operation.site.block;
-    builder.add(
-        Node::apply(operation.op, join_path(block, name_of_node(written)), placed(operation.inputs))
-            .with_attrs({{written_op_key, written},
-                         {training_key, operation.training},
-                         {backward_key, operation.site.backward}})
-            .with_block(block)
-            .with_sequence(builder.size() + 1));
-  }
-  return {builder.build(placed(graph.outputs)), std::move(bindings)};
+  for (const Tensor& input : inputs) key.add(GraphInput{input.impl().spec, input.impl().is_weight});
+  return std::move(key).take();
 }
 
 // Tensors, traces and pending graphs point to these, so none is ever destroyed.
@@ -139,34 +89,34 @@ LazyDevice::LazyDevice(std::string_view backend, const Options& options)
                    .pending_operators = count_option(options, "max_pending_operators", 4096),
                    .pending_bytes = count_option(options, "max_pending_megabytes", 1024) << 20}),
       step_(step_of(backend, options)),
-      graphs_(count_option(options, "max_graphs", 256)) {}
+      graphs_(count_option(options, "max_graphs", 256), counters.lazy_graph_evictions) {}
 
 const LazyDevice* LazyDevice::for_inputs(const Tensors& inputs) {
   return static_cast<const LazyDevice*>(accelerator_for(placement_of(inputs)));
 }
 
-StepResult LazyDevice::partition(const BoundGraph& bound, const Tensors& arguments,
-                                 const TensorSpecs& specs) const {
-  StepResult result;
-  prepare(Preparation::partitioning, [&] {
-    result = apply_step(step_, bound, {specs, arguments, /*on_device=*/true}, {});
-  });
-  return result;
-}
-
-std::shared_ptr<LazyDevice::Compiled> LazyDevice::compile(const LazyGraph& graph,
+std::shared_ptr<LazyDevice::Compiled> LazyDevice::compile(const Symbol& graph,
                                                           const Tensors& inputs,
                                                           const TensorSpecs& specs) const {
-  StepResult result = partition(bind(graph), inputs, specs);
+  BoundGraph bound{with_operators_named(graph), {}};
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    bound.bindings.push_back({.argument = i, .holds_weight = inputs[i].impl().is_weight});
+  }
   auto compiled = std::make_shared<Compiled>();
   compiled->graph = graph;
+  compiled->inputs = bound.describe_inputs(specs);
+  StepResult result;
+  timed_as(Preparation::partitioning, [&] {
+    result = apply_step(step_, bound, {specs, inputs, /*on_device=*/true}, {});
+  });
   compiled->executor = std::make_unique<CachedOp>(
       std::move(result.bound), ExecutorFlags{.static_alloc = true,
                                              .static_shape = true,
-                                             .on_device = true,
+                                             .counts_fallbacks = true,
+                                             .weights_change = was_invoked_for_training(graph),
                                              .strict_backends = strict_backends({step_})});
   ++counters.lazy_graphs_compiled;
-  counters.lazy_operators_compiled += std::ssize(graph.operations);
+  counters.lazy_operators_compiled += std::ssize(graph.nodes()) - std::ssize(inputs);
   if (std::ranges::all_of(result.report.subgraphs,
                           [](const auto& subgraph) { return subgraph.kernels.empty(); })) {
     ++counters.recipes_compiled;
@@ -174,23 +124,21 @@ std::shared_ptr<LazyDevice::Compiled> LazyDevice::compile(const LazyGraph& graph
   return compiled;
 }
 
-void LazyDevice::admit(const std::string& key, const std::shared_ptr<Compiled>& compiled,
-                       std::string& warning) {
-  std::vector<const KnownGraph*> known;
-  graphs_.for_each([&](const std::shared_ptr<Compiled>& other) { known.push_back(other.get()); });
+// Returns a warning, if it is time for one.
+std::string LazyDevice::note_recompile(Compiled& compiled) {
   // One operator at a time, unrelated layers would look like one that keeps changing.
-  const std::optional<Recompile> recompile =
-      limits.lazy ? explain_recompile(compiled->graph, known) : std::nullopt;
-  if (recompile) {
-    compiled->recompiles = recompile->count;
-    counters.recompiles.add(recompile->differences);
-    if (recompile->count >= recompiles_before_warning && !std::exchange(has_warned_, true)) {
-      warning =
-          fmt::format("{} has compiled one graph again {} times: {}. {}", step_.backend->name(),
-                      recompile->count, recompile->differences, recompile->advice);
-    }
-  }
-  if (graphs_.insert(key, compiled)) ++counters.lazy_graph_evictions;
+  if (!limits.lazy) return "";
+  std::vector<const KnownGraph*> known;
+  graphs_.for_each([&](const std::shared_ptr<Compiled>& other) {
+    if (other.get() != &compiled) known.push_back(other.get());
+  });
+  const std::optional<Recompile> recompile = explain_recompile(compiled, known);
+  if (!recompile) return "";
+  compiled.recompiles = recompile->count;
+  counters.recompiles.add(recompile->differences);
+  if (recompile->count < recompiles_before_warning || std::exchange(has_warned_, true)) return "";
+  return fmt::format("{} has compiled one graph again {} times: {}. {}", step_.backend->name(),
+                     recompile->count, recompile->differences, recompile->advice);
 }
 
 // Returns the graph that has to make room, if any.
@@ -204,31 +152,24 @@ std::shared_ptr<LazyDevice::Compiled> LazyDevice::warm_up(
   return cold;
 }
 
-Tensors LazyDevice::launch(const LazyGraph& graph, const Tensors& inputs) {
-  TensorSpecs specs;
-  specs.reserve(inputs.size());
-  for (const GraphInput& input : graph.inputs) specs.push_back(input.spec);
-  const std::string key = key_of(graph);
-
-  std::shared_ptr<Compiled> compiled;
-  std::string warning;
+Tensors LazyDevice::launch(const Symbol& graph, const Tensors& inputs) {
+  const TensorSpecs specs = specs_of(inputs);
+  const std::string key = pending_key(graph, inputs);
+  bool is_new = false;
   std::unique_lock lock(mutex_);
-  if (const std::shared_ptr<Compiled>* const cached = graphs_.find(key)) {
-    ++counters.recipe_cache_hits;
-    compiled = *cached;
-  } else {
-    lock.unlock();
-    compiled = compile(graph, inputs, specs);
-    lock.lock();
-    admit(key, compiled, warning);
-  }
+  const std::shared_ptr<Compiled> compiled = graphs_.find_or_make(key, lock, [&] {
+    is_new = true;
+    return compile(graph, inputs, specs);
+  });
+  const std::string warning = is_new ? note_recompile(*compiled) : "";
+  if (!is_new) ++counters.recipe_cache_hits;
   const std::shared_ptr<Compiled> cold = warm_up(compiled);
   lock.unlock();
 
   if (cold) cold->executor->release_memory();
   if (!warning.empty()) warn(warning);
   PlanReport unreported;
-  return compiled->executor->run(inputs, specs, false, unreported);
+  return compiled->executor->run(inputs, specs, false, unreported, Arguments::donated);
 }
 
 void LazyDevice::retire() {

@@ -7,6 +7,7 @@
 #include "partition/step.h"
 #include "runtime/cached_op.h"
 #include "runtime/recompiles.h"
+#include "tensor/lazy/accelerator.h"
 
 namespace parton {
 
@@ -19,10 +20,8 @@ class LazyDevice final : public Accelerator {
   static const LazyDevice* for_inputs(const Tensors& inputs);
 
   const Step& step() const { return step_; }
-  StepResult partition(const BoundGraph& bound, const Tensors& arguments,
-                       const TensorSpecs& specs) const;
 
-  Tensors launch(const LazyGraph& graph, const Tensors& inputs) override;
+  Tensors launch(const Symbol& graph, const Tensors& inputs) override;
   /// Empties the cache, once other options have taken the place of these.
   void retire();
 
@@ -34,16 +33,15 @@ class LazyDevice final : public Accelerator {
     std::unique_ptr<CachedOp> executor;
   };
 
-  std::shared_ptr<Compiled> compile(const LazyGraph& graph, const Tensors& inputs,
+  std::shared_ptr<Compiled> compile(const Symbol& graph, const Tensors& inputs,
                                     const TensorSpecs& specs) const;
   // These need the lock.
-  void admit(const std::string& key, const std::shared_ptr<Compiled>& compiled,
-             std::string& warning);
+  std::string note_recompile(Compiled& compiled);
   std::shared_ptr<Compiled> warm_up(const std::shared_ptr<Compiled>& compiled);
 
   const Step step_;
   std::mutex mutex_;
-  LruCache<std::string, std::shared_ptr<Compiled>> graphs_;
+  OnceCache<std::string, std::shared_ptr<Compiled>> graphs_;
   std::deque<std::shared_ptr<Compiled>> warm_;
   bool has_warned_ = false;
 };

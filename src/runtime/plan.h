@@ -9,6 +9,8 @@
 
 #include <parton/recipe.h>
 
+#include "graph/pure.h"
+#include "runtime/executor_flags.h"
 #include "tensor/tracing/bound_graph.h"
 
 namespace parton {
@@ -17,16 +19,22 @@ namespace parton {
 struct Plan {
   struct Buffer {
     enum class Kind {
-      argument,   ///< The caller's: `index` is its position.
-      weight,     ///< Whatever is_weight(): `index` is its binding.
+      argument,   ///< The caller's.
+      weight,     ///< Whatever is_weight().
       folded,     ///< Computed from weights alone, ahead of the calls.
+      literal,    ///< A shape value.
+      key,        ///< A random key, which a call draws into the arena before it starts.
       temporary,  ///< In the arena, at `offset`.
       result,     ///< Fresh in each call, because it outlives the call.
     };
     Kind kind;
-    int index = -1;
     std::size_t bytes = 0;
     std::size_t offset = 0;
+    int binding = -1;   ///< Of an argument or a weight.
+    int argument = -1;  ///< Its position in the call, if it is passed.
+    Tensor literal{};
+
+    bool is_in_arena() const { return kind == Kind::temporary || kind == Kind::key; }
   };
 
   /// Views share their input's buffer, so one buffer can be several operands.
@@ -39,24 +47,23 @@ struct Plan {
   struct Task {
     Node node;
     std::shared_ptr<const Recipe> recipe{};
-    std::vector<Operand> operands{};  ///< The inputs, the outputs, then any new states.
+    std::vector<Operand> operands{};  ///< The inputs, then the outputs.
     int scratch = -1;                 ///< A buffer, if it needs one.
-    int random_draw = -1;             ///< Which of the call's keys it uses, if any.
     double flops = 0;
     bool training = false;
 
     std::span<const Operand> inputs() const {
       return std::span(operands).first(node.inputs().size());
     }
-    std::span<const Operand> writes() const {
+    std::span<const Operand> outputs() const {
       return std::span(operands).subspan(node.inputs().size());
     }
   };
 
-  struct StateUpdate {
-    std::shared_ptr<Cell> cell;
-    Operand observed;
-    double momentum;
+  /// A result that takes an argument's memory if the caller donates that. Both are buffers.
+  struct Donation {
+    int argument;
+    int result;
   };
 
   /// Tasks that one thread runs in order.
@@ -65,15 +72,15 @@ struct Plan {
   /// threads for its kernels.
   using Wave = std::vector<Segment>;
 
-  bool training = false;
   int num_threads = 1;
   std::vector<Buffer> buffers{};
   std::vector<Task> folds{};  ///< They compute the folded buffers.
   std::vector<Task> tasks{};
   std::vector<Wave> waves{};
-  std::vector<Operand> outputs{};
-  std::vector<StateUpdate> state_updates{};  ///< In program order.
-  int random_draws = 0;
+  std::vector<Operand> outputs{};  ///< The graph's, then the new states.
+  Effects effects{};
+  std::vector<int> keys{};  ///< A buffer for each of the draws.
+  std::vector<Donation> donations{};
   /// How many tasks run on default kernels, by their operator's counter, if any part of the graph
   /// has a backend.
   std::map<std::atomic<std::int64_t>*, int> fallbacks{};
@@ -86,15 +93,8 @@ struct PlanRequest {
   const TensorSpecs& arguments;
   bool training;
   int num_threads;
-  int bulk_size;
-  bool on_device;
-  const std::vector<std::string>& strict_backends;
+  const ExecutorFlags& flags;
 };
-
-/// The message for running the node on the default kernels, if it is a subgraph of one of these
-/// backends, and otherwise nothing.
-std::string strict_violation(const Node& node, const std::vector<std::string>& strict_backends,
-                             std::string_view reason);
 
 /// Infers shapes, compiles subgraphs, schedules, and lays out the arena.
 Plan make_plan(const PlanRequest& request);

@@ -7,8 +7,6 @@
 namespace parton {
 namespace {
 
-using Operation = LazyGraph::Operation;
-
 std::string text_of(const GraphInput& input) {
   std::string text;
   for (const std::int64_t extent : input.spec.shape) {
@@ -19,44 +17,60 @@ std::string text_of(const GraphInput& input) {
   return text;
 }
 
-std::string text_of(const LazyGraph& graph, std::size_t index) {
-  if (index >= graph.operations.size()) return "missing";
-  const Operation& operation = graph.operations[index];
-  return fmt::format("{}{}{}{}", operation.as_written->name,
-                     operation.site.backward ? " in the gradient" : "",
-                     operation.site.block.empty() ? "" : " of block ", operation.site.block);
+// Users count operators, and not the variables between them.
+std::size_t operators_before(const Symbol& graph, std::size_t node) {
+  return node - (std::ranges::lower_bound(graph.inputs(), static_cast<int>(node)) -
+                 graph.inputs().begin());
+}
+
+const Node* operator_at(const Symbol& graph, std::size_t position) {
+  for (const Node& node : graph.nodes()) {
+    if (!node.is_variable() && position-- == 0) return &node;
+  }
+  return nullptr;
+}
+
+std::string text_of(const Node* node) {
+  if (node == nullptr) return "missing";
+  return fmt::format("{}{}{}{}", node->written_op(),
+                     node->invocation().backward ? " in the gradient" : "",
+                     node->block().empty() ? "" : " of block ", node->block());
+}
+
+std::size_t count_operators(const Symbol& graph) {
+  return graph.nodes().size() - graph.inputs().size();
 }
 
 // How many operators at the start are the same, apart from attributes and shapes.
-std::size_t common_start(const LazyGraph& a, const LazyGraph& b) {
-  const auto alike = [](const Operation& x, const Operation& y) {
-    return x.as_written == y.as_written && x.inputs == y.inputs && x.site.block == y.site.block;
+std::size_t common_start(const Symbol& a, const Symbol& b) {
+  const auto alike = [](const Node& x, const Node& y) {
+    return x.invocation().op == y.invocation().op && x.inputs() == y.inputs() &&
+           x.block() == y.block();
   };
-  return std::ranges::mismatch(a.operations, b.operations, alike).in1 - a.operations.begin();
+  return operators_before(
+      a, std::ranges::mismatch(a.nodes(), b.nodes(), alike).in1 - a.nodes().begin());
 }
 
 // Compares the operators that two graphs start with, and what those read.
 class Comparison {
  public:
-  Comparison(const LazyGraph& before, const LazyGraph& now, std::size_t common)
+  Comparison(const KnownGraph& before, const KnownGraph& now, std::size_t common)
       : before_(before), now_(now), first_affected_(common) {
-    std::vector<bool> seen(now.inputs.size());
-    for (std::size_t index = 0; index < common; ++index) {
-      for (const Value input : now.operations[index].inputs) {
-        if (input.node != LazyGraph::input_node || seen[input.output]) continue;
-        seen[input.output] = true;
-        compare_input(input.output, index);
-      }
-      compare_attrs(index);
+    std::size_t operators = 0;
+    int inputs = 0;
+    for (std::size_t node = 0; operators < common;
+         ++node) {  // A variable precedes its first reader.
+      now.graph.nodes()[node].is_variable() ? compare_input(inputs++, operators)
+                                            : compare_attrs(node, operators++);
     }
-    if (common < std::max(before.operations.size(), now.operations.size())) {
-      const std::string was = text_of(before, common);
-      const std::string is = text_of(now, common);
+    if (common < std::max(count_operators(before.graph), count_operators(now.graph))) {
+      const std::string was = text_of(operator_at(before.graph, common));
+      const std::string is = text_of(operator_at(now.graph, common));
       note(common, was == is ? fmt::format("operator {}, {}, reads other values", common, is)
                              : fmt::format("operator {} was {}, now {}", common, was, is));
-    } else if (before.outputs != now.outputs) {
+    } else if (before.graph.outputs() != now.graph.outputs()) {
       note(common, fmt::format("other values are still held: {} then, {} now",
-                               before.outputs.size(), now.outputs.size()));
+                               before.graph.outputs().size(), now.graph.outputs().size()));
     }
   }
 
@@ -79,14 +93,13 @@ class Comparison {
       return fmt::format("It varies from its first operator; {}", otherwise);
     return fmt::format(
         "A mark_step() after operator {}, {}, would let the graph up to there compile once; for "
-        "the "
-        "rest, {}",
-        first_affected_ - 1, text_of(now_, first_affected_ - 1), otherwise);
+        "the rest, {}",
+        first_affected_ - 1, text_of(operator_at(now_.graph, first_affected_ - 1)), otherwise);
   }
 
  private:
-  void note(std::size_t operation, std::string difference) {
-    first_affected_ = std::min(first_affected_, operation);
+  void note(std::size_t position, std::string difference) {
+    first_affected_ = std::min(first_affected_, position);
     differences_.push_back(std::move(difference));
   }
 
@@ -101,23 +114,24 @@ class Comparison {
     }
   }
 
-  void compare_attrs(std::size_t index) {
-    const Operation& was = before_.operations[index];
-    const Operation& is = now_.operations[index];
-    if (was.training != is.training && !std::exchange(noted_mode_, true)) {
-      note(index,
-           is.training ? "it was prediction, now training" : "it was training, now prediction");
+  void compare_attrs(std::size_t node, std::size_t position) {
+    const Node& was = before_.graph.nodes()[node];
+    const Node& is = now_.graph.nodes()[node];
+    const std::optional<bool> training = is.invocation().training;
+    if (was.invocation().training != training && !std::exchange(noted_mode_, true)) {
+      note(position, training == true ? "it was prediction, now training"
+                                      : "it was training, now prediction");
     }
-    for (const auto& [key, value] : is.attrs) {
-      const std::string earlier = was.attrs.get(key, "unset");
+    for (const auto& [key, value] : is.attrs()) {
+      const std::string earlier = was.attrs().get(key, "unset");
       if (earlier == value) continue;
-      note(index, fmt::format("operator {}, {}, had {}={}, now {}", index, text_of(now_, index),
-                              key, earlier, value));
+      note(position, fmt::format("operator {}, {}, had {}={}, now {}", position, text_of(&is), key,
+                                 earlier, value));
     }
   }
 
-  const LazyGraph& before_;
-  const LazyGraph& now_;
+  const KnownGraph& before_;
+  const KnownGraph& now_;
   std::size_t first_affected_;
   std::vector<std::string> differences_;
   bool noted_mode_ = false;
@@ -125,7 +139,7 @@ class Comparison {
 
 }  // namespace
 
-std::optional<Recompile> explain_recompile(const LazyGraph& graph,
+std::optional<Recompile> explain_recompile(const KnownGraph& now,
                                            std::span<const KnownGraph* const> known) {
   // More would only slow down a program that is recompiling anyway.
   constexpr int most_compared = 16;
@@ -134,13 +148,13 @@ std::optional<Recompile> explain_recompile(const LazyGraph& graph,
   int compared = 0;
   int earlier_recompiles = 0;
   for (const KnownGraph* other : known) {
-    const std::size_t common = common_start(other->graph, graph);
-    if (2 * common < std::min(graph.operations.size(), other->graph.operations.size()) ||
+    const std::size_t common = common_start(other->graph, now.graph);
+    if (2 * common < std::min(count_operators(now.graph), count_operators(other->graph)) ||
         common < nearest_common) {
       continue;
     }
     earlier_recompiles = std::max(earlier_recompiles, other->recompiles);
-    Comparison comparison(other->graph, graph, common);
+    Comparison comparison(*other, now, common);
     if (!nearest || common > nearest_common || comparison.count() < nearest->count()) {
       nearest.emplace(std::move(comparison));
       nearest_common = common;

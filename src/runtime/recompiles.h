@@ -5,12 +5,13 @@
 #include <span>
 #include <string>
 
-#include "tensor/lazy/accelerator.h"
+#include <parton/symbol.h>
 
 namespace parton {
 
 struct KnownGraph {
-  LazyGraph graph;
+  Symbol graph;
+  std::vector<GraphInput> inputs;
   int recompiles = 0;  ///< How many like it were compiled before it.
 };
 
@@ -20,8 +21,8 @@ struct Recompile {
   int count;
 };
 
-/// Nothing unless one of `known` starts like `graph`, for half of the shorter one.
-std::optional<Recompile> explain_recompile(const LazyGraph& graph,
+/// Nothing unless one of `known` starts like `now`, for half of the shorter one.
+std::optional<Recompile> explain_recompile(const KnownGraph& now,
                                            std::span<const KnownGraph* const> known);
 
 }  // namespace parton

@@ -2,14 +2,9 @@
 
 #include <algorithm>
 
-#include <parton/rewrite.h>
-
-#include "base/counters.h"
 #include "graph/analysis.h"
-#include "graph/splice.h"
 #include "partition/plugins.h"
 #include "runtime/training_program.h"
-#include "tensor/dispatch/ranks.h"
 
 namespace parton {
 namespace {
@@ -33,28 +28,7 @@ std::vector<std::vector<int>> hooked_groups(const Tensors& inputs) {
 }  // namespace
 
 Recorder::Recorder(BoundGraph bound, ExecutorFlags flags, std::vector<Step> steps)
-    : bound_(std::move(bound)),
-      flags_(std::move(flags)),
-      steps_(std::move(steps)),
-      is_always_inlined_(is_small() || has_dynamic_nodes(bound_.graph)),
-      trains_across_ranks_(has_collective_nodes(bound_.graph, true)) {
-  if (is_always_inlined_ || trains_across_ranks_) {
-    program_ = in_program_order(flatten_subgraphs(bound_.graph));
-  }
-}
-
-bool Recorder::spans_ranks(bool training) const {
-  return training && trains_across_ranks_ && has_other_ranks();
-}
-
-bool Recorder::is_small() const {
-  if (flags_.static_alloc ||
-      std::ssize(bound_.graph.nodes()) - std::ssize(bound_.bindings) > flags_.inline_limit) {
-    return false;
-  }
-  return std::ranges::none_of(bound_.graph.nodes(),
-                              [](const Node& node) { return node.subgraph() != nullptr; });
-}
+    : bound_(std::move(bound)), flags_(std::move(flags)), steps_(std::move(steps)) {}
 
 // The backends of an imported file's subgraphs, and then those of the block's own steps.
 std::vector<Step> Recorder::backends() const {
@@ -81,31 +55,23 @@ std::shared_ptr<TrainingProgram> Recorder::program_for(const TensorSpecs& specs,
   std::vector<bool> needed;
   for (const Tensor& input : inputs) needed.push_back(wants_gradient(input));
   const std::vector<std::vector<int>> groups = hooked_groups(inputs);
-  std::vector<std::int64_t> key = call_key(specs, training);
+  CallKey key = call_key(specs, training);
   key.insert(key.end(), needed.begin(), needed.end());
   for (const std::vector<int>& group : groups) {
     key.push_back(std::ssize(group));
     key.insert(key.end(), group.begin(), group.end());
   }
-  const std::lock_guard lock(mutex_);
-  if (const std::shared_ptr<TrainingProgram>* const found = programs_.find(key)) return *found;
-  auto program = std::make_shared<TrainingProgram>(
-      DerivativeRequest{bound_, bound_.describe_inputs(specs), training, std::move(needed)}, specs,
-      groups, backends(), flags_);
-  if (programs_.insert(key, program)) ++counters.plan_evictions;
-  return program;
+  std::unique_lock lock(mutex_);
+  return programs_.find_or_make(key, lock, [&] {
+    return std::make_shared<TrainingProgram>(DerivativeRequest{bound_, specs, training, needed},
+                                             groups, backends(), flags_);
+  });
 }
 
 Tensors Recorder::run(const Tensors& arguments, const TensorSpecs& specs, bool training,
                       PlanReport& report) {
   const Tensors inputs = bound_.handles(arguments);
-  if (!is_always_inlined_ && !spans_ranks(training)) {
-    return program_for(specs, training, inputs)->run(arguments, specs, inputs, report);
-  }
-  flags_.require_none_strict(
-      bound_.graph, "training through control flow or across ranks runs operator by operator");
-  report = {.inlined = true};
-  return invoke(program_, inputs);
+  return program_for(specs, training, inputs)->run(arguments, inputs, report);
 }
 
 }  // namespace parton

@@ -25,7 +25,7 @@ std::vector<std::vector<int>> producers_of_tasks(const Plan& plan) {
     }
     std::ranges::sort(list);
     list.erase(std::unique(list.begin(), list.end()), list.end());
-    for (const Plan::Operand& output : plan.tasks[index].writes()) writer[output.buffer] = index;
+    for (const Plan::Operand& output : plan.tasks[index].outputs()) writer[output.buffer] = index;
   }
   return producers;
 }

@@ -2,131 +2,84 @@
 
 #include <algorithm>
 
-#include <parton/threads.h>
-
-#include "base/counters.h"
 #include "base/error.h"
-#include "partition/recipes.h"
 #include "tensor/dispatch/mode.h"
 #include "tensor/dispatch/observer.h"
 #include "tensor/dispatch/random_keys.h"
 #include "tensor/lazy/pending.h"
 
 namespace parton {
-namespace {
 
-std::size_t count_kernels(const Symbol& graph) {
-  std::size_t count = 0;
-  for (const Node& node : graph.nodes()) {
-    if (node.subgraph() == nullptr) {
-      count += node.is_variable() ? 0 : 1;
-      continue;
-    }
-    const std::shared_ptr<const Recipe> recipe =
-        node.has_specs() ? recipe_for(node, num_threads()) : nullptr;
-    count += recipe ? recipe->kernels().size() : count_kernels(node.subgraph()->body);
-  }
-  return count;
-}
-
-// Whether `work` went without an error. It is for work that no call may ever need.
-bool succeeds(FunctionRef<void()> work) {
-  try {
-    work();
-    return true;
-  } catch (const Error&) {
-    if (is_out_of_memory()) throw;
-    return false;
-  }
-}
-
-}  // namespace
-
-struct TrainingProgram::Candidate {
-  Derivative derivative;
-  std::optional<std::vector<BackwardPart>> backward{};
-  std::size_t kernels = 0;
-};
-
-TrainingProgram::TrainingProgram(DerivativeRequest request, const TensorSpecs& specs,
+TrainingProgram::TrainingProgram(DerivativeRequest request,
                                  std::vector<std::vector<int>> hooked_groups,
                                  std::vector<Step> steps, ExecutorFlags flags)
     : request_(std::move(request)),
       hooked_groups_(std::move(hooked_groups)),
       steps_(std::move(steps)),
       flags_(std::move(flags)) {
-  Derivative whole;
-  prepare(Preparation::tracing, [&] { whole = differentiate(request_); });
-  Candidate chosen;
-  prepare(steps_.empty() ? Preparation::tracing : Preparation::partitioning, [&] {
-    chosen = carve(whole, specs);
-    if (steps_.empty() || !chosen.backward) return;
-    // Saved values are row-major between the graphs. A backend that keeps images channels-last
-    // would convert each twice, so it is also offered them in that form.
-    const std::optional<Derivative> transposed = with_images_saved_channels_last(whole);
-    Candidate other;
-    saves_channels_last_ = transposed && succeeds([&] { other = carve(*transposed, specs); }) &&
-                           other.backward && other.kernels < chosen.kernels;
-    if (saves_channels_last_) chosen = std::move(other);
-  });
-
-  const Derivative& derivative = chosen.derivative;
+  flags_.weights_change = true;
+  Derivative derivative;
+  timed_as(Preparation::tracing, [&] { derivative = differentiate(request_); });
+  layouts_ = ask_for_layouts(derivative);
+  save_in_layouts(derivative, layouts_);
   reach_ = std::make_shared<const Reach>(derivative.reach);
-  random_draws_ = derivative.random_draws;
-  state_updates_ = derivative.state_updates;
+  effects_ = derivative.effects;
+  forward_specs_ = derivative.forward_specs;
   for (const Derivative::Source& source : derivative.sources) {
     if (source.kind == Derivative::Source::Kind::saved) saved_outputs_[source.saved] = source.index;
   }
-  forward_ = std::make_unique<Carved>(derivative.forward, flags_);
-  if (!chosen.backward) return;
-  const std::shared_ptr<Backward> usual = compile(derivative, std::move(*chosen.backward));
-  backward_segments_ = usual->segments;
+  forward_ = std::make_unique<Carved>(carve(derivative.forward, forward_specs_), flags_);
+  if (derivative.lacks_a_gradient) return;
   std::vector<bool> all_used;
   for (const std::vector<int>& reached : *reach_) all_used.push_back(!reached.empty());
-  backward_.insert(all_used, usual);
+  try {
+    const std::shared_ptr<Backward> usual = compile_backward(derivative);
+    backward_segments_ = usual->segments;
+    backward_.insert(all_used, usual);
+  } catch (const Error&) {  // The fault waits for a pass that needs the faulty part.
+    if (is_out_of_memory()) throw;
+  }
 }
 
-// A fault in the backward graph waits for a pass that needs the faulty part.
-TrainingProgram::Candidate TrainingProgram::carve(Derivative derivative,
-                                                  const TensorSpecs& specs) const {
-  derivative.forward = carve(derivative.forward, specs, request_.training);
-  Candidate candidate{std::move(derivative)};
-  candidate.kernels = count_kernels(candidate.derivative.forward.graph);
-  if (candidate.derivative.lacks_a_gradient) return candidate;
-  succeeds([&] {
-    std::vector<BackwardPart> parts = carve_backward(candidate.derivative);
-    for (const BackwardPart& part : parts) candidate.kernels += count_kernels(part.bound.graph);
-    candidate.backward = std::move(parts);
-  });
-  return candidate;
+SavedLayouts TrainingProgram::ask_for_layouts(const Derivative& derivative) const {
+  const std::vector<Value> saved = saved_activations(derivative);
+  SavedLayouts layouts;
+  for (const Step& step : steps_) {
+    std::vector<Shape> answers;
+    timed_as(Preparation::partitioning,
+             [&] { answers = saved_layouts(step, derivative.forward.graph, saved); });
+    for (std::size_t i = 0; i < saved.size(); ++i) {
+      if (!std::is_sorted(answers[i].begin(), answers[i].end()))
+        layouts.emplace(saved[i], answers[i]);
+    }
+  }
+  return layouts;
 }
 
-BoundGraph TrainingProgram::carve(BoundGraph graph, const TensorSpecs& specs, bool training) const {
-  for (const Step& step : steps_) graph = carve_derived(step, graph, specs, training);
+BoundGraph TrainingProgram::carve(BoundGraph graph, const TensorSpecs& specs) const {
+  for (const Step& step : steps_) {
+    timed_as(Preparation::partitioning, [&] { graph = carve_derived(step, graph, specs); });
+  }
   return graph;
 }
 
-std::vector<BackwardPart> TrainingProgram::carve_backward(const Derivative& derivative) const {
-  std::vector<BackwardPart> parts = cut_backward(derivative, hooked_groups_);
-  for (BackwardPart& part : parts) part.bound = carve(part.bound, part.specs, false);
-  return parts;
-}
-
-std::shared_ptr<TrainingProgram::Backward> TrainingProgram::compile(
-    const Derivative& derivative, std::vector<BackwardPart> parts) const {
+std::shared_ptr<TrainingProgram::Backward> TrainingProgram::compile_backward(
+    const Derivative& derivative) const {
   ExecutorFlags flags = flags_;
   flags.forward_bulk_size = flags.backward_bulk_size;
   auto backward = std::make_shared<Backward>();
   backward->sources = derivative.sources;
-  backward->parts = std::move(parts);
   for (Derivative::Source& source : backward->sources) {
     if (source.kind != Derivative::Source::Kind::saved) continue;
     require(saved_outputs_.contains(source.saved),
             "an operator's gradient reads other values each time that it is derived");
     source.index = saved_outputs_.at(source.saved);
   }
+  timed_as(Preparation::tracing,
+           [&] { backward->parts = cut_backward(derivative, hooked_groups_); });
   for (const BackwardPart& part : backward->parts) {
-    CachedOp& executor = backward->graphs.emplace_back(part.bound, flags).executor;
+    CachedOp& executor =
+        backward->graphs.emplace_back(carve(part.bound, part.specs), flags).executor;
     backward->segments += executor.plan_for(part.specs, false).forward_segments;
   }
   return backward;
@@ -134,18 +87,13 @@ std::shared_ptr<TrainingProgram::Backward> TrainingProgram::compile(
 
 std::shared_ptr<TrainingProgram::Backward> TrainingProgram::backward_for(
     const std::vector<bool>& used_outputs) {
-  const std::lock_guard lock(mutex_);
-  if (const std::shared_ptr<Backward>* const found = backward_.find(used_outputs)) return *found;
-  Derivative derivative;
-  prepare(Preparation::tracing, [&] { derivative = differentiate(request_, used_outputs); });
-  if (saves_channels_last_) {
-    derivative = with_images_saved_channels_last(derivative).value_or(derivative);
-  }
-  std::vector<BackwardPart> parts;
-  prepare(Preparation::partitioning, [&] { parts = carve_backward(derivative); });
-  std::shared_ptr<Backward> backward = compile(derivative, std::move(parts));
-  if (backward_.insert(used_outputs, backward)) ++counters.plan_evictions;
-  return backward;
+  std::unique_lock lock(mutex_);
+  return backward_.find_or_make(used_outputs, lock, [&] {
+    Derivative derivative;
+    timed_as(Preparation::tracing, [&] { derivative = differentiate(request_, used_outputs); });
+    save_in_layouts(derivative, layouts_);
+    return compile_backward(derivative);
+  });
 }
 
 void TrainingProgram::verify_once(Carved& graph, const Tensors& arguments) const {
@@ -154,17 +102,14 @@ void TrainingProgram::verify_once(Carved& graph, const Tensors& arguments) const
   graph.is_verified = true;
 }
 
-Tensors TrainingProgram::run(const Tensors& arguments, const TensorSpecs& specs,
-                             const Tensors& inputs, PlanReport& report) {
-  verify_once(*forward_, arguments);
-  Saved saved{{}, std::vector<std::uint64_t>(random_draws_), placement_of(arguments)};
-  std::ranges::generate(saved.random_keys, draw_random_key);
-  saved.results =
-      forward_->executor.run(arguments, specs, request_.training, report, saved.random_keys);
-  for (const Derivative::StateUpdate& update : state_updates_) {
-    const CpuScope here;
-    update.cell->blend(saved.results[update.output], update.momentum);
-  }
+Tensors TrainingProgram::run(const Tensors& arguments, const Tensors& inputs, PlanReport& report) {
+  Tensors keyed = arguments;
+  while (keyed.size() < forward_specs_.size()) keyed.push_back(key_tensor(draw_random_key()));
+  verify_once(*forward_, keyed);
+  Saved saved{forward_->executor.run(keyed, forward_specs_, request_.training, report),
+              placement_of(arguments)};
+  apply_updates(effects_, request_.bound, arguments,
+                std::span(saved.results).subspan(reach_->size()));
   report.backward_segments = backward_segments_;
   Tensors outputs =
       placed({saved.results.begin(), saved.results.begin() + std::ssize(*reach_)}, saved.placement);
@@ -186,10 +131,8 @@ void TrainingProgram::deliver_gradients(const TapeNode::Call& call, const Saved&
   const std::shared_ptr<Backward> backward = backward_for(used_outputs);
   Tensors values;
   for (const Derivative::Source& source : backward->sources) {
-    using Kind = Derivative::Source::Kind;
-    values.push_back(source.kind == Kind::head_gradient ? call.output_grads[source.index]
-                     : source.kind == Kind::saved       ? saved.results[source.index]
-                                                  : key_tensor(saved.random_keys[source.index]));
+    const bool is_saved = source.kind == Derivative::Source::Kind::saved;
+    values.push_back((is_saved ? saved.results : call.output_grads)[source.index]);
   }
   flush_pending(flush_cause::hybridized);
   for (std::size_t i = 0; i < backward->parts.size(); ++i) {

@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "base/counters.h"
 #include "partition/step.h"
 #include "runtime/backward_parts.h"
 #include "runtime/cached_op.h"
@@ -15,13 +16,11 @@ namespace parton {
 class TrainingProgram : public std::enable_shared_from_this<TrainingProgram> {
  public:
   /// `hooked_groups` lists, for each gradient hook, the bindings that it waits for.
-  TrainingProgram(DerivativeRequest request, const TensorSpecs& specs,
-                  std::vector<std::vector<int>> hooked_groups, std::vector<Step> steps,
-                  ExecutorFlags flags);
+  TrainingProgram(DerivativeRequest request, std::vector<std::vector<int>> hooked_groups,
+                  std::vector<Step> steps, ExecutorFlags flags);
 
   /// Runs the forward graph as one node of the tape. `inputs` are the bindings' handles.
-  Tensors run(const Tensors& arguments, const TensorSpecs& specs, const Tensors& inputs,
-              PlanReport& report);
+  Tensors run(const Tensors& arguments, const Tensors& inputs, PlanReport& report);
 
  private:
   static constexpr std::size_t max_backward_graphs = 8;
@@ -46,16 +45,12 @@ class TrainingProgram : public std::enable_shared_from_this<TrainingProgram> {
   /// What a forward call leaves for its backward pass.
   struct Saved {
     Tensors results;
-    std::vector<std::uint64_t> random_keys;
     const Device::Impl* placement;
   };
 
-  struct Candidate;
-  Candidate carve(Derivative derivative, const TensorSpecs& specs) const;
-  BoundGraph carve(BoundGraph graph, const TensorSpecs& specs, bool training) const;
-  std::vector<BackwardPart> carve_backward(const Derivative& derivative) const;
-  std::shared_ptr<Backward> compile(const Derivative& derivative,
-                                    std::vector<BackwardPart> parts) const;
+  SavedLayouts ask_for_layouts(const Derivative& derivative) const;
+  BoundGraph carve(BoundGraph graph, const TensorSpecs& specs) const;
+  std::shared_ptr<Backward> compile_backward(const Derivative& derivative) const;
   std::shared_ptr<Backward> backward_for(const std::vector<bool>& used_outputs);
   void verify_once(Carved& graph, const Tensors& arguments) const;
   void deliver_gradients(const TapeNode::Call& call, const Saved& saved);
@@ -63,16 +58,17 @@ class TrainingProgram : public std::enable_shared_from_this<TrainingProgram> {
   const DerivativeRequest request_;
   const std::vector<std::vector<int>> hooked_groups_;
   const std::vector<Step> steps_;
-  const ExecutorFlags flags_;
-  bool saves_channels_last_ = false;
+  ExecutorFlags flags_;
+  SavedLayouts layouts_;
   std::shared_ptr<const Reach> reach_;
-  int random_draws_ = 0;
-  std::vector<Derivative::StateUpdate> state_updates_;
+  Effects effects_;
+  TensorSpecs forward_specs_;
   std::map<Value, int> saved_outputs_;  // Where among the forward graph's outputs each value is.
   std::unique_ptr<Carved> forward_;
   int backward_segments_ = 0;
   std::mutex mutex_;
-  LruCache<std::vector<bool>, std::shared_ptr<Backward>> backward_{max_backward_graphs};
+  OnceCache<std::vector<bool>, std::shared_ptr<Backward>> backward_{max_backward_graphs,
+                                                                    counters.plan_evictions};
 };
 
 }  // namespace parton

@@ -27,11 +27,12 @@ void fold(const Plan::Task& task, Tensors& tensors) {
   const Tensors inputs = weights_of(task, tensors);
   Tensors results;
   for (int i = 0; i < node.num_outputs(); ++i) {
-    const std::string key = fmt::format("{}[{}] {}", node.op(), i, to_string(node.attrs()));
-    tensors[task.writes()[i].buffer] = derive_once(key, inputs, [&] {
+    const std::string key =
+        fmt::format("{}[{}] {} {}", node.op(), i, task.training, to_string(node.attrs()));
+    tensors[task.outputs()[i].buffer] = derive_once(key, inputs, [&] {
       try {
         if (results.empty()) {
-          results = run_eagerly(*node.kernel(), inputs, node.output_specs(), false);
+          results = run_eagerly(*node.kernel(), inputs, node.output_specs(), task.training);
         }
       } catch (const Error& error) {
         rethrow_at({location_of(node), error.what()});
@@ -52,8 +53,9 @@ PlanWeights::PlanWeights(const Plan& plan, const std::vector<Binding>& bindings,
     : tensors(plan.buffers.size()), executables(plan.tasks.size()) {
   for (std::size_t i = 0; i < plan.buffers.size(); ++i) {
     const Plan::Buffer& buffer = plan.buffers[i];
+    if (buffer.kind == Plan::Buffer::Kind::literal) tensors[i] = buffer.literal;
     if (buffer.kind != Plan::Buffer::Kind::weight) continue;
-    const Binding& binding = bindings[buffer.index];
+    const Binding& binding = bindings[buffer.binding];
     const Tensor weight = binding.is_argument() ? arguments[binding.argument] : binding.weight();
     tensors[i] = make_tensor({.spec = spec_of(weight), .storage = storage_of(weight)});
     require(tensors[i].spec().num_bytes() == buffer.bytes, "a parameter was cast during a call");

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -14,16 +13,15 @@ namespace parton {
 class Workspace {
  public:
   /// Gets the arena, and works out every address that does not change from call to call.
-  void bind(const std::shared_ptr<const Plan>& plan,
-            const std::shared_ptr<const PlanWeights>& weights);
+  void bind(const Plan& plan, const std::shared_ptr<const PlanWeights>& weights);
   bool is_bound_to(const std::shared_ptr<const PlanWeights>& weights) const {
     return weights_.lock() == weights;
   }
 
-  /// Runs what it is bound to, which the caller keeps alive. States change only if all succeeds.
-  /// It draws the random keys itself unless they are given.
+  /// Runs what it is bound to, which the caller keeps alive, and returns the plan's outputs. If it
+  /// throws, the arguments in `donations` are as they were.
   Tensors run(const Plan& plan, const PlanWeights& weights, const Tensors& arguments,
-              std::span<const std::uint64_t> random_keys);
+              std::span<const Plan::Donation> donations);
 
  private:
   struct Patch {
@@ -41,7 +39,6 @@ class Workspace {
   std::vector<int> per_call_buffers_;                       // Arguments and results,
   std::vector<Patch> per_call_views_;                       // and the views of them.
   std::vector<std::shared_ptr<Storage>> per_call_storage_;  // By buffer, during a call.
-  std::vector<std::uint64_t> random_keys_;
 };
 
 }  // namespace parton

@@ -11,13 +11,13 @@
 namespace parton {
 namespace {
 
-thread_local bool preparing = false;
+thread_local bool is_timing = false;
 
 }  // namespace
 
-void prepare(Preparation kind, FunctionRef<void()> work) {
-  if (preparing) return work();
-  const ScopedValue outermost(preparing, true);
+void timed_as(Preparation kind, FunctionRef<void()> work) {
+  if (is_timing) return work();
+  const ScopedValue outermost(is_timing, true);
   const auto start = std::chrono::steady_clock::now();
   Observer* const observer = current_observer;
   const ScopedValue<Observer*> unobserved(current_observer, nullptr);
@@ -28,13 +28,14 @@ void prepare(Preparation kind, FunctionRef<void()> work) {
 }
 
 KernelCall describe_kernel(const Node& node) {
-  KernelCall call{.site = {join_path(current_site.block, location_of(node)),
-                           node.attrs().get(backward_key, current_site.backward)},
-                  .name = join_path(current_site.block, node.name()),
-                  .op = op_as_written(node),
-                  .inputs = node.input_specs(),
-                  .outputs = node.output_specs(),
-                  .flops = flops_of(node)};
+  KernelCall call{
+      .site = {join_path(current_site.block, location_of(node)),
+               node.invocation().training ? node.invocation().backward : current_site.backward},
+      .name = join_path(current_site.block, node.name()),
+      .op = node.written_op(),
+      .inputs = node.input_specs(),
+      .outputs = node.output_specs(),
+      .flops = flops_of(node)};
   call.nodes = {call.name};
   call.blocks = {call.site.block};
   for (const TensorSpecs* specs : {&call.inputs, &call.outputs}) {

@@ -50,7 +50,7 @@ inline thread_local Observer* current_observer = nullptr;
 
 /// Runs work that a steady loop does not repeat, and counts its time as compile time unless it is
 /// the packing of weights.
-void prepare(Preparation kind, FunctionRef<void()> work);
+void timed_as(Preparation kind, FunctionRef<void()> work);
 
 /// The row of a node that has_specs(), as it would be on its default kernel.
 KernelCall describe_kernel(const Node& node);

@@ -4,6 +4,7 @@
 #include "graph/pure.h"
 #include "tensor/autograd/tape.h"
 #include "tensor/dispatch/eager.h"
+#include "tensor/dispatch/site.h"
 #include "tensor/lazy/pending.h"
 
 namespace parton {
@@ -41,8 +42,7 @@ Tensors run_lazily(Accelerator& accelerator, const std::shared_ptr<const Operato
     for (const int state : states) specs.push_back(spec_of(inputs[state]));
   }
   Tensors results = append_pending(
-      accelerator,
-      {pure, pure->attrs(), &op->schema(), current_site, training, {}, std::move(specs)}, operands);
+      accelerator, pure, {&op->schema(), training, current_site.backward}, operands, specs);
   return update_states(*op, behavior, inputs, std::move(results));
 }
 

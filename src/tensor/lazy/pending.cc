@@ -5,9 +5,13 @@
 #include <optional>
 #include <unordered_map>
 
+#include <parton/autograd.h>
+
 #include "base/counters.h"
 #include "base/error.h"
+#include "graph/analysis.h"
 #include "graph/shape_rule.h"
+#include "graph/splice.h"
 #include "tensor/dispatch/eager.h"
 #include "tensor/lazy/placement.h"
 #include "tensor/tracing/trace.h"
@@ -32,128 +36,63 @@ thread_local std::shared_ptr<PendingGraph> own_graph;
 thread_local const PendingGraph* running_graph = nullptr;
 thread_local std::uint64_t marks = 0;
 
-// A graph with its inputs, and those who wait for its results.
-struct Launch {
-  struct Result {
-    std::weak_ptr<PendingValue> holder;
-    Value value;
-  };
-
-  LazyGraph graph;
-  Tensors inputs;
-  std::vector<Result> results;
-};
-
-// Moves out what is needed for the results that someone still waits for.
-Launch take_what_is_held(Launch& whole) {
-  std::vector<LazyGraph::Operation>& operations = whole.graph.operations;
-  Launch launch;
-  std::vector<bool> needed(operations.size());
-  for (const Launch::Result& result : whole.results) {
-    if (result.holder.expired()) continue;
-    needed[result.value.node] = true;
-    launch.results.push_back(result);
+// Every pending graph begins with the same variables, so they are made once.
+const Node& input_variable(std::size_t position) {
+  thread_local std::vector<Node> variables;
+  while (variables.size() <= position) {
+    variables.push_back(Node::variable(fmt::format("input{}", variables.size())));
   }
-  for (std::size_t index = operations.size(); index-- > 0;) {
-    for (const Value input : operations[index].inputs) {
-      if (needed[index] && input.node != LazyGraph::input_node) needed[input.node] = true;
-    }
-  }
-
-  std::vector<int> new_node(operations.size());
-  std::vector<int> new_input(whole.inputs.size(), -1);
-  // Nothing may fail once the operations have begun to move.
-  launch.inputs.reserve(whole.inputs.size());
-  launch.graph.inputs.reserve(whole.inputs.size());
-  launch.graph.operations.reserve(operations.size());
-  launch.graph.outputs.reserve(launch.results.size());
-  const auto renumbered = [&](Value value) -> Value {
-    if (value.node != LazyGraph::input_node) return {new_node[value.node], value.output};
-    int& position = new_input[value.output];
-    if (position < 0) {
-      position = static_cast<int>(launch.inputs.size());
-      const Tensor::Impl& input = launch.inputs.emplace_back(whole.inputs[value.output]).impl();
-      launch.graph.inputs.push_back({input.spec, input.is_weight});
-    }
-    return {value.node, position};
-  };
-  for (std::size_t index = 0; index < operations.size(); ++index) {
-    if (!needed[index]) continue;
-    for (Value& input : operations[index].inputs) input = renumbered(input);
-    new_node[index] = static_cast<int>(launch.graph.operations.size());
-    launch.graph.operations.push_back(std::move(operations[index]));
-  }
-  for (Launch::Result& result : launch.results) {
-    result.value = launch.graph.outputs.emplace_back(renumbered(result.value));
-  }
-  return launch;
+  return variables[position];
 }
 
-struct Outcome {
-  Tensors values;
-  std::string failure;
-};
+// The part of a pending graph that someone still waits for.
+struct Launch {
+  Symbol graph;
+  Tensors inputs;
+  std::vector<std::shared_ptr<PendingValue>> results;  // For each output.
 
-// What each operation gives on the default kernels.
-std::vector<Outcome> run_one_by_one(const Launch& launch) {
-  std::vector<Outcome> outcomes;
-  for (const LazyGraph::Operation& operation : launch.graph.operations) {
-    Outcome outcome;
-    Tensors inputs;
-    for (const auto [node, output] : operation.inputs) {
-      if (node == LazyGraph::input_node) {
-        inputs.push_back(launch.inputs[output]);
-      } else if (outcomes[node].values.empty()) {
-        outcome.failure = outcomes[node].failure;
-      } else {
-        inputs.push_back(outcomes[node].values[output]);
+  void deliver(const Tensors& outputs) const {
+    for (std::size_t i = 0; i < outputs.size(); ++i) results[i]->storage = storage_of(outputs[i]);
+  }
+
+  // Runs it on the default kernels. If an operator fails, the results that depend on that one get
+  // its error, and nothing is returned.
+  std::optional<Tensors> evaluate_or_blame() const {
+    std::size_t running = 0;
+    std::optional<autograd::ModeScope> mode;
+    const auto move_on_from = [&](std::size_t node) {
+      for (running = node; running < graph.nodes().size(); ++running) {
+        if (const std::optional<bool> training = graph.nodes()[running].invocation().training) {
+          mode.emplace(*training);
+          return;
+        }
       }
-    }
+    };
+    const Symbol named = with_operators_named(graph);
+    move_on_from(0);
     try {
-      if (outcome.failure.empty()) {
-        outcome.values = run_eagerly(*operation.op, inputs, operation.outputs, operation.training);
-      }
+      return evaluate(named, inputs, [&](const Node& done, const Tensors&, const Tensors&) {
+        move_on_from(done.index() + 1);
+      });
     } catch (...) {
       if (is_out_of_memory()) throw;
-      outcome.failure = ErrorLocation{operation.site.block, current_exception_text()}.text();
-    }
-    outcomes.push_back(std::move(outcome));
-  }
-  return outcomes;
-}
-
-// Gives the results that depend on a failed operation its error, and says whether there were any.
-bool drop_failed_results(Launch& launch, const std::vector<Outcome>& outcomes) {
-  bool any = false;
-  for (Launch::Result& result : launch.results) {
-    const std::string& failure = outcomes[result.value.node].failure;
-    if (failure.empty()) continue;
-    if (const auto holder = result.holder.lock()) holder->failure = failure;
-    result.holder.reset();
-    any = true;
-  }
-  return any;
-}
-
-void run_on(Accelerator& accelerator, const Launch& launch) {
-  if (launch.results.empty()) return;
-  const Tensors outputs = accelerator.launch(launch.graph, launch.inputs);
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (const auto holder = launch.results[i].holder.lock()) {
-      holder->storage = storage_of(outputs[i]);
+      blame(running, current_exception_text());
+      return std::nullopt;
     }
   }
-}
 
-void run_on_cpu(Launch& launch) {
-  const std::vector<Outcome> outcomes = run_one_by_one(launch);
-  drop_failed_results(launch, outcomes);
-  for (const auto& [waiting, value] : launch.results) {
-    if (const auto holder = waiting.lock()) {
-      holder->storage = storage_of(outcomes[value.node].values[value.output]);
+  void blame(std::size_t culprit, const std::string& failure) const {
+    std::vector<bool> is_lost;
+    for (const Node& node : graph.nodes()) {
+      is_lost.push_back(
+          is_lost.size() == culprit ||
+          std::ranges::any_of(node.inputs(), [&](Value v) { return is_lost[v.node]; }));
+    }
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (is_lost[graph.outputs()[i].node]) results[i]->failure = failure;
     }
   }
-}
+};
 
 }  // namespace
 
@@ -167,24 +106,27 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
 
   // Empty if another thread has run the graph meanwhile. Inputs that it does not compute itself
   // must be computed already.
-  Tensors append(LazyGraph::Operation& operation, const Tensors& inputs) {
+  Tensors append(const std::shared_ptr<const Operator>& op, const Invocation& invocation,
+                 const Tensors& inputs, const TensorSpecs& outputs) {
     const std::lock_guard lock(mutex_);
     if (closed_) return {};
-    std::vector<LazyGraph::Operation>& operations = launch_.graph.operations;
-    for (const Tensor& input : inputs) operation.inputs.push_back(value_of(input));
+    std::vector<Value> values;
+    values.reserve(inputs.size());
+    for (const Tensor& input : inputs) values.push_back(value_of(input));
+    const auto index = static_cast<int>(nodes_.size());
+    nodes_.push_back(Node::apply(op, {}, std::move(values), current_site.block, invocation));
     Tensors results;
-    for (int i = 0; i < std::ssize(operation.outputs); ++i) {
-      auto result = std::make_shared<PendingValue>(
-          PendingValue{shared_from_this(), {static_cast<int>(operations.size()), i}});
-      launch_.results.push_back({result, result->value});
-      results.push_back(make_tensor({.spec = operation.outputs[i], .pending = std::move(result)}));
+    for (int i = 0; i < std::ssize(outputs); ++i) {
+      auto result = std::make_shared<PendingValue>(PendingValue{shared_from_this(), {index, i}});
+      results_.push_back(result);
+      results.push_back(make_tensor({.spec = outputs[i], .pending = std::move(result)}));
     }
-    operations.push_back(std::move(operation));
+    const std::size_t operators = nodes_.size() - variables_;
     const Accelerator::Limits& limits = accelerator.limits;
-    exceeded = !limits.lazy                                    ? flush_cause::not_lazy
-               : operations.size() >= limits.pending_operators ? flush_cause::operator_limit
-               : data_bytes_ >= limits.pending_bytes           ? flush_cause::byte_limit
-                                                               : std::string_view();
+    exceeded = !limits.lazy                            ? flush_cause::not_lazy
+               : operators >= limits.pending_operators ? flush_cause::operator_limit
+               : data_bytes_ >= limits.pending_bytes   ? flush_cause::byte_limit
+                                                       : std::string_view();
     return results;
   }
 
@@ -197,9 +139,10 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
     if (done_) return;
     closed_ = true;
     positions_ = decltype(positions_)();
-    launch_ = take_what_is_held(launch_);
-    const std::exception_ptr fault = launch_.results.empty() ? nullptr : run(cause);
-    launch_ = {};  // Its values keep the graph itself alive.
+    const std::exception_ptr fault = run(cause);
+    nodes_ = decltype(nodes_)();  // Its values keep the graph itself alive.
+    inputs_ = decltype(inputs_)();
+    results_ = decltype(results_)();
     done_ = true;
     if (fault) std::rethrow_exception(fault);
   }
@@ -208,46 +151,89 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
   std::string_view exceeded;  // The limit that it has reached, if any. For its own thread.
 
  private:
+  struct Input {
+    int node;
+    Tensor value;
+  };
+
   Value value_of(const Tensor& tensor) {
     const std::shared_ptr<PendingValue>& pending = tensor.impl().pending;
     if (pending && pending->graph.get() == this) return pending->value;
     Tensor::Impl input = value_alone(tensor);
     for (auto [known, end] = positions_.equal_range(input.storage.get()); known != end; ++known) {
-      const Tensor::Impl& earlier = launch_.inputs[known->second].impl();
-      if (earlier.spec == input.spec && earlier.is_weight == input.is_weight) {
-        return {LazyGraph::input_node, known->second};
+      const auto& [node, earlier] = inputs_[known->second];
+      if (earlier.impl().spec == input.spec && earlier.impl().is_weight == input.is_weight) {
+        return {node};
       }
     }
-    const auto position = static_cast<int>(launch_.inputs.size());
     input.placement = nullptr;
-    const Tensor::Impl& added = launch_.inputs.emplace_back(make_tensor(std::move(input))).impl();
-    positions_.emplace(added.storage.get(), position);
-    if (!added.is_weight) data_bytes_ += added.storage->size();
-    return {LazyGraph::input_node, position};
+    const Tensor value = make_tensor(std::move(input));
+    const auto node = static_cast<int>(nodes_.size());
+    // If memory runs out in between, the variable is only one that nothing reads.
+    nodes_.push_back(input_variable(variables_++));
+    inputs_.push_back({node, value});
+    positions_.emplace(value.impl().storage.get(), inputs_.size() - 1);
+    if (!value.impl().is_weight) data_bytes_ += value.impl().storage->size();
+    return {node};
+  }
+
+  // It leaves the graph as it is, so that a failure loses nothing.
+  Launch what_is_held() const {
+    Launch launch;
+    std::vector<Value> outputs;
+    for (const std::weak_ptr<PendingValue>& result : results_) {
+      std::shared_ptr<PendingValue> held = result.lock();
+      if (!held || !held->failure.empty()) continue;
+      outputs.push_back(held->value);
+      launch.results.push_back(std::move(held));
+    }
+    const Symbol whole(nodes_, std::move(outputs));
+    const std::vector<bool> needed = reaches_outputs(whole);
+    launch.graph = keep_nodes(whole, needed);
+    for (const auto& [node, value] : inputs_) {
+      if (needed[node]) launch.inputs.push_back(value);
+    }
+    return launch;
+  }
+
+  // Each round drops what depends on one failed operator. Returns whether there was any.
+  bool run_on_cpu(bool delivers) const {
+    for (bool any_failed = false;; any_failed = true) {
+      const Launch launch = what_is_held();
+      const std::optional<Tensors> outputs = launch.evaluate_or_blame();
+      if (!outputs) continue;
+      if (delivers) launch.deliver(*outputs);
+      return any_failed;
+    }
+  }
+
+  static void run_on(Accelerator& device, const Launch& launch) {
+    if (!launch.results.empty()) launch.deliver(device.launch(launch.graph, launch.inputs));
   }
 
   // Returns an operator's fault. Any other failure is thrown, and the next read tries again.
   std::exception_ptr run(std::string_view cause) {
+    const Launch launch = what_is_held();
+    if (launch.results.empty()) return nullptr;
     ++counters.flushes[cause];
     const ScopedValue<const PendingGraph*> running(running_graph, this);
     const TracePause eager;
     const SiteScope outermost({});
     if (failed_under_ && failed_under_ != default_device_changes()) {
       Accelerator* const chosen = default_device().accelerator;
-      chosen != nullptr ? run_on(*chosen, launch_) : run_on_cpu(launch_);
+      chosen != nullptr ? run_on(*chosen, launch) : void(run_on_cpu(true));
       return nullptr;
     }
     try {
-      run_on(accelerator, launch_);
+      run_on(accelerator, launch);
       return nullptr;
     } catch (...) {
       if (is_out_of_memory() || failed_under_) throw;
       // The default kernels only tell whose fault it is. Their values are not used.
-      const bool is_an_operators = drop_failed_results(launch_, run_one_by_one(launch_));
+      const bool is_an_operators = run_on_cpu(false);
       failed_under_ = default_device_changes();
       if (!is_an_operators) throw;
-      launch_ = take_what_is_held(launch_);
-      run_on(accelerator, launch_);
+      run_on(accelerator, what_is_held());
       return std::current_exception();
     }
   }
@@ -255,12 +241,26 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
   std::mutex mutex_;
   std::atomic<bool> closed_{false};
   std::atomic<bool> done_{false};
-  Launch launch_;
+  std::vector<Node> nodes_;
+  std::size_t variables_ = 0;
+  std::vector<Input> inputs_;
+  std::vector<std::weak_ptr<PendingValue>> results_;
   // Set once the device has failed. A later load_module() chooses where the graph runs then.
   std::optional<std::uint64_t> failed_under_;
-  std::unordered_multimap<const Storage*, int> positions_;
+  std::unordered_multimap<const Storage*, std::size_t> positions_;  // In `inputs_`.
   std::size_t data_bytes_ = 0;
 };
+
+Symbol with_operators_named(const Symbol& pending) {
+  SymbolBuilder builder;
+  for (const Node& node : pending.nodes()) {
+    builder.add(node.is_variable()
+                    ? node
+                    : node.with_name(join_path(node.block(), name_of_node(node.written_op())))
+                          .with_sequence(node.index() + 1));
+  }
+  return builder.build(pending.outputs());
+}
 
 std::shared_ptr<Storage> storage_of(const PendingValue& value) {
   value.graph->flush(flush_cause::read);
@@ -274,8 +274,9 @@ bool is_pending(const Tensor& tensor) {
   return pending && !pending->graph->is_done();
 }
 
-Tensors append_pending(Accelerator& accelerator, LazyGraph::Operation operation,
-                       const Tensors& inputs) {
+Tensors append_pending(Accelerator& accelerator, const std::shared_ptr<const Operator>& op,
+                       const Invocation& invocation, const Tensors& inputs,
+                       const TensorSpecs& outputs) {
   if (own_graph && &own_graph->accelerator != &accelerator) {
     flush_pending(flush_cause::other_device);
   }
@@ -287,15 +288,16 @@ Tensors append_pending(Accelerator& accelerator, LazyGraph::Operation operation,
       const std::shared_ptr<PendingValue>& pending = input.impl().pending;
       if (!pending || pending->graph != own_graph) storage_of(input);
     }
-    results = own_graph->append(operation, inputs);
+    results = own_graph->append(op, invocation, inputs, outputs);
   }
   if (!own_graph->exceeded.empty()) flush_pending(own_graph->exceeded);
   return results;
 }
 
+bool has_pending_graph() { return own_graph && !CpuScope::is_active(); }
+
 void flush_pending(std::string_view cause) {
-  if (!own_graph || CpuScope::is_active()) return;
-  std::exchange(own_graph, nullptr)->flush(cause);
+  if (has_pending_graph()) std::exchange(own_graph, nullptr)->flush(cause);
 }
 
 std::uint64_t marks_passed() { return marks; }

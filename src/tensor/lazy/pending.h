@@ -31,10 +31,12 @@ std::shared_ptr<Storage> storage_of(const PendingValue& value);
 /// Whether reading the tensor would run a graph.
 bool is_pending(const Tensor& tensor);
 
-/// Appends an operation without effects to this thread's graph, and returns its results.
-Tensors append_pending(Accelerator& accelerator, LazyGraph::Operation operation,
-                       const Tensors& inputs);
+/// Appends an operator without effects to this thread's graph, and returns its results.
+Tensors append_pending(Accelerator& accelerator, const std::shared_ptr<const Operator>& op,
+                       const Invocation& invocation, const Tensors& inputs,
+                       const TensorSpecs& outputs);
 
+bool has_pending_graph();
 /// Runs this thread's graph, if it has one. If an operator fails, only the values that depend on it
 /// are lost, and then it throws. If the device fails, or memory runs out, it throws and no value is
 /// lost: the graph runs again when one is read.

@@ -6,6 +6,7 @@
 #include <parton/symbol.h>
 #include <parton/tensor.h>
 
+#include "graph/shape_values.h"
 #include "tensor/values/cell.h"
 
 namespace parton {
@@ -47,8 +48,11 @@ struct BoundGraph {
     for (const Binding& binding : bindings) {
       if (binding.is_argument()) {
         inputs.push_back({arguments.at(binding.argument), binding.holds_weight});
+      } else if (binding.cell) {
+        inputs.push_back({binding.cell->spec(), true});
       } else {
-        inputs.push_back({binding.cell ? binding.cell->spec() : binding.constant.spec(), true});
+        GraphInput& input = inputs.emplace_back(GraphInput{binding.constant.spec(), true});
+        if (suits_shape_value(input.spec)) input.value = binding.constant.to_vector<std::int64_t>();
       }
     }
     return inputs;

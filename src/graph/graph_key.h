@@ -1,0 +1,43 @@
+// Keys for caches of what was made from a graph.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include <parton/symbol.h>
+
+namespace parton {
+
+/// Spells out what it is given, apart from names and blocks, such that no two different things read
+/// alike. The bytes hold addresses, so they serve this process alone.
+class GraphKey {
+ public:
+  /// The operator, or the subgraph with its body, but not which values the node reads.
+  void add(const Node& node);
+  void add(const Symbol& graph);
+  void add(const GraphInput& input);
+  void add(const Options& options);
+  void add(std::string_view text);
+
+  template <class T>
+  requires std::is_arithmetic_v<T> || std::is_enum_v<T>
+  void add(T number) { bytes_.append(reinterpret_cast<const char*>(&number), sizeof number); }
+
+  template <class List>
+  void add_all(const List& items) {
+    add(static_cast<int>(items.end() - items.begin()));
+    for (const auto& item : items) add(item);
+  }
+
+  std::string take() && { return std::move(bytes_); }
+
+ private:
+  void add(Value value);
+  void add(const OpSchema* op);
+
+  std::string bytes_;
+};
+
+}  // namespace parton
