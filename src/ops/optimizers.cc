@@ -96,11 +96,17 @@ struct Update final : RealOperator<Update> {
     if (is_plain()) {
       return apply<T, 0>(args, [=](T& w, T g, T&, T&) { w -= lr * (clipped(scale * g) + wd * w); });
     }
-    if (rule == "sgd" || rule == "nag") {
-      return apply<T, 1>(args, [=, nesterov = rule == "nag"](T& w, T g, T& velocity, T&) {
+    if (rule == "sgd") {
+      return apply<T, 1>(args, [=](T& w, T g, T& velocity, T&) {
+        velocity = mu * velocity - lr * (clipped(scale * g) + wd * w);
+        w += velocity;
+      });
+    }
+    if (rule == "nag") {
+      return apply<T, 1>(args, [=](T& w, T g, T& velocity, T&) {
         const T push = lr * (clipped(scale * g) + wd * w);
         velocity = mu * velocity - push;
-        w += nesterov ? mu * velocity - push : velocity;
+        w += mu * velocity - push;
       });
     }
     if (rule == "rmsprop") {

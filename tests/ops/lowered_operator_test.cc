@@ -65,6 +65,15 @@ TEST_CASE("an error inside a lowering names the operator, once", "[ops][lowering
   });
 }
 
+TEST_CASE("a profile names the operator, not the pieces of its lowering", "[ops][lowering]") {
+  Fn net = checked_swish();
+  if (GENERATE(false, true)) net.hybridize();
+  const Tensors inputs{ones({2}), ones({1})};
+  const profiler::Report report = profiler::profile([&] { net(inputs); });
+  REQUIRE(!report.rows.empty());
+  for (const profiler::Row& row : report.rows) CHECK(row.op == "Custom:checked_swish");
+}
+
 TEST_CASE("the optimizer's kernel is right in the memory of its inputs", "[ops]") {
   const auto op =
       Operator::create("_optimizer_update",

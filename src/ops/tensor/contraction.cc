@@ -84,6 +84,7 @@ class Evaluation {
   Operand multiply(const Operand& a, const Operand& b, const std::string& wanted,
                    void* target) const {
     const auto [batch, rows, columns, depth] = ProductLabels(a.labels, b.labels, wanted);
+    const Index count = size(batch);
     const ProductSize n{size(rows), size(columns), size(depth)};
     const bool transpose_a = a.labels == batch + depth + rows;
     const bool transpose_b = b.labels == batch + columns + depth;
@@ -92,7 +93,7 @@ class Evaluation {
     const std::string labels = batch + rows + columns;
     Operand y = target != nullptr && labels == wanted ? Operand{target, labels} : allocate(labels);
     dispatch_real(dtype_, [&]<class T>() {
-      multiply_batch(size(batch), n, static_cast<const T*>(left.data), transpose_a,
+      multiply_batch(count, n, static_cast<const T*>(left.data), transpose_a,
                      static_cast<const T*>(right.data), transpose_b, static_cast<T*>(y.data),
                      threads_);
     });
