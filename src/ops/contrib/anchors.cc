@@ -61,14 +61,18 @@ struct MultiBoxPrior final : BoxOperator<MultiBoxPrior> {
   template <class T>
   void run(const KernelArgs& args) const {
     const Shape& image = args.inputs[0].shape();
-    for (Index i = 0; i < args.outputs[0].size() / 4; ++i) {
-      const Index pixel = i / per_pixel();
-      const Index row = pixel / image[3];
-      const auto [width, height] = sides<T>(image, i % per_pixel());
-      const auto box =
-          Box<T>::around((static_cast<T>(pixel % image[3]) + offsets[1]) * step<T>(image, 1),
-                         (static_cast<T>(row) + offsets[0]) * step<T>(image, 0), width, height);
-      (clip ? box.clipped(1, 1) : box).write(args.outputs[0].as<T>() + 4 * i);
+    const Index columns = image[3];
+    const Index pixels = image[2] * columns;
+    const T down = step<T>(image, 0), across = step<T>(image, 1);
+    for (Index kind = 0; kind < per_pixel(); ++kind) {
+      const auto [width, height] = sides<T>(image, kind);
+      for (Index pixel = 0; pixel < pixels; ++pixel) {
+        const Index row = pixel / columns;
+        const auto box = Box<T>::around((static_cast<T>(pixel % columns) + offsets[1]) * across,
+                                        (static_cast<T>(row) + offsets[0]) * down, width, height);
+        (clip ? box.clipped(1, 1) : box)
+            .write(args.outputs[0].as<T>() + 4 * (pixel * per_pixel() + kind));
+      }
     }
   }
 

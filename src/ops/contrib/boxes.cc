@@ -239,9 +239,10 @@ struct BoxDecode final : BoxOperator<BoxDecode> {
   void run(const KernelArgs& args) const {
     const bool centered = format == "center";
     const T most = clip > 0 ? clip : INFINITY;
-    for (Index i = 0; i < args.inputs[0].size(); i += 4) {
+    const Index anchors = args.inputs[1].size();
+    for (Index i = 0, end = args.inputs[0].size(); i < end; i += 4) {
       const T* const d = args.inputs[0].as<T>() + i;
-      Box<T>::read(args.inputs[1].as<T>() + i % args.inputs[1].size(), centered)
+      Box<T>::read(args.inputs[1].as<T>() + i % anchors, centered)
           .moved(d[0] * stds[0], d[1] * stds[1], std::min(d[2] * stds[2], most),
                  std::min(d[3] * stds[3], most))
           .write(args.outputs[0].as<T>() + i);

@@ -19,7 +19,7 @@ struct Box {
   T right;
   T bottom;
 
-  static Box around(const T& x, const T& y, const T& width, const T& height) {
+  static Box around(T x, T y, T width, T height) {
     return {x - width / 2, y - height / 2, x + width / 2, y + height / 2};
   }
   /// From its corners, or from its center, width and height.
@@ -34,7 +34,7 @@ struct Box {
   T y() const { return (top + bottom) / 2; }
 
   /// Shifted by `dx` and `dy` of its sides, which are then multiplied by e^dw and e^dh.
-  Box moved(const T& dx, const T& dy, const T& dw, const T& dh) const {
+  Box moved(T dx, T dy, T dw, T dh) const {
     using std::exp;
     return around(x() + dx * width(), y() + dy * height(), exp(dw) * width(), exp(dh) * height());
   }
