@@ -47,7 +47,9 @@ TEST_CASE("convolutions with the channels last are the usual ones transposed", "
   for (const std::string& backend : backend_names()) {
     if (backend != "hpu" && backend != "onednn") continue;
     Fn net(std::function([&](const Tensor& x) { return turned({x, inputs[1], inputs[2]}); }));
-    CHECK(net.optimize_for(inputs[0], {.backend = backend}).subgraphs.empty());
+    // hpu takes the lowering, and onednn must decline the layout.
+    CHECK(net.optimize_for(inputs[0], {.backend = backend}).subgraphs.size() ==
+          (backend == "hpu" ? 1 : 0));
     CHECK_CLOSE(net(inputs[0]), plain(inputs));
   }
 }
