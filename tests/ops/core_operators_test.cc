@@ -12,7 +12,7 @@ namespace {
 using Int64s = std::vector<std::int64_t>;
 
 Tensor int64s(const Int64s& values) { return Tensor::from(values, {std::ssize(values)}); }
-Tensor counting(const Shape& shape) {
+Tensor numbered_from_0(const Shape& shape) {
   return call("core.reshape", {arange(0, static_cast<double>(shape.num_elements()))},
               {{"shape", shape}});
 }
@@ -51,7 +51,7 @@ TEST_CASE("core.check passes its input, or throws InvalidValue", "[ops][core]") 
 }
 
 TEST_CASE("the core's moves put each element in its place", "[ops][core]") {
-  const Tensor x = counting({2, 3});
+  const Tensor x = numbered_from_0({2, 3});
   CHECK(call("core.slice", {x}, {{"begin", "(1, 2)"}, {"step", "(-1, -2)"}, {"shape", "(2, 2)"}})
             .to_vector() == Floats{5, 3, 2, 0});
   CHECK(call("core.pad", {vector_of({1, 2}), full({}, 9)},
@@ -68,7 +68,7 @@ TEST_CASE("the core's moves put each element in its place", "[ops][core]") {
 }
 
 TEST_CASE("core operators refuse every other spelling", "[ops][core]") {
-  const Tensor x = counting({2, 3});
+  const Tensor x = numbered_from_0({2, 3});
   const Tensor index = int64s({0});
   const auto slice = [&](const char* begin, const char* step, const char* shape) {
     return call("core.slice", {x}, {{"begin", begin}, {"step", step}, {"shape", shape}});
@@ -119,7 +119,7 @@ TEST_CASE("core operators refuse every other spelling", "[ops][core]") {
 
 TEST_CASE("the gradients of core operators agree with finite differences", "[ops][core]") {
   const auto real = [](const Shape& shape, double shift) {
-    return cast(sin(counting(shape) + shift) + 2, DType::float64);
+    return cast(sin(numbered_from_0(shape) + shift) + 2, DType::float64);
   };
   const Tensor x = real({2, 3}, 0);
   const Tensor row = real({3}, 0.7) * 0.3;

@@ -96,8 +96,7 @@ TEST_CASE("hpu gives MXNet's answers, NaN and infinities included", "[ops][hpu]"
         block.optimize_for(answer.block_inputs(), {.backend = "hpu"}, {{"max_vector_bits", bits}});
     if (report.subgraphs.empty()) continue;
     ++claimed;
-    // Empty tensors are claimed for the sake of later batches, and get no kernel.
-    CHECK(report.subgraphs[0].kernels.empty() == (answer.outputs[0].shape().num_elements() == 0));
+    CHECK(!report.subgraphs[0].kernels.empty());  // Subgraphs on empty tensors are compiled too.
     check_outputs(block(answer.block_inputs()), answer.outputs);
   }
   CHECK(claimed > 100);
