@@ -48,8 +48,9 @@ Tensors run_recipe(const Recipe& recipe, const Node& node, const Tensors& inputs
   return outputs;
 }
 
-// A result that cancels, such as the gradient of a bias before BatchNorm, is all rounding. There
-// the backend need only be about as near to float64 as the default kernels are.
+// A result that cancels, such as the gradient of a bias before BatchNorm, is all rounding, and one
+// of 16 bits may round the other way. There the backend need only be about as near to float64 as
+// the default kernels are.
 bool is_mere_rounding(const Symbol& body, const Tensors& inputs, std::size_t output,
                       const Tensor& actual, const Tensor& expected) {
   constexpr double allowed_ratio = 16;
@@ -61,7 +62,8 @@ bool is_mere_rounding(const Symbol& body, const Tensors& inputs, std::size_t out
   try {
     const Symbol wide_body =
         rewrite(body, [](const Node& node, SymbolBuilder& builder) -> Replacement {
-          if (node.attrs().get("dtype", "") != "float32") return std::nullopt;
+          const std::string dtype = node.attrs().get("dtype", "");
+          if (dtype != "float32" && dtype != "float16" && dtype != "bfloat16") return std::nullopt;
           return builder.add_all(node.with_attrs({{"dtype", DType::float64}}));
         });
     const Tensor exact = wide(invoke(wide_body, wide_inputs)[output]);

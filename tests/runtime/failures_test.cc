@@ -129,6 +129,20 @@ TEST_CASE("verify holds for training graphs", "[errors]") {
   CHECK_ERROR(net(x).backward(), says("verify") && says("differs from the default kernels"));
 }
 
+TEST_CASE("verify lets a result of 16 bits round the other way, but no further", "[errors]") {
+  // 1 + 1/256 lies between the bfloat16 values 1 and 1 + 1/128.
+  Fn net([](const Tensor& x) { return cast(x, DType::bfloat16); });
+  RecipeCounts counts;
+  const auto verify_with_error = [&](double error) {
+    net.optimize_for(
+        vector_of({1 + 1.0F / 256}),
+        {.backend = backend_of({.compile = interpreting(counts, error)}), .clear = true},
+        {{"verify", true}});
+  };
+  CHECK_NOTHROW(verify_with_error(1.0 / 128));
+  CHECK_ERROR(verify_with_error(0.25), says("differs from the default kernels"));
+}
+
 TEST_CASE("hpu trains under strict and verify, through gradients that cancel", "[errors]") {
   NEEDS_BACKEND("hpu");
   Fn net;
