@@ -131,8 +131,8 @@ TEST_CASE("partition_if_dynamic plans the static regions, which backends claim",
   const Tensors inputs{random::normal({5, 3}), vector_of({1, 0, 1, 1, 0})};
   const Tensor expected = net(inputs)[0];
 
-  const PartitionReport report =
-      net.optimize_for(inputs, {.backend = "hpu", .static_alloc = true}, {{"verify", true}});
+  const PartitionReport report = net.optimize_for(inputs, {.backend = "hpu", .static_alloc = true},
+                                                  {{"verify", true}, {"exclude", "sin,cos"}});
   CHECK(report.claimed_nodes() == 3);
   CHECK_THAT(printed(report), says("depends on the data"));
   const auto launches = [&] {

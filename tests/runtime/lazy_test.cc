@@ -73,12 +73,16 @@ TEST_CASE("lazy=false runs each operator at once", "[lazy]") {
 }
 
 TEST_CASE("fallbacks are counted, can be forced, and can be forbidden", "[lazy]") {
-  NEEDS_BACKEND("hpu");
+  RecipeCounts counts;
+  const auto supports = [](const Node& node) {
+    return node.op() == "sin" ? Verdict::decline("no kernel") : true;
+  };
+  const std::string backend = backend_of({.supports = supports, .compile = interpreting(counts)});
   const Tensor x = vector_of({0, 0});
   const auto compute = [&] { return exp(sin(x) * 3) + 1; };
   Since since;
   {
-    const OnDevice hpu("hpu", {{"exclude", "_mul_scalar"}});
+    const OnDevice device(backend, {{"exclude", "_mul_scalar"}});
     CHECK(compute().to_vector() == Floats{2, 2});
   }
   CHECK(since.fallbacks("sin") == 1);
@@ -86,12 +90,12 @@ TEST_CASE("fallbacks are counted, can be forced, and can be forbidden", "[lazy]"
   CHECK(since(&Metrics::cpu_fallbacks) == 2);
   CHECK_THAT(printed(metrics()), says("  sin: "));
   {
-    const OnDevice hpu("hpu", {{"strict", true}});
+    const OnDevice device(backend, {{"strict", true}});
     const Tensor y = compute();
-    CHECK_ERROR(mark_step(), says("strict") && says("sin: hpu has no kernel"));
+    CHECK_ERROR(mark_step(), says("strict") && says("sin: no kernel"));
     CHECK_ERROR(y.to_vector(), says("strict"));
   }
-  const OnDevice hpu("hpu", {{"strict", true}, {"exclude", "sin"}});
+  const OnDevice device(backend, {{"strict", true}, {"exclude", "sin"}});
   CHECK(compute().to_vector() == Floats{2, 2});
 }
 
