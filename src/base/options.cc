@@ -34,6 +34,8 @@ Options::Options(std::initializer_list<std::pair<std::string, Value>> entries) {
 }
 
 void Options::set(std::string key, Value value) {
+  constexpr std::size_t usual_size = 6;  // Each operator of a graph lists its attributes this way.
+  if (entries_.capacity() == 0) entries_.reserve(usual_size);
   const auto position = position_of(entries_, key);
   if (position != entries_.end() && position->first == key) {
     position->second = std::move(value.text);

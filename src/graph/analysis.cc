@@ -11,6 +11,16 @@
 #include "graph/graph_key.h"
 
 namespace parton {
+namespace {
+
+void mark_all_read(std::span<const Node> nodes, std::vector<bool>& needed) {
+  for (std::size_t index = needed.size(); index-- > 0;) {
+    if (!needed[index]) continue;
+    for (const Value input : nodes[index].inputs()) needed[input.node] = true;
+  }
+}
+
+}  // namespace
 
 std::vector<bool> state_variables(const Symbol& graph) {
   std::vector<bool> is_state(graph.nodes().size());
@@ -34,16 +44,17 @@ std::vector<std::string> inputs_named_data(const Symbol& graph) {
 }
 
 void mark_ancestors(const Symbol& graph, std::vector<bool>& needed) {
-  for (int index = static_cast<int>(needed.size()) - 1; index >= 0; --index) {
-    if (!needed[index]) continue;
-    for (const Value input : graph.node(index).inputs()) needed[input.node] = true;
-  }
+  mark_all_read(graph.nodes(), needed);
 }
 
 std::vector<bool> reaches_outputs(const Symbol& graph) {
-  std::vector<bool> needed(graph.nodes().size());
-  for (const Value output : graph.outputs()) needed[output.node] = true;
-  mark_ancestors(graph, needed);
+  return reaches_outputs(graph.nodes(), graph.outputs());
+}
+
+std::vector<bool> reaches_outputs(std::span<const Node> nodes, std::span<const Value> outputs) {
+  std::vector<bool> needed(nodes.size());
+  for (const Value output : outputs) needed[output.node] = true;
+  mark_all_read(nodes, needed);
   return needed;
 }
 

@@ -26,6 +26,8 @@ Symbol remove_dead_nodes(const Symbol& graph);
 
 /// For each node, whether an output of the graph depends on it.
 std::vector<bool> reaches_outputs(const Symbol& graph);
+/// The same for nodes that are not a graph yet.
+std::vector<bool> reaches_outputs(std::span<const Node> nodes, std::span<const Value> outputs);
 
 /// Marks in `needed` everything that its marked nodes depend on.
 void mark_ancestors(const Symbol& graph, std::vector<bool>& needed);

@@ -1,5 +1,6 @@
 #include "graph/graph_key.h"
 
+#include <algorithm>
 #include <cstdint>
 
 namespace parton {
@@ -51,8 +52,10 @@ void GraphKey::add(const Options& options) {
 }
 
 void GraphKey::add(std::string_view text) {
-  add(text.size());
-  bytes_ += text;
+  const std::size_t size = text.size();
+  char* const place = extend(sizeof size + size);
+  std::memcpy(place, &size, sizeof size);
+  std::copy_n(text.data(), size, place + sizeof size);
 }
 
 void GraphKey::add(Value value) { add(std::int64_t{value.node} << 32 | value.output); }

@@ -1,6 +1,7 @@
 // Keys for caches of what was made from a graph.
 #pragma once
 
+#include <cstring>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -23,7 +24,7 @@ class GraphKey {
 
   template <class T>
   requires std::is_arithmetic_v<T> || std::is_enum_v<T>
-  void add(T number) { bytes_.append(reinterpret_cast<const char*>(&number), sizeof number); }
+  void add(T number) { std::memcpy(extend(sizeof number), &number, sizeof number); }
 
   template <class List>
   void add_all(const List& items) {
@@ -31,13 +32,24 @@ class GraphKey {
     for (const auto& item : items) add(item);
   }
 
-  std::string take() && { return std::move(bytes_); }
+  std::string take() && {
+    bytes_.resize(size_);
+    return std::move(bytes_);
+  }
 
  private:
   void add(Value value);
   void add(const OpSchema* op);
 
+  // A lazy device spells out each graph that it runs, and string::append() is slow for numbers.
+  char* extend(std::size_t count) {
+    size_ += count;
+    if (size_ > bytes_.size()) bytes_.resize(2 * size_ + 64);
+    return bytes_.data() + size_ - count;
+  }
+
   std::string bytes_;
+  std::size_t size_ = 0;
 };
 
 }  // namespace parton

@@ -63,23 +63,23 @@ Node Node::apply(std::string_view op, std::string name, std::vector<Value> input
 Node Node::apply(std::shared_ptr<const Operator> op, std::string name, std::vector<Value> inputs,
                  std::string block, const Invocation& invocation) {
   require(op != nullptr, "node '{}' was given no operator", name);
+  const Operator& applied = *op;
   const auto has_effects = [&](bool training) {
-    const Behavior behavior = op->behavior(training);
+    const Behavior behavior = applied.behavior(training);
     return behavior.random || behavior.updates_state;
   };
-  Definition definition{.op = op->schema().name,
-                        .name = std::move(name),
-                        .attrs = op->attrs(),
-                        .block = std::move(block),
-                        .invocation = invocation,
-                        .num_outputs = op->num_outputs(),
-                        .state_inputs = op->state_inputs(),
-                        .has_effects = {has_effects(false), has_effects(true)}};
-  if (const auto* const dynamic = dynamic_cast<const DynamicOperator*>(op.get())) {
-    definition.nested_graphs = dynamic->graphs();
-  }
-  definition.kernel = std::move(op);
-  return {std::move(definition), std::move(inputs)};
+  const auto* const dynamic = dynamic_cast<const DynamicOperator*>(op.get());
+  return {{.op = op->schema().name,
+           .name = std::move(name),
+           .attrs = op->attrs(),
+           .block = std::move(block),
+           .invocation = invocation,
+           .num_outputs = op->num_outputs(),
+           .kernel = std::move(op),
+           .nested_graphs = dynamic != nullptr ? dynamic->graphs() : std::vector<Symbol>(),
+           .state_inputs = applied.state_inputs(),
+           .has_effects = {has_effects(false), has_effects(true)}},
+          std::move(inputs)};
 }
 
 Node Node::call(Subgraph subgraph, std::string name, std::vector<Value> inputs, Options attrs) {
@@ -173,7 +173,7 @@ const ShapeValue& Node::output_value(int index) const {
 Node Node::with_inputs(std::vector<Value> inputs) const {
   Node node = *this;
   node.inputs_ = std::move(inputs);
-  node.check_input_count();
+  if (node.inputs_.size() != inputs_.size()) node.check_input_count();
   return node;
 }
 

@@ -65,7 +65,9 @@ Options Operator::attrs() const {
 void Operator::fields(Fields& /*fields*/) {}
 
 void Operator::configure(const Options& attrs) {
+  constexpr std::size_t usual_most_fields = 16;
   Fields reader(&attrs, nullptr);
+  if (!attrs.empty()) reader.keys_.reserve(usual_most_fields);
   fields(reader);
   if (reader.keys_.empty() && ignores_stray_attributes) return;
   for (const auto& [key, value] : attrs) {

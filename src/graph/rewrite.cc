@@ -75,16 +75,23 @@ Symbol rewrite(const Symbol& graph, RewriteRule rule) {
 
 Symbol keep_nodes(const Symbol& graph, const std::vector<bool>& keep) {
   if (std::find(keep.begin(), keep.end(), false) == keep.end()) return graph;
-  std::vector<Node> nodes;
-  nodes.reserve(keep.size());
+  return keep_nodes(graph.nodes(), graph.outputs(), keep);
+}
+
+Symbol keep_nodes(std::span<const Node> nodes, const std::vector<Value>& outputs,
+                  const std::vector<bool>& keep) {
+  std::vector<Node> kept;
+  kept.reserve(keep.size());
   std::vector<int> new_index(keep.size(), -1);
-  for (int index = 0; index < std::ssize(keep); ++index) {
+  for (std::size_t index = 0; index < keep.size(); ++index) {
     if (!keep[index]) continue;
-    new_index[index] = static_cast<int>(nodes.size());
-    nodes.push_back(
-        graph.node(index).with_inputs(renumbered(graph.node(index).inputs(), new_index)));
+    const Node& node = nodes[index];
+    new_index[index] = static_cast<int>(kept.size());
+    kept.size() == index || node.inputs().empty()
+        ? kept.push_back(node)
+        : kept.push_back(node.with_inputs(renumbered(node.inputs(), new_index)));
   }
-  return {std::move(nodes), renumbered(graph.outputs(), new_index)};
+  return {std::move(kept), renumbered(outputs, new_index)};
 }
 
 Excerpt excerpt(const std::map<int, Node>& members, const std::vector<Value>& outputs,

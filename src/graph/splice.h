@@ -32,5 +32,7 @@ Symbol in_program_order(const Symbol& graph);
 
 /// The graph of the marked nodes, which must include all that they and the outputs read.
 Symbol keep_nodes(const Symbol& graph, const std::vector<bool>& keep);
+Symbol keep_nodes(std::span<const Node> nodes, const std::vector<Value>& outputs,
+                  const std::vector<bool>& keep);
 
 }  // namespace parton

@@ -1,4 +1,4 @@
-#include <unordered_set>
+#include <algorithm>
 
 #include <parton/symbol.h>
 
@@ -16,7 +16,8 @@ Symbol::Symbol(std::vector<Node> nodes, std::vector<Value> outputs) {
            value.output < nodes[value.node].num_outputs();
   };
   std::vector<int> inputs;
-  std::unordered_set<std::string_view> variable_names;
+  std::vector<std::pair<std::size_t, std::string_view>> names;  // Hashes make them quick to sort.
+  names.reserve(nodes.size());
   for (int index = 0; index < std::ssize(nodes); ++index) {
     Node& node = nodes[index];
     node.index_ = index;
@@ -24,14 +25,17 @@ Symbol::Symbol(std::vector<Node> nodes, std::vector<Value> outputs) {
     node.constant_inputs_.clear();
     node.constant_ = false;
     for (const Value input : node.inputs()) {
-      require(is_defined_before(input, index),
-              "node {} ('{}') reads output {} of node {}, which is not defined before it", index,
-              node.name(), input.output, input.node);
+      if (is_defined_before(input, index)) continue;
+      fail("node {} ('{}') reads output {} of node {}, which is not defined before it", index,
+           node.name(), input.output, input.node);
     }
     if (!node.is_variable()) continue;
-    require(variable_names.insert(node.name()).second, "two variables are named '{}'", node.name());
+    names.emplace_back(std::hash<std::string>()(node.name()), node.name());
     inputs.push_back(index);
   }
+  std::sort(names.begin(), names.end());
+  const auto twin = std::adjacent_find(names.begin(), names.end());
+  if (twin != names.end()) fail("two variables are named '{}'", twin->second);
   for (const Value output : outputs) {
     require(is_defined_before(output, std::ssize(nodes)),
             "the graph returns output {} of node {}, which does not exist", output.output,

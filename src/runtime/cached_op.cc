@@ -69,15 +69,19 @@ CachedOp::CachedOp(BoundGraph bound, ExecutorFlags flags)
 
 std::shared_ptr<CachedOp::Entry> CachedOp::entry_for(const TensorSpecs& specs, bool training,
                                                      Lock& lock) {
+  if (latest_ && latest_->specs == specs && latest_->training == training &&
+      latest_->plan.num_threads == num_threads()) {
+    return latest_;
+  }
   const CallKey key = call_key(specs, training);
-  return plans_.find_or_make(key, lock, [&] {
+  return latest_ = plans_.find_or_make(key, lock, [&] {
     Plan plan;
     timed_as(Preparation::planning, [&] {
       plan = make_plan({bound_, specs, training, static_cast<int>(key.front()), flags_});
     });
     ++counters.plans;
     const PlanReport report = describe(plan, flags_);
-    return std::shared_ptr<Entry>(new Entry{std::move(plan), report});
+    return std::shared_ptr<Entry>(new Entry{specs, training, std::move(plan), report});
   });
 }
 

@@ -49,6 +49,8 @@ class CachedOp {
   using Lock = std::unique_lock<std::mutex>;
 
   struct Entry {
+    const TensorSpecs specs;
+    const bool training;
     const Plan plan;
     const PlanReport report;
     std::shared_ptr<const PlanWeights> weights{};  ///< It needs the lock.
@@ -73,6 +75,7 @@ class CachedOp {
   const ExecutorFlags flags_;
   std::mutex mutex_;
   OnceCache<CallKey, std::shared_ptr<Entry>> plans_{max_plans, counters.plan_evictions};
+  std::shared_ptr<Entry> latest_;  // A steady loop needs no key.
   KeyedMutex<const Entry*> packers_;
   Versions versions_;  // Of the entries' weights.
   std::vector<std::unique_ptr<Workspace>> idle_workspaces_;

@@ -26,24 +26,27 @@ Tensors run_lazily(Accelerator& accelerator, const std::shared_ptr<const Operato
   if (inputs.empty() || outputs.empty() || (behavior.passes_input && !is_pending(inputs[0]))) {
     return run_eagerly(*op, inputs, outputs, training, random_key);
   }
-  std::shared_ptr<const Operator> pure = op;
-  Tensors operands = inputs;
-  TensorSpecs specs = outputs;
-  const std::vector<int> states = behavior.updates_state ? op->state_inputs() : std::vector<int>();
+  const Invocation invocation{&op->schema(), training, current_site.backward};
   // In other types, a tensor could not hold all that the operator uses of its scalar.
   const bool is_real = inputs[0].dtype() == DType::float32 || inputs[0].dtype() == DType::float64;
   if (const std::optional<TensorForm> form = is_real ? op->tensor_form() : std::nullopt) {
-    pure = Operator::create(form->op);
+    Tensors operands = inputs;
     operands.insert(form->scalar_first ? operands.begin() : operands.end(),
                     scalar_tensor(form->scalar, inputs[0].dtype()));
-  } else if (behavior.random || behavior.updates_state || behavior != op->behavior(false)) {
-    pure = as_pure_function(*op, training);
-    if (behavior.random) operands.push_back(key_tensor(random_key));
-    for (const int state : states) specs.push_back(spec_of(inputs[state]));
+    return append_pending(accelerator, Operator::create(form->op), invocation, operands, outputs);
   }
-  Tensors results = append_pending(
-      accelerator, pure, {&op->schema(), training, current_site.backward}, operands, specs);
-  return update_states(*op, behavior, inputs, std::move(results));
+  if (!behavior.random && !behavior.updates_state && behavior == op->behavior(false)) {
+    return append_pending(accelerator, op, invocation, inputs, outputs);
+  }
+  Tensors operands = inputs;
+  if (behavior.random) operands.push_back(key_tensor(random_key));
+  TensorSpecs specs = outputs;
+  for (const int state : behavior.updates_state ? op->state_inputs() : std::vector<int>()) {
+    specs.push_back(spec_of(inputs[state]));
+  }
+  return update_states(
+      *op, behavior, inputs,
+      append_pending(accelerator, as_pure_function(*op, training), invocation, operands, specs));
 }
 
 }  // namespace parton

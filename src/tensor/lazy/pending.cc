@@ -99,7 +99,12 @@ struct Launch {
 // Only its own thread appends to it, but any thread that reads one of its values runs it.
 class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
  public:
-  explicit PendingGraph(Accelerator& accelerator) : accelerator(accelerator) {}
+  explicit PendingGraph(Accelerator& accelerator) : accelerator(accelerator) {
+    const std::size_t room = accelerator.limits.lazy ? 128 : 8;  // Growing from nothing is slow.
+    nodes_.reserve(room);
+    inputs_.reserve(room);
+    results_.reserve(room);
+  }
 
   bool is_closed() const { return closed_; }
   bool is_done() const { return done_; }
@@ -116,6 +121,7 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
     const auto index = static_cast<int>(nodes_.size());
     nodes_.push_back(Node::apply(op, {}, std::move(values), current_site.block, invocation));
     Tensors results;
+    results.reserve(outputs.size());
     for (int i = 0; i < std::ssize(outputs); ++i) {
       auto result = std::make_shared<PendingValue>(PendingValue{shared_from_this(), {index, i}});
       results_.push_back(result);
@@ -152,6 +158,9 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
 
  private:
   struct Input {
+    Input(int node, Tensor::Impl&& value)
+        : node(node), value(std::make_shared<const Tensor::Impl>(std::move(value))) {}
+
     int node;
     Tensor value;
   };
@@ -167,29 +176,30 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
       }
     }
     input.placement = nullptr;
-    const Tensor value = make_tensor(std::move(input));
     const auto node = static_cast<int>(nodes_.size());
     // If memory runs out in between, the variable is only one that nothing reads.
     nodes_.push_back(input_variable(variables_++));
-    inputs_.push_back({node, value});
-    positions_.emplace(value.impl().storage.get(), inputs_.size() - 1);
-    if (!value.impl().is_weight) data_bytes_ += value.impl().storage->size();
+    const Tensor::Impl& added = inputs_.emplace_back(node, std::move(input)).value.impl();
+    positions_.emplace(added.storage.get(), inputs_.size() - 1);
+    if (!added.is_weight) data_bytes_ += added.storage->size();
     return {node};
   }
 
   // It leaves the graph as it is, so that a failure loses nothing.
   Launch what_is_held() const {
     Launch launch;
+    launch.results.reserve(results_.size());
     std::vector<Value> outputs;
+    outputs.reserve(results_.size());
     for (const std::weak_ptr<PendingValue>& result : results_) {
       std::shared_ptr<PendingValue> held = result.lock();
       if (!held || !held->failure.empty()) continue;
       outputs.push_back(held->value);
       launch.results.push_back(std::move(held));
     }
-    const Symbol whole(nodes_, std::move(outputs));
-    const std::vector<bool> needed = reaches_outputs(whole);
-    launch.graph = keep_nodes(whole, needed);
+    const std::vector<bool> needed = reaches_outputs(nodes_, outputs);
+    launch.graph = keep_nodes(nodes_, outputs, needed);
+    launch.inputs.reserve(inputs_.size());
     for (const auto& [node, value] : inputs_) {
       if (needed[node]) launch.inputs.push_back(value);
     }
@@ -277,20 +287,18 @@ bool is_pending(const Tensor& tensor) {
 Tensors append_pending(Accelerator& accelerator, const std::shared_ptr<const Operator>& op,
                        const Invocation& invocation, const Tensors& inputs,
                        const TensorSpecs& outputs) {
-  if (own_graph && &own_graph->accelerator != &accelerator) {
-    flush_pending(flush_cause::other_device);
-  }
+  std::shared_ptr<PendingGraph>& graph = own_graph;
+  if (graph && &graph->accelerator != &accelerator) flush_pending(flush_cause::other_device);
   Tensors results;
   while (results.empty()) {
-    if (!own_graph || own_graph->is_closed())
-      own_graph = std::make_shared<PendingGraph>(accelerator);
+    if (!graph || graph->is_closed()) graph = std::make_shared<PendingGraph>(accelerator);
     for (const Tensor& input : inputs) {  // Never with two graphs locked.
       const std::shared_ptr<PendingValue>& pending = input.impl().pending;
-      if (!pending || pending->graph != own_graph) storage_of(input);
+      if (pending ? pending->graph != graph : !input.impl().storage) storage_of(input);
     }
-    results = own_graph->append(op, invocation, inputs, outputs);
+    results = graph->append(op, invocation, inputs, outputs);
   }
-  if (!own_graph->exceeded.empty()) flush_pending(own_graph->exceeded);
+  if (!graph->exceeded.empty()) flush_pending(graph->exceeded);
   return results;
 }
 
