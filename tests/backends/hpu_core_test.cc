@@ -87,6 +87,17 @@ TEST_CASE("hpu runs embeddings and recurrent layers, and packs their weights onc
   CHECK(std::ranges::count(kernels, "packing of weights") == 0);
 }
 
+TEST_CASE("hpu sums the gradient of a frequent token without drift", "[hpu]") {
+  NEEDS_BACKEND("hpu");
+  constexpr std::int64_t count = 300000;
+  Fn net([](const Tensors& in) {
+    return invoke("core.scatter", in, {{"axis", 0}, {"combine", "add"}});
+  });
+  const Tensors inputs{zeros({2, 3}), ones({count}, DType::int64), full({count, 3}, 0.1)};
+  REQUIRE(net.optimize_for(inputs, {.backend = "hpu"}).claimed_nodes() == 1);
+  CHECK_CLOSE(net(inputs)[0], Tensor::from(Floats{0, 0, 0, 3e4, 3e4, 3e4}, {2, 3}));
+}
+
 TEST_CASE("any short chain of elementwise operators is an epilogue", "[hpu]") {
   NEEDS_BACKEND("hpu");
   using In = const Tensor&;

@@ -1,7 +1,9 @@
 #include "kernels/indexing.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <utility>
 
 #include <parton/error.h>
 #include <parton/threads.h>
@@ -21,36 +23,29 @@ class Indexing : public Kernel {
         listed(listed),
         threads(program.threads_for(4 * static_cast<double>(listed.shape.num_elements()))) {}
 
-  std::vector<View> views() const final { return {table, indices, listed}; }
+  std::vector<View> views() const override { return {table, indices, listed}; }
 
  protected:
-  // Calls `visit(row of the table, row of the listed tensor)` for the latter's rows in a range.
-  template <class Visit>
-  void for_rows(const Frame& frame, Index first, Index last, const Visit& visit) const {
+  // Copies some rows of the listed tensor out of the table, or into it.
+  void copy_rows(const Frame& frame, Index first, Index last, bool into_table) const {
     const auto* const places = reinterpret_cast<const Index*>(frame.bytes(indices));
     const Index extent = table.shape[1];
     const Index count = listed.shape[1];
-    Index start = first / count * extent;
-    for (Index row = first, i = first % count; row < last; ++row) {
-      visit(start + std::clamp<Index>(places[i], 0, extent - 1), row);
-      if (++i < count) continue;
-      i = 0;
-      start += extent;
-    }
-  }
-
-  // Copies those rows out of the table, or into it.
-  void copy_rows(const Frame& frame, Index first, Index last, bool into_table) const {
     const Index width = table.shape[2];
     std::byte* const in_table = frame.bytes(table);
     std::byte* const in_list = frame.bytes(listed);
     with_element_size(table.dtype, [&]<Index bytes>() {
-      for_rows(frame, first, last, [&](Index table_row, Index row) {
-        std::byte* from = in_table + table_row * width * bytes;
+      Index start = first / count * extent;
+      for (Index row = first, i = first % count; row < last; ++row) {
+        std::byte* from =
+            in_table + (start + std::clamp<Index>(places[i], 0, extent - 1)) * width * bytes;
         std::byte* to = in_list + row * width * bytes;
         if (into_table) std::swap(from, to);
         width == 1 ? std::memcpy(to, from, bytes) : std::memcpy(to, from, width * bytes);
-      });
+        if (++i < count) continue;
+        i = 0;
+        start += extent;
+      }
     });
   }
 
@@ -76,39 +71,75 @@ class Gather final : public Indexing {
 };
 
 // Indices may repeat, so a task owns whole planes.
-class IndexUpdate final : public Indexing {
+class Overwrite final : public Indexing {
  public:
-  IndexUpdate(const Program& program, bool adds, const View& table, const View& indices,
-              const View& updates)
-      : Indexing(program, table, indices, updates), adds_(adds) {}
+  using Indexing::Indexing;
 
-  std::string describe() const override { return adds_ ? "scatter of sums" : "scatter"; }
+  std::string describe() const override { return "scatter"; }
 
   void run(const Frame& frame) const override {
     const Index rows = listed.shape[0] * listed.shape[1];
     const Index task_rows =
         round_up(ceil_div(indexed_elements_per_task, listed.shape[2]), listed.shape[1]);
     parallel_for(ceil_div(rows, task_rows), threads, [&](Index task, int /*worker*/) {
-      const Index first = task * task_rows;
-      const Index last = std::min(rows, first + task_rows);
-      if (!adds_) return copy_rows(frame, first, last, true);
-      table.dtype == DType::int64 ? add_rows<Index>(frame, first, last)
-                                  : add_rows<float>(frame, first, last);
+      copy_rows(frame, task * task_rows, std::min(rows, (task + 1) * task_rows), true);
+    });
+  }
+};
+
+// It first links the indices that are equal, so that each row of the table has one task, which sums
+// its terms in 64 bits.
+template <class T>
+class Accumulation final : public Indexing {
+ public:
+  Accumulation(Program& program, const View& table, const View& indices, const View& updates)
+      : Indexing(program, table, indices, updates),
+        links_(program.add_temporary({{table.shape[1] + updates.shape[1]}, DType::int64},
+                                     row_major(1))) {}
+
+  std::vector<View> views() const override { return {table, indices, listed, links_}; }
+  std::string describe() const override { return "scatter of sums"; }
+
+  void run(const Frame& frame) const override {
+    const Index extent = table.shape[1];
+    const auto* const places = reinterpret_cast<const Index*>(frame.bytes(indices));
+    auto* const firsts = reinterpret_cast<Index*>(frame.bytes(links_));
+    Index* const nexts = std::fill_n(firsts, extent, -1);
+    for (Index i = listed.shape[1]; i-- > 0;) {
+      nexts[i] = std::exchange(firsts[std::clamp<Index>(places[i], 0, extent - 1)], i);
+    }
+    const Index width = table.shape[2];
+    const Index rows = table.shape[0] * extent;
+    const Index task_rows = ceil_div(indexed_elements_per_task, width);
+    auto* const sums = reinterpret_cast<T*>(frame.bytes(table));
+    const auto* const terms = reinterpret_cast<const T*>(frame.bytes(listed));
+    parallel_for(ceil_div(rows, task_rows), threads, [&](Index task, int /*worker*/) {
+      Index plane = task * task_rows / extent;
+      for (Index row = task * task_rows; row < std::min(rows, (task + 1) * task_rows); ++row) {
+        if (row == (plane + 1) * extent) ++plane;
+        const Index first = firsts[row - plane * extent];
+        if (first >= 0)
+          add_terms(sums + row * width, terms + plane * listed.shape[1] * width, first, nexts);
+      }
     });
   }
 
  private:
-  template <class T>
-  void add_rows(const Frame& frame, Index first, Index last) const {
+  void add_terms(T* sums, const T* terms, Index first, const Index* nexts) const {
+    constexpr Index block = 256;
     const Index width = table.shape[2];
-    auto* const sums = reinterpret_cast<T*>(frame.bytes(table));
-    const auto* const terms = reinterpret_cast<const T*>(frame.bytes(listed));
-    for_rows(frame, first, last, [&](Index table_row, Index row) {
-      for (Index i = 0; i < width; ++i) sums[table_row * width + i] += terms[row * width + i];
-    });
+    std::array<std::conditional_t<std::is_floating_point_v<T>, double, T>, block> totals;
+    for (Index column = 0; column < width; column += block) {
+      const Index count = std::min(block, width - column);
+      std::copy_n(sums + column, count, totals.begin());
+      for (Index term = first; term >= 0; term = nexts[term]) {
+        for (Index i = 0; i < count; ++i) totals[i] += terms[term * width + column + i];
+      }
+      std::copy_n(totals.begin(), count, sums + column);
+    }
   }
 
-  bool adds_;
+  View links_;  // For each row of the table its first index, and then for each index the next.
 };
 
 class Check final : public Kernel {
@@ -137,7 +168,13 @@ void add_gather(Program& program, const View& table, const View& indices, const 
 
 void add_index_update(Program& program, bool adds, const View& table, const View& indices,
                       const View& updates) {
-  program.add_kernel(std::make_unique<IndexUpdate>(program, adds, table, indices, updates));
+  if (!adds)
+    return program.add_kernel(std::make_unique<Overwrite>(program, table, indices, updates));
+  if (table.dtype == DType::int64) {
+    return program.add_kernel(
+        std::make_unique<Accumulation<Index>>(program, table, indices, updates));
+  }
+  program.add_kernel(std::make_unique<Accumulation<float>>(program, table, indices, updates));
 }
 
 void add_check(Program& program, const View& valid, std::string message) {
