@@ -7,7 +7,7 @@
 namespace parton::test {
 namespace {
 
-using Function = std::function<Tensor(const Tensor&)>;
+using UnaryFunction = std::function<Tensor(const Tensor&)>;
 
 // The output, and the gradient of the input.
 std::pair<Tensor, Tensor> value_and_gradient(Block& net, const Tensor& input,
@@ -47,15 +47,15 @@ TEST_CASE("max pooling keeps NaN and minus infinity, and the first NaN gets the 
 }
 
 TEST_CASE("no activation behind a layer turns NaN into a number", "[nn]") {
-  std::vector<Function> activations{[](const Tensor& x) { return clip(x, 0, 6); },
-                                    [](const Tensor& x) { return leaky_relu(x); },
-                                    [](const Tensor& x) { return maximum(x, 0); },
-                                    [](const Tensor& x) { return call("hard_sigmoid", {x}); },
-                                    [](const Tensor& x) { return softmax(x); }};
+  std::vector<UnaryFunction> activations{[](const Tensor& x) { return clip(x, 0, 6); },
+                                         [](const Tensor& x) { return leaky_relu(x); },
+                                         [](const Tensor& x) { return maximum(x, 0); },
+                                         [](const Tensor& x) { return call("hard_sigmoid", {x}); },
+                                         [](const Tensor& x) { return softmax(x); }};
   for (const char* name : {"relu", "sigmoid", "tanh", "gelu", "softrelu", "softsign", "mish"}) {
     activations.emplace_back([name](const Tensor& x) { return activation(x, name); });
   }
-  for (const Function& function : activations) {
+  for (const UnaryFunction& function : activations) {
     Fn net;
     nn::Dense& dense = net.add("dense", nn::Dense(1, {.in_units = 2}));
     net.body = [&](const Tensors& x) { return Tensors{function(dense(x[0]))}; };
@@ -136,7 +136,7 @@ TEST_CASE("normalizations and their gradients hold at any offset and magnitude",
 }
 
 TEST_CASE("sums neither drift, cancel nor overflow on their way", "[nn]") {
-  const auto check = [](const char* name, const Function& function, const Tensor& x,
+  const auto check = [](const char* name, const UnaryFunction& function, const Tensor& x,
                         double expected, double tolerance = 1e-6) {
     CAPTURE(name);
     nn::HybridLambda net(function);
@@ -146,9 +146,9 @@ TEST_CASE("sums neither drift, cancel nor overflow on their way", "[nn]") {
     });
   };
   constexpr std::int64_t many = 1 << 20;
-  const Function columns = [](const Tensor& x) { return mean(x, {0}); };
-  const Function rows = [](const Tensor& x) { return mean(x, {1}); };
-  const Function average = [](const Tensor& x) { return global_pooling(x, "avg"); };
+  const UnaryFunction columns = [](const Tensor& x) { return mean(x, {0}); };
+  const UnaryFunction rows = [](const Tensor& x) { return mean(x, {1}); };
+  const UnaryFunction average = [](const Tensor& x) { return global_pooling(x, "avg"); };
   check("columns", columns, full({many, 3}, 0.1), 0.1);
   check("rows", rows, full({3, many}, 0.1), 0.1);
   check(

@@ -91,6 +91,12 @@ struct Spread final : Operator {
     const ReducedAxes axes(x.shape(), axis);
     const auto mean_of = [&](In terms) { return core::reduce("mean", terms, axes.listed()); };
     const auto as_output = [&](In z) { return core::reshape(core::cast(z, y.dtype), y.shape); };
+    if (kind == Kind::deviation && axes.listed().rank() > 0) {  // Its square may be out of range.
+      const Tensors moments =
+          invoke("core.moments", {x}, {{"axes", axes.listed()}, {"epsilon", 0}});
+      return {as_output(std::sqrt(static_cast<double>(axes.terms.num_elements()) / divisor(axes)) /
+                        moments[3])};
+    }
     const Tensor means = mean_of(x);
     const Tensor offsets = x - means;
     const Tensor variances =
