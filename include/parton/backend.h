@@ -208,10 +208,12 @@ class PARTON_API Backend {
 /// Throws if the name is taken. The backend lives as long as the process.
 PARTON_API Backend& register_backend(std::string name);
 
-/// The backend of that name. If none is registered, the plugin NAME.so is loaded from a folder on
-/// PARTON_BACKEND_PATH or from the installation's own. Throws, with the valid names, otherwise.
+/// The backend of that name. If none is registered, plugins are loaded from the folders on
+/// PARTON_BACKEND_PATH and from the installation's own: first NAME.so, and then the others. Throws,
+/// with the valid names, if none of them has it.
 PARTON_API const Backend& find_backend(std::string_view name);
-/// The registered backends and those that find_backend() could load, sorted.
+/// The backends of this process and of all those plugins, which it loads, sorted. A plugin that
+/// cannot be loaded is listed under its file's name.
 PARTON_API std::vector<std::string> backend_names();
 
 /// The options that the core honours for every backend, and still passes on.
