@@ -1,12 +1,12 @@
 #include "gluon/optimizer.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {
@@ -56,6 +56,7 @@ Optimizer::Optimizer(std::string_view name, const Options& settings) : name_(low
                                              {"decay", either("beta2", "gamma1")},
                                              {"epsilon", either("epsilon", "eps")},
                                              {"clip", settings_.get<double>("clip_gradient")}});
+  attrs_ = update_->attrs();
 }
 
 Tensor Optimizer::rates(const Factors& factors, DType dtype) const {
@@ -63,11 +64,13 @@ Tensor Optimizer::rates(const Factors& factors, DType dtype) const {
     return 1 - std::pow(settings_.get(key, 0.0), factors.update);
   };
   const double root_correction = std::sqrt(remaining("beta2"));
-  const std::vector rates{factors.learning_rate, settings_.get<double>("wd") * factors.weight_decay,
-                          settings_.get<double>("rescale_grad") * factors.gradient,
-                          factors.learning_rate * root_correction / remaining("beta1"),
-                          root_correction};
-  return converted(Tensor::from(rates, {5}), dtype);
+  const std::array rates{factors.learning_rate, settings_.get<double>("wd") * factors.weight_decay,
+                         settings_.get<double>("rescale_grad") * factors.gradient,
+                         factors.learning_rate * root_correction / remaining("beta1"),
+                         root_correction};
+  return Tensor::create({{std::ssize(rates)}, dtype}, [&](void* elements) {
+    convert_elements(rates.data(), DType::float64, elements, dtype, std::ssize(rates));
+  });
 }
 
 }  // namespace parton

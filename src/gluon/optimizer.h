@@ -25,12 +25,14 @@ class Optimizer {
   /// The operator that takes a weight, its gradient, rates() and the states, and gives the new
   /// weight and the new states.
   const Operator& update() const { return *update_; }
+  const Options& attrs() const { return attrs_; }
   Tensor rates(const Factors& factors, DType dtype) const;
 
  private:
   std::string name_;
   Options settings_;
   std::shared_ptr<const Operator> update_;
+  Options attrs_;
 };
 
 }  // namespace parton

@@ -39,9 +39,9 @@ class Change {
   bool is_on_device() const { return accelerator_for(placement_of({gradient_})) != nullptr; }
 
   // Returns the new weight.
-  Tensor invoke_now() {
-    results_ = invoke(op_.schema().name, operands(is_16_bit(dtype_) ? master() : cell_.load()),
-                      op_.attrs());
+  Tensor invoke_now(const Options& attrs) {
+    results_ =
+        invoke(op_.schema().name, operands(is_16_bit(dtype_) ? master() : cell_.load()), attrs);
     return as_dtype(results_[0], dtype_);
   }
 
@@ -117,10 +117,10 @@ void update_in_place(std::deque<Change>& changes) {
   CellUpdate::store(weights);
 }
 
-void update_by_invoking(std::deque<Change>& changes) {
+void update_by_invoking(std::deque<Change>& changes, const Options& attrs) {
   CellValues weights;
   for (Change& change : changes)
-    weights.emplace_back(&change.cell(), Cell::storable(change.invoke_now()));
+    weights.emplace_back(&change.cell(), Cell::storable(change.invoke_now(attrs)));
   CellSnapshot::store_together(std::move(weights));
 }
 
@@ -132,7 +132,7 @@ void update_parameters(const Optimizer& optimizer, const std::vector<ParameterUp
   // A profiler may run a kernel more than once, and a device decides for itself what it can reuse.
   const bool is_plain =
       current_observer == nullptr && std::ranges::none_of(changes, &Change::is_on_device);
-  is_plain ? update_in_place(changes) : update_by_invoking(changes);
+  is_plain ? update_in_place(changes) : update_by_invoking(changes, optimizer.attrs());
   for (Change& change : changes) change.commit();
 }
 

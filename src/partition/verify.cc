@@ -67,8 +67,10 @@ bool is_mere_rounding(const Symbol& body, const Tensors& inputs, std::size_t out
           return builder.add_all(node.with_attrs({{"dtype", DType::float64}}));
         });
     const Tensor exact = wide(invoke(wide_body, wide_inputs)[output]);
-    const auto distance = [&](const Tensor& x) { return max(abs(wide(x) - exact)).item<double>(); };
-    return distance(actual) < allowed_ratio * distance(expected);
+    // Where the narrow type overflows, the default kernels' infinity is the right result.
+    const Tensor reference = where(equal(wide(expected) * 0.0, 0), exact, wide(expected));
+    return relative_error(wide(actual), reference) <
+           allowed_ratio * relative_error(wide(expected), reference);
   } catch (const Error&) {
     return false;  // The body has no float64 form.
   }

@@ -267,7 +267,7 @@ TEST_CASE("Adam's step allocates no weights and no states", "[trainer]") {
   }
   const std::int64_t allocations = memory_stats().allocations;
   trainer.step(2);
-  CHECK(memory_stats().allocations - allocations <= 2);  // The five rates, in two types.
+  CHECK(memory_stats().allocations - allocations == 1);  // The five rates.
   CHECK(weight.data().data() == address);
 }
 

@@ -22,7 +22,8 @@ class Importer {
         channels_last_(channels_last_images(core_)) {}
 
   Graph run() && {
-    for (const Node& node : request_.written.nodes()) graph.written_ops.push_back(node.op());
+    for (const Node& node : request_.written.nodes())
+      graph.written_ops.push_back(node.written_op());
     for (int input = 0; input < std::ssize(core_.inputs()); ++input) {
       const Node& variable = core_.node(core_.inputs()[input]);
       values_[{variable.index()}] = graph.add({.operation = op::Input{input},

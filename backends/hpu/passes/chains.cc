@@ -2,9 +2,6 @@
 // else reads one of its values, so nothing outside it can both depend on it and feed it.
 #include <algorithm>
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include "passes/formulas.h"
 #include "passes/passes.h"
 
@@ -84,9 +81,7 @@ class Chaining {
       op.outputs.push_back(map.outputs[0]);
     }
     op.inputs = stored(op.inputs);
-    op.operation =
-        op::Chain{std::move(formula),
-                  fmt::format("elementwise {}", fmt::join(names_of(graph_, members), " + "))};
+    op.operation = op::Chain{std::move(formula), "elementwise " + names_of(graph_, members)};
     into_.add(std::move(op));
   }
 

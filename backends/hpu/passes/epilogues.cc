@@ -37,8 +37,8 @@ class Fusion {
       absorb(&Fusion::add_slopes);
       add_tail();
     }
-    for (const std::string& name : names_of(graph_, absorbed_, op_.origin))
-      followers_.names += " + " + name;
+    const std::string names = names_of(graph_, absorbed_, op_.origin);
+    if (!names.empty()) followers_.names = " + " + names;
     for (const int member : absorbed_) {
       const std::vector<int>& nodes = graph_.ops[member].nodes;
       op_.nodes.insert(op_.nodes.end(), nodes.begin(), nodes.end());

@@ -46,10 +46,9 @@ Formula formula_of(const Graph& graph, std::span<const int> members, std::vector
   return formula;
 }
 
-std::vector<std::string> names_of(const Graph& graph, std::span<const int> members,
-                                  int skipped_origin) {
+std::string names_of(const Graph& graph, std::span<const int> members, int skipped_origin) {
   std::vector<int> origins{skipped_origin};
-  std::vector<std::string> names;
+  std::string names;
   for (const int member : members) {
     const Op& op = graph.ops[member];
     if (std::ranges::count(origins, op.origin) > 0) continue;
@@ -57,7 +56,7 @@ std::vector<std::string> names_of(const Graph& graph, std::span<const int> membe
     const auto is_kin = [&](int other) { return graph.ops[other].origin == op.origin; };
     const char* const own =
         std::ranges::count_if(members, is_kin) == 1 ? name_of_map(graph, op) : nullptr;
-    names.emplace_back(own != nullptr ? own : graph.written_ops[op.origin]);
+    names += (names.empty() ? "" : " + ") + (own != nullptr ? own : graph.written_ops[op.origin]);
   }
   return names;
 }

@@ -13,8 +13,7 @@ namespace parton::hpu {
 /// `operands`, unless it is there. The formula has no results yet.
 Formula formula_of(const Graph& graph, std::span<const int> members, std::vector<Value>& operands);
 
-/// A name for the maps of each of the user's nodes but `skipped_origin`, such as "relu".
-std::vector<std::string> names_of(const Graph& graph, std::span<const int> members,
-                                  int skipped_origin = -1);
+/// A name for the maps of each of the user's nodes but `skipped_origin`, such as "add + relu".
+std::string names_of(const Graph& graph, std::span<const int> members, int skipped_origin = -1);
 
 }  // namespace parton::hpu

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <mutex>
 
-#include <fmt/ranges.h>
-
 #include <parton/autograd.h>
 #include <parton/lowering.h>
 
@@ -118,6 +116,14 @@ std::optional<Symbol> trace_lowering(const Operator& op, std::span<const GraphIn
   return graph.infer_all(variables);
 }
 
+template <class T>
+std::string as_tuple(const Tensor& elements) {
+  std::string text = "(";
+  for (const T element : elements.to_vector<T>())
+    text += fmt::format("{}{}", text.size() > 1 ? ", " : "", element);
+  return text + ')';
+}
+
 }  // namespace
 
 std::optional<Symbol> lowering_of(const Operator& op, std::span<const GraphInput> inputs,
@@ -140,9 +146,7 @@ std::optional<Symbol> lowering_of(const Operator& op, std::span<const GraphInput
 
 Options constant_attrs(const Tensor& elements) {
   const std::string values =
-      is_floating(elements.dtype())
-          ? fmt::format("({})", fmt::join(elements.to_vector<double>(), ", "))
-          : fmt::format("({})", fmt::join(elements.to_vector<std::int64_t>(), ", "));
+      is_floating(elements.dtype()) ? as_tuple<double>(elements) : as_tuple<std::int64_t>(elements);
   return {{"shape", elements.shape()}, {"dtype", elements.dtype()}, {"values", values}};
 }
 
