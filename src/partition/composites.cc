@@ -202,8 +202,7 @@ std::vector<std::vector<int>> recognize_composites(LoweredGraph& lowered,
   }
 
   const Symbol whole(std::move(nodes), moved_all(graph.outputs()));
-  std::vector<bool> needed = reaches_outputs(whole);
-  for (const int input : whole.inputs()) needed[input] = true;
+  const std::vector<bool> needed = needed_after_lowering(whole);
   lowered = {keep_nodes(whole, needed).infer_all(inputs), {}};
   std::vector<std::vector<int>> kept;
   for (std::size_t i = 0; i < needed.size(); ++i) {

@@ -1,5 +1,6 @@
 #include "partition/verify.h"
 
+#include <cmath>
 #include <cstring>
 
 #include <parton/autograd.h>
@@ -48,6 +49,16 @@ Tensors run_recipe(const Recipe& recipe, const Node& node, const Tensors& inputs
   return outputs;
 }
 
+// The first `count` of them, with the last bit of each float32 in doubt. One run on the default
+// kernels can be nearly exact by luck.
+Tensors rounded_otherwise(const Tensors& inputs, std::size_t count) {
+  Tensors others(inputs.begin(), inputs.begin() + static_cast<std::ptrdiff_t>(count));
+  for (Tensor& x : others) {
+    if (x.dtype() == DType::float32) x += x * random::uniform(x.shape(), -0x1p-23, 0x1p-23);
+  }
+  return others;
+}
+
 // A result that cancels, such as the gradient of a bias before BatchNorm, is all rounding, and one
 // of 16 bits may round the other way. There the backend need only be about as near to float64 as
 // the default kernels are.
@@ -69,8 +80,14 @@ bool is_mere_rounding(const Symbol& body, const Tensors& inputs, std::size_t out
     const Tensor exact = wide(invoke(wide_body, wide_inputs)[output]);
     // Where the narrow type overflows, the default kernels' infinity is the right result.
     const Tensor reference = where(equal(wide(expected) * 0.0, 0), exact, wide(expected));
-    return relative_error(wide(actual), reference) <
-           allowed_ratio * relative_error(wide(expected), reference);
+    const auto distance = [&](const Tensor& x) { return relative_error(wide(x), reference); };
+    double rounding = distance(expected);
+    for (int sample = 0; sample < 4 && !(distance(actual) < allowed_ratio * rounding); ++sample) {
+      const double other =
+          distance(invoke(body, rounded_otherwise(inputs, wide_inputs.size()))[output]);
+      if (std::isfinite(other)) rounding = std::max(rounding, other);
+    }
+    return distance(actual) < allowed_ratio * rounding;
   } catch (const Error&) {
     return false;  // The body has no float64 form.
   }

@@ -6,6 +6,7 @@
 #include "graph/analysis.h"
 #include "partition/stage_access.h"
 #include "tensor/dispatch/random_keys.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton::testing {
 namespace {
@@ -34,21 +35,30 @@ NamedTensors run_on_copies(const Program& program, const Case& test, const Step*
 }
 
 // A gradient may cancel, or lie at a kink, and then rounding decides it. So each result may be off
-// by a multiple of what a little noise in the inputs does to it on the default kernels.
+// by a multiple of what float64, or a little noise in the inputs, does to it on the default
+// kernels.
 std::vector<double> slack_for_rounding(const Program& program, const Case& test,
                                        const NamedTensors& expected) {
   constexpr int samples = 8;
   constexpr double multiple = 8;
   std::vector<double> slack(expected.size());
-  std::uint64_t drawn = 0;
-  for (int sample = 0; sample < samples; ++sample) {
-    const NamedTensors results = program(
-        with_tensors(test, [&](const Tensor& x) { return with_noise(x, random_bits(0, drawn++)); }),
-        nullptr);
+  const auto allow_for = [&](FunctionRef<Tensor(const Tensor&)> change) {
+    const NamedTensors results = program(with_tensors(test, change), nullptr);
     for (std::size_t i = 0; i < slack.size(); ++i) {
       slack[i] =
           std::max(slack[i], multiple * largest_difference(results[i].value, expected[i].value));
     }
+  };
+  std::uint64_t drawn = 0;
+  for (int sample = 0; sample < samples; ++sample) {
+    allow_for([&](const Tensor& x) { return with_noise(x, random_bits(0, drawn++)); });
+  }
+  try {
+    allow_for([](const Tensor& x) {
+      return x.dtype() == DType::float32 ? converted(x, DType::float64) : x;
+    });
+  } catch (const Error&) {
+    if (is_out_of_memory()) throw;  // Otherwise the model has no float64 form.
   }
   return slack;
 }

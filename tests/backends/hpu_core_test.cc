@@ -137,6 +137,18 @@ TEST_CASE("hpu reports a bad label in the default kernel's words", "[hpu]") {
   CHECK_ERROR(loss(scores, vector_of({0, 7})), says("7") && says("label"));
 }
 
+TEST_CASE("a lazy hpu checks labels even if only their gradient is read", "[hpu]") {
+  NEEDS_BACKEND("hpu");
+  const OnDevice device("hpu");
+  Tensor scores = zeros({2, 3});
+  scores.attach_grad();
+  {
+    const autograd::Record recording;
+    loss::SoftmaxCrossEntropy()(scores, vector_of({0, 7})).backward();
+  }
+  CHECK_ERROR(scores.grad().to_vector(), says("7") && says("label"));
+}
+
 // The parameters after three steps.
 Tensors trained(const std::string& optimizer, const std::string& device,
                 const HybridizeFlags& flags) {

@@ -119,7 +119,9 @@ TEST_CASE("backward passes are profiled by block in every mode", "[profiler][hpu
   const OnDevice device(mode == "lazy" ? "hpu" : "cpu");
   const profiler::Report report = profiler::profile([&] {
     const autograd::Record recording;
-    net(ones({2, 5})).backward();
+    const Tensor y = net(ones({2, 5}));
+    y.backward();
+    y.data();  // A lazy device computes only what is needed.
   });
   CHECK(blocks_of(report, "FullyConnected") == Strings{"0", "1", "2"});
   std::set<std::string> backward;

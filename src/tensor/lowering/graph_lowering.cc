@@ -50,11 +50,7 @@ class GraphLowering {
       }
     });
     const Symbol whole(std::move(nodes_), outputs);
-    std::vector<bool> needed = reaches_outputs(whole);
-    for (const Node& node : whole.nodes()) {
-      if (node.is_variable() || node.has_effects(false)) needed[node.index()] = true;
-    }
-    mark_ancestors(whole, needed);
+    const std::vector<bool> needed = needed_after_lowering(whole);
     result_.graph = keep_nodes(whole, needed).infer_all(inputs);
     for (std::size_t i = 0; i < needed.size(); ++i) {
       if (needed[i]) result_.origins.push_back(origins_[i]);
@@ -129,6 +125,16 @@ class GraphLowering {
 };
 
 }  // namespace
+
+std::vector<bool> needed_after_lowering(const Symbol& graph) {
+  std::vector<bool> needed = reaches_outputs(graph);
+  for (const Node& node : graph.nodes()) {
+    if (node.is_variable() || node.has_effects(false) || node.op() == "core.check")
+      needed[node.index()] = true;
+  }
+  mark_ancestors(graph, needed);
+  return needed;
+}
 
 LoweredGraph lower(const Symbol& graph, FunctionRef<bool(const Node&)> keeps) {
   return GraphLowering(graph, keeps).take();
