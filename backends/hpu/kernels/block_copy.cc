@@ -7,6 +7,9 @@
 namespace parton::hpu {
 namespace {
 
+constexpr Index line_floats = 16;
+constexpr Index short_run = 64;
+
 using Four = float __attribute__((vector_size(16)));
 
 Four load(const float* from) {
@@ -74,7 +77,6 @@ void interleave_three(const float* from, Index plane_stride, float* to, Index pi
 
 // A call of memcpy would cost more than a short run does.
 void copy_run(const float* from, float* to, Index count) {
-  constexpr Index short_run = 64;
   if (count > short_run) {
     std::memcpy(to, from, count * sizeof(float));
     return;
@@ -82,6 +84,16 @@ void copy_run(const float* from, float* to, Index count) {
   for (Index i = 0; i < count; i += 4) {
     const Index at = std::min(i, count - 4);
     store(load(from + at), to + at);
+  }
+}
+
+// Dense rows of whole cache lines, as most panels have.
+void copy_lines(Strided<const float> from, Strided<float> to, Index rows, Index columns) {
+  for (Index row = 0; row < rows; ++row) {
+    for (Index i = 0; i < columns; i += line_floats) {
+      std::memcpy(to.data + row * to.row_stride + i, from.data + row * from.row_stride + i,
+                  line_floats * sizeof(float));
+    }
   }
 }
 
@@ -100,6 +112,9 @@ void copy_block(Strided<const float> from, Strided<float> to, Index rows, Index 
   if (to.column_stride != 1 || columns < 4) return copy_elements(from, to, rows, columns);
   if (from.column_stride != 0 && from.column_stride != 1) {
     return (from.row_stride == 1 && rows >= 4 ? transpose : copy_elements)(from, to, rows, columns);
+  }
+  if (from.column_stride == 1 && columns <= short_run && columns % line_floats == 0) {
+    return copy_lines(from, to, rows, columns);
   }
   for (Index row = 0; row < rows; ++row) {
     const float* const source = from.data + row * from.row_stride;

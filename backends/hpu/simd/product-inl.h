@@ -157,6 +157,44 @@ void multiply_tiles(const Product& p, Index first, Index last, Index column, con
   shared_prefetcher = prefetcher;
 }
 
+// One row has too few sums in a panel to hide the latency of their additions, so it takes several
+// whole panels at once. Each sum keeps its order.
+template <class Weight, int Panels>
+void multiply_row(const Product& p, Index column, const Weight* b, Index depth) {
+  constexpr Index width = panel_vectors * lanes;
+  const Full d;
+  const float* const a = p.a + (p.row_offsets != nullptr ? p.row_offsets[0] : 0);
+  Vector sums[1][Panels * panel_vectors];
+  PARTON_UNROLL
+  for (Vector& sum : sums[0]) sum = hn::Zero(d);
+  for (const Index run : p.run_offsets) {
+    for (Index k = run; k < run + p.run_length; ++k, b += width) {
+      const Vector x = hn::Set(d, a[k]);
+      PARTON_UNROLL
+      for (int v = 0; v < Panels * panel_vectors; ++v) {
+        const Weight* const weights =
+            b + v / panel_vectors * depth * width + v % panel_vectors * lanes;
+        sums[0][v] = hn::MulAdd(x, load_weights(weights), sums[0][v]);
+      }
+    }
+  }
+  store_sums(d, sums, p, 0, column);
+}
+
+// Returns how many columns it has done.
+template <class Weight, int Panels = 8 / panel_vectors>
+Index multiply_row_in_panels(const Product& p, Index depth, Index column = 0) {
+  if constexpr (Panels > 1) {
+    for (; column + Panels * panel_vectors * lanes <= p.columns;
+         column += Panels * panel_vectors * lanes) {
+      multiply_row<Weight, Panels>(p, column, static_cast<const Weight*>(p.b) + column * depth,
+                                   depth);
+    }
+    return multiply_row_in_panels<Weight, Panels / 2>(p, depth, column);
+  }
+  return column;
+}
+
 template <class Weight, int... indices>
 constexpr auto tile_table(std::integer_sequence<int, indices...> /*all*/) {
   return std::array{multiply_tiles<Weight, indices % tile_rows + 1, indices / tile_rows + 1>...};
@@ -174,8 +212,9 @@ void multiply_by(const Product& p) {
   const Index fetch_step =
       std::min<Index>(cache_line, 2 * static_cast<int>(cache_line) / tile_count + 1);
 
-  const auto* b = static_cast<const Weight*>(p.b);
-  for (Index column = 0; column < p.columns; column += panel_vectors * lanes) {
+  const Index done = p.rows == 1 ? multiply_row_in_panels<Weight>(p, depth) : 0;
+  const auto* b = static_cast<const Weight*>(p.b) + done * depth;
+  for (Index column = done; column < p.columns; column += panel_vectors * lanes) {
     const Index vectors = std::min<Index>(panel_vectors, ceil_div(p.columns - column, lanes));
     const Weight* const after = b + depth * vectors * lanes;
     const bool is_last = column + vectors * lanes >= p.columns;
