@@ -247,12 +247,6 @@ double flops_of(const Node& node) {
   return total;
 }
 
-std::string key_of(const GraphInput& input) {
-  GraphKey key;
-  key.add(input);
-  return std::move(key).take();
-}
-
 bool reads_empty_tensor(const Node& node) {
   return node.has_specs() && std::ranges::any_of(node.input_specs(), [](const TensorSpec& spec) {
            return spec.shape.num_elements() == 0;

@@ -71,9 +71,6 @@ std::vector<int> shape_inputs_of(const Symbol& graph);
 /// Whether all its outputs are shape values, so that nothing has to run.
 bool gives_shape_values(const Node& node);
 
-/// All that is known of the input, as a part of a cache's key.
-std::string key_of(const GraphInput& input);
-
 /// False for a node without specs.
 bool reads_empty_tensor(const Node& node);
 

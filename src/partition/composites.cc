@@ -14,6 +14,7 @@
 
 #include "graph/analysis.h"
 #include "graph/splice.h"
+#include "tensor/lowering/graph_lowering.h"
 #include "tensor/lowering/node_lowering.h"
 #include "tensor/tracing/trace.h"
 #include "tensor/values/tensor_impl.h"

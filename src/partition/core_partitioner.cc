@@ -8,49 +8,22 @@
 #include "graph/analysis.h"
 #include "graph/pure.h"
 #include "partition/composites.h"
+#include "tensor/lowering/graph_lowering.h"
 #include "tensor/tracing/trace.h"
 #include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {
 
-// The node alone, as a pure function in prediction, over variables like its inputs.
-Symbol graph_of(const Node& node) {
-  std::vector<GraphInput> inputs = inputs_of(node);
-  const Behavior behavior = node.kernel()->behavior(false);
-  if (behavior.random) inputs.push_back({{{1}, DType::int64}});
-  std::vector<Node> nodes;
-  std::vector<Value> operands;
-  for (int i = 0; i < std::ssize(inputs); ++i) {
-    nodes.push_back(Node::variable(std::to_string(i)));
-    operands.push_back({i});
-  }
-  nodes.push_back(node.has_effects(false) ? Node::apply(as_pure_function(*node.kernel(), false),
-                                                        node.name(), std::move(operands))
-                                          : node.with_inputs(std::move(operands)));
-  std::vector<Value> outputs(nodes.back().num_outputs(), {static_cast<int>(inputs.size())});
-  for (int i = 0; i < std::ssize(outputs); ++i) outputs[i].output = i;
-  return Symbol(std::move(nodes), std::move(outputs)).infer_all(inputs);
-}
-
-LoweredGraph lower_for(const CorePartitioner& partitioner, const Symbol& graph,
-                       const Options& options) {
-  return lower(graph, [&](const Node& node) { return partitioner.takes(node, options).accepted; });
-}
-
-// Declines for the first node of a lowered graph that the backend cannot compute.
-Verdict judge_lowered(const CorePartitioner& partitioner, const Symbol& graph,
+// Of a node that lowering has left.
+Verdict judge_lowered(const CorePartitioner& partitioner, const Node& node,
                       const Options& options) {
-  for (const Node& node : graph.nodes()) {
-    if (node.is_variable()) continue;
-    if (reads_empty_tensor(node)) return Verdict::decline("it has no lowering for an empty tensor");
-    const Verdict verdict = node.has_effects(false) ? false : partitioner.takes(node, options);
-    if (verdict.accepted) continue;
-    if (!is_core_operator(node.op())) return Verdict::decline("it has no lowering");
-    return Verdict::decline(verdict.reason.empty() ? "the backend does not take " + node.op()
-                                                   : verdict.reason);
-  }
-  return true;
+  if (reads_empty_tensor(node)) return Verdict::decline("it has no lowering for an empty tensor");
+  const Verdict verdict = node.has_effects(false) ? false : partitioner.takes(node, options);
+  if (verdict.accepted) return true;
+  if (!is_core_operator(node.op())) return Verdict::decline("it has no lowering");
+  return Verdict::decline(verdict.reason.empty() ? "the backend does not take " + node.op()
+                                                 : verdict.reason);
 }
 
 // A failed `core.check` knows nothing of the user's operator. The default kernels then say what is
@@ -151,16 +124,28 @@ Verdict CorePartitioner::supports(const Node& node) {
   }
   const Options& options = context().options();
   if (!node.kernel()) return takes(node, options);
-  return judge_lowered(*this, lower_for(*this, graph_of(node), options).graph, options);
+  Verdict verdict = true;
+  visit_lowered(
+      node.has_effects(false) ? pure_form(node, false) : node,
+      [&](const Node& piece) { return takes(piece, options).accepted; },
+      [&](const Node& piece) {
+        if (verdict.accepted) verdict = judge_lowered(*this, piece, options);
+      });
+  return verdict;
 }
 
 std::unique_ptr<Recipe> compile_lowered(const CorePartitioner& partitioner,
                                         const CompileRequest& request) {
-  LoweredGraph lowered = lower_for(partitioner, with_equal_inputs_merged(request), request.options);
-  std::vector<std::vector<int>> origins = recognize_composites(
-      lowered, request.inputs.first(lowered.graph.inputs().size()),
-      [&](const Node& node) { return partitioner.takes(node, request.options).accepted; });
-  if (!judge_lowered(partitioner, lowered.graph, request.options).accepted) return nullptr;
+  const auto takes = [&](const Node& node) {
+    return partitioner.takes(node, request.options).accepted;
+  };
+  LoweredGraph lowered = lower(with_equal_inputs_merged(request), takes);
+  std::vector<std::vector<int>> origins =
+      recognize_composites(lowered, request.inputs.first(lowered.graph.inputs().size()), takes);
+  for (const Node& node : lowered.graph.nodes()) {
+    if (!node.is_variable() && !judge_lowered(partitioner, node, request.options).accepted)
+      return nullptr;
+  }
   std::unique_ptr<Recipe> recipe =
       partitioner.compile({lowered.graph, request.inputs, request.first_equal_input,
                            request.node_attrs, request.options, request.num_threads,

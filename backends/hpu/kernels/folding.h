@@ -50,7 +50,7 @@ class FilterReader {
  public:
   FilterReader(const float* weights, const Filters& filters, std::vector<float> scales);
   /// Writes a row of `width` for each tap of each channel. It holds the filters, which are of one
-  /// group, and then zeros.
+  /// group or depthwise, and then zeros.
   void read(Index filter, Index filters, Index channel, Index channels, float* out,
             Index width) const;
 

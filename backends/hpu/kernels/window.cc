@@ -115,16 +115,10 @@ void add_pooling_gradient(Program& program, Mode mode, const Geometry& geometry,
 
 void add_depthwise(Program& program, const Geometry& geometry, const View& pixels,
                    const Filters& filters, const Result& result) {
-  const Index taps = geometry.taps();
   const Index channels = geometry.channels;
-  const View packed = filters.add_packed(program, "taps", taps * channels,
+  const View packed = filters.add_packed(program, "taps", geometry.taps() * channels,
                                          [=](const FilterReader& reader, float* out) {
-                                           std::vector<float> window(taps);
-                                           for (Index channel = 0; channel < channels; ++channel) {
-                                             reader.read(channel, 1, 0, 1, window.data(), 1);
-                                             for (Index tap = 0; tap < taps; ++tap)
-                                               out[tap * channels + channel] = window[tap];
-                                           }
+                                           reader.read(0, channels, 0, 1, out, channels);
                                          });
   program.add_kernel(
       std::make_unique<Window>(program, Mode::weighted, geometry, pixels, packed, result));

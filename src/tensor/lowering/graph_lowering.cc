@@ -1,11 +1,12 @@
 // Lowering a whole graph, step by step, until its nodes are kept.
+#include "tensor/lowering/graph_lowering.h"
+
 #include <algorithm>
 #include <unordered_map>
 
-#include <parton/lowering.h>
-
 #include "base/error.h"
 #include "graph/analysis.h"
+#include "graph/graph_key.h"
 #include "graph/shape_rule.h"
 #include "graph/splice.h"
 #include "tensor/dispatch/conversion.h"
@@ -17,18 +18,40 @@ namespace {
 
 constexpr int max_lowering_depth = 32;
 
-// Nothing unless the output is a shape value, or has no elements.
-std::optional<Tensor> known_output(const Node& node, int output) {
-  const TensorSpec& spec = node.output_specs()[output];
-  if (spec.shape.num_elements() == 0) return Tensor::create(spec, [](void* /*elements*/) {});
-  const ShapeValue& value = node.output_value(output);
-  if (!value) return std::nullopt;
-  return converted(Tensor::from(*value, spec.shape), spec.dtype);
+// Constants in the node's place, if each of its outputs is a shape value or has no elements.
+std::optional<Symbol> known_outputs(const Node& node) {
+  for (int output = 0; output < node.num_outputs(); ++output) {
+    if (!node.output_value(output) && node.output_specs()[output].shape.num_elements() > 0)
+      return std::nullopt;
+  }
+  std::vector<Node> nodes;
+  std::vector<Value> outputs;
+  for (const TensorSpec& spec : node.output_specs()) {
+    const auto output = static_cast<int>(nodes.size());
+    const Tensor elements =
+        Tensor::from(node.output_value(output).value_or(std::vector<std::int64_t>()), spec.shape);
+    nodes.push_back(
+        Node::apply("core.constant", "", {}, constant_attrs(converted(elements, spec.dtype))));
+    outputs.push_back({output});
+  }
+  return Symbol(std::move(nodes), std::move(outputs)).infer_all({});
 }
 
 bool is_core_arithmetic_on_16_bits(const Node& node) {
   return is_core_operator(node.op()) && !node.kernel()->takes_16_bit_floats() &&
          std::ranges::any_of(node.input_specs(), is_16_bit, &TensorSpec::dtype);
+}
+
+// What takes the node's place, or nothing if it stays.
+std::optional<Symbol> pieces_of(const Node& node, FunctionRef<bool(const Node&)> keeps, int depth) {
+  require(depth < max_lowering_depth, "the lowering of {} never ends", node.op());
+  if (!node.kernel() || node.has_effects(false) || node.op() == "core.constant")
+    return std::nullopt;
+  if (std::optional<Symbol> constants = known_outputs(node)) return constants;
+  if (!reads_empty_tensor(node) && !is_core_arithmetic_on_16_bits(node) && keeps(node))
+    return std::nullopt;
+  return with_context([&] { return node.op(); },
+                      [&] { return lowering_of(*node.kernel(), inputs_of(node), false); });
 }
 
 class GraphLowering {
@@ -62,42 +85,19 @@ class GraphLowering {
  private:
   // `node` has its specs, but reads values of the new graph.
   std::vector<Value> expand(const Node& node, int depth) {
-    require(depth < max_lowering_depth, "the lowering of {} never ends", node.op());
-    if (!node.kernel() || node.has_effects(false) || node.op() == "core.constant") return add(node);
-    if (std::vector<Value> constants = add_known_outputs(node); !constants.empty())
-      return constants;
-    if (!reads_empty_tensor(node) && !is_core_arithmetic_on_16_bits(node) && keeps_(node))
-      return add(node);
-    const std::optional<Symbol> pieces =
-        with_context([&] { return node.op(); },
-                     [&] { return lowering_of(*node.kernel(), inputs_of(node), false); });
+    const std::optional<Symbol> pieces = pieces_of(node, keeps_, depth);
     if (!pieces) return add(node);
     return splice(*pieces, node.inputs(),
                   [&](const Node& piece) { return expand(piece, depth + 1); });
   }
 
-  // Nothing unless all of them are known.
-  std::vector<Value> add_known_outputs(const Node& node) {
-    Tensors known;
-    for (int output = 0; output < node.num_outputs(); ++output) {
-      const std::optional<Tensor> elements = known_output(node, output);
-      if (!elements) return {};
-      known.push_back(*elements);
-    }
-    std::vector<Value> values;
-    for (const Tensor& elements : known) {
-      values.push_back(add(Node::apply("core.constant", "", {}, constant_attrs(elements)))[0]);
-    }
-    return values;
-  }
-
   std::vector<Value> add(const Node& node) {
     int index = -1;
     if (is_core_operator(node.op())) {
-      std::string key = node.op() + ' ' + to_string(node.attrs());
-      for (const Value input : node.inputs())
-        key += fmt::format(" {}.{}", input.node, input.output);
-      const auto [known, is_new] = equal_nodes_.try_emplace(std::move(key), nodes_.size());
+      GraphKey key;
+      key.add(node);
+      key.add_all(node.inputs());
+      const auto [known, is_new] = equal_nodes_.try_emplace(std::move(key).take(), nodes_.size());
       if (!is_new) index = known->second;
     }
     if (index < 0) {
@@ -125,6 +125,15 @@ class GraphLowering {
 };
 
 }  // namespace
+
+void visit_lowered(const Node& node, FunctionRef<bool(const Node&)> keeps,
+                   FunctionRef<void(const Node&)> visit, int depth) {
+  const std::optional<Symbol> pieces = pieces_of(node, keeps, depth);
+  if (!pieces) return visit(node);
+  for (const Node& piece : pieces->nodes()) {
+    if (!piece.is_variable()) visit_lowered(piece, keeps, visit, depth + 1);
+  }
+}
 
 std::vector<bool> needed_after_lowering(const Symbol& graph) {
   std::vector<bool> needed = reaches_outputs(graph);

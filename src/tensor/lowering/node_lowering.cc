@@ -10,6 +10,7 @@
 #include "base/lru_cache.h"
 #include "base/process_mutex.h"
 #include "graph/analysis.h"
+#include "graph/graph_key.h"
 #include "graph/shape_rule.h"
 #include "tensor/dispatch/conversion.h"
 #include "tensor/tracing/trace.h"
@@ -27,12 +28,12 @@ struct LoweringCache {
 };
 
 std::string lowering_key(const Operator& op, std::span<const GraphInput> inputs, bool training) {
-  std::string key = op.schema().name + (training ? '+' : '-');
-  for (const auto& [name, value] : op.attrs()) {
-    key += fmt::format("{}:{}{}:{}", name.size(), name, value.size(), value);
-  }
-  for (const GraphInput& input : inputs) key += key_of(input);
-  return key;
+  GraphKey key;
+  key.add(op.schema().name);
+  key.add(op.attrs());
+  key.add(training);
+  key.add_all(inputs);
+  return std::move(key).take();
 }
 
 // What the operator's own lower() gives, in float32 if that is how its kernel computes.

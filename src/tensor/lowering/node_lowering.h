@@ -14,10 +14,6 @@ namespace parton {
 std::optional<Symbol> lowering_of(const Operator& op, std::span<const GraphInput> inputs,
                                   bool training);
 
-/// For each node of a lowered graph, whether it stays. A check does even if only the shape of its
-/// result is used, as that of a loss is by a backward pass.
-std::vector<bool> needed_after_lowering(const Symbol& graph);
-
 /// The attributes of the `core.constant` that gives these elements.
 Options constant_attrs(const Tensor& elements);
 
