@@ -75,13 +75,12 @@ Tensor Prepared::packed(const Packing& packing, const Tensors& weights) const {
 void Prepared::launch(const Bindings& bindings) const {
   using Kind = Program::Buffer::Kind;
   auto** const table = reinterpret_cast<float**>(bindings.scratch + program_.address_table_offset_);
-  for (std::size_t i = 0; i < program_.buffers_.size(); ++i) {
-    const Program::Buffer& buffer = program_.buffers_[i];
-    const bool is_input = buffer.kind == Kind::input || buffer.kind == Kind::weight;
-    table[i] = as_floats(buffer.kind == Kind::temporary ? bindings.scratch + buffer.offset
-                         : buffer.kind == Kind::output  ? bindings.outputs[buffer.index].data
-                         : is_input                     ? bindings.inputs[buffer.index].data
-                                                        : addresses_[i]);
+  std::ranges::transform(addresses_, table, as_floats);
+  for (const int index : program_.bound_buffers_) {
+    const Program::Buffer& buffer = program_.buffers_[index];
+    table[index] = as_floats(buffer.kind == Kind::temporary ? bindings.scratch + buffer.offset
+                             : buffer.kind == Kind::output  ? bindings.outputs[buffer.index].data
+                                                            : bindings.inputs[buffer.index].data);
   }
   for (int i = 0; i < std::ssize(program_.calls_); ++i) {
     bindings.run_kernel(i, [&] { program_.calls_[i].kernel->run({table}); });

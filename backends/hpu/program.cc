@@ -139,6 +139,10 @@ void Program::finish() {
   }
   std::vector<BufferLifetime> lifetimes;
   for (const Buffer& buffer : buffers_) {
+    const bool stays = buffer.kind == Buffer::Kind::literal ||
+                       buffer.kind == Buffer::Kind::folded || buffer.kind == Buffer::Kind::packed;
+    if (buffer.first_call >= 0 && !stays)
+      bound_buffers_.push_back(static_cast<int>(lifetimes.size()));
     const bool is_in_scratch = buffer.kind == Buffer::Kind::temporary && buffer.first_call >= 0;
     lifetimes.push_back({is_in_scratch ? buffer.bytes : 0, buffer.first_call, buffer.last_call});
   }

@@ -133,6 +133,7 @@ class Program final : public Recipe {
   const Isa& isa_;
   int num_threads_;
   std::vector<Buffer> buffers_;
+  std::vector<int> bound_buffers_;  // Those in use whose addresses each launch brings.
   std::vector<std::vector<std::int64_t>> literals_;  // Bytes, aligned for any type.
   std::vector<Fold> folds_;
   std::vector<Packing> packings_;

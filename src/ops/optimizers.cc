@@ -91,7 +91,7 @@ struct Update final : RealOperator<Update> {
     const T rho = decay;
     const T eps = rule == "adamw" ? epsilon * rates[4] : epsilon;
     const auto clipped = [limit = static_cast<T>(clip)](T g) {
-      return g > limit ? limit : g < -limit ? -limit : g;
+      return std::min(std::max(g, -limit), limit);  // In this order, NaN stays.
     };
     if (is_plain()) {
       return apply<T, 0>(args, [=](T& w, T g, T&, T&) { w -= lr * (clipped(scale * g) + wd * w); });

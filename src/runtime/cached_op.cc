@@ -63,6 +63,9 @@ void apply_updates(const Effects& effects, const BoundGraph& bound, const Tensor
 
 CachedOp::CachedOp(BoundGraph bound, ExecutorFlags flags)
     : bound_(std::move(bound)), flags_(std::move(flags)) {
+  // What a graph without parameters folds stays valid, however often they change.
+  flags_.weights_change &= std::ranges::any_of(
+      bound_.bindings, [](const Binding& binding) { return binding.cell || binding.holds_weight; });
   // A call that has overwritten an argument must not fail for want of room here.
   if (flags_.static_alloc) idle_workspaces_.reserve(max_idle_workspaces);
 }

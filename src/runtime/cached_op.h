@@ -72,7 +72,7 @@ class CachedOp {
   void forget_weights();
 
   const BoundGraph bound_;
-  const ExecutorFlags flags_;
+  ExecutorFlags flags_;
   std::mutex mutex_;
   OnceCache<CallKey, std::shared_ptr<Entry>> plans_{max_plans, counters.plan_evictions};
   std::shared_ptr<Entry> latest_;  // A steady loop needs no key.

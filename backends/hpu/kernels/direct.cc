@@ -61,7 +61,11 @@ class Direct final : public LineKernel {
         name_(std::move(name)),
         weights_(weights),
         bfloat16_(bfloat16),
-        threads_(program.threads_for(g.multiply_adds())) {
+        threads_(program.threads_for(g.multiply_adds())),
+        group_channels_(g.channels / g.groups),
+        group_filters_(g.filters / g.groups),
+        padded_filters_(round_up(group_filters_, isa_.lanes)),
+        is_pointwise_(g.taps() == 1 && g.output_pixels() == pixels.shape[0]) {
     plan_runs();
     plan_tasks();
   }
@@ -73,6 +77,8 @@ class Direct final : public LineKernel {
 
   void run(const Frame& frame) const override {
     const Index parts = g.groups * chunks_;
+    if (blocks_ * parts == 1)
+      return multiply(frame, {0, g.output_pixels(), 0, 0, g.filters, false});
     parallel_for(blocks_ * parts, threads_, [&](Index task, int /*worker*/) {
       const Index block = weights_outermost_ ? task % blocks_ : task / parts;
       const Index part = weights_outermost_ ? task / blocks_ : task % parts;
@@ -109,13 +115,12 @@ class Direct final : public LineKernel {
   };
 
   Index pixel_stride() const { return pixels.strides[0]; }
-  Index depth() const { return g.taps() * (g.channels / g.groups); }
+  Index depth() const { return g.taps() * group_channels_; }
 
   // Where pixels are dense, a whole line of the window is one run.
   void plan_runs() {
-    const Index channels = g.channels / g.groups;
-    const bool whole_lines = g.horizontal.dilate == 1 && pixel_stride() == channels;
-    run_length_ = whole_lines ? g.horizontal.kernel * channels : channels;
+    const bool whole_lines = g.horizontal.dilate == 1 && pixel_stride() == group_channels_;
+    run_length_ = (whole_lines ? g.horizontal.kernel : 1) * group_channels_;
     for (const Index line : g.window_lines()) {
       for (Index x = 0; x < (whole_lines ? 1 : g.horizontal.kernel); ++x) {
         run_offsets_.push_back((line + x * g.horizontal.dilate) * pixel_stride());
@@ -125,7 +130,7 @@ class Direct final : public LineKernel {
 
   void plan_tasks() {
     const Index rows = g.output_pixels();
-    const Index filters = g.filters / g.groups;
+    const Index filters = group_filters_;
     const Index fresh_per_row =
         std::min(depth(), g.channels * g.vertical.stride * g.horizontal.stride * 2);
     const Index wanted = std::clamp(block_input_bytes / (fresh_per_row * Index{sizeof(float)}),
@@ -145,18 +150,19 @@ class Direct final : public LineKernel {
   void multiply(const Frame& frame, const Block& block) const {
     const auto [row, rows, group, first, most_columns, same_weights_next] = block;
     std::array<Index, most_block_rows> offsets;
-    g.find_windows(row, {offsets.data(), static_cast<std::size_t>(rows)}, pixel_stride());
-    const Index filters = g.filters / g.groups;
-    const Index columns = std::min(most_columns, filters - first);
-    const Index column = group * filters + first;
+    if (!is_pointwise_)
+      g.find_windows(row, {offsets.data(), static_cast<std::size_t>(rows)}, pixel_stride());
+    const Index columns = std::min(most_columns, group_filters_ - first);
+    const Index column = group * group_filters_ + first;
     const Index column_bytes = depth() * (bfloat16_ ? 2 : 4);
     const std::byte* const b = reinterpret_cast<const std::byte*>(frame[weights_]) +
-                               (group * round_up(filters, isa_.lanes) + first) * column_bytes;
+                               (group * padded_filters_ + first) * column_bytes;
     isa_.multiply(
         {.rows = rows,
          .columns = columns,
-         .a = frame[pixels] + group * (g.channels / g.groups),
-         .row_offsets = offsets.data(),
+         .a = frame[pixels] + group * group_channels_ + (is_pointwise_ ? row * pixel_stride() : 0),
+         .a_stride = pixel_stride(),
+         .row_offsets = is_pointwise_ ? nullptr : offsets.data(),
          .run_offsets = run_offsets_,
          .run_length = run_length_,
          .b = b,
@@ -172,6 +178,10 @@ class Direct final : public LineKernel {
   View weights_;
   bool bfloat16_;
   int threads_;
+  Index group_channels_;
+  Index group_filters_;
+  Index padded_filters_;
+  bool is_pointwise_;  // Each row reads the input's row of the same number.
   std::vector<Index> run_offsets_;
   Index run_length_ = 0;
   Index block_rows_ = 0;

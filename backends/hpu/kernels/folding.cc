@@ -88,6 +88,7 @@ FilterReader::FilterReader(const float* weights, const Filters& filters, std::ve
 
 void FilterReader::read(Index filter, Index filters, Index channel, Index channels, float* out,
                         Index width) const {
+  if (filters < width) std::fill_n(out, channels * taps_ * width, 0.0F);
   if (is_transposed_) {
     const float* const start =
         weights_ + ((filter / inner_ * group_rows_ + channel) * inner_ + filter % inner_) * taps_;
@@ -100,10 +101,9 @@ void FilterReader::read(Index filter, Index filters, Index channel, Index channe
                channels * taps_, filters);
   }
   const std::span<const float> scales(scales_.data() + filter, filters);
-  if (filters == width && std::ranges::count(scales, 1.0F) == filters) return;
+  if (std::ranges::count(scales, 1.0F) == filters) return;
   for (float* row = out; row < out + channels * taps_ * width; row += width) {
     for (Index i = 0; i < filters; ++i) row[i] *= scales[i];
-    std::fill(row + filters, row + width, 0.0F);
   }
 }
 
