@@ -101,7 +101,7 @@ class Hybrid {
   std::shared_ptr<Variant> find_or_trace(State& state, const CallKind& call, Lock& lock);
   void drop_stale_variants(State& state) const;
   Partitions::Shared partition_for(State& state, Variant& variant, const CallKind& call,
-                                   const Tensors& samples, Lock& lock);
+                                   const Tensors& values, Lock& lock);
   void commit(State& state, Variant& variant, const CallKind& call, const Draft& draft) const;
   static void warn_of_changed_baked_parameters(State& state);
 

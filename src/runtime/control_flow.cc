@@ -84,7 +84,7 @@ class Construct {
   // Adds an input of the node, and returns what stands for it, or for an item of it, in a function.
   Tensor add_input(const Tensor& tensor, const TensorSpec& seen_as) {
     inputs_.push_back(trace_.value_of(tensor));
-    const Tensor stand_in = trace_.add_stand_in(tensor, seen_as);
+    Tensor stand_in = trace_.add_stand_in(tensor, seen_as);
     stand_ins_.push_back(stand_in);
     return stand_in;
   }

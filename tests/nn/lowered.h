@@ -39,7 +39,8 @@ struct OperatorCall {
           node.output_specs()[0].dtype == DType::float64 && inputs[0].dtype() != DType::float64;
       if (widens || !is_core_operator(node.op())) strays.insert(node.op());
     }
-    CHECK(strays == std::set<std::string>());
+    CAPTURE(strays);
+    CHECK(strays.empty());
     return invoke(graph, inputs);
   }
 };

@@ -17,7 +17,7 @@ class Constants {
   bool is_known_ahead(int node) const { return kinds_[node] != Kind::varying; }
   /// Whether such a node is better computed ahead. Views cost nothing as they are, and a large
   /// tensor of literals costs less to compute again than to keep.
-  bool should_fold(int node) const;
+  bool should_fold(int index) const;
   /// A Literal or a Folded for a value that is known ahead. The core's kernels compute it.
   Operation fold(Value value) const;
 
