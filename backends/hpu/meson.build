@@ -22,6 +22,7 @@ if highway.found()
         'kernels/integers.cc',
         'kernels/moments.cc',
         'kernels/pipeline.cc',
+        'kernels/planes.cc',
         'kernels/rows.cc',
         'kernels/scatter.cc',
         'kernels/sums.cc',

@@ -166,8 +166,9 @@ std::vector<Reuse> Program::reusable_inputs() const {
       if (!is_whole(written, Buffer::Kind::output) || buffers_[written.buffer].first_call != call)
         continue;
       for (const View& read : kernel.overwritable_by(written)) {
-        if (!is_whole(read, Buffer::Kind::input) || buffers_[read.buffer].last_call != call)
-          continue;
+        const bool is_input =
+            is_whole(read, Buffer::Kind::input) || is_whole(read, Buffer::Kind::weight);
+        if (!is_input || buffers_[read.buffer].last_call != call) continue;
         const Reuse reuse{buffers_[written.buffer].index, buffers_[read.buffer].index};
         if (std::ranges::count(reuses, reuse.input, &Reuse::input) > 0) continue;
         reuses.push_back(reuse);

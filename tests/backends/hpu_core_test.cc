@@ -35,6 +35,10 @@ TEST_CASE("hpu claims whatever lowers", "[hpu]") {
        [](In x) {
          return max(x, {1, 3}, true) - min(x, {2}, true);
        }},
+      {"planes",
+       [](In x) {
+         return sum(x, {1}, true) * max(x, {1, 2}, true) + mean(x, {2}, true);
+       }},
       {"take",
        [](In x) {
          return take(x, cast(argmax(sum(x, {0, 1}), 1), DType::int32), 3);
@@ -197,6 +201,71 @@ TEST_CASE("a training step has no fallback on hpu, with dropout, groups and the 
       CHECK(relative_error(actual[i], expected[i]) <= backend_tolerance);
     }
   }
+}
+
+TEST_CASE("a training step of a CNN and of an encoder has no fallback on hpu", "[hpu]") {
+  NEEDS_BACKEND("hpu");
+  const bool lazy = GENERATE(false, true);
+  nn::HybridSequential cnn;  // That of the demo.
+  for (const int channels : {16, 32}) {
+    cnn.add(nn::Conv2D(channels, 3, {.padding = 1, .activation = "relu"}));
+    cnn.add(nn::MaxPool2D());
+  }
+  cnn.add(nn::Dense(128));
+  cnn.add(nn::BatchNorm());
+  cnn.add(nn::Activation("relu"));
+  cnn.add(nn::Dense(10));
+  zoo::Bert encoder({.vocabulary = 50,
+                     .units = 16,
+                     .hidden_units = 32,
+                     .layers = 2,
+                     .heads = 2,
+                     .max_length = 9});
+  const Tensors images{random::normal({4, 1, 28, 28})};
+  const Tensors tokens{labels_below(50, {4, 7}, DType::int32), ones({4, 7})};
+  const Tensor labels = labels_below(10, {4});
+  for (const auto& [net, inputs] :
+       {std::pair<HybridBlock*, Tensors>(&cnn, images), {&encoder, tokens}}) {
+    CAPTURE(lazy, inputs.size());
+    net->initialize();
+    loss::SoftmaxCrossEntropy loss;
+    const Options strict{{"strict", true}};
+    const OnDevice device(lazy ? "hpu" : "cpu", lazy ? strict : Options());
+    if (!lazy) net->hybridize({.backend = "hpu"}, strict);
+    if (!lazy) loss.hybridize({.backend = "hpu"}, strict);
+    Trainer trainer(net->collect_params(), "adam");
+    const Metrics before = metrics();
+    {
+      const autograd::Record recording;
+      loss((*net)(inputs).back(), labels).backward();
+    }
+    trainer.step(4);
+    mark_step();
+    CHECK(metrics().cpu_fallbacks == before.cpu_fallbacks);
+    CHECK(metrics().graphs_launched > before.graphs_launched);
+  }
+}
+
+TEST_CASE("a lazy hpu updates weights and states in place", "[hpu]") {
+  NEEDS_BACKEND("hpu");
+  const OnDevice device("hpu");
+  nn::Dense net(30, {.use_bias = false});
+  net.initialize();
+  Trainer trainer(net.collect_params(), "adam");
+  std::vector<const void*> addresses;
+  for (int step = 0; step < 4; ++step) {
+    {
+      const autograd::Record recording;
+      net(ones({2, 20})).backward();
+    }
+    mark_step();
+    const std::int64_t before = memory_stats().allocations;
+    trainer.step(2);
+    mark_step();
+    if (step > 1) CHECK(memory_stats().allocations - before == 1);  // The five rates.
+    addresses.push_back(net.collect_params().at("weight").data().data());
+  }
+  CHECK(addresses[2] == addresses[3]);
 }
 
 TEST_CASE("hpu computes an optimizer's update in one pass", "[hpu]") {

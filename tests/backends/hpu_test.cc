@@ -12,11 +12,29 @@ TEST_CASE("hpu passes the backend check on every instruction set", "[hpu]") {
   const testing::CheckReport report = testing::check_backend(
       "hpu", {.backend_options = {{"max_vector_bits", bits}, {"verify", true}},
               .seed = static_cast<std::uint64_t>(bits),
-              .operator_variants = 20,
-              .graphs = 400});
+              .operator_variants = 4,
+              .graphs = 40});
   INFO(report);
   CHECK(report.passed());
   CHECK(report.total.claimed > 0.85 * report.total.nodes);
+}
+
+TEST_CASE("hpu predicts as the default kernels do on many more graphs", "[hpu]") {
+  NEEDS_BACKEND("hpu");
+  const int bits = GENERATE(512, 256, 128, 32);
+  std::vector<testing::Case> cases = testing::operator_cases(bits, 20);
+  for (std::uint64_t seed = 0; seed < 400; ++seed)
+    cases.push_back(testing::random_graph(bits * 1000000ULL + seed));
+  for (const testing::Case& test : cases) {
+    CAPTURE(test.name, bits);
+    SymbolBlock net(test.graph, test.input_names, test.weights);
+    const Tensors expected = net(test.inputs);
+    const Options options{{"max_vector_bits", bits}, {"strict", true}, {"verify", true}};
+    REQUIRE(net.optimize_for(test.inputs, {.backend = "hpu"}, options).claimed_nodes() > 0);
+    const Tensors actual = net(test.inputs);
+    for (std::size_t i = 0; i < actual.size(); ++i)
+      CHECK(relative_error(actual[i], expected[i]) <= backend_tolerance);
+  }
 }
 
 TEST_CASE("hpu chooses a convolution algorithm by shape, and fuses what follows", "[hpu]") {

@@ -285,7 +285,16 @@ class CommandTest(CommandCase):
 
     def test_processes_share_the_recipe_cache(self):
         cache = self.folder / "cache"
-        command = [BUILD / "tools/parton", "run", "nét", *INPUT, "--backend", "hpu"]
+        attrs = {"kernel": "(3, 3)", "num_filter": "16", "no_bias": "True"}
+        nodes = [
+            {"op": "null", "name": "data", "inputs": []},
+            {"op": "null", "name": "weight", "inputs": []},
+            {"op": "Convolution", "name": "y", "attrs": attrs, "inputs": [[0, 0], [1, 0]]},
+        ]
+        graph = {"nodes": nodes, "arg_nodes": [0, 1], "heads": [[2, 0]]}
+        (self.folder / "wide-symbol.json").write_text(json.dumps(graph))
+        model = ["wide", "--input", "data=1x16x8x8", "--params", "random"]
+        command = [BUILD / "tools/parton", "run", *model, "--backend", "hpu", "--option", "tune=1"]
 
         def run_together(count):
             settings = {**os.environ, "PARTON_RECIPE_CACHE": str(cache)}
@@ -293,16 +302,19 @@ class CommandTest(CommandCase):
                 subprocess.Popen(command, cwd=self.folder, env=settings, stdout=subprocess.PIPE)
                 for _ in range(count)
             ]
-            return {process.communicate()[0].decode() for process in started}
+            outputs = {process.communicate()[0].decode() for process in started}
+            self.assertEqual([process.returncode for process in started], [0] * count)
+            return outputs
 
-        expected = {self.parton(*command[1:])}
-        self.assertEqual(run_together(4), expected)
-        entries = {file: file.read_bytes() for file in cache.iterdir()}
-        self.assertGreater(len(entries), 0)
-        for file, content in entries.items():
-            file.write_bytes(content[:-2] + b"99")
-        self.assertEqual(run_together(2), expected)
-        self.assertEqual({file: file.read_bytes() for file in cache.iterdir()}, entries)
+        run_together(4)
+        (entry,) = cache.iterdir()
+        choice = entry.read_bytes()
+        self.assertEqual(len(run_together(2)), 1)
+        self.assertEqual(entry.read_bytes(), choice)
+        entry.write_bytes(choice[:-1] + b"9")
+        run_together(2)
+        self.assertEqual(list(cache.iterdir()), [entry])
+        self.assertIn(entry.read_bytes()[-1:], (b"0", b"2", b"4"))
 
     def test_bf16_conversion_needs_only_the_environment(self):
         def report(value, status=0):

@@ -4,6 +4,7 @@
 #include "emit/emitter.h"
 #include "kernels/elementwise.h"
 #include "kernels/moments.h"
+#include "kernels/planes.h"
 #include "kernels/rows.h"
 #include "kernels/sums.h"
 
@@ -71,12 +72,42 @@ View add_sums_of_products(Program& program, const Reduction& reduction, const Vi
   return add_sums(program, matrix, in_rows ? Lines::rows : Lines::columns, divisor);
 }
 
+// The view in its own layout as three axes, if the reduced ones are neighbours there, and a run of
+// the others lies densely inside them.
+std::optional<View> as_planes(const View& view, const Shape& axes) {
+  constexpr Index least_width = 8;
+  const Layout layout = layout_of(view);
+  Shape extents{1, 1, 1};
+  int part = 0;
+  for (const Index axis : layout) {
+    const Index extent = view.shape[static_cast<int>(axis)];
+    if (extent == 1) continue;
+    const bool is_reduced = std::ranges::count(axes, axis) > 0;
+    if (is_reduced && part == 2) return std::nullopt;
+    part = is_reduced ? 1 : part == 0 ? 0 : 2;
+    extents[part] *= extent;
+  }
+  const std::optional<View> planes = reshaped(permuted(view, layout), extents);
+  return planes && extents[2] >= least_width && planes->strides[2] == 1 ? planes : std::nullopt;
+}
+
 }  // namespace
 
 void emit(Emitter& to, Site at, const op::Reduce& reduce) {
   const Reduction reduction(to.graph.shape(at.input(0)), reduce.axes);
   const double divisor = reduce.is_mean ? static_cast<double>(reduction.terms) : 1;
   const DType dtype = at.op.outputs[0].dtype;
+  const View& input = to.view(at.input(0));
+  const std::optional<View> planes =
+      dtype == DType::float32 && reduce.function != Function::multiply
+          ? as_planes(input, reduce.axes)
+          : std::nullopt;
+  // The sums of a single plane are better divided by rows.
+  if (planes && at.op.inputs.size() == 1 &&
+      (planes->shape[0] > 1 || reduce.function != Function::add)) {
+    return add_plane_reduction(to.program, reduce.function, divisor, *planes,
+                               to.allocate_dense(at.result(), layout_of(input)));
+  }
   View totals;
   if (at.op.inputs.size() == 2) {
     totals = add_sums_of_products(to.program, reduction, to.view(at.input(0)), to.view(at.input(1)),

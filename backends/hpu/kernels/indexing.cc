@@ -35,16 +35,28 @@ class Indexing : public Kernel {
     std::byte* const in_table = frame.bytes(table);
     std::byte* const in_list = frame.bytes(listed);
     with_element_size(table.dtype, [&]<Index bytes>() {
-      Index start = first / count * extent;
-      for (Index row = first, i = first % count; row < last; ++row) {
-        std::byte* from =
-            in_table + (start + std::clamp<Index>(places[i], 0, extent - 1)) * width * bytes;
-        std::byte* to = in_list + row * width * bytes;
-        if (into_table) std::swap(from, to);
-        width == 1 ? std::memcpy(to, from, bytes) : std::memcpy(to, from, width * bytes);
-        if (++i < count) continue;
-        i = 0;
-        start += extent;
+      for (Index row = first; row < last;) {
+        const Index begin = row % count;
+        const Index rows = std::min(count - begin, last - row);
+        std::byte* const plane = in_table + row / count * extent * width * bytes;
+        std::byte* const list = in_list + row * width * bytes;
+        const auto each = [&](Index size, auto copy) {
+          for (Index i = 0; i < rows; ++i) {
+            copy(plane + std::clamp<Index>(places[begin + i], 0, extent - 1) * size,
+                 list + i * size, size);
+          }
+        };
+        const auto take = [](const std::byte* kept, std::byte* out, Index size) {
+          std::memcpy(out, kept, size);
+        };
+        if (into_table) {
+          each(width * bytes, [](std::byte* kept, const std::byte* in, Index size) {
+            std::memcpy(kept, in, size);
+          });
+        } else {  // With a size that the compiler knows, one element is one move.
+          width == 1 ? each(bytes, take) : each(width * bytes, take);
+        }
+        row += rows;
       }
     });
   }

@@ -102,16 +102,18 @@ void add_layer_norm(Program& program, const View& input, const View& gamma, cons
 }
 
 void add_row_reduction(Program& program, Function function, const View& input, const View& output) {
-  const auto reduce = [function]<class T>(const T* x, T* y, Index count) {
+  const auto reduce = [function, &isa = program.isa()]<class T>(const T* x, T* y, Index count) {
     const auto fold = [&](auto start, auto combine) {
       *y = static_cast<T>(std::accumulate(x, x + count, start, combine));
     };
     if (function == Function::add) return fold(Accumulator<T>{0}, std::plus());
     if (function == Function::multiply) return fold(Accumulator<T>{1}, std::multiplies());
-    if (function == Function::maximum) {
-      return fold(*x, [](T best, T next) { return next > best || std::isnan(next) ? next : best; });
+    if constexpr (std::is_same_v<T, float>) {
+      *y = isa.extreme(function, x, count);
+    } else {
+      *y = *(function == Function::maximum ? std::max_element(x, x + count)
+                                           : std::min_element(x, x + count));
     }
-    fold(*x, [](T best, T next) { return next < best || std::isnan(next) ? next : best; });
   };
   add_for_type<false>(program, "row reduction", input, output, reduce);
 }

@@ -46,6 +46,7 @@ Isa routines() {
           .sum_columns = sum_columns,
           .sum_deviations = sum_deviations,
           .sum = sum,
+          .extreme = extreme,
           .moments = moments,
           .softmax = softmax,
           .log_softmax = log_softmax,

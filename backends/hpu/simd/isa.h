@@ -233,6 +233,8 @@ struct Isa {
   void (*sum_deviations)(const float* x, Index stride, Index rows, Index columns,
                          const float* origins, double* sums, double* squares);
   double (*sum)(const float* x, Index count);
+  /// The maximum or the minimum, as `function` says. It is NaN if any element is.
+  float (*extreme)(Function function, const float* x, Index count);
   Moments (*moments)(const float* x, Index count);
   /// Of x * factor.
   void (*softmax)(const float* x, float factor, float* y, Index count);

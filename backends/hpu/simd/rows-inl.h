@@ -20,6 +20,22 @@ HWY_INLINE double sum_of(Index count, const Term& term) {
   return total;
 }
 
+inline float extreme(Function function, const float* x, Index count) {
+  const Full d;
+  const float sign = function == Function::maximum ? 1 : -1;
+  Vector largest_lanes = hn::Set(d, -INFINITY);
+  Index i = 0;
+  for (; i + lanes <= count; i += lanes) {
+    largest_lanes = larger_or_nan(hn::Mul(hn::LoadU(d, x + i), hn::Set(d, sign)), largest_lanes);
+  }
+  if (!hn::AllFalse(d, hn::IsNaN(largest_lanes))) return NAN;
+  float largest = hn::GetLane(hn::MaxOfLanes(d, largest_lanes));
+  for (; i < count; ++i) {
+    if (sign * x[i] > largest || std::isnan(x[i])) largest = sign * x[i];
+  }
+  return sign * largest;
+}
+
 // Stores x * factor, and returns the largest of those.
 HWY_INLINE float scale_row(const float* x, float factor, float* y, Index count) {
   const Full full;
