@@ -302,8 +302,9 @@ TEST_CASE("a reader on another thread never sees half of a step", "[trainer][thr
   Trainer trainer(net.collect_params(), "sgd", {{"learning_rate", 1}});
   std::atomic<int> mixtures = 0;
   std::jthread reader([&](const std::stop_token& stop) {
+    Fn own(net.body);  // Fn counts its calls without a lock.
     for (int turn = 0; !stop.stop_requested(); ++turn) {
-      const Floats seen = (turn % 2 == 0 ? weight.data() : net(ones({1}))).to_vector();
+      const Floats seen = (turn % 2 == 0 ? weight.data() : own(ones({1}))).to_vector();
       if (std::ranges::count(seen, seen[0]) != std::ssize(seen)) ++mixtures;
     }
   });
