@@ -295,16 +295,17 @@ TEST_CASE("a step in place changes no value that someone holds, and no packed co
 }
 
 TEST_CASE("a reader on another thread never sees half of a step", "[trainer][threads]") {
-  Fn net;
-  Parameter& weight = net.param("weight", {50000});
-  net.body = [&](const Tensors& x) { return Tensors{weight.data() * x[0]}; };
+  struct Scale : HybridBlock {
+    Parameter& weight = param("weight", {50000});
+    Tensor forward(const Tensor& x) override { return weight.data() * x; }
+  } net;
+  const Parameter& weight = net.weight;
   net.initialize(init::Zero());
   Trainer trainer(net.collect_params(), "sgd", {{"learning_rate", 1}});
   std::atomic<int> mixtures = 0;
   std::jthread reader([&](const std::stop_token& stop) {
-    Fn own(net.body);  // Fn counts its calls without a lock.
     for (int turn = 0; !stop.stop_requested(); ++turn) {
-      const Floats seen = (turn % 2 == 0 ? weight.data() : own(ones({1}))).to_vector();
+      const Floats seen = (turn % 2 == 0 ? weight.data() : net(ones({1}))).to_vector();
       if (std::ranges::count(seen, seen[0]) != std::ssize(seen)) ++mixtures;
     }
   });
