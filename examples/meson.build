@@ -20,6 +20,7 @@ endforeach
 # The plugins are a project of their own, which the tests build against an installation. These targets
 # keep them compiling, and linted, with everything else.
 shared_module('explog', 'plugin/explog.cc', name_prefix: '', dependencies: parton)
+shared_module('mock', 'plugin/mock.cc', name_prefix: '', dependencies: parton)
 executable('chain', 'plugin/chain.cc', dependencies: parton)
 plain = shared_module('plain', 'plugin/plain.cc', name_prefix: '', dependencies: parton)
 test('plain', executable('whole_models', 'plugin/whole_models.cc', dependencies: parton), args: plain, suite: 'examples', timeout: 300)

@@ -12,6 +12,7 @@
 #include <type_traits>
 #include <vector>
 
+#include <parton/device_driver.h>
 #include <parton/recipe.h>
 #include <parton/report.h>
 #include <parton/rewrite.h>
@@ -89,6 +90,10 @@ class PARTON_API Partitioner {
   /// export, and there is no context(). Return null, as the default does, to run the body on the
   /// default kernels; under `strict`, that call fails.
   virtual std::unique_ptr<Recipe> compile(const CompileRequest& request) const;
+  /// In the place of compile(), where Recipe::serialize() gave `stored` for an equal request. If it
+  /// returns null or throws, as it should for another version's bytes, compile() is called.
+  virtual std::unique_ptr<Recipe> deserialize(const CompileRequest& request,
+                                              std::string_view stored) const;
 
   /// In training, a forward graph saves values for its backward graph, and each is row-major in
   /// between. A backend that keeps one in another layout can spare both conversions by giving its
@@ -183,6 +188,14 @@ class PARTON_API Backend {
   /// One line for `parton backends`.
   Backend& set_summary(std::string summary);
 
+  using FindDevices = std::function<std::vector<std::unique_ptr<DeviceDriver>>()>;
+  /// Makes it a backend whose recipes run on devices with memory of their own, and declares the
+  /// option `device`, which chooses one. `find` is called when they are first needed.
+  Backend& set_devices(FindDevices find);
+  bool has_own_memory() const { return find_devices_ != nullptr; }
+  /// What `find` gave, which may be none. They live as long as the process.
+  std::vector<DeviceDriver*> devices() const;
+
   /// What was registered and declared. options() leaves out the reserved ones.
   const std::string& name() const { return name_; }
   const std::string& summary() const { return summary_; }
@@ -203,6 +216,7 @@ class PARTON_API Backend {
   std::string summary_;
   std::vector<Stage> stages_;
   std::vector<OptionInfo> options_;
+  FindDevices find_devices_;
 };
 
 /// Throws if the name is taken. The backend lives as long as the process.

@@ -55,6 +55,9 @@ struct ExportOptions {
   std::vector<std::string> input_names{};
   /// One for each output. It names a last node, which MXNet lists with "_output" after it.
   std::vector<std::string> output_names{};
+  /// Also writes the subgraphs' compiled code for the present shapes, to PREFIX-recipes.npz, which
+  /// load_recipes() reads. Throws if no backend of the model can store any.
+  bool recipes = false;
 };
 
 class Block;
@@ -87,6 +90,8 @@ class PARTON_API Block {
   void share_parameters(const ParameterDict& shared);
   /// Converts every floating-point parameter. As in Gluon, BatchNorm's stay in float32 for 16 bits.
   void cast(DType dtype);
+  /// Places every parameter on `device`, so that the block runs there, and is trained there.
+  void to(const Device& device);
 
   /// By path, in the format that save_tensors() chooses. A failure leaves an earlier file whole.
   void save_parameters(const std::filesystem::path& file, const NameMap& names = {}) const;

@@ -8,10 +8,12 @@
 
 namespace parton {
 
-/// The CPU with its default kernels, or a backend. All devices share the host's memory.
+/// The CPU with its default kernels, or a backend. A device with memory of its own gets the tensors
+/// that its operators read, and keeps their results until the host reads those.
 class PARTON_API Device {
  public:
-  /// "cpu", or a backend's name such as "hpu". Throws, with the valid names, for any other.
+  /// "cpu", or a backend's name such as "hpu". "opencl:1" is that backend's second device, and
+  /// "opencl" its first. Throws, with the valid names, for any other.
   explicit Device(std::string_view name);
 
   std::string name() const;
@@ -40,5 +42,9 @@ PARTON_API void load_module(std::string_view backend, const Options& options = {
 /// Runs this thread's pending operators as one graph. A later backward pass is cut at the same
 /// place. It never changes a value, and does nothing outside lazy mode.
 PARTON_API void mark_step();
+
+/// mark_step(), and then waits until every device has done its work. It is for timing, since a read
+/// waits by itself. Throws a device's error if no read has thrown it.
+PARTON_API void synchronize();
 
 }  // namespace parton

@@ -18,6 +18,8 @@ struct MemoryStats {
   std::int64_t allocations = 0;  ///< How many there have been.
   std::size_t live_bytes = 0;
   std::size_t peak_bytes = 0;
+  /// Apart from those: all that is held in devices' own memory, with the buffers kept for reuse.
+  std::size_t device_bytes = 0;
 };
 /// A snapshot, from any thread. The peak is never reset.
 PARTON_API MemoryStats memory_stats();

@@ -60,8 +60,11 @@ class PARTON_API Parameter {
   void set_lr_mult(double factor);
   void set_wd_mult(double factor);
 
-  /// Throws unless `value` has the parameter's type and fits its shape.
+  /// Throws unless `value` has the parameter's type and fits its shape. A value that is placed in
+  /// a device's own memory places the parameter there.
   void set_data(const Tensor& value);
+  /// Places it as Tensor::to() does, and all its later values too.
+  void to(const Device& device);
   /// Settles a deferred shape by hand, for a use from which no operator can tell it.
   void set_shape(const Shape& shape);
 

@@ -8,6 +8,7 @@
 #include <parton/control_flow.h>
 #include <parton/data.h>
 #include <parton/device.h>
+#include <parton/device_driver.h>
 #include <parton/dlpack.h>
 #include <parton/error.h>
 #include <parton/hook.h>

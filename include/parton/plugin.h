@@ -9,10 +9,25 @@ namespace parton {
 /// Rises whenever a plugin's binary would no longer fit. Its source keeps compiling.
 inline constexpr int plugin_interface_version = 2;
 
-/// What PARTON_PLUGIN() hands to the loader. Its layout is the same in every version.
+/// The C++ ABI of the code that includes this header. A plugin's must be the library's.
+constexpr const char* cxx_abi =
+#if defined(_LIBCPP_VERSION)
+    "libc++"
+#elif _GLIBCXX_USE_CXX11_ABI
+    "libstdc++ with _GLIBCXX_USE_CXX11_ABI=1"
+#else
+    "libstdc++ with _GLIBCXX_USE_CXX11_ABI=0"
+#endif
+#ifdef _GLIBCXX_DEBUG
+    " and _GLIBCXX_DEBUG"
+#endif
+    ;
+
+/// What PARTON_PLUGIN() hands to the loader. Every version starts with the same two members.
 struct PluginEntry {
   int interface_version;
   void (*register_all)();
+  const char* abi = cxx_abi;
 };
 
 }  // namespace parton
@@ -21,11 +36,11 @@ struct PluginEntry {
 /// it throws, nothing that it registered remains:
 ///
 ///     PARTON_PLUGIN() { parton::register_backend("mine").add_partitioner<Mine>(); }
-#define PARTON_PLUGIN()                                                          \
-  static void parton_plugin_register_all();                                      \
-  extern "C" PARTON_API const ::parton::PluginEntry* parton_plugin() {           \
-    static const ::parton::PluginEntry entry{::parton::plugin_interface_version, \
-                                             parton_plugin_register_all};        \
-    return &entry;                                                               \
-  }                                                                              \
+#define PARTON_PLUGIN()                                                                      \
+  static void parton_plugin_register_all();                                                  \
+  extern "C" PARTON_API const ::parton::PluginEntry* parton_plugin() {                       \
+    static const ::parton::PluginEntry entry{::parton::plugin_interface_version,             \
+                                             parton_plugin_register_all, ::parton::cxx_abi}; \
+    return &entry;                                                                           \
+  }                                                                                          \
   static void parton_plugin_register_all()

@@ -39,7 +39,8 @@ struct Cost {
   double gflops_per_second() const { return mean_us > 0 ? flops / mean_us / 1000 : 0; }
 };
 
-/// A default kernel, or one kernel of a backend's recipe.
+/// A default kernel, one kernel of a backend's recipe, or a transfer, whose `op` is "(upload)" or
+/// "(download)". A device's work is timed by its own clock.
 struct Row : Cost {
   std::string name;  ///< That of its first node, like `op` and `block`.
   std::string op;
@@ -52,6 +53,7 @@ struct Row : Cost {
   std::string backend;  ///< "cpu" for a default kernel.
   std::string algorithm;
   std::optional<Timing> alone;  ///< Under ProfileOptions::each_alone.
+  std::string device{};         ///< Such as "opencl:1". It is empty for work in the host's memory.
 };
 
 /// The sum of the rows of one operator, of one block, or of all.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
@@ -12,6 +13,8 @@
 #include <parton/tensor.h>
 
 namespace parton {
+
+class DeviceDriver;
 
 /// All that a recipe may depend on. Subgraphs that differ only in names and weights share one.
 /// The references are valid during the call.
@@ -30,6 +33,9 @@ struct CompileRequest {
   const Symbol& written;      ///< The body in the operators that the user wrote.
   /// For each node of `subgraph`, the node of `written` that it is a part of.
   std::span<const int> origins;
+  /// Where it will run, if the backend has devices. The core then makes each `core.check` itself:
+  /// `subgraph` has none, but has their conditions as further outputs.
+  DeviceDriver* device = nullptr;
 };
 
 /// One of a recipe's kernels, for reports and profiles.
@@ -44,7 +50,7 @@ struct KernelInfo {
 using KernelWatcher = FunctionRef<void(int kernel, FunctionRef<void()> work)>;
 
 /// The memory of one launch, valid during it. Outputs overlap neither each other nor the inputs,
-/// unless the recipe lists them in reusable_inputs().
+/// unless the recipe lists them in reusable_inputs(). On a device, each address is a buffer.
 struct Bindings {
   std::span<const TensorView> inputs;      ///< All of them, weights included.
   std::span<const TensorView> outputs;     ///< Uninitialized.
@@ -65,8 +71,11 @@ class PARTON_API Executable {
   virtual ~Executable();
   /// Writes every output. Threads may call it at once, each with its own bindings. What it throws
   /// reaches the caller as a DeviceError, unless it is InvalidValue, OutOfMemory or
-  /// std::bad_alloc.
+  /// std::bad_alloc. On a device it only queues the work, and threads take turns.
   virtual void launch(const Bindings& bindings) const = 0;
+  /// For a device: tensors that the core keeps there, and binds in the place of the inputs at the
+  /// same positions. An undefined entry leaves its input. Entries past the last input follow it.
+  virtual Tensors packed_weights() const { return {}; }
 };
 
 /// Compiled code for one structure and one set of shapes. It outlives its executables. Threads
@@ -84,7 +93,14 @@ class PARTON_API Recipe {
   virtual std::vector<Reuse> reusable_inputs() const { return {}; }
   /// In the order in which they run. With more than one, launch() must use Bindings::run_kernel().
   virtual std::vector<KernelInfo> kernels() const { return {{"one compiled kernel"}}; }
+  /// What Partitioner::deserialize() needs to make it again in another process, or nothing.
+  virtual std::string serialize() const { return {}; }
 };
+
+/// Offers the recipes that ExportOptions::recipes wrote to every later compilation in this process.
+/// One that does not fit the backend, the device or the shapes is compiled again. A recipe may hold
+/// machine code, so load only files that you trust.
+PARTON_API void load_recipes(const std::filesystem::path& file);
 
 /// The result of `find`, or what an earlier process found for the same `key` and left in the folder
 /// PARTON_RECIPE_CACHE. It is for what is costly to find again, such as a measured choice. The key

@@ -60,6 +60,7 @@ struct Metrics {
   std::int64_t graphs_launched = 0;
   /// A lazy graph that has no backend's recipe in it counts as one.
   std::int64_t recipes_compiled = 0;
+  std::int64_t recipes_loaded = 0;  ///< From the disk cache or load_recipes(), and not compiled.
   /// A lazy graph that was compiled before counts as one.
   std::int64_t recipe_cache_hits = 0;
   /// Operators that ran on the default kernels on a device, or in a graph that a backend had a
@@ -78,6 +79,11 @@ struct Metrics {
   std::int64_t disk_cache_hits = 0;
   std::int64_t disk_cache_misses = 0;
   double compile_seconds = 0;  ///< Tracing, partitioning, compiling and planning.
+  /// These stay 0 unless a device has memory of its own.
+  std::int64_t bytes_to_device = 0;
+  std::int64_t bytes_from_device = 0;
+  std::int64_t device_launches = 0;
+  std::int64_t device_waits = 0;  ///< How often the host has waited for a device.
 
   /// What cpu_fallbacks is made of, and why lazy graphs were run. Names with a count of 0 are
   /// absent.

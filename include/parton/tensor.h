@@ -67,14 +67,15 @@ class PARTON_API Tensor {
   DType dtype() const;
   TensorSpec spec() const { return {shape(), dtype()}; }
 
-  /// The default device, unless to() placed it or something that it was computed from.
+  /// The default device, unless to() placed it or something that it was computed from, or a block
+  /// computed it in the memory of another device.
   Device device() const;
   /// The same value, such that operators that read it run on `device`. Where inputs disagree, the
-  /// CPU wins. Gradients pass through, and move back. Nothing is copied.
+  /// CPU wins. Gradients pass through, and move back. It is copied only to another memory.
   Tensor to(const Device& device) const;
 
   /// The elements in row-major order, converted to `T`. Like the other readers of values, it
-  /// throws for a traced tensor.
+  /// waits for a device, and throws for a traced tensor.
   template <class T = float>
   std::vector<T> to_vector() const {
     // A std::vector<bool> has no array to write to.
@@ -101,7 +102,7 @@ class PARTON_API Tensor {
     check_dtype(dtype_of<T>());
     return {static_cast<const T*>(data()), count_values()};
   }
-  /// The address of the elements, whatever their type.
+  /// The address of the elements in the host's memory, whatever their type.
   const void* data() const;
 
   /// Makes this tensor, and every copy of it, a starting point that receives gradients. Whatever

@@ -38,7 +38,7 @@ struct Timing {
 };
 
 /// Calls `work` once untimed, and then in batches. On a lazy device, each call includes the graph
-/// that it leaves pending.
+/// that it leaves pending. A batch ends when the devices have done its work.
 PARTON_API Timing time_evaluator(FunctionRef<void()> work, const TimingOptions& options = {});
 
 /// One line, without its end.

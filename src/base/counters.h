@@ -39,6 +39,7 @@ class RecentLines {
 struct Counters {
   std::atomic<std::int64_t> graphs_launched;
   std::atomic<std::int64_t> recipes_compiled;
+  std::atomic<std::int64_t> recipes_loaded;
   std::atomic<std::int64_t> recipe_cache_hits;
   std::atomic<std::int64_t> recipe_evictions;
   std::atomic<std::int64_t> traces;
@@ -51,6 +52,11 @@ struct Counters {
   std::atomic<std::int64_t> disk_cache_hits;
   std::atomic<std::int64_t> disk_cache_misses;
   std::atomic<std::int64_t> compile_nanoseconds;
+  std::atomic<std::int64_t> bytes_to_device;
+  std::atomic<std::int64_t> bytes_from_device;
+  std::atomic<std::int64_t> device_launches;
+  std::atomic<std::int64_t> device_waits;
+  std::atomic<std::size_t> device_bytes;  ///< For memory_stats().
   Tally fallbacks;
   Tally flushes;
   RecentLines recompiles;

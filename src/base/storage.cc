@@ -9,6 +9,7 @@
 
 #include <parton/memory.h>
 
+#include "base/counters.h"
 #include "base/error.h"
 #include "base/lru_cache.h"
 #include "base/process_mutex.h"
@@ -22,6 +23,7 @@ std::atomic<std::uint64_t> versions;
 std::atomic<std::int64_t> allocations;
 std::atomic<std::size_t> live_bytes;
 std::atomic<std::size_t> peak_bytes;
+std::atomic<RemoteMemory*> first_remote_memory;
 
 // The system takes a large block back when it is freed, and a training step would spend much of its
 // time on the page faults of getting it again. So blocks of sizes that recur are kept, up to a
@@ -113,32 +115,72 @@ void* allocate(std::size_t bytes) {
   return memory;
 }
 
-}  // namespace
-
-Storage::Storage(std::size_t bytes)
-    : data_(static_cast<std::byte*>(allocate(bytes))), size_(bytes) {
-  version_ = ++versions;
+std::byte* allocate_counted(std::size_t bytes) {
+  void* const memory = allocate(bytes);
   ++allocations;
   const std::size_t live = live_bytes += bytes;
   std::size_t peak = peak_bytes;
   while (live > peak && !peak_bytes.compare_exchange_weak(peak, live)) {
   }
+  return static_cast<std::byte*>(memory);
 }
+
+void free_counted(std::byte* memory, std::size_t bytes) {
+  live_bytes -= bytes;
+  if (bytes < SpareBlocks::least_bytes || !spare_blocks().keep(memory, bytes)) std::free(memory);
+}
+
+}  // namespace
+
+RemoteMemory* RemoteMemory::first() { return first_remote_memory; }
+
+void RemoteMemory::enlist() noexcept {
+  next_ = first_remote_memory;
+  while (!first_remote_memory.compare_exchange_weak(next_, this)) {
+  }
+}
+
+Storage::Storage(std::size_t bytes)
+    : data_(allocate_counted(bytes)), size_(bytes), version_(++versions) {}
 
 Storage::Storage(std::byte* foreign, std::size_t bytes, std::function<void()> release)
     : data_(foreign), size_(bytes), version_(++versions), release_(std::move(release)) {}
 
-void Storage::renew() noexcept { version_ = ++versions; }
+Storage::Storage(std::size_t bytes, RemoteMemory& home)
+    : size_(bytes), version_(++versions), home_(&home), has_remote_copy_(true) {}
 
 Storage::~Storage() {
+  forget_remote_copies();
   if (release_) {
     release_();
-    return;
+  } else if (std::byte* const memory = data_.load(std::memory_order_relaxed)) {
+    free_counted(memory, size_);
   }
-  live_bytes -= size_;
-  if (size_ < SpareBlocks::least_bytes || !spare_blocks().keep(data_, size_)) std::free(data_);
 }
 
-MemoryStats memory_stats() { return {allocations, live_bytes, peak_bytes}; }
+// Threads that read at once each download, and the first to finish gives its memory to all.
+std::byte* Storage::download() const {
+  Storage fresh(size_);
+  home_->download(*this, fresh.data());
+  std::byte* present = nullptr;
+  if (!data_.compare_exchange_strong(present, fresh.data())) return present;
+  return fresh.data_.exchange(nullptr);
+}
+
+void Storage::forget_remote_copies() const noexcept {
+  if (!has_remote_copy_.load(std::memory_order_relaxed)) return;
+  for (RemoteMemory* memory = RemoteMemory::first(); memory != nullptr; memory = memory->next()) {
+    memory->forget(version_);
+  }
+  has_remote_copy_ = false;
+}
+
+void Storage::renew() noexcept {
+  forget_remote_copies();
+  home_ = nullptr;
+  version_ = ++versions;
+}
+
+MemoryStats memory_stats() { return {allocations, live_bytes, peak_bytes, counters.device_bytes}; }
 
 }  // namespace parton

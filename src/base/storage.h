@@ -1,37 +1,85 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 
 namespace parton {
 
-/// One aligned, uninitialized allocation, counted in memory_stats().
+class Storage;
+
+/// Memory that the host cannot address. It keeps copies of storages by their versions, and lives as
+/// long as the process.
+class RemoteMemory {
+ public:
+  /// Waits for the elements that it computed for `storage`, and copies them to the host.
+  virtual void download(const Storage& storage, std::byte* destination) = 0;
+  /// Lets go of its copy, if it has one.
+  virtual void forget(std::uint64_t version) noexcept = 0;
+
+  /// The first of all that there are, in no order.
+  static RemoteMemory* first();
+  RemoteMemory* next() const { return next_; }
+
+ protected:
+  RemoteMemory() = default;
+  ~RemoteMemory() = default;
+  /// Joins that list, once it is whole.
+  void enlist() noexcept;
+
+ private:
+  RemoteMemory* next_ = nullptr;
+};
+
+/// The elements of a tensor. They never change, so the host and any devices can each have a copy.
 class Storage {
  public:
-  /// Throws OutOfMemory if the memory cannot be had.
+  /// One aligned, uninitialized allocation, counted in memory_stats(). Throws OutOfMemory if it
+  /// cannot be had.
   explicit Storage(std::size_t bytes);
   /// Someone else's memory, which nobody may write, and which is neither counted nor aligned
   /// beyond its elements. `release` is called in the end.
   Storage(std::byte* foreign, std::size_t bytes, std::function<void()> release);
+  /// For elements that `home` computes. The host has no memory for them until data() is called.
+  Storage(std::size_t bytes, RemoteMemory& home);
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage();
 
-  std::byte* data() const { return data_; }
+  /// In the host's memory. It may have to wait for a device, and throws if that has failed.
+  std::byte* data() const {
+    std::byte* const present = data_.load(std::memory_order_acquire);
+    return present != nullptr || home_ == nullptr ? present : download();
+  }
   std::size_t size() const { return size_; }
   /// Unique to each allocation and each renew(). Tensors never change, so whatever is derived from
   /// one, such as packed weights, is cached by its storage's version.
   std::uint64_t version() const { return version_; }
+
+  /// The device that computed it, or null for the host.
+  RemoteMemory* home() const { return home_; }
+  /// Whether data() costs nothing.
+  bool is_on_host() const { return home_ == nullptr || data_ != nullptr; }
+  /// For a memory that takes a copy, and must be told when that is outdated.
+  void note_remote_copy() const { has_remote_copy_ = true; }
+
   /// Whether its only holder may overwrite it, which is not so for someone else's memory.
-  bool is_writable() const { return !release_; }
-  /// For its only holder, who is about to overwrite it.
+  bool is_writable() const { return !release_ && !is_read_only_; }
+  void make_read_only() { is_read_only_ = true; }
+  /// For its only holder, who is about to overwrite what data() has given.
   void renew() noexcept;
 
  private:
-  std::byte* data_ = nullptr;
+  std::byte* download() const;
+  void forget_remote_copies() const noexcept;
+
+  mutable std::atomic<std::byte*> data_{nullptr};
   std::size_t size_;
-  std::uint64_t version_ = 0;
+  std::uint64_t version_;
+  RemoteMemory* home_ = nullptr;
+  mutable std::atomic<bool> has_remote_copy_{false};
+  std::atomic<bool> is_read_only_{false};
   std::function<void()> release_;
 };
 

@@ -131,6 +131,7 @@ Tensors Buckets::sum(const Tensors& gradients, StepReport& report) {
     const Transfer& transfer = *bucket.transfer;
     current_transport()->wait(transfer);
     for (Member& member : bucket.members) {
+      if (member.latest.defined()) member.device = member.latest.device();
       member.latest = member.sent = {};
       if (flags[member.parameter] == 0) continue;
       const TensorSpec wire{member.spec.shape, transfer.dtype};
@@ -138,7 +139,8 @@ Tensors Buckets::sum(const Tensors& gradients, StepReport& report) {
         std::copy_n(transfer.sums.data() + member.offset, wire.num_bytes(),
                     static_cast<std::byte*>(elements));
       });
-      sums[member.parameter] = as_dtype(sum, widened(member.spec.dtype));
+      sums[member.parameter] =
+          as_dtype(member.device ? sum.to(*member.device) : sum, widened(member.spec.dtype));
     }
     if (const int passes = std::exchange(bucket.passes, 0)) bucket.passes_expected = passes;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "dist/transport.h"
@@ -32,6 +33,8 @@ class Buckets {
     std::size_t offset;  // In the bucket, in bytes.
     Tensor latest{};     // From this step's backward passes.
     Tensor sent{};
+    /// Where its gradient last was. The update runs there, so that it rounds alike on all ranks.
+    std::optional<Device> device{};
   };
   struct Bucket {
     std::shared_ptr<Transfer> transfer;

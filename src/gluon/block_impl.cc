@@ -1,8 +1,8 @@
 #include "gluon/block_impl.h"
 
 #include <cstdlib>
-#include <cxxabi.h>
 
+#include "base/symbols.h"
 #include "gluon/hybrid.h"
 #include "graph/shape_rule.h"
 
@@ -39,10 +39,7 @@ std::optional<std::string> Block::Impl::path_from(const Impl* ancestor) const {
 }
 
 std::string Block::Impl::type_name() const {
-  const char* const mangled = typeid(*self).name();
-  const std::unique_ptr<char, void (*)(void*)> demangled(
-      abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr), std::free);
-  std::string type = demangled ? demangled.get() : mangled;
+  std::string type = demangled(typeid(*self).name());
   type = type.substr(0, type.find('<'));
   const std::size_t scope = type.rfind("::");
   return scope == std::string::npos ? type : type.substr(scope + 2);

@@ -123,6 +123,14 @@ void Block::cast(DType dtype) {
   }
 }
 
+void Block::to(const Device& device) {
+  const ParameterDict parameters = collect_params();
+  for (const auto& [path, parameter] : parameters) {  // Only the copies can fail.
+    if (parameter->has_data()) parameter->impl().cell->load().to(device);
+  }
+  for (const auto& [path, parameter] : parameters) parameter->to(device);
+}
+
 void Block::save_parameters(const std::filesystem::path& file, const NameMap& names) const {
   const CellSnapshot one_version;
   NamedTensors arrays;

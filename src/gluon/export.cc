@@ -6,11 +6,13 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "formats/array_list.h"
+#include "formats/npy.h"
 #include "formats/symbol_json.h"
 #include "gluon/hybrid.h"
 #include "graph/analysis.h"
 #include "graph/signature.h"
 #include "graph/splice.h"
+#include "partition/stored_recipes.h"
 
 namespace parton {
 namespace {
@@ -19,6 +21,7 @@ struct Export {
   Symbol graph;
   std::vector<std::string> data_names;  // In the order of the block's arguments.
   NamedTensors arrays;
+  std::vector<GraphInput> inputs;  // For each of the graph's variables.
 };
 
 // The arguments and whatever the outputs depend on, with each variable's shape and type on it.
@@ -47,6 +50,11 @@ Export prepare_export(const Hybrid::InferenceGraph& source) {
           {{"__shape__", value.shape()}, {"__dtype__", mxnet_flag(value.dtype())}});
     }
   }
+  for (std::size_t i = 0; i < graph.inputs().size(); ++i) {
+    const Node& variable = graph.node(graph.inputs()[i]);
+    if (!kept[variable.index()] || !variable.has_specs()) continue;
+    model.inputs.push_back({variable.output_specs()[0], !source.bound.bindings[i].is_argument()});
+  }
   std::erase(model.data_names, "");  // An imported graph need not have every argument.
   model.graph = keep_nodes(Symbol(std::move(nodes), graph.outputs()), kept);
   return model;
@@ -59,6 +67,18 @@ void name_inputs(Export& model, const std::vector<std::string>& names) {
   for (std::size_t i = 0; i < names.size(); ++i) new_names[model.data_names[i]] = names[i];
   model.graph = with_input_names(model.graph, new_names);
   model.data_names = names;
+}
+
+// A file orders a subgraph's nodes and inputs in its own way, and a recipe must fit that.
+NamedTensors recipes_as_imported(const Export& model, const std::string& json) {
+  const std::vector<std::string> names = model.graph.input_names();
+  require(model.inputs.size() == names.size(), "recipes are for shapes; call the block first");
+  const Symbol imported = Symbol::from_json(json);
+  std::vector<GraphInput> inputs;
+  for (const std::string& name : imported.input_names()) {
+    inputs.push_back(model.inputs.at(std::ranges::find(names, name) - names.begin()));
+  }
+  return serialize_recipes(imported.infer(inputs));
 }
 
 }  // namespace
@@ -80,8 +100,13 @@ void HybridBlock::export_model(const std::filesystem::path& prefix, int epoch,
   };
   const Export model = with_context([] { return "export_model"; }, prepare);
   FileTransaction files;
+  std::string json;
   files.write(prefix.string() + "-symbol.json",
-              [&](ByteSink out) { out(symbol_json(model.graph, model.data_names)); });
+              [&](ByteSink out) { out(json = symbol_json(model.graph, model.data_names)); });
+  if (options.recipes) {
+    files.write(prefix.string() + "-recipes.npz",
+                [&](const FreshFile& out) { write_npz(out, recipes_as_imported(model, json)); });
+  }
   files.write(fmt::format("{}-{:04}.params", prefix.string(), epoch), [&](ByteSink out) {
     write_array_list(out, model.arrays, needs_numpy_mode(model.graph));
   });

@@ -284,8 +284,8 @@ Tensors Hybrid::call(const Tensors& inputs) {
       flush_pending(flush_cause::hybridized);
       lock.lock();
     }
-    if (state->steps.empty()) call.device = LazyDevice::for_inputs(inputs);
     const std::shared_ptr<Variant> variant = find_or_trace(*state, call, lock);
+    if (state->steps.empty()) call.device = LazyDevice::under(variant->source.placement(inputs));
     variant->guards.captures->note_call();
     partition = partition_for(*state, *variant, call, inputs, lock);
     warn_of_changed_baked_parameters(*state);

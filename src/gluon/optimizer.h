@@ -21,6 +21,7 @@ class Optimizer {
     double weight_decay;  ///< Of the setting.
     double gradient;
     std::int64_t update;  ///< This parameter's count, from 1.
+    bool operator==(const Factors& other) const = default;
   };
   /// The operator that takes a weight, its gradient, rates() and the states, and gives the new
   /// weight and the new states.

@@ -5,6 +5,7 @@
 #include "gluon/block_impl.h"
 #include "graph/shape_rule.h"
 #include "tensor/tracing/trace.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {
@@ -77,6 +78,14 @@ void Parameter::set_data(const Tensor& value) {
   require(value.dtype() == spec.dtype && is_compatible(spec.shape, value.shape()),
           "set_data: parameter '{}' is {}, but the value is {}", name(), spec, value.spec());
   impl_->cell->store(value);
+  const Device::Impl* const placement = value.impl().placement;
+  if (placement != nullptr && placement->memory != nullptr) impl_->cell->place(*placement);
+}
+
+void Parameter::to(const Device& device) {
+  require_not_tracing("to", name());
+  if (has_data()) impl_->cell->load().to(device);  // Its storage keeps the copy.
+  impl_->cell->place(device.impl());
 }
 
 void Parameter::set_shape(const Shape& shape) { impl_->cell->settle(shape); }

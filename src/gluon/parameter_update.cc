@@ -15,16 +15,30 @@
 namespace parton {
 namespace {
 
+// Most parameters have the same rates, which a device then gets in one upload.
+class SharedRates {
+ public:
+  Tensor get(const Optimizer& optimizer, const Optimizer::Factors& factors, DType dtype) {
+    for (const auto& [known, rates] : known_) {
+      if (known == factors && rates.dtype() == dtype) return rates;
+    }
+    return known_.emplace_back(factors, optimizer.rates(factors, dtype)).second;
+  }
+
+ private:
+  std::vector<std::pair<Optimizer::Factors, Tensor>> known_;
+};
+
 // One parameter's operands and results, in the type in which its arithmetic is done.
 class Change {
  public:
-  Change(const Optimizer& optimizer, const ParameterUpdate& update)
+  Change(const Optimizer& optimizer, const ParameterUpdate& update, SharedRates& rates)
       : op_(optimizer.update()),
         cell_(update.cell),
         state_(update.state),
         dtype_(cell_.spec().dtype),
-        gradient_(as_dtype(update.gradient, widened(dtype_))),
-        rates_(optimizer.rates(update.factors, widened(dtype_))) {
+        gradient_(as_dtype(placed(update.gradient, cell_.placement()), widened(dtype_))),
+        rates_(rates.get(optimizer, update.factors, widened(dtype_))) {
     if (is_16_bit(dtype_) && !state_.master_of(cell_).defined()) {
       new_master_ = as_dtype(cell_.load(), widened(dtype_));
     }
@@ -45,10 +59,10 @@ class Change {
     return as_dtype(results_[0], dtype_);
   }
 
-  // Computes whatever a lazy device has left pending.
+  // Computes whatever a lazy device has left pending, and fetches what a device has.
   void settle() {
     for (const Tensor& operand : operands(is_16_bit(dtype_) ? master() : cell_.load()))
-      storage_of(operand);
+      operand.data();
   }
 
   // Returns the new weight, which has its values once `calls` have run.
@@ -128,7 +142,8 @@ void update_by_invoking(std::deque<Change>& changes, const Options& attrs) {
 
 void update_parameters(const Optimizer& optimizer, const std::vector<ParameterUpdate>& updates) {
   std::deque<Change> changes;
-  for (const ParameterUpdate& update : updates) changes.emplace_back(optimizer, update);
+  SharedRates rates;
+  for (const ParameterUpdate& update : updates) changes.emplace_back(optimizer, update, rates);
   // A profiler may run a kernel more than once, and a device decides for itself what it can reuse.
   const bool is_plain =
       current_observer == nullptr && std::ranges::none_of(changes, &Change::is_on_device);

@@ -13,6 +13,7 @@
 #include "graph/open_extents.h"
 #include "graph/shape_rule.h"
 #include "graph/splice.h"
+#include "partition/devices.h"
 #include "partition/plugins.h"
 #include "tensor/values/tensor_impl.h"
 
@@ -53,16 +54,19 @@ Symbol without_unfed_labels(const Symbol& graph, const std::vector<std::string>&
 }
 
 void warn_of_missing_backends(const Symbol& graph) {
-  std::set<std::string> names;
+  std::set<std::string> missing;
+  std::set<std::pair<std::string, std::string>> seen;
   visit_nested(graph, [&](const Node& node) {
-    if (node.subgraph() != nullptr && !node.subgraph()->backend.empty()) {
-      names.insert(node.subgraph()->backend);
-    }
+    const Subgraph* const subgraph = node.subgraph();
+    if (subgraph == nullptr || subgraph->backend.empty()) return;
+    const std::string device = subgraph->options.get(device_option, "0");
+    if (!seen.emplace(subgraph->backend, device).second || available_backend(*subgraph)) return;
+    missing.insert(try_find_backend(subgraph->backend) == nullptr
+                       ? fmt::format("backend '{}'", subgraph->backend)
+                       : fmt::format("device '{}:{}'", subgraph->backend, device));
   });
-  for (const std::string& name : names) {
-    if (try_find_backend(name) != nullptr) continue;
-    warn(fmt::format("backend '{}' is not available, so its subgraphs run on the default kernels",
-                     name));
+  for (const std::string& name : missing) {
+    warn(fmt::format("{} is not available, so its subgraphs run on the default kernels", name));
   }
 }
 

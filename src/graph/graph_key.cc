@@ -60,6 +60,9 @@ void GraphKey::add(std::string_view text) {
 
 void GraphKey::add(Value value) { add(std::int64_t{value.node} << 32 | value.output); }
 
-void GraphKey::add(const OpSchema* op) { add(reinterpret_cast<std::uintptr_t>(op)); }
+void GraphKey::add(const OpSchema* op) {
+  if (scope_ == Scope::this_process) return add(reinterpret_cast<std::uintptr_t>(op));
+  add(op != nullptr ? std::string_view(op->name) : std::string_view());
+}
 
 }  // namespace parton

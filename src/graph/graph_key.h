@@ -12,9 +12,13 @@
 namespace parton {
 
 /// Spells out what it is given, apart from names and blocks, such that no two different things read
-/// alike. The bytes hold addresses, so they serve this process alone.
+/// alike.
 class GraphKey {
  public:
+  /// A key for this process alone holds addresses in the place of operators' names.
+  enum class Scope { this_process, any_process };
+  explicit GraphKey(Scope scope = Scope::this_process) : scope_(scope) {}
+
   /// The operator, or the subgraph with its body, but not which values the node reads.
   void add(const Node& node);
   void add(const Symbol& graph);
@@ -48,6 +52,7 @@ class GraphKey {
     return bytes_.data() + size_ - count;
   }
 
+  Scope scope_;
   std::string bytes_;
   std::size_t size_ = 0;
 };

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/registry.h"
 #include "partition/backend_options.h"
+#include "partition/devices.h"
 
 namespace parton {
 
@@ -23,6 +24,11 @@ std::vector<int> Partitioner::filter(std::vector<int> candidate) { return candid
 Verdict Partitioner::review(const Symbol& /*subgraph*/, Options& /*node_attrs*/) { return true; }
 void Partitioner::post_partition(const Symbol& /*graph*/, const Options& /*options*/) {}
 std::unique_ptr<Recipe> Partitioner::compile(const CompileRequest& /*request*/) const {
+  return nullptr;
+}
+
+std::unique_ptr<Recipe> Partitioner::deserialize(const CompileRequest& /*request*/,
+                                                 std::string_view /*stored*/) const {
   return nullptr;
 }
 
@@ -54,6 +60,7 @@ Backend& Backend::declare(OptionInfo option) {
 
 Backend& register_backend(std::string name) {
   require(!name.empty(), "register_backend: the name is empty");
+  require(!DeviceName(name).index, "register_backend: '{}' would be taken for a device", name);
   const std::shared_ptr<Backend> backend(new Backend(std::move(name)));
   registry::add(registry::Table::backends, {backend->name()}, backend);
   return *backend;

@@ -9,7 +9,6 @@
 #include "graph/pure.h"
 #include "partition/composites.h"
 #include "tensor/lowering/graph_lowering.h"
-#include "tensor/tracing/trace.h"
 #include "tensor/values/tensor_impl.h"
 
 namespace parton {
@@ -26,8 +25,7 @@ Verdict judge_lowered(const CorePartitioner& partitioner, const Node& node,
                                                  : verdict.reason);
 }
 
-// A failed `core.check` knows nothing of the user's operator. The default kernels then say what is
-// wrong, in the words that they would have used.
+// For checks that a recipe makes itself, in the host's memory.
 class CheckedExecutable final : public Executable {
  public:
   CheckedExecutable(std::unique_ptr<Executable> inner, Symbol written)
@@ -37,17 +35,9 @@ class CheckedExecutable final : public Executable {
     try {
       inner_->launch(bindings);
     } catch (const InvalidValue&) {
-      const TracePause eager;
       Tensors inputs;
-      for (const TensorView& input : bindings.inputs.first(written_.inputs().size())) {
-        inputs.push_back(borrowed(input));
-      }
-      try {
-        invoke(written_, inputs);
-      } catch (const Error& error) {
-        if (is_out_of_memory()) throw;
-        throw InvalidValue(error.what());
-      }
+      for (const TensorView& input : bindings.inputs) inputs.push_back(borrowed(input));
+      explain_invalid_value(written_, inputs);
       throw;
     }
   }
@@ -59,16 +49,26 @@ class CheckedExecutable final : public Executable {
 
 class LoweredRecipe final : public Recipe {
  public:
-  LoweredRecipe(std::unique_ptr<Recipe> inner, Symbol written,
-                std::vector<std::vector<int>> origins)
-      : inner_(std::move(inner)), written_(std::move(written)), origins_(std::move(origins)) {}
+  LoweredRecipe(std::unique_ptr<Recipe> inner, const CompileRequest& request,
+                std::vector<std::vector<int>> origins, std::unique_ptr<DeviceChecks> checks)
+      : inner_(std::move(inner)),
+        written_(request.written),
+        is_on_host_(request.device == nullptr),
+        origins_(std::move(origins)),
+        checks_(std::move(checks)) {}
 
+  const DeviceChecks* checks() const { return checks_.get(); }
   std::size_t scratch_bytes() const override { return inner_->scratch_bytes(); }
-  std::vector<Reuse> reusable_inputs() const override { return inner_->reusable_inputs(); }
+  std::string serialize() const override { return inner_->serialize(); }
+
+  // A device's check may fail after the launch.
+  std::vector<Reuse> reusable_inputs() const override {
+    return checks_ ? std::vector<Reuse>() : inner_->reusable_inputs();
+  }
 
   std::unique_ptr<Executable> prepare(const Tensors& weights) const override {
     std::unique_ptr<Executable> executable = inner_->prepare(weights);
-    if (!executable) return nullptr;
+    if (!executable || !is_on_host_) return executable;
     return std::make_unique<CheckedExecutable>(std::move(executable), written_);
   }
 
@@ -91,7 +91,9 @@ class LoweredRecipe final : public Recipe {
  private:
   std::unique_ptr<Recipe> inner_;
   Symbol written_;
+  bool is_on_host_;
   std::vector<std::vector<int>> origins_;  // By node of the lowered graph.
+  std::unique_ptr<DeviceChecks> checks_;
 };
 
 // Readers of inputs that are one value read the first of them, so that equal work is merged.
@@ -134,8 +136,9 @@ Verdict CorePartitioner::supports(const Node& node) {
   return verdict;
 }
 
-std::unique_ptr<Recipe> compile_lowered(const CorePartitioner& partitioner,
-                                        const CompileRequest& request) {
+std::unique_ptr<Recipe> compile_lowered(
+    const CorePartitioner& partitioner, const CompileRequest& request,
+    FunctionRef<std::unique_ptr<Recipe>(const CompileRequest&)> compile) {
   const auto takes = [&](const Node& node) {
     return partitioner.takes(node, request.options).accepted;
   };
@@ -146,12 +149,23 @@ std::unique_ptr<Recipe> compile_lowered(const CorePartitioner& partitioner,
     if (!node.is_variable() && !judge_lowered(partitioner, node, request.options).accepted)
       return nullptr;
   }
+  std::unique_ptr<DeviceChecks> checks;
+  if (request.device != nullptr &&
+      std::ranges::count(lowered.graph.nodes(), "core.check", &Node::op) > 0) {
+    checks = std::make_unique<DeviceChecks>(lowered, origins, request.written);
+  }
   std::unique_ptr<Recipe> recipe =
-      partitioner.compile({lowered.graph, request.inputs, request.first_equal_input,
-                           request.node_attrs, request.options, request.num_threads,
-                           request.weights_change, request.written, lowered.origins});
+      compile({lowered.graph, request.inputs, request.first_equal_input, request.node_attrs,
+               request.options, request.num_threads, request.weights_change, request.written,
+               lowered.origins, request.device});
   if (!recipe) return nullptr;
-  return std::make_unique<LoweredRecipe>(std::move(recipe), request.written, std::move(origins));
+  return std::make_unique<LoweredRecipe>(std::move(recipe), request, std::move(origins),
+                                         std::move(checks));
+}
+
+const DeviceChecks* device_checks_of(const Recipe& recipe) {
+  const auto* const lowered = dynamic_cast<const LoweredRecipe*>(&recipe);
+  return lowered != nullptr ? lowered->checks() : nullptr;
 }
 
 }  // namespace parton

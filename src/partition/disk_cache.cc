@@ -1,5 +1,7 @@
-// The part of the recipe cache that outlives a process: a file for each entry, which holds a
-// checksum, the whole key and the value. Files appear by renaming, so processes need no locks.
+// A file for each entry holds a checksum, the whole key and the value. Files appear by renaming, so
+// processes need no locks.
+#include "partition/disk_cache.h"
+
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
@@ -107,21 +109,38 @@ void write_cache_entry(const fs::path& file, const std::string& content, double 
   }
 }
 
+std::string entry_header(std::string_view key) {
+  return fmt::format("\nParton {}\n{}\n{}:{}\n", version(), processor_identity(), key.size(), key);
+}
+
+fs::path entry_file(const std::string& header) {
+  return fs::path(environment(folder_variable)) /
+         fmt::format("{:016x}{}", std::hash<std::string>()(header), entry_extension);
+}
+
 }  // namespace
 
-std::string remember(std::string_view key, FunctionRef<std::string()> find) {
-  if (environment(folder_variable).empty()) return find();
-  const std::string header =
-      fmt::format("\nParton {}\n{}\n{}:{}\n", version(), processor_identity(), key.size(), key);
-  const fs::path file = fs::path(environment(folder_variable)) /
-                        fmt::format("{:016x}{}", std::hash<std::string>()(header), entry_extension);
-  if (std::optional<std::string> value = read_cache_entry(file, header)) {
-    ++counters.disk_cache_hits;
-    return std::move(*value);
-  }
+bool disk_cache::is_on() { return !environment(folder_variable).empty(); }
+
+std::optional<std::string> disk_cache::find(std::string_view key) {
+  if (!is_on()) return std::nullopt;
+  const std::string header = entry_header(key);
+  std::optional<std::string> value = read_cache_entry(entry_file(header), header);
+  if (value) ++counters.disk_cache_hits;
+  return value;
+}
+
+void disk_cache::store(std::string_view key, const std::string& value) {
+  if (!is_on()) return;
   ++counters.disk_cache_misses;
+  const std::string header = entry_header(key);
+  write_cache_entry(entry_file(header), header + value, limit_bytes());
+}
+
+std::string remember(std::string_view key, FunctionRef<std::string()> find) {
+  if (std::optional<std::string> value = disk_cache::find(key)) return std::move(*value);
   std::string value = find();
-  write_cache_entry(file, header + value, limit_bytes());
+  disk_cache::store(key, value);
   return value;
 }
 

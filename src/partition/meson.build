@@ -7,7 +7,10 @@ library_sources += files(
   'composites.cc',
   'core_partitioner.cc',
   'cut.cc',
+  'device_checks.cc',
+  'devices.cc',
   'disk_cache.cc',
+  'launch.cc',
   'mxnet/arrays.cc',
   'mxnet/compute.cc',
   'mxnet/extension.cc',
@@ -25,5 +28,6 @@ library_sources += files(
   'step.cc',
   'step_context.cc',
   'step_report.cc',
+  'stored_recipes.cc',
   'verify.cc',
 )

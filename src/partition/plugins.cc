@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/registry.h"
+#include "base/symbols.h"
 #include "base/text.h"
 #include "partition/mxnet/extension.h"
 
@@ -55,7 +56,25 @@ void register_plugin(void* library) {
       entry.interface_version == plugin_interface_version,
       "it was built for plugin interface version {}, but this Parton has version {}; rebuild it",
       entry.interface_version, +plugin_interface_version);
+  require(entry.abi == std::string_view(cxx_abi),
+          "it was built for another C++ ABI: it has {}, and this Parton has {}; rebuild it",
+          entry.abi, cxx_abi);
   entry.register_all();
+}
+
+// Each C++ ABI spells a function of strings in its own way, so a plugin of another one asks the
+// loader for names that Parton does not have.
+std::string explain_load_error(const std::string& error) {
+  constexpr std::string_view marker = "undefined symbol: ";
+  const std::size_t found = error.find(marker);
+  if (found == std::string::npos) return error;
+  const std::size_t start = found + marker.size();
+  const std::string symbol = demangled(error.substr(start, error.find(',', start) - start));
+  if (symbol.find("parton::") == std::string::npos) return "no library provides " + symbol;
+  return fmt::format(
+      "it was built for another C++ ABI or another version of Parton: it needs {}, which this one "
+      "lacks; rebuild it with these headers and {}",
+      symbol.substr(0, symbol.find('(')), cxx_abi);
 }
 
 // By the stem of the file's name, of which the first folder that has it wins. A backend's name is
@@ -121,7 +140,7 @@ void load_library(const fs::path& plugin) {
     registry::Transaction registrations;  // Open already, for static initializers.
     // Never closed: objects and exceptions that it made may outlive even a failed load.
     void* const library = dlopen(fs::absolute(plugin).c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (library == nullptr) throw Error(dlerror());
+    if (library == nullptr) throw Error(explain_load_error(dlerror()));
     if (!loader.libraries.insert(library).second) return;
     try {
       register_plugin(library);

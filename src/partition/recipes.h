@@ -8,20 +8,15 @@
 
 namespace parton {
 
-/// The recipe for a subgraph node that has_specs() and no effects. Null if its backend is missing,
-/// has no compile() or declines these shapes; the body then runs on the default kernels.
+/// The recipe for a subgraph node that has_specs() and no effects. Null if its backend is not
+/// available, has no compile() or declines these shapes; the body then runs on the default kernels.
 std::shared_ptr<const Recipe> recipe_for(const Node& node, int num_threads);
 
 /// A task of at most this much arithmetic may run beside others, so its recipe gets one thread.
 /// That keeps a backend with threads of its own within the limit too.
 inline constexpr double most_flops_of_a_small_task = 1e5;
 
-/// Calls prepare(), and names the backend and the node in any error.
-std::unique_ptr<Executable> prepare_recipe(const Recipe& recipe, const Node& node,
-                                           const Tensors& weights);
-/// The same for launch(), whose failure is a DeviceError. This thread's observer, if there is one,
-/// sees each kernel.
-void launch_recipe(const Recipe& recipe, const Executable& executable, const Node& node,
-                   Bindings bindings);
+/// What that recipe is stored under for other processes. The node's backend must be available.
+std::string lasting_recipe_key(const Node& node, int num_threads);
 
 }  // namespace parton

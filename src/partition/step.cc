@@ -8,6 +8,7 @@
 #include "graph/control.h"
 #include "graph/graph_key.h"
 #include "partition/backend_options.h"
+#include "partition/devices.h"
 #include "partition/stage_access.h"
 #include "partition/step_context.h"
 #include "partition/step_report.h"
@@ -79,10 +80,22 @@ auto within_step(const Step& step, const Work& work) {
 
 }  // namespace
 
-Step::Step(std::string_view backend_name, const Options& kwargs)
-    : backend(&find_backend(backend_name)) {
-  check_options(*backend, kwargs);
-  options = with_defaults(*backend, kwargs);
+Step::Step(std::string_view backend_name, const Options& kwargs) : options(kwargs) {
+  const DeviceName name(backend_name);
+  backend = &find_backend(name.backend);
+  if (name.index) {
+    require(backend->has_own_memory(),
+            "there is no device '{}': backend '{}' runs in the host's memory, and has no numbered "
+            "devices",
+            backend_name, name.backend);
+    require(options.get(device_option, *name.index) == *name.index,
+            "'{}' names another device than the option {}={}", backend_name, device_option,
+            options.get(device_option, ""));
+    options.set(device_option, *name.index);
+  }
+  check_options(*backend, options);
+  options = with_defaults(*backend, options);
+  device = chosen_device(*backend, options);
 }
 
 std::vector<std::string> strict_backends(const std::vector<Step>& steps) {

@@ -12,12 +12,16 @@
 
 namespace parton {
 
+class DeviceMemory;
+
 struct Step {
-  /// Finds the backend and checks the kwargs, or throws.
+  /// Finds the backend and its device, and checks the kwargs, or throws. A name such as "opencl:1"
+  /// sets the option `device`.
   Step(std::string_view backend_name, const Options& kwargs);
 
-  const Backend* backend;
+  const Backend* backend = nullptr;
   Options options;
+  DeviceMemory* device = nullptr;  ///< Null for a backend in the host's memory.
 };
 
 /// The names of the backends that these steps gave `strict`.

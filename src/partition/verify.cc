@@ -1,7 +1,6 @@
 #include "partition/verify.h"
 
 #include <cmath>
-#include <cstring>
 
 #include <parton/autograd.h>
 #include <parton/compare.h>
@@ -11,11 +10,11 @@
 #include <parton/threads.h>
 
 #include "base/error.h"
-#include "base/storage.h"
 #include "graph/analysis.h"
 #include "graph/checks.h"
 #include "graph/control.h"
 #include "graph/pure.h"
+#include "partition/launch.h"
 #include "partition/recipes.h"
 #include "tensor/autograd/tape.h"
 #include "tensor/dispatch/eager.h"
@@ -25,29 +24,8 @@
 namespace parton {
 namespace {
 
-Tensors run_recipe(const Recipe& recipe, const Node& node, const Tensors& inputs) {
-  Tensors weights(inputs.size());
-  std::vector<TensorView> input_views;
-  for (int i = 0; i < std::ssize(inputs); ++i) {
-    if (node.is_constant_input(i)) weights[i] = inputs[i];
-    input_views.push_back({const_cast<void*>(inputs[i].data()), inputs[i].spec()});
-  }
-  // All bits set is NaN, so whatever the recipe forgets to write, or reads unwritten, shows.
-  constexpr int poison = 0xFF;
-  Tensors outputs;
-  std::vector<TensorView> output_views;
-  for (const TensorSpec& spec : node.output_specs()) {
-    outputs.push_back(Tensor::create(spec, [&](void* data) {
-      std::memset(data, poison, spec.num_bytes());
-      output_views.push_back({data, spec});
-    }));
-  }
-  const Storage scratch(recipe.scratch_bytes());
-  std::memset(scratch.data(), poison, scratch.size());
-  launch_recipe(recipe, *prepare_recipe(recipe, node, weights), node,
-                {input_views, output_views, scratch.data()});
-  return outputs;
-}
+// All bits set is NaN, so whatever a recipe forgets to write, or reads unwritten, shows.
+constexpr std::byte poison{0xFF};
 
 // The first `count` of them, with the last bit of each float32 in doubt. One run on the default
 // kernels can be nearly exact by luck.
@@ -105,7 +83,7 @@ void verify(const Node& node, const Tensors& inputs, const Tensors& expected) {
   }
   const std::shared_ptr<const Recipe> recipe = recipe_for(node, num_threads());
   if (!recipe) return;
-  const Tensors actual = run_recipe(*recipe, node, inputs);
+  const Tensors actual = run_recipe(*recipe, node, inputs, poison);
   const Symbol& body = node.subgraph()->body;
   for (std::size_t i = 0; i < actual.size(); ++i) {
     const double error = relative_error(actual[i], expected[i]);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <parton/device_driver.h>
 #include <parton/threads.h>
 
 #include "base/error.h"
@@ -67,11 +68,11 @@ class Profiler final : public Observer {
     if (mode_ == Mode::warmup) return work();
     const int row = row_for(call);
     if (mode_ == Mode::alone) {
-      report_.rows[row].alone = time_evaluator(work, options_.each_alone.value_or(TimingOptions()));
+      report_.rows[row].alone = time_alone(call, work);
       return;
     }
     collectors_->read(before_);
-    const double microseconds = timed({.preparation = "", .row = row}, work);
+    const double microseconds = timed({.preparation = "", .row = row}, work, &call);
     collectors_->read(after_);
     for (const Collectors::Metric& metric : collectors_->metrics()) {
       if (metric.slot >= 0 && metric.kind == MetricInfo::Kind::counter)
@@ -86,6 +87,7 @@ class Profiler final : public Observer {
 
   void computed(const Node& /*node*/, std::span<const TensorView> /*inputs*/,
                 std::span<const TensorView> /*outputs*/) override {}
+  bool watches_values() const override { return false; }
 
  private:
   enum class Mode { warmup, in_place, alone };
@@ -93,6 +95,12 @@ class Profiler final : public Observer {
   struct Alike {
     std::vector<int> rows;
     std::size_t seen_in_run = 0;
+  };
+
+  // The host sees work end a little after it has, so the least difference is the best one.
+  struct DeviceClock {
+    std::int64_t origin;
+    std::int64_t offset;  // Of that origin from the profile's.
   };
 
   void run_once(FunctionRef<void()> work, Mode mode) {
@@ -103,19 +111,41 @@ class Profiler final : public Observer {
     mark_step();
   }
 
-  double timed(Event event, FunctionRef<void()> work) {
-    const std::int64_t start = steady_nanoseconds();
+  double timed(Event event, FunctionRef<void()> work, const KernelCall* call = nullptr) {
+    std::int64_t start = steady_nanoseconds() - origin_;
     work();
-    const double microseconds = static_cast<double>(steady_nanoseconds() - start) / 1e3;
-    event.start_us = static_cast<double>(start - origin_) / 1e3;
+    std::int64_t end = steady_nanoseconds() - origin_;
+    if (call != nullptr && call->device_time != nullptr) {
+      const DeviceTime time = *call->device_time;
+      DeviceClock& clock =
+          clocks_.try_emplace(call->device, DeviceClock{time.start, INT64_MAX}).first->second;
+      clock.offset = std::min(clock.offset, end - (time.end - clock.origin));
+      start = time.start - clock.origin;
+      end = time.end - clock.origin;
+    }
+    const double microseconds = static_cast<double>(end - start) / 1e3;
+    event.start_us = static_cast<double>(start) / 1e3;
     event.duration_us = microseconds;
     if (report_.events.size() < most_events) report_.events.push_back(std::move(event));
     return microseconds;
   }
 
+  Timing time_alone(const KernelCall& call, FunctionRef<void()> work) const {
+    TimingOptions options = options_.each_alone.value_or(TimingOptions());
+    if (call.device_time == nullptr) return time_evaluator(work, options);
+    std::int64_t busy = 0;
+    options.clock = [&] { return busy; };
+    return time_evaluator(
+        [&] {
+          work();
+          busy += call.device_time->end - call.device_time->start;
+        },
+        options);
+  }
+
   int row_for(const KernelCall& call) {
-    std::string key =
-        call.name + '\0' + call.backend + '\0' + call.algorithm + (call.site.backward ? '<' : '>');
+    std::string key = call.name + '\0' + call.backend + call.device + '\0' + call.algorithm +
+                      (call.site.backward ? '<' : '>');
     for (const TensorSpec& spec : call.inputs) key += to_string(spec);
     Alike& alike = known_[key];
     if (alike.seen_in_run == alike.rows.size()) {
@@ -132,7 +162,8 @@ class Profiler final : public Observer {
                               call.outputs,
                               call.backend,
                               call.algorithm,
-                              {}});
+                              {},
+                              call.device});
       sums_.emplace_back();
     }
     return alike.rows[alike.seen_in_run++];
@@ -171,6 +202,11 @@ class Profiler final : public Observer {
   }
 
   void finish() {
+    for (Event& event : report_.events) {
+      if (event.row < 0 || report_.rows[event.row].device.empty()) continue;
+      event.start_us +=
+          static_cast<double>(clocks_.at(report_.rows[event.row].device).offset) / 1e3;
+    }
     Sums all;
     for (const Sums& sums : sums_) {
       if (sums.calls > 0) all.add(sums);
@@ -200,7 +236,8 @@ class Profiler final : public Observer {
   std::vector<double> before_;
   std::vector<double> after_;
   std::map<std::string, Alike> known_;
-  std::vector<Sums> sums_;  // By row.
+  std::map<std::string, DeviceClock> clocks_;  // By device.
+  std::vector<Sums> sums_;                     // By row.
   Report report_;
 };
 

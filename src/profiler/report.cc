@@ -99,6 +99,7 @@ Json description_of(const Row& row) {
           {"inputs", shapes_of(row.inputs)},
           {"outputs", shapes_of(row.outputs)},
           {"backend", row.backend},
+          {"device", row.device},
           {"algorithm", row.algorithm}};
 }
 
@@ -165,6 +166,18 @@ std::string Report::to_json() const {
 
 std::string Report::to_trace() const {
   Json list = Json::array();
+  Names tracks{""};  // The host's, and one for each device.
+  const auto track_of = [&](const std::string& device) {
+    const std::ptrdiff_t track = std::ranges::find(tracks, device) - tracks.begin() + 1;
+    if (track <= std::ssize(tracks)) return track;
+    tracks.push_back(device);
+    list.push_back({{"name", "thread_name"},
+                    {"ph", "M"},
+                    {"pid", 1},
+                    {"tid", track},
+                    {"args", {{"name", device}}}});
+    return track;
+  };
   for (const Event& event : events) {
     Json entry{{"name", event.preparation},
                {"cat", "preparation"},
@@ -175,7 +188,10 @@ std::string Report::to_trace() const {
                {"tid", 1}};
     if (event.row >= 0) {
       const Row& row = rows.at(event.row);
-      entry.update({{"name", row.name}, {"cat", phase_of(row)}, {"args", description_of(row)}});
+      entry.update({{"name", row.name},
+                    {"cat", phase_of(row)},
+                    {"tid", track_of(row.device)},
+                    {"args", description_of(row)}});
     }
     list.push_back(std::move(entry));
   }

@@ -89,8 +89,12 @@ class Evaluator {
           continue;
         }
         flush_caches();
-        cold_ms += milliseconds_for([&] { call(); });
+        cold_ms += milliseconds_for([&] {
+          call();
+          synchronize();
+        });
       }
+      synchronize();
     });
     return {flushes ? cold_ms : elapsed_ms, elapsed_ms};
   }
@@ -123,6 +127,7 @@ Timing time_evaluator(FunctionRef<void()> work, const TimingOptions& options) {
   check_timing_options(options);
   Evaluator evaluator(work, options);
   evaluator.call();
+  synchronize();
   std::vector<double> samples;
   for (int taken = 0; taken < options.repeat; ++taken) {
     if (taken > 0 && taken % options.repeats_to_cooldown == 0) {

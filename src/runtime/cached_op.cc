@@ -5,6 +5,7 @@
 #include <parton/threads.h>
 
 #include "base/error.h"
+#include "runtime/devices.h"
 #include "tensor/dispatch/observer.h"
 #include "tensor/lazy/placement.h"
 #include "tensor/values/tensor_impl.h"
@@ -26,11 +27,8 @@ std::vector<Plan::Donation> possible_donations(const Plan& plan, const Tensors& 
   std::vector<Plan::Donation> donations;
   if (current_observer != nullptr) return donations;
   for (const Plan::Donation donation : plan.donations) {
-    const std::shared_ptr<Storage>& storage =
-        arguments[plan.buffers[donation.argument].argument].impl().storage;
-    if (storage.use_count() != 1 || !storage->is_writable()) continue;
-    // A copy orders this thread after the last holder's reads, as use_count() does not.
-    if (std::shared_ptr<Storage>(storage).use_count() == 2) donations.push_back(donation);
+    const Tensor& argument = arguments[plan.buffers[donation.argument].argument];
+    if (is_sole_holder(argument.impl().storage)) donations.push_back(donation);
   }
   return donations;
 }
@@ -53,11 +51,15 @@ CallKey call_key(const TensorSpecs& specs, bool training) {
 void apply_updates(const Effects& effects, const BoundGraph& bound, const Tensors& arguments,
                    std::span<const Tensor> observed) {
   for (std::size_t i = 0; i < effects.updates.size(); ++i) {
-    const CpuScope here;
     const Binding& binding = bound.bindings[effects.updates[i].input];
     const std::shared_ptr<Cell>& cell =
         binding.is_argument() ? arguments[binding.argument].impl().cell : binding.cell;
-    if (cell) cell->blend(observed[i], effects.updates[i].momentum);
+    if (!cell) continue;
+    // A device blends what it has observed itself, all in one launch of the next pending graph.
+    const Device::Impl* const home = home_device_of(observed[i]);
+    std::optional<CpuScope> here;
+    if (home == nullptr) here.emplace();
+    cell->blend(placed(observed[i], home), effects.updates[i].momentum);
   }
 }
 
@@ -83,6 +85,12 @@ std::shared_ptr<CachedOp::Entry> CachedOp::entry_for(const TensorSpecs& specs, b
       plan = make_plan({bound_, specs, training, static_cast<int>(key.front()), flags_});
     });
     ++counters.plans;
+    if (plan.uses_a_device()) {
+      std::call_once(met_a_device_, [&] {
+        reclaimable_.emplace([this] { release_memory(); },
+                             std::ranges::any_of(bound_.bindings, &Binding::holds_weight));
+      });
+    }
     const PlanReport report = describe(plan, flags_);
     return std::shared_ptr<Entry>(new Entry{specs, training, std::move(plan), report});
   });

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include <parton/report.h>
@@ -11,6 +12,7 @@
 #include "base/counters.h"
 #include "base/once_cache.h"
 #include "runtime/workspace.h"
+#include "tensor/devices/reclaim.h"
 
 namespace parton {
 
@@ -79,6 +81,8 @@ class CachedOp {
   KeyedMutex<const Entry*> packers_;
   Versions versions_;  // Of the entries' weights.
   std::vector<std::unique_ptr<Workspace>> idle_workspaces_;
+  std::once_flag met_a_device_;
+  std::optional<Reclaimable> reclaimable_;  // From then on. It must end before the rest.
 };
 
 }  // namespace parton

@@ -6,10 +6,10 @@
 
 #include "graph/analysis.h"
 #include "graph/splice.h"
+#include "runtime/devices.h"
 #include "runtime/regions.h"
 #include "tensor/dispatch/mode.h"
 #include "tensor/dispatch/ranks.h"
-#include "tensor/lazy/placement.h"
 
 namespace parton {
 namespace {
@@ -71,9 +71,9 @@ Tensors Executor::run(const Tensors& arguments, const TensorSpecs& specs, bool t
     return run_inlined(arguments, report);
   }
   if (recording && recorded_) return recorded_->run(arguments, specs, training, report);
-  return placed(regions_ ? regions_->run(arguments, training, report)
-                         : unrecorded_->run(arguments, specs, training, report),
-                placement_of(arguments));
+  return placed_as_computed(regions_ ? regions_->run(arguments, training, report)
+                                     : unrecorded_->run(arguments, specs, training, report),
+                            bound_.placement(arguments));
 }
 
 std::shared_ptr<Executor> Executor::specialized_for(const Tensors& arguments) {

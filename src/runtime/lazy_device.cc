@@ -2,15 +2,14 @@
 
 #include <algorithm>
 #include <array>
-#include <list>
 
 #include "base/counters.h"
 #include "base/error.h"
 #include "graph/analysis.h"
 #include "graph/graph_key.h"
 #include "partition/backend_options.h"
+#include "partition/devices.h"
 #include "tensor/dispatch/observer.h"
-#include "tensor/lazy/pending.h"
 #include "tensor/lazy/placement.h"
 #include "tensor/values/tensor_impl.h"
 
@@ -28,7 +27,7 @@ std::size_t count_option(const Options& options, const char* name, int fallback)
 }
 
 Step step_of(std::string_view backend, Options options) {
-  find_backend(backend);
+  find_backend(DeviceName(backend).backend);
   for (const char* name : device_options) options.erase(name);
   try {
     Step step(backend, options);
@@ -54,34 +53,6 @@ std::string pending_key(const Symbol& graph, const Tensors& inputs) {
   return std::move(key).take();
 }
 
-// Tensors, traces and pending graphs point to these, so none is ever destroyed.
-struct Devices {
-  std::recursive_mutex mutex;  // Loading a backend runs its code.
-  std::list<Device::Impl> names;
-  std::list<LazyDevice> accelerators;
-
-  static Devices& get() {
-    static Devices& devices = *new Devices;
-    return devices;
-  }
-
-  // Without options, a device that exists stays as it is.
-  const Device::Impl& open(std::string_view name, const Options* options) {
-    const std::lock_guard lock(mutex);
-    auto device = std::ranges::find(names, name, &Device::Impl::name);
-    if (device != names.end() && options == nullptr) return *device;
-    LazyDevice& fresh = accelerators.emplace_back(name, options != nullptr ? *options : Options());
-    if (device == names.end()) {
-      device = names.emplace(names.end());
-      device->name = name;
-    }
-    if (Accelerator* const replaced = device->accelerator.exchange(&fresh)) {
-      static_cast<LazyDevice*>(replaced)->retire();
-    }
-    return *device;
-  }
-};
-
 }  // namespace
 
 LazyDevice::LazyDevice(std::string_view backend, const Options& options)
@@ -91,8 +62,8 @@ LazyDevice::LazyDevice(std::string_view backend, const Options& options)
       step_(step_of(backend, options)),
       graphs_(count_option(options, "max_graphs", 256), counters.lazy_graph_evictions) {}
 
-const LazyDevice* LazyDevice::for_inputs(const Tensors& inputs) {
-  return static_cast<const LazyDevice*>(accelerator_for(placement_of(inputs)));
+const LazyDevice* LazyDevice::under(const Device::Impl* placement) {
+  return static_cast<const LazyDevice*>(accelerator_for(placement));
 }
 
 std::shared_ptr<LazyDevice::Compiled> LazyDevice::compile(const Symbol& graph,
@@ -176,20 +147,6 @@ void LazyDevice::retire() {
   const std::lock_guard lock(mutex_);
   graphs_.clear();
   warm_.clear();
-}
-
-Device::Device(std::string_view name)
-    : impl_(name == cpu_device().name ? &cpu_device() : &Devices::get().open(name, nullptr)) {}
-
-void load_module(std::string_view backend, const Options& options) {
-  flush_pending(flush_cause::other_device);
-  with_context([] { return "load_module"; },
-               [&] {
-                 const bool is_cpu = backend == cpu_device().name;
-                 require(!is_cpu || options.empty(), "the CPU takes no options, but got {{{}}}",
-                         to_string(options));
-                 set_default_device(is_cpu ? cpu_device() : Devices::get().open(backend, &options));
-               });
 }
 
 }  // namespace parton

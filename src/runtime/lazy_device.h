@@ -16,8 +16,8 @@ class LazyDevice final : public Accelerator {
   /// Throws for a backend or an option that does not exist.
   LazyDevice(std::string_view backend, const Options& options);
 
-  /// The device on which this thread would run an operator on `inputs`, or null for the CPU.
-  static const LazyDevice* for_inputs(const Tensors& inputs);
+  /// The device on which this thread runs operators of that placement, or null for the CPU.
+  static const LazyDevice* under(const Device::Impl* placement);
 
   const Step& step() const { return step_; }
 

@@ -4,6 +4,7 @@ library_sources += files(
   'cached_op.cc',
   'control_flow.cc',
   'control_operators.cc',
+  'devices.cc',
   'differentiate.cc',
   'executor.cc',
   'lazy_device.cc',

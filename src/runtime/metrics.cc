@@ -17,6 +17,7 @@ void print_counts(std::ostream& out, const std::map<std::string, std::int64_t>& 
 Metrics metrics() {
   Metrics all{.graphs_launched = counters.graphs_launched,
               .recipes_compiled = counters.recipes_compiled,
+              .recipes_loaded = counters.recipes_loaded,
               .recipe_cache_hits = counters.recipe_cache_hits,
               .recipe_evictions = counters.recipe_evictions,
               .traces = counters.traces,
@@ -29,6 +30,10 @@ Metrics metrics() {
               .disk_cache_hits = counters.disk_cache_hits,
               .disk_cache_misses = counters.disk_cache_misses,
               .compile_seconds = static_cast<double>(counters.compile_nanoseconds) * 1e-9,
+              .bytes_to_device = counters.bytes_to_device,
+              .bytes_from_device = counters.bytes_from_device,
+              .device_launches = counters.device_launches,
+              .device_waits = counters.device_waits,
               .fallbacks_by_operator = counters.fallbacks.counts(),
               .flushes_by_cause = counters.flushes.counts(),
               .recompiles = counters.recompiles.lines()};
@@ -42,16 +47,21 @@ std::ostream& operator<<(std::ostream& out, const Metrics& metrics) {
       "traces: {} made, {} evicted\n"
       "plans: {} made, {} evicted\n"
       "lazy graphs: {} compiled ({} operators), {} evicted\n"
-      "recipes: {} compiled, {} cache hits, {} evicted\n"
+      "recipes: {} compiled, {} loaded, {} cache hits, {} evicted\n"
       "disk cache: {} hits, {} misses\n"
       "compile time: {:.3f} s\n"
       "operators that fell back to the CPU: {}\n",
       metrics.graphs_launched, metrics.traces, metrics.trace_evictions, metrics.plans,
       metrics.plan_evictions, metrics.lazy_graphs_compiled, metrics.lazy_operators_compiled,
-      metrics.lazy_graph_evictions, metrics.recipes_compiled, metrics.recipe_cache_hits,
-      metrics.recipe_evictions, metrics.disk_cache_hits, metrics.disk_cache_misses,
-      metrics.compile_seconds, metrics.cpu_fallbacks);
+      metrics.lazy_graph_evictions, metrics.recipes_compiled, metrics.recipes_loaded,
+      metrics.recipe_cache_hits, metrics.recipe_evictions, metrics.disk_cache_hits,
+      metrics.disk_cache_misses, metrics.compile_seconds, metrics.cpu_fallbacks);
   print_counts(out, metrics.fallbacks_by_operator);
+  if (metrics.device_launches > 0 || metrics.bytes_to_device > 0) {
+    out << fmt::format("devices: {} launches, {} bytes up, {} bytes down, {} waits\n",
+                       metrics.device_launches, metrics.bytes_to_device, metrics.bytes_from_device,
+                       metrics.device_waits);
+  }
   if (!metrics.flushes_by_cause.empty()) out << "flushes, by cause:\n";
   print_counts(out, metrics.flushes_by_cause);
   if (!metrics.recompiles.empty()) out << "the latest recompiles:\n";

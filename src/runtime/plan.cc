@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "graph/analysis.h"
 #include "graph/checks.h"
+#include "partition/devices.h"
 #include "partition/recipes.h"
 #include "runtime/reuse.h"
 #include "runtime/schedule.h"
@@ -103,11 +104,7 @@ class PlanBuilder {
     if (node.kernel()->behavior(task.training).passes_input) {
       return {{task.operands[0].buffer, node.output_specs()[0]}};
     }
-    if (node.is_constant()) {
-      Operands outputs = add_outputs(task, Kind::folded);
-      plan_.folds.push_back(std::move(task));
-      return outputs;
-    }
+    if (node.is_constant()) return add_fold(std::move(task));
     if (dynamic_cast<const LoweredOperator*>(node.kernel().get()) != nullptr) {
       return add_pieces(task);
     }
@@ -137,9 +134,14 @@ class PlanBuilder {
   Operands add_subgraph(Plan::Task task) {
     const Node& node = task.node;
     has_backend_ |= !node.subgraph()->backend.empty();
-    if (!node.is_constant()) task.recipe = recipe_for(node, plan_.num_threads);
+    // The host could fold a device's weights only by downloading them.
+    task.device = device_of(node);
+    if (!node.is_constant() || task.device != nullptr) {
+      task.recipe = recipe_for(node, plan_.num_threads);
+    }
+    if (task.recipe && node.is_constant()) return add_fold(std::move(task));
     if (task.recipe) {
-      const std::size_t scratch = task.recipe->scratch_bytes();
+      const std::size_t scratch = task.device != nullptr ? 0 : task.recipe->scratch_bytes();
       return add_task(std::move(task), scratch);
     }
     const Symbol body = inferred_body(node);
@@ -162,8 +164,20 @@ class PlanBuilder {
     return outputs;
   }
 
+  Operands add_fold(Plan::Task task) {
+    Operands outputs = add_outputs(task, Kind::folded);
+    plan_.folds.push_back(std::move(task));
+    return outputs;
+  }
+
   Operands add_task(Plan::Task task, std::size_t scratch_bytes) {
     Operands outputs = add_outputs(task, Kind::temporary);
+    for (const Plan::Operand& output : outputs) plan_.buffers[output.buffer].writer = task.device;
+    for (const Plan::Operand& operand : task.operands) {
+      Plan::Buffer& buffer = plan_.buffers[operand.buffer];
+      buffer.meets_device |= task.device != nullptr;
+      task.downloads |= task.device == nullptr && buffer.writer != nullptr;
+    }
     if (scratch_bytes > 0) {
       task.scratch =
           add_buffer(Kind::temporary, {{static_cast<std::int64_t>(scratch_bytes)}, DType::uint8})
@@ -205,13 +219,36 @@ void lay_out_arena(Plan& plan) {
   plan.arena_bytes = layout.bytes;
 }
 
+// A device's buffer that is let go of serves a later task, as a place in the arena does.
+void plan_releases(Plan& plan) {
+  std::vector<bool> is_needed_later(plan.buffers.size());
+  plan.released.resize(plan.waves.size());
+  for (std::size_t wave = plan.waves.size(); wave-- > 0;) {
+    for (const Plan::Segment& segment : plan.waves[wave]) {
+      for (const int task : segment) {
+        for (const auto& [index, spec] : plan.tasks[task].operands) {
+          const Plan::Buffer& buffer = plan.buffers[index];
+          if (!buffer.is_transient() || !buffer.meets_device || is_needed_later[index]) continue;
+          is_needed_later[index] = true;
+          plan.released[wave].push_back(index);
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
+
+bool Plan::uses_a_device() const {
+  return std::ranges::any_of(tasks, &Task::device) || std::ranges::any_of(folds, &Task::device);
+}
 
 Plan make_plan(const PlanRequest& request) {
   Plan plan = PlanBuilder(request).take();
   plan.waves = schedule_waves(plan, request.flags.forward_bulk_size);
   reuse_inputs(plan);
   lay_out_arena(plan);
+  if (plan.uses_a_device()) plan_releases(plan);
   return plan;
 }
 

@@ -15,6 +15,8 @@
 
 namespace parton {
 
+class DeviceMemory;
+
 /// Immutable once built, and shared by all threads. It holds no weights and no memory.
 struct Plan {
   struct Buffer {
@@ -33,8 +35,16 @@ struct Plan {
     int binding = -1;   ///< Of an argument or a weight.
     int argument = -1;  ///< Its position in the call, if it is passed.
     Tensor literal{};
+    DeviceMemory* writer = nullptr;  ///< The device whose task writes it, if any.
+    /// A device reads or writes it. It then has a storage of its own, which makes the transfers.
+    bool meets_device = false;
 
-    bool is_in_arena() const { return kind == Kind::temporary || kind == Kind::key; }
+    bool is_transient() const { return kind == Kind::temporary || kind == Kind::key; }
+    bool is_in_arena() const { return is_transient() && !meets_device; }
+    /// Whether its storage is another one in each call.
+    bool changes_per_call() const {
+      return kind == Kind::argument || kind == Kind::result || (is_transient() && meets_device);
+    }
   };
 
   /// Views share their input's buffer, so one buffer can be several operands.
@@ -51,6 +61,10 @@ struct Plan {
     int scratch = -1;                 ///< A buffer, if it needs one.
     double flops = 0;
     bool training = false;
+    DeviceMemory* device = nullptr;  ///< Where its recipe runs, if not on the host.
+    /// On a device: outputs in the place of temporaries, or of arguments if those are donated.
+    std::vector<Reuse> in_place{};
+    bool downloads = false;  ///< It runs on the host, and reads what a device's task writes.
 
     std::span<const Operand> inputs() const {
       return std::span(operands).first(node.inputs().size());
@@ -77,6 +91,9 @@ struct Plan {
   std::vector<Task> folds{};  ///< They compute the folded buffers.
   std::vector<Task> tasks{};
   std::vector<Wave> waves{};
+  /// For each wave, the transient buffers that meet a device and are no longer needed after it.
+  /// Empty if no task runs on a device.
+  std::vector<std::vector<int>> released{};
   std::vector<Operand> outputs{};  ///< The graph's, then the new states.
   Effects effects{};
   std::vector<int> keys{};  ///< A buffer for each of the draws.
@@ -86,6 +103,8 @@ struct Plan {
   std::map<std::atomic<std::int64_t>*, int> fallbacks{};
   std::size_t arena_bytes = 0;
   std::string strict_violation{};  ///< Why it must not run, if it must not.
+
+  bool uses_a_device() const;
 };
 
 struct PlanRequest {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graph/analysis.h"
-#include "partition/plugins.h"
+#include "partition/devices.h"
 #include "runtime/training_program.h"
 
 namespace parton {
@@ -35,8 +35,7 @@ std::vector<Step> Recorder::backends() const {
   std::vector<Step> imported;
   visit_nested(bound_.graph, [&](const Node& node) {
     const Subgraph* const subgraph = node.subgraph();
-    const Backend* const backend =
-        subgraph != nullptr ? try_find_backend(subgraph->backend) : nullptr;
+    const Backend* const backend = subgraph != nullptr ? available_backend(*subgraph) : nullptr;
     if (backend == nullptr || std::ranges::count(steps_, backend, &Step::backend) +
                                       std::ranges::count(imported, backend, &Step::backend) >
                                   0) {

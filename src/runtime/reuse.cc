@@ -76,7 +76,7 @@ class InputReuse {
     }
     for (const Plan::Operand& output : plan_.outputs) last_reads_[output.buffer].is_shared = true;
     for (const Plan::Task& fold : plan_.folds) {  // What it gives may be its input's memory.
-      if (fold.node.kernel()->reads_only_shapes()) continue;
+      if (fold.node.kernel() && fold.node.kernel()->reads_only_shapes()) continue;
       for (const Plan::Operand& input : fold.inputs()) last_reads_[input.buffer].is_shared = true;
     }
   }
@@ -86,7 +86,7 @@ class InputReuse {
     std::vector<bool> marked(plan_.tasks.size());
     if (!plan_.effects.updates.empty()) return marked;
     const auto may_fail = [&](int task) {
-      return plan_.tasks[task].recipe || reuses_[task].empty();
+      return plan_.tasks[task].recipe || plan_.tasks[task].downloads || reuses_[task].empty();
     };
     for (auto wave = plan_.waves.rbegin(); wave != plan_.waves.rend(); ++wave) {
       const auto failing = std::ranges::count_if(*wave, [&](const Plan::Segment& segment) {
@@ -104,7 +104,7 @@ class InputReuse {
   }
 
   void reuse_at(int index, bool may_overwrite_arguments) {
-    const Plan::Task& task = plan_.tasks[index];
+    Plan::Task& task = plan_.tasks[index];
     std::vector<bool> is_placed(task.outputs().size());
     for (const Reuse reuse : reuses_[index]) {
       const int input = task.inputs()[reuse.input].buffer;
@@ -116,13 +116,18 @@ class InputReuse {
           from.bytes != to.bytes) {
         continue;
       }
-      if (from.kind == Kind::temporary) {
+      const bool is_temporary = from.kind == Kind::temporary && from.writer == task.device;
+      const bool can_be_donated =
+          may_overwrite_arguments && from.argument >= 0 && to.kind == Kind::result;
+      // The host must not write to what a device may still be uploading.
+      const bool is_in_transit = task.device == nullptr && (from.meets_device || to.meets_device);
+      if (is_in_transit || !(is_temporary || can_be_donated)) continue;
+      if (can_be_donated) plan_.donations.push_back({input, output});
+      if (task.device != nullptr) {
+        task.in_place.push_back(reuse);
+      } else if (is_temporary) {
         from.kind = std::exchange(to.kind, Kind::temporary);
         homes_[output] = homes_[input];
-      } else if (may_overwrite_arguments && from.argument >= 0 && to.kind == Kind::result) {
-        plan_.donations.push_back({input, output});
-      } else {
-        continue;
       }
       is_placed[reuse.output] = last.is_shared = true;
     }

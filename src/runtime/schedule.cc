@@ -88,7 +88,8 @@ std::vector<Plan::Wave> schedule_waves(const Plan& plan, int bulk_size) {
     for (const int level = segment->level; segment != segments.end() && segment->level == level;
          ++segment) {
       const auto is_small = [&](int task) {
-        return plan.tasks[task].flops <= most_flops_of_a_small_task;
+        return plan.tasks[task].device == nullptr &&
+               plan.tasks[task].flops <= most_flops_of_a_small_task;
       };
       if (!std::ranges::all_of(segment->tasks, is_small)) {
         waves.push_back({std::move(segment->tasks)});

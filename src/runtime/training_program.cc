@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/devices.h"
 #include "tensor/dispatch/mode.h"
 #include "tensor/dispatch/observer.h"
 #include "tensor/dispatch/random_keys.h"
@@ -107,12 +108,12 @@ Tensors TrainingProgram::run(const Tensors& arguments, const Tensors& inputs, Pl
   while (keyed.size() < forward_specs_.size()) keyed.push_back(key_tensor(draw_random_key()));
   verify_once(*forward_, keyed);
   Saved saved{forward_->executor.run(keyed, forward_specs_, request_.training, report),
-              placement_of(arguments)};
+              request_.bound.placement(arguments)};
   apply_updates(effects_, request_.bound, arguments,
                 std::span(saved.results).subspan(reach_->size()));
   report.backward_segments = backward_segments_;
-  Tensors outputs =
-      placed({saved.results.begin(), saved.results.begin() + std::ssize(*reach_)}, saved.placement);
+  Tensors outputs = placed_as_computed(
+      {saved.results.begin(), saved.results.begin() + std::ssize(*reach_)}, saved.placement);
   return record(
       "a hybridized block", inputs, std::move(outputs),
       [program = shared_from_this(), saved = std::move(saved)](const TapeNode::Call& call) {
@@ -145,7 +146,12 @@ void TrainingProgram::deliver_gradients(const TapeNode::Call& call, const Saved&
         placed(backward->graphs[i].executor.run(arguments, part.specs, false, unreported),
                saved.placement);
     values.insert(values.end(), outputs.begin(), outputs.end());
-    for (const auto [output, binding] : part.gradients) call.deliver(binding, outputs[output]);
+    const Tensors at_home = placed_as_computed(outputs, saved.placement);
+    for (const auto [output, binding] : part.gradients) {
+      // An argument's gradient goes back to where the argument came from.
+      const bool is_argument = request_.bound.bindings[binding].is_argument();
+      call.deliver(binding, (is_argument ? outputs : at_home)[output]);
+    }
   }
 }
 

@@ -4,8 +4,9 @@
 
 #include "base/error.h"
 #include "graph/analysis.h"
+#include "graph/graph_key.h"
 #include "graph/shape_rule.h"
-#include "partition/recipes.h"
+#include "partition/launch.h"
 #include "tensor/dispatch/eager.h"
 #include "tensor/values/tensor_impl.h"
 
@@ -21,22 +22,27 @@ Tensors weights_of(const Plan::Task& task, const Tensors& tensors) {
   return weights;
 }
 
+Tensors compute_fold(const Plan::Task& task, const Tensors& inputs) {
+  const Node& node = task.node;
+  if (task.recipe) return run_recipe(*task.recipe, node, inputs);
+  try {
+    return run_eagerly(*node.kernel(), inputs, node.output_specs(), task.training);
+  } catch (const Error& error) {
+    rethrow_at({location_of(node), error.what()});
+  }
+}
+
 // Through derive_once, plans for other shapes get the same tensors, and so the same packed weights.
 void fold(const Plan::Task& task, Tensors& tensors) {
-  const Node& node = task.node;
   const Tensors inputs = weights_of(task, tensors);
   Tensors results;
-  for (int i = 0; i < node.num_outputs(); ++i) {
-    const std::string key =
-        fmt::format("{}[{}] {} {}", node.op(), i, task.training, to_string(node.attrs()));
-    tensors[task.outputs()[i].buffer] = derive_once(key, inputs, [&] {
-      try {
-        if (results.empty()) {
-          results = run_eagerly(*node.kernel(), inputs, node.output_specs(), task.training);
-        }
-      } catch (const Error& error) {
-        rethrow_at({location_of(node), error.what()});
-      }
+  for (int i = 0; i < task.node.num_outputs(); ++i) {
+    GraphKey key;
+    key.add(task.node);
+    key.add(task.training);
+    key.add(i);
+    tensors[task.outputs()[i].buffer] = derive_once(std::move(key).take(), inputs, [&] {
+      if (results.empty()) results = compute_fold(task, inputs);
       return results[i];
     });
   }
@@ -64,7 +70,7 @@ PlanWeights::PlanWeights(const Plan& plan, const std::vector<Binding>& bindings,
 
   const auto is_unchanged = [&](const Plan::Operand& input) {
     const Tensor& now = tensors[input.buffer];
-    return !now.defined() || now.data() == previous->tensors[input.buffer].data();
+    return !now.defined() || now.impl().storage == previous->tensors[input.buffer].impl().storage;
   };
   for (std::size_t i = 0; i < plan.tasks.size(); ++i) {
     const Plan::Task& task = plan.tasks[i];

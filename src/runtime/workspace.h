@@ -29,15 +29,20 @@ class Workspace {
     int buffer;
   };
 
-  void run_task(const Plan& plan, const PlanWeights& weights, int index) const;
+  std::byte* address_in_arena(const Plan::Buffer& buffer) const;
+  void get_storage(const Plan& plan, const Tensors& arguments,
+                   std::span<const Plan::Donation> donations);
+  Tensor tensor_of(const Plan::Operand& operand, const PlanWeights& weights) const;
+  void run_on_host(const Plan& plan, const PlanWeights& weights, int index);
+  void run_on_device(const Plan& plan, const PlanWeights& weights, int index,
+                     std::span<const Plan::Donation> donations) const;
 
   std::weak_ptr<const PlanWeights> weights_;  // An idle workspace must not keep old weights alive.
   std::optional<Storage> arena_;
-  std::vector<std::byte*> addresses_;                       // By buffer.
-  std::vector<TensorView> views_;                           // Every task's operands.
-  std::vector<std::size_t> first_view_;                     // By task.
-  std::vector<int> per_call_buffers_;                       // Arguments and results,
-  std::vector<Patch> per_call_views_;                       // and the views of them.
+  std::vector<TensorView> views_;        // The operands of every task on the host.
+  std::vector<std::size_t> first_view_;  // By task.
+  std::vector<int> per_call_buffers_;    // Those that change,
+  std::vector<Patch> per_call_views_;    // and the views of those that no device writes.
   std::vector<std::shared_ptr<Storage>> per_call_storage_;  // By buffer, during a call.
 };
 

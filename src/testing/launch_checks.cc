@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstring>
 #include <future>
 #include <set>
 #include <thread>
@@ -11,7 +12,10 @@
 #include <parton/threads.h>
 
 #include "base/error.h"
+#include "partition/devices.h"
+#include "partition/launch.h"
 #include "partition/recipes.h"
+#include "tensor/devices/device_memory.h"
 #include "tensor/dispatch/observer.h"
 #include "tensor/values/tensor_impl.h"
 
@@ -48,6 +52,8 @@ class FencedMemory {
   explicit FencedMemory(std::size_t bytes)
       : storage_(std::make_unique<Storage>(bytes + 2 * margin)), bytes_(bytes) {}
 
+  static constexpr std::ptrdiff_t margin = 256;
+
   std::byte* data() const { return storage_->data() + margin; }
   void fill(std::byte filling) const {
     std::fill_n(storage_->data(), bytes_ + 2 * margin, filling);
@@ -58,11 +64,28 @@ class FencedMemory {
   }
 
  private:
-  static constexpr std::ptrdiff_t margin = 256;
-
   std::unique_ptr<Storage> storage_;
   std::size_t bytes_;
 };
+
+// What the device's copy of an input holds by now: a launch of nothing takes that buffer over.
+Tensor as_left_on(DeviceMemory& device, const Tensor& input) {
+  const Tensors outputs{device.blank(input.spec())};
+  const Reuse in_place{0, 0};
+  device.launch({"reading an input back", {input}, outputs, 0, {&in_place, 1}},
+                [](const Bindings& /*nothing_to_do*/) {});
+  return outputs[0];
+}
+
+bool same_bytes(const Tensor& a, const Tensor& b) {
+  const std::size_t bytes = a.spec().num_bytes();
+  return bytes == 0 || std::memcmp(a.data(), b.data(), bytes) == 0;
+}
+
+void mirror(const Tensor& tensor, const TensorView& place) {
+  const std::shared_ptr<Storage> storage = storage_of(tensor);
+  std::copy_n(storage->data(), storage->size(), place.as<std::byte>());
+}
 
 // A recipe, prepared for its own copies of some inputs, and the memory for one launch at a time.
 class Rig {
@@ -92,9 +115,10 @@ class Rig {
   const Tensors& inputs() const { return inputs_; }
   void alias(Reuse reuse) { output_views_[reuse.output].data = input_views_[reuse.input].data; }
 
-  void launch() const {
+  void launch(std::byte filling = first_filling) const {
+    if (DeviceMemory* const device = device_of(node_)) return launch_on(*device, filling);
     launch_recipe(*recipe_, *executable_, node_,
-                  {input_views_, output_views_, memory_.back().data()});
+                  Bindings{input_views_, output_views_, memory_.back().data()});
   }
 
   // Valid until the next launch.
@@ -106,7 +130,7 @@ class Rig {
 
   Tensors run(std::byte filling = first_filling) const {
     for (const FencedMemory& memory : memory_) memory.fill(filling);
-    launch();
+    launch(filling);
     for (std::size_t i = 0; i < memory_.size(); ++i) {
       require(memory_[i].has_margins_of(filling), "it writes outside {}",
               i < output_views_.size() ? fmt::format("output {}", i) : "its scratch memory");
@@ -117,6 +141,31 @@ class Rig {
   }
 
  private:
+  // The host's memory then mirrors the device's. A buffer has a margin only at its end.
+  void launch_on(DeviceMemory& device, std::byte filling) const {
+    DeviceCall call{.device = device, .filling = filling};
+    for (const Tensor& input : inputs_) call.inputs.push_back(copy_of(input));
+    for (int output = 0; output < std::ssize(output_views_); ++output) {
+      const auto& [address, spec] = output_views_[output];
+      const auto alias = std::ranges::find(input_views_, address, &TensorView::data);
+      const bool has_margin = alias == input_views_.end() && spec.num_bytes() > 0;
+      if (alias != input_views_.end()) {
+        call.in_place.push_back({output, static_cast<int>(alias - input_views_.begin())});
+      }
+      const std::size_t bytes = spec.num_bytes() + (has_margin ? FencedMemory::margin : 0);
+      call.outputs.push_back(make_tensor({.spec = spec, .storage = device.blank_storage(bytes)}));
+    }
+    launch_recipe(*recipe_, *executable_, node_, call);
+    for (int input = 0; input < std::ssize(inputs_); ++input) {
+      if (std::ranges::count(call.in_place, input, &Reuse::input) > 0) continue;
+      // Only where it differs, since another thread may share a weight.
+      const Tensor left = as_left_on(device, call.inputs[input]);
+      if (!same_bytes(left, inputs_[input])) mirror(left, input_views_[input]);
+    }
+    for (std::size_t i = 0; i < output_views_.size(); ++i)
+      mirror(call.outputs[i], output_views_[i]);
+  }
+
   void allocate() {
     for (const Tensor& input : inputs_) {
       input_views_.push_back({const_cast<void*>(input.data()), input.spec()});

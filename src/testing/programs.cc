@@ -72,6 +72,7 @@ NamedTensors run_on_device(const Case& test, const Step* step,
   if (step != nullptr) {
     device.name = step->backend->name();
     device.accelerator = &accelerator.emplace(device.name, step->options);
+    device.memory = step->device;
   }
   const DefaultDeviceScope scope(step != nullptr ? device : cpu_device());
   SymbolBlock model = model_of(test, nullptr);

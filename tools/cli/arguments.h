@@ -32,6 +32,7 @@ struct Arguments {
   std::vector<std::string> output_nodes;
   std::vector<BackendCall> backends;
   std::vector<std::string> libraries;
+  std::string recipes;
   std::optional<int> threads;
   HybridizeFlags flags;
   std::string output;

@@ -41,6 +41,14 @@ void print_options(const std::vector<OptionInfo>& options) {
   }
 }
 
+void print_devices(const Backend& backend) {
+  int index = 0;
+  for (const DeviceDriver* const device : backend.devices()) {
+    std::cout << fmt::format("  {}:{} is {}\n", backend.name(), index++, device->description());
+  }
+  if (index == 0) std::cout << "  it has found no device\n";
+}
+
 }  // namespace
 
 int list_backends(const Arguments& /*arguments*/) {
@@ -48,6 +56,7 @@ int list_backends(const Arguments& /*arguments*/) {
     try {
       const Backend& backend = find_backend(name);
       std::cout << name << (backend.summary().empty() ? "" : ": ") << backend.summary() << '\n';
+      if (backend.has_own_memory()) print_devices(backend);
       print_options(backend.options());
       if (backend.options().empty()) std::cout << "  it declares no options, so it is given any\n";
     } catch (const Error& error) {  // One broken plugin must not hide the others.

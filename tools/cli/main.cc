@@ -85,6 +85,8 @@ class CommandLine {
 
     optimize_command.add_flag("--flatten", arguments_.export_options.flatten_subgraphs,
                               "Write no subgraphs, for tools that know only plain MXNet graphs");
+    optimize_command.add_flag("--store-recipes", arguments_.export_options.recipes,
+                              "Also write the compiled subgraphs, to PREFIX-recipes.npz");
     optimize_command
         .add_option("--input-name", arguments_.export_options.input_names,
                     "A new name; repeat it for each input, in their order")
@@ -109,7 +111,7 @@ class CommandLine {
 
     add_inspecting(
         command("inspect", "Describe or draw a model; with --input, its shapes too", inspect));
-    command("backends", "List the backends and their options", list_backends);
+    command("backends", "List the backends, with their devices and options", list_backends);
     command("ops", "List the operators, and which are core or lower", list_operators);
 
     CLI::App& check =
@@ -153,6 +155,7 @@ class CommandLine {
     if (!arguments_.via.empty()) return run_via(arguments_, words);
     if (arguments_.threads) set_num_threads(*arguments_.threads);
     for (const std::string& library : arguments_.libraries) load_library(library);
+    if (!arguments_.recipes.empty()) load_recipes(arguments_.recipes);
     return handlers_.at(&chosen)(arguments_);
   }
 
@@ -239,6 +242,8 @@ class CommandLine {
     CLI::App& made = command(name, help, handler);
     add_model(made);
     add_backends(made);
+    made.add_option("--recipes", arguments_.recipes, "Compiled subgraphs, from --store-recipes")
+        ->type_name("FILE.npz");
     HybridizeFlags& flags = arguments_.flags;
     add_setting(made, "--static-alloc,!--no-static-alloc", flags.static_alloc,
                 "Keep one planned arena between calls");

@@ -80,6 +80,7 @@ int bench(const Arguments& arguments) {
   const auto call = [&] { model.block(model.inputs); };
   const auto start = std::chrono::steady_clock::now();
   call();
+  synchronize();
   const std::chrono::duration<double, std::milli> first = std::chrono::steady_clock::now() - start;
 
   profiler::TimingOptions options = arguments.timing;
@@ -114,7 +115,7 @@ int profile(const Arguments& arguments) {
   Arguments other = arguments;
   other.backends.clear();
   if (!arguments.compare.empty() && arguments.compare != "cpu") {
-    other.backends.push_back({find_backend(arguments.compare).name()});
+    other.backends.push_back({Device(arguments.compare).name()});
   }
   const profiler::Report report = profile_model(arguments);
   if (!arguments.trace.empty()) save_text(arguments.trace, report.to_trace());

@@ -14,7 +14,9 @@
 
 namespace parton {
 
-/// A default kernel, or one kernel of a recipe.
+struct DeviceTime;
+
+/// A default kernel, one kernel of a recipe, or a transfer.
 struct KernelCall {
   Site site;
   std::string name;
@@ -27,6 +29,9 @@ struct KernelCall {
   std::string algorithm = "default kernel";
   double flops = 0;
   double bytes = 0;
+  /// For a device's work: its name, and where each run of the work leaves its time.
+  std::string device{};
+  const DeviceTime* device_time = nullptr;
 };
 
 enum class Preparation { tracing, partitioning, compiling, planning, packing };
@@ -43,6 +48,8 @@ class Observer {
   /// After each operator or subgraph of a graph, and each eager operator.
   virtual void computed(const Node& node, std::span<const TensorView> inputs,
                         std::span<const TensorView> outputs) = 0;
+  /// If not, a device's values are not read for computed().
+  virtual bool watches_values() const { return true; }
 };
 
 /// While there is one, this thread runs a graph's segments one after the other.

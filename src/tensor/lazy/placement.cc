@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "tensor/autograd/tape.h"
+#include "tensor/devices/device_memory.h"
 #include "tensor/lazy/pending.h"
 #include "tensor/tracing/trace.h"
 
@@ -48,14 +49,13 @@ void set_default_device(const Device::Impl& device) {
 
 std::uint64_t default_device_changes() { return defaults_chosen; }
 
+const Device::Impl* prevailing(const Device::Impl* first, const Device::Impl* second) {
+  return second != nullptr && (first == nullptr || second == &cpu_device()) ? second : first;
+}
+
 const Device::Impl* placement_of(const Tensors& inputs) {
   const Device::Impl* chosen = nullptr;
-  for (const Tensor& input : inputs) {
-    const Device::Impl* const placement = input.impl().placement;
-    if (placement != nullptr && (chosen == nullptr || placement == &cpu_device())) {
-      chosen = placement;
-    }
-  }
+  for (const Tensor& input : inputs) chosen = prevailing(chosen, input.impl().placement);
   return chosen;
 }
 
@@ -69,6 +69,10 @@ Tensors placed(Tensors results, const Device::Impl* placement) {
   if (placement == nullptr) return results;
   for (Tensor& result : results) result = with_placement(result, placement);
   return results;
+}
+
+Tensor placed(Tensor result, const Device::Impl* placement) {
+  return placement == nullptr ? std::move(result) : with_placement(result, placement);
 }
 
 CpuScope::CpuScope() : ScopedValue(kept_on_cpu, true) {}
@@ -86,7 +90,11 @@ Device Tensor::device() const {
 Tensor Tensor::to(const Device& device) const {
   require(impl().trace == 0,
           "a hybridized forward runs on one device; call to() on its inputs or its results");
-  return moved(*this, &device.impl());
+  Tensor result = moved(*this, &device.impl());
+  if (is_pending(result)) return result;
+  DeviceMemory* const memory = device.impl().memory;
+  memory != nullptr ? memory->receive(result) : void(result.data());
+  return result;
 }
 
 }  // namespace parton

@@ -11,11 +11,13 @@
 namespace parton {
 
 class Accelerator;
+class DeviceMemory;
 
 /// One for each name, for the life of the process.
 struct Device::Impl {
   std::string name;
   std::atomic<Accelerator*> accelerator{nullptr};  ///< Null for the CPU.
+  DeviceMemory* memory = nullptr;                  ///< Null for the host's.
 };
 
 const Device::Impl& cpu_device();
@@ -26,10 +28,13 @@ std::uint64_t default_device_changes();
 
 /// The device that to() chose for an operator on these inputs, or null if it chose none.
 const Device::Impl* placement_of(const Tensors& inputs);
+/// The same for two placements.
+const Device::Impl* prevailing(const Device::Impl* first, const Device::Impl* second);
 /// What runs this thread's operators under that placement, or null if the CPU does so at once.
 Accelerator* accelerator_for(const Device::Impl* placement);
 /// The results of an operator inherit its placement.
 Tensors placed(Tensors results, const Device::Impl* placement);
+Tensor placed(Tensor result, const Device::Impl* placement);
 
 /// While it lives, this thread's operators run at once on the CPU, and its pending graph is left
 /// alone. Kernels, backends' hooks and data loaders compute that way.

@@ -7,6 +7,7 @@
 #include <parton/tensor.h>
 
 #include "graph/shape_values.h"
+#include "tensor/lazy/placement.h"
 #include "tensor/values/cell.h"
 
 namespace parton {
@@ -39,6 +40,16 @@ struct BoundGraph {
                                              : binding.constant);
     }
     return inputs;
+  }
+
+  /// The device that to() chose for the arguments or the parameters, or null if it chose none.
+  const Device::Impl* placement(const Tensors& arguments) const {
+    const Device::Impl* chosen = placement_of(arguments);
+    if (!Cell::has_any_been_placed()) return chosen;
+    for (const Binding& binding : bindings) {
+      if (binding.cell) chosen = prevailing(chosen, binding.cell->placement());
+    }
+    return chosen;
   }
 
   /// What inference needs to know about the inputs, for a call with these arguments.

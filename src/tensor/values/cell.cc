@@ -2,11 +2,18 @@
 
 #include "base/error.h"
 #include "graph/shape_rule.h"
+#include "tensor/devices/reclaim.h"
 #include "tensor/dispatch/random_keys.h"
 #include "tensor/tracing/trace.h"
 #include "tensor/values/tensor_impl.h"
 
 namespace parton {
+
+namespace {
+
+std::atomic<bool> any_cell_placed;
+
+}  // namespace
 
 // A trace binds to the cell, so it must not also watch the handle inside.
 class Cell::Lock : Captures::Pause, public std::unique_lock<std::mutex> {
@@ -28,6 +35,17 @@ Tensor Cell::storable(const Tensor& value) {
   impl.is_weight = true;
   return make_tensor(std::move(impl));
 }
+
+Cell::~Cell() {
+  if (value_.defined()) release_after_parameter();
+}
+
+void Cell::place(const Device::Impl& device) {
+  any_cell_placed = true;
+  placement_ = &device;
+}
+
+bool Cell::has_any_been_placed() { return any_cell_placed.load(std::memory_order_relaxed); }
 
 TensorSpec Cell::spec() const {
   const std::lock_guard lock(mutex_);
@@ -52,8 +70,10 @@ Tensor Cell::present_value() const {
 Tensor Cell::load() const {
   // In this order, since a writer tells the snapshots before it stores.
   Tensor present = present_value();
-  if (Tensor replaced = CellSnapshot::replaced_value(*this); replaced.defined()) return replaced;
-  if (present.defined()) return present;
+  if (Tensor replaced = CellSnapshot::replaced_value(*this); replaced.defined()) {
+    present = std::move(replaced);
+  }
+  if (present.defined()) return placed(std::move(present), placement_);
   const Lock lock(*this);
   require(pending_fill_ != nullptr,
           "parameter '{}' has no value; call initialize() or load_parameters() first", name_);
@@ -63,7 +83,10 @@ Tensor Cell::load() const {
 
 Tensor Cell::handle() {
   if (!has_value() && is_initialized()) {
-    return make_tensor({.spec = spec(), .cell = shared_from_this(), .origin = {gradient_}});
+    return make_tensor({.spec = spec(),
+                        .placement = placement_,
+                        .cell = shared_from_this(),
+                        .origin = {gradient_}});
   }
   Tensor::Impl linked = load().impl();
   linked.cell = shared_from_this();
@@ -95,8 +118,9 @@ void Cell::blend(const Tensor& observed, double momentum) {
   const auto scaled = [](const Tensor& x, double factor) {
     return invoke("_mul_scalar", {x}, {{"scalar", factor}})[0];
   };
+  const Tensor present = placed(value_, observed.impl().placement);
   value_ = storable(
-      invoke("elemwise_add", {scaled(value_, momentum), scaled(observed, 1 - momentum)})[0]);
+      invoke("elemwise_add", {scaled(present, momentum), scaled(observed, 1 - momentum)})[0]);
   ++version_;
 }
 

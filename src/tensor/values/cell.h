@@ -21,6 +21,7 @@ class Cell : public std::enable_shared_from_this<Cell> {
   using Fill = std::function<Tensor(const Shape&)>;
 
   Cell(std::string name, const TensorSpec& spec) : name_(std::move(name)), spec_(spec) {}
+  ~Cell();
 
   TensorSpec spec() const;
   const std::shared_ptr<GradientSlot>& gradient() const { return gradient_; }
@@ -41,6 +42,11 @@ class Cell : public std::enable_shared_from_this<Cell> {
   static Tensor storable(const Tensor& value);
   /// Makes the value momentum * present + (1 - momentum) * `observed`.
   void blend(const Tensor& observed, double momentum);
+  /// The placement of this value and all later ones, or null for the default device.
+  const Device::Impl* placement() const { return placement_; }
+  void place(const Device::Impl& device);
+  /// Until then, no call needs to look at its cells' placements.
+  static bool has_any_been_placed();
   /// For a cell that has no value yet.
   void set_dtype(DType dtype);
 
@@ -67,6 +73,7 @@ class Cell : public std::enable_shared_from_this<Cell> {
   const std::shared_ptr<GradientSlot> gradient_ = std::make_shared<GradientSlot>();
   mutable std::mutex mutex_;
   std::atomic<bool> is_lent_{false};  // Its value is being overwritten.
+  std::atomic<const Device::Impl*> placement_{nullptr};
   TensorSpec spec_;
   Tensor value_;
   std::atomic<std::uint64_t> version_{0};

@@ -50,9 +50,9 @@ class DerivedTensors {
 
 // The table can hand it out again at any time, so even its only holder must not overwrite it.
 Tensor read_only(const Tensor& value) {
-  const std::shared_ptr<Storage> own = storage_of(value);
-  return make_tensor({.spec = spec_of(value),
-                      .storage = std::make_shared<Storage>(own->data(), own->size(), [own] {})});
+  const std::shared_ptr<Storage> storage = storage_of(value);
+  storage->make_read_only();
+  return make_tensor({.spec = spec_of(value), .storage = storage});
 }
 
 }  // namespace

@@ -59,7 +59,10 @@ Tensor::Impl value_alone(const Tensor& tensor) {
 // Once the handle has an Impl of its own, every other holder counts as a user of the storage.
 bool is_sole_holder(Tensor& tensor) {
   tensor = make_tensor(value_alone(tensor));
-  const std::shared_ptr<Storage>& storage = tensor.impl().storage;
+  return is_sole_holder(tensor.impl().storage);
+}
+
+bool is_sole_holder(const std::shared_ptr<Storage>& storage) {
   if (!storage || storage.use_count() != 1 || !storage->is_writable()) return false;
   // use_count() orders nothing. Letting go of a copy does, after the reads of earlier holders.
   return std::shared_ptr(storage) != nullptr;

@@ -70,6 +70,8 @@ Tensor::Impl value_alone(const Tensor& tensor);
 /// Whether no other handle, and nothing else, can see the elements, so that they may be
 /// overwritten.
 bool is_sole_holder(Tensor& tensor);
+/// The same for the storage of an Impl that no other handle shares.
+bool is_sole_holder(const std::shared_ptr<Storage>& storage);
 
 /// A concrete tensor converted to `dtype`, even while this thread is tracing.
 Tensor converted(const Tensor& tensor, DType dtype);

@@ -1,0 +1,93 @@
+// A device with memory of its own: which storages have a copy there, and launches on those copies.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <unordered_map>
+
+#include "tensor/devices/buffer_pool.h"
+#include "tensor/devices/work_queue.h"
+
+namespace parton {
+
+class Observer;
+struct KernelCall;
+
+/// Thread-safe. It lives as long as the process.
+class DeviceMemory final : public RemoteMemory {
+ public:
+  struct Launch {
+    std::string what;  ///< It starts the message of a failure.
+    const Tensors& inputs;
+    const Tensors& outputs;  ///< From blank().
+    std::size_t scratch_bytes = 0;
+    /// Outputs that take the buffers of inputs, which nobody will read again.
+    std::span<const Reuse> in_place{};
+    /// To test a backend: the other outputs and the scratch memory start out as this byte.
+    std::optional<std::byte> filling{};
+  };
+
+  /// `name` is the Device's.
+  DeviceMemory(std::string backend, std::string name, std::unique_ptr<DeviceDriver> driver);
+  /// Throws for a driver that no backend has listed.
+  static DeviceMemory& of(const DeviceDriver& driver);
+  /// Where the tensor was computed, if that was on such a device. It computes nothing.
+  static DeviceMemory* home_of(const Tensor& tensor);
+  static void for_each(FunctionRef<void(DeviceMemory&)> visit);
+
+  const std::string& name() const { return name_; }
+  DeviceDriver& driver() const { return *driver_; }
+
+  /// A tensor that has no elements until a launch writes them.
+  Tensor blank(const TensorSpec& spec);
+  std::shared_ptr<Storage> blank_storage(std::size_t bytes);
+  /// Uploads the inputs that are not here yet, and has `enqueue` queue the work. If memory runs
+  /// out, it makes room and tries once more. If it throws, the inputs are as they were.
+  void launch(const Launch& launch, FunctionRef<void(const Bindings&)> enqueue);
+  /// For `enqueue`: shows a part of its work to an observer, with the device's own times.
+  void observe(Observer& observer, KernelCall call, FunctionRef<void()> work);
+  /// Uploads it now, unless it is here.
+  void receive(const Tensor& tensor);
+
+  /// Waits for all work. Throws a failure that no read has thrown.
+  void synchronize();
+  /// Gives the driver back the buffers that no tensor has.
+  void release_spare_buffers() noexcept;
+
+  void download(const Storage& storage, std::byte* destination) override;
+  void forget(std::uint64_t version) noexcept override;
+
+ private:
+  struct Copy {
+    const Storage* storage;  // It has this forgotten before it ends.
+    BufferPool::Buffer buffer{};
+    std::shared_ptr<Submission> writer{};
+  };
+  class Lock;
+
+  // These need the lock.
+  Copy& add_copy(const Storage& storage);
+  Copy& copy_of(const Tensor& tensor);
+  void fill(void* buffer, std::size_t bytes, std::byte filling);
+  void enqueue_launch(const Launch& launch, FunctionRef<void(const Bindings&)> enqueue);
+  std::shared_ptr<Submission> transfer(const char* direction, const Storage& storage,
+                                       Submission submission, FunctionRef<void()> enqueue);
+
+  // These must not have it.
+  void with_room(const Tensors& inputs, const std::string& what, FunctionRef<void()> work);
+  void make_room();
+  void wait_for(FunctionRef<std::shared_ptr<DeviceEvent>()> choose);
+
+  const std::string backend_;
+  const std::string name_;
+  const std::unique_ptr<DeviceDriver> driver_;
+  std::recursive_mutex mutex_;  // A driver may let go of a tensor.
+  BufferPool pool_{*driver_};
+  WorkQueue queue_{*driver_};
+  std::unordered_map<std::uint64_t, Copy> copies_;  // By the storage's version.
+  BufferPool::Buffer scratch_;  // Launches run one after another, so one serves them all.
+};
+
+}  // namespace parton
