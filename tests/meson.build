@@ -10,8 +10,9 @@ test_args = [
   '-DPARTON_FIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures'),
   '-DPARTON_TEST_PLUGINS="@0@"'.format(meson.current_build_dir() / 'plugins'),
 ]
+mock_folder = include_directories('../examples/plugin')
 test_sources = []
-foreach folder : ['autograd', 'backends', 'base', 'formats', 'gluon', 'graph', 'nn', 'ops', 'partition', 'profiler', 'runtime', 'tensor']
+foreach folder : ['autograd', 'backends', 'base', 'devices', 'formats', 'gluon', 'graph', 'nn', 'ops', 'partition', 'profiler', 'runtime', 'tensor']
   subdir(folder)
 endforeach
 
@@ -27,7 +28,7 @@ support_library = static_library(
 )
 test_support = declare_dependency(
   compile_args: test_args,
-  include_directories: '.',
+  include_directories: ['.', mock_folder],
   link_with: support_library,
   dependencies: [catch2, parton],
 )

@@ -178,6 +178,7 @@ void Storage::forget_remote_copies() const noexcept {
 void Storage::renew() noexcept {
   forget_remote_copies();
   home_ = nullptr;
+  formula_.clear();
   version_ = ++versions;
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <string>
 
 namespace parton {
 
@@ -63,6 +64,10 @@ class Storage {
   bool is_on_host() const { return home_ == nullptr || data_ != nullptr; }
   /// For a memory that takes a copy, and must be told when that is outdated.
   void note_remote_copy() const { has_remote_copy_ = true; }
+  /// For elements that were made from nothing: a text that only equal ones have. Otherwise empty.
+  const std::string& formula() const { return formula_; }
+  /// For whoever made them, before anyone else can see them.
+  void set_formula(std::string formula) { formula_ = std::move(formula); }
 
   /// Whether its only holder may overwrite it, which is not so for someone else's memory.
   bool is_writable() const { return !release_ && !is_read_only_; }
@@ -81,6 +86,7 @@ class Storage {
   mutable std::atomic<bool> has_remote_copy_{false};
   std::atomic<bool> is_read_only_{false};
   std::function<void()> release_;
+  std::string formula_;
 };
 
 }  // namespace parton

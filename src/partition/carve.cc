@@ -19,15 +19,8 @@ void add_reason(std::string& reasons, const std::string& reason) {
   if (reasons.find(reason) == std::string::npos) reasons += (reasons.empty() ? "" : "; ") + reason;
 }
 
-// Only the last recipe of a plan may overwrite donated inputs, since a later one could still fail.
-// So the optimizer's updates, which nothing in the graph reads, become one subgraph.
-Clusters with_updates_joined(Clusters clusters, const Symbol& graph, const Uses& uses) {
-  const auto is_update = [&](int index) {
-    const Node& node = graph.node(index);
-    return node.kernel() && std::ranges::any_of(node.kernel()->reusable_inputs(), [&](Reuse reuse) {
-             return node.is_constant_input(reuse.input);
-           });
-  };
+// Joins the clusters that nothing else in the graph reads, if one of their nodes `wants` that.
+Clusters with_sinks_joined(Clusters clusters, const Uses& uses, FunctionRef<bool(int)> wants) {
   const auto is_read_outside = [&](const std::vector<int>& cluster) {
     return std::ranges::any_of(cluster, [&](int member) {
       return !std::ranges::includes(cluster, uses.consumers(member));
@@ -35,7 +28,7 @@ Clusters with_updates_joined(Clusters clusters, const Symbol& graph, const Uses&
   };
   std::vector<int> joined;
   for (std::vector<int>& cluster : clusters) {
-    if (std::ranges::none_of(cluster, is_update) || is_read_outside(cluster)) continue;
+    if (std::ranges::none_of(cluster, wants) || is_read_outside(cluster)) continue;
     joined.insert(joined.end(), cluster.begin(), cluster.end());
     cluster.clear();
   }
@@ -43,6 +36,12 @@ Clusters with_updates_joined(Clusters clusters, const Symbol& graph, const Uses&
   clusters.push_back(std::move(joined));
   std::erase(clusters, std::vector<int>());
   return clusters;
+}
+
+bool updates_a_weight(const Node& node) {
+  return node.kernel() && std::ranges::any_of(node.kernel()->reusable_inputs(), [&](Reuse reuse) {
+           return node.is_constant_input(reuse.input);
+         });
 }
 
 // Carving reorders nodes, so those of a file's body need sequence numbers for their effects.
@@ -178,10 +177,13 @@ class Carver {
       }
     }
     Clusters clusters = acyclic_clusters(graph, candidates.labels);
-    if (!mode_.on_device || !is_core || candidates.has_groups || has_dynamic_nodes(graph)) {
-      return clusters;
-    }
-    return with_updates_joined(std::move(clusters), graph, context.uses());
+    const bool joins = mode_.on_device || (mode_.derived && backend_.has_own_memory());
+    if (!joins || !is_core || candidates.has_groups || has_dynamic_nodes(graph)) return clusters;
+    // Only the last recipe of a plan may overwrite donated inputs, since a later one could still
+    // fail. So the optimizer's updates become one subgraph. A device also saves launches that way.
+    return with_sinks_joined(std::move(clusters), context.uses(), [&](int node) {
+      return backend_.has_own_memory() || updates_a_weight(graph.node(node));
+    });
   }
 
   Verdict review(Partitioner& partitioner, const Cut& cut, const std::string& name,

@@ -6,6 +6,7 @@ library_sources += files(
   'autograd/tape.cc',
   'devices/buffer_pool.cc',
   'devices/device_memory.cc',
+  'devices/known_constants.cc',
   'devices/reclaim.cc',
   'devices/work_queue.cc',
   'dispatch/conversion.cc',

@@ -5,12 +5,21 @@
 #include <map>
 #include <sstream>
 
+#include "mock_backend.h"
 #include "rounding.h"
 
 namespace parton::differential {
 namespace {
 
+// It leaves a third of the nodes to the host, so that values cross in both directions.
+struct Choosy : mock::GraphPartitioner {
+  Verdict supports(const Node& node) override {
+    return node.index() % 3 == 1 ? false : GraphPartitioner::supports(node);
+  }
+};
+
 std::vector<Mode> available_modes() {
+  register_backend("mock").set_devices(mock::find_devices).add_partitioner<Choosy>();
   std::vector<Mode> modes{
       {.name = "eager"},
       {.name = "hybridized", .flags = {}},
@@ -22,7 +31,9 @@ std::vector<Mode> available_modes() {
        .flags = {},
        .backends = {"hpu"},
        .options = {{"max_vector_bits", 128}}},
-      {.name = "lazy hpu", .device = "hpu"}};
+      {.name = "lazy hpu", .device = "hpu"},
+      {.name = "a device, then hpu", .flags = {.static_alloc = true}, .backends = {"mock", "hpu"}},
+      {.name = "a lazy device", .device = "mock"}};
   if (std::ranges::count(backend_names(), "onednn") > 0) {
     modes.push_back({.name = "onednn", .flags = {}, .backends = {"onednn"}});
     modes.push_back({.name = "onednn, then hpu", .flags = {}, .backends = {"onednn", "hpu"}});

@@ -1,4 +1,4 @@
-differential = executable('differential', files('main.cc', 'rounding.cc', 'scenario.cc'), dependencies: parton)
+differential = executable('differential', files('main.cc', 'rounding.cc', 'scenario.cc'), include_directories: mock_folder, dependencies: parton)
 # The quick form. docs/architecture.md has the long one.
 test('differential', differential, args: '300', depends: backend_modules, timeout: 600)
 # This graph's sparse image needs the Winograd guard to be as strict as it is.

@@ -1,7 +1,7 @@
 // Each rank also trains alone on the whole batches, with a plain Trainer, and compares.
 #include <parton/dist.h>
 
-#include "support/support.h"
+#include "devices/on_mock.h"
 
 namespace parton::test {
 namespace {
@@ -114,6 +114,32 @@ TEST_CASE("ranks follow the single process for 20 steps, in every mode", "[dist]
   CHECK(step.started_in_backward == step.buckets);
   CHECK(step.repeated == 0);
   CHECK(step.bytes == 4 * (4 * 2 * 9 + 4 + 16 * 16 + 16 + 3 * 16 + 3));
+}
+
+TEST_CASE("ranks whose parameters are on a device keep them there", "[dist]") {
+  const Mock mock;
+  const bool is_lazy = GENERATE(false, true);
+  const nn::HybridSequential reference = trained_alone("sgd", momentum, 2);
+  const OnDevice device(is_lazy ? mock.name() : "cpu");
+  nn::HybridSequential net = seeded_cnn(dist::rank());
+  if (!is_lazy) net.hybridize({.backend = mock.name()});
+  dist::Trainer trainer(net.collect_params(), "sgd", momentum, {.bucket_bytes = 200});
+  train(net, trainer, dist::DataLoader(seeded_samples(), 14, {.shuffle = true}), 2);
+  CHECK(largest_difference(net, reference) <= 1e-5);
+
+  // Only the gradients go down, and only their sums and the batch come up.
+  const Tensors batch = rows_of(batch_for_all(), dist::rank());
+  const auto step = [&] {
+    backward_on(net, batch);
+    trainer.step(2);
+    mark_step();
+  };
+  step();
+  const Traffic traffic = traffic_of(step);
+  const std::int64_t exchanged = dist::size() > 1 ? weight_bytes(net) : 0;
+  CHECK(traffic.down == exchanged);
+  CHECK(traffic.up <= exchanged + 100);
+  CHECK(traffic.fallbacks == 0);
 }
 
 // This Adam magnifies float32's rounding until one process alone is 1.5e-5 from the exact weights.

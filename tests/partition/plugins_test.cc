@@ -23,6 +23,10 @@ TEST_CASE("a library that cannot be used says why, and registers nothing", "[plu
   CHECK_ERROR(load_library(test_plugin("no_entry")), says("no_entry.so") && says("no plugin"));
   CHECK_ERROR(load_library(test_plugin("other_version")),
               says("other_version.so") && says("version 999"));
+  CHECK_ERROR(load_library(test_plugin("old_strings")),
+              says("another C++ ABI") && says("needs parton::register_backend,") && !says("_ZN"));
+  CHECK_ERROR(load_library(test_plugin("debug_containers")),
+              says("another C++ ABI") && says("_GLIBCXX_DEBUG"));
   CHECK_ERROR(load_library(test_plugin("throwing")),
               says("throwing.so") && says("no licence found"));
   CHECK_ERROR(load_library(test_plugin("name_taken")), says("'exp' is already registered"));

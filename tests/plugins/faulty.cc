@@ -9,6 +9,10 @@ extern "C" PARTON_API const parton::PluginEntry* parton_plugin() {
   return &entry;
 }
 
+#elif defined(FAULT_abi)
+
+PARTON_PLUGIN() { parton::register_backend("of_another_abi"); }
+
 #elif !defined(FAULT_no_entry)
 
 namespace {

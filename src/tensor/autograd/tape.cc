@@ -7,6 +7,7 @@
 #include "tensor/dispatch/conversion.h"
 #include "tensor/dispatch/mode.h"
 #include "tensor/lazy/pending.h"
+#include "tensor/lazy/placement.h"
 #include "tensor/tracing/trace.h"
 
 namespace parton {
@@ -96,7 +97,8 @@ Tensors record_operator(const std::shared_ptr<const Operator>& op, const Tensors
   }
   auto backward = [op, training, random_key, saved_inputs = without_origins(inputs),
                    saved_outputs = outputs](const TapeNode::Call& call) {
-    Tensors inputs = saved_inputs;
+    // What a gradient makes of labels alone is made on the operator's device too.
+    Tensors inputs = placed(saved_inputs, placement_of(saved_outputs));
     Tensors outputs = saved_outputs;
     Tensors grads = call.output_grads;
     for (int i = 0; i < std::ssize(outputs); ++i) {

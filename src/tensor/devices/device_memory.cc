@@ -132,12 +132,12 @@ void DeviceMemory::fill(void* buffer, std::size_t bytes, std::byte filling) {
 }
 
 // Whatever can fail comes before `enqueue`, which may overwrite inputs.
-void DeviceMemory::enqueue_launch(const Launch& launch,
+void DeviceMemory::enqueue_launch(const Launch& launch, const Tensors& operands,
                                   FunctionRef<void(const Bindings&)> enqueue) {
   Submission submission{launch.what};
   std::vector<TensorView> views;
   std::vector<Copy*> copies;  // Like `views`: the inputs, then the outputs. Null if empty.
-  for (const Tensor& input : launch.inputs) {
+  for (const Tensor& input : operands) {
     const TensorSpec& spec = input.impl().spec;
     Copy* const copy = copies.emplace_back(spec.num_bytes() > 0 ? &copy_of(input) : nullptr);
     views.push_back({copy != nullptr ? copy->buffer.handle : nullptr, spec});
@@ -164,7 +164,7 @@ void DeviceMemory::enqueue_launch(const Launch& launch,
     fill(scratch_.handle, launch.scratch_bytes, *launch.filling);
   }
 
-  const std::size_t inputs = launch.inputs.size();
+  const std::size_t inputs = operands.size();
   const std::shared_ptr<Submission> writer = queue_.submit(std::move(submission), [&] {
     enqueue({std::span(views).first(inputs), std::span(views).subspan(inputs),
              static_cast<std::byte*>(scratch_.handle)});
@@ -181,7 +181,12 @@ void DeviceMemory::enqueue_launch(const Launch& launch,
 }
 
 void DeviceMemory::launch(const Launch& launch, FunctionRef<void(const Bindings&)> enqueue) {
-  with_room(launch.inputs, launch.what, [&] { enqueue_launch(launch, enqueue); });
+  Tensors inputs = launch.inputs;
+  for (int input = 0; input < std::ssize(inputs) && !launch.filling; ++input) {
+    const bool is_overwritten = std::ranges::count(launch.in_place, input, &Reuse::input) > 0;
+    if (!is_overwritten) inputs[input] = constants_.shared_form_of(inputs[input]);
+  }
+  with_room(inputs, launch.what, [&] { enqueue_launch(launch, inputs, enqueue); });
 }
 
 void DeviceMemory::receive(const Tensor& tensor) {
@@ -226,8 +231,8 @@ void DeviceMemory::make_room() {
       if (copy.storage->is_on_host()) pool_.give_back(copy.buffer);
       return copy.storage->is_on_host();
     });
-    release_spare_buffers();
   }
+  release_spare_buffers();
   wait_for([&] { return queue_.latest_event(); });
 }
 
@@ -292,6 +297,7 @@ void DeviceMemory::synchronize() {
 }
 
 void DeviceMemory::release_spare_buffers() noexcept {
+  constants_.clear();
   const std::lock_guard lock(mutex_);
   pool_.give_back(std::exchange(scratch_, {}));
   pool_.empty();

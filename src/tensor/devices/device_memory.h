@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "tensor/devices/buffer_pool.h"
+#include "tensor/devices/known_constants.h"
 #include "tensor/devices/work_queue.h"
 
 namespace parton {
@@ -53,7 +54,7 @@ class DeviceMemory final : public RemoteMemory {
 
   /// Waits for all work. Throws a failure that no read has thrown.
   void synchronize();
-  /// Gives the driver back the buffers that no tensor has.
+  /// Gives the driver back the buffers that none of the program's tensors has.
   void release_spare_buffers() noexcept;
 
   void download(const Storage& storage, std::byte* destination) override;
@@ -71,7 +72,8 @@ class DeviceMemory final : public RemoteMemory {
   Copy& add_copy(const Storage& storage);
   Copy& copy_of(const Tensor& tensor);
   void fill(void* buffer, std::size_t bytes, std::byte filling);
-  void enqueue_launch(const Launch& launch, FunctionRef<void(const Bindings&)> enqueue);
+  void enqueue_launch(const Launch& launch, const Tensors& operands,
+                      FunctionRef<void(const Bindings&)> enqueue);
   std::shared_ptr<Submission> transfer(const char* direction, const Storage& storage,
                                        Submission submission, FunctionRef<void()> enqueue);
 
@@ -83,6 +85,7 @@ class DeviceMemory final : public RemoteMemory {
   const std::string backend_;
   const std::string name_;
   const std::unique_ptr<DeviceDriver> driver_;
+  KnownConstants constants_;    // Never used under the lock, since its storages may end.
   std::recursive_mutex mutex_;  // A driver may let go of a tensor.
   BufferPool pool_{*driver_};
   WorkQueue queue_{*driver_};

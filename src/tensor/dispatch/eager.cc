@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "graph/analysis.h"
+#include "graph/graph_key.h"
 #include "tensor/dispatch/conversion.h"
 #include "tensor/dispatch/observer.h"
 #include "tensor/lazy/placement.h"
@@ -26,6 +27,16 @@ Node lone_node(const Operator& op, std::span<const TensorView> views) {
   return inferred_alone(node.with_sequence(1), inputs);
 }
 
+// Only a device has a use for it: it need not get the same elements again.
+void note_formula(const Operator& op, bool training, const Tensors& results) {
+  if (RemoteMemory::first() == nullptr || results.size() != 1) return;
+  GraphKey key;
+  key.add(op.schema().name);
+  key.add(op.attrs());
+  key.add(training);
+  results[0].impl().storage->set_formula(std::move(key).take());
+}
+
 }  // namespace
 
 void run_kernel(const Operator& op, const KernelArgs& args) {
@@ -43,13 +54,17 @@ Tensors run_eagerly(const Operator& op, const Tensors& inputs, const TensorSpecs
                          .storage = storage_of(inputs[0]),
                          .is_weight = inputs[0].impl().is_weight})};
   }
+  Tensors results;
   // The lowering's own results need no copy. An observer wants to see one kernel, though.
   if (current_observer == nullptr && dynamic_cast<const LoweredOperator*>(&op) != nullptr) {
-    return update_states(op, behavior, inputs, run_lowering(op, inputs, training, random_key));
+    results = run_lowering(op, inputs, training, random_key);
+  } else {
+    EagerCall call(op, inputs, outputs, training, random_key);
+    call.run();
+    results = std::move(call.results);
+    if (inputs.empty() && !behavior.random) note_formula(op, training, results);
   }
-  EagerCall call(op, inputs, outputs, training, random_key);
-  call.run();
-  return update_states(op, behavior, inputs, std::move(call.results));
+  return update_states(op, behavior, inputs, std::move(results));
 }
 
 EagerCall::EagerCall(const Operator& op, const Tensors& inputs, const TensorSpecs& outputs,
@@ -103,7 +118,8 @@ Tensors update_states(const Operator& op, const Behavior& behavior, const Tensor
   const std::size_t outputs = results.size() - states.size();
   for (std::size_t i = 0; i < states.size(); ++i) {
     const std::shared_ptr<Cell>& cell = inputs[states[i]].impl().cell;
-    if (cell) cell->blend(results[outputs + i], behavior.state_momentum);
+    if (cell)
+      cell->blend(placed(results[outputs + i], placement_of(inputs)), behavior.state_momentum);
   }
   results.resize(outputs);
   return results;

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <mutex>
+#include <string>
+
+#include <parton/tensor.h>
+
+#include "base/lru_cache.h"
+#include "base/storage.h"
+
+namespace parton {
+
+/// Each step of a loop makes its scalars, zeros and ranges anew, mostly with the values that they
+/// had. A device reads each from one storage, and so need not get it again. Thread-safe.
+class KnownConstants {
+ public:
+  /// An equal tensor, which is this one unless it is such a constant.
+  Tensor shared_form_of(const Tensor& tensor);
+  void clear();
+
+ private:
+  std::mutex mutex_;
+  LruCache<std::string, std::shared_ptr<Storage>> storages_{256};
+  std::size_t added_bytes_ = 0;  // Since it was cleared.
+};
+
+}  // namespace parton
