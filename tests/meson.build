@@ -4,13 +4,13 @@ if not catch2.found()
   subdir_done()
 endif
 
+mock_folder = include_directories('../examples/plugin')
 subdir('plugins')
 
 test_args = [
   '-DPARTON_FIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures'),
   '-DPARTON_TEST_PLUGINS="@0@"'.format(meson.current_build_dir() / 'plugins'),
 ]
-mock_folder = include_directories('../examples/plugin')
 test_sources = []
 foreach folder : ['autograd', 'backends', 'base', 'devices', 'formats', 'gluon', 'graph', 'nn', 'ops', 'partition', 'profiler', 'runtime', 'tensor']
   subdir(folder)

@@ -350,6 +350,20 @@ class CommandTest(CommandCase):
         for part in ("hpu: ", "winograd (bool, default 'True')", "sloppy", "dedup_subgraph"):
             self.assertIn(part, text)
 
+    def test_a_device_is_listed_and_its_recipes_serve_other_processes(self):
+        plugin = ["--library", SLOPPY.with_stem("storing")]
+        self.assertIn("  storing:1 is a mock device\n", self.parton("backends", *plugin))
+        partition = ["nét", *INPUT, *plugin, "--backend", "storing:1"]
+        self.parton("optimize", *partition, "--store-recipes", "--output", "out")
+        compiled = self.parton("run", "out", *INPUT, *plugin)
+        loaded = self.parton("run", "out", *INPUT, *plugin, "--recipes", "out-recipes.npz")
+        self.assertEqual(compiled, "compiling\n" + loaded)
+        with mock.patch.dict(os.environ, PARTON_RECIPE_CACHE=str(self.folder / "cache")):
+            self.assertEqual(self.parton("run", *partition), compiled)
+            self.assertEqual(self.parton("run", *partition), loaded)
+        compared = self.parton("profile", *partition, "--compare", "storing:0")
+        self.assertIn("total", compared)
+
     def test_every_backend_of_a_plugin_is_found_beside_broken_plugins(self):
         plugins = self.folder / "plugins"
         plugins.mkdir()

@@ -5,10 +5,15 @@ foreach page : run_command('ls', '../../docs', check: true).stdout().split()
   endif
 endforeach
 
+quoted = []
+foreach file : ['explog.cc', 'mock.cc', 'mock_backend.h', 'mock_device.h', 'plain.cc']
+  quoted += files('../../examples/plugin' / file)
+endforeach
+
 manual_code = custom_target(
   input: pages,
   output: 'manual.cc',
-  depend_files: files('../../examples/plugin/explog.cc', '../../examples/plugin/plain.cc'),
+  depend_files: quoted,
   command: [python, files('extract.py'), '@OUTPUT@', '@INPUT@'],
 )
 # It is there to be compiled and linked; running it does nothing.

@@ -1,6 +1,6 @@
 test_plugins = []
-foreach name : ['several', 'sloppy']
-  test_plugins += shared_module(name, name + '.cc', name_prefix: '', dependencies: parton)
+foreach name : ['several', 'sloppy', 'storing']
+  test_plugins += shared_module(name, name + '.cc', name_prefix: '', include_directories: mock_folder, dependencies: parton)
 endforeach
 foreach fault : ['name_taken', 'no_entry', 'other_version', 'throwing']
   test_plugins += shared_module(fault, 'faulty.cc', cpp_args: '-DFAULT_' + fault, name_prefix: '', dependencies: parton)

@@ -1,4 +1,4 @@
-// The passes over the typed graph, in the order in which they run. Each leaves it pruned.
+// The passes over the typed graph, in the order in which they run.
 #pragma once
 
 #include "graph/graph.h"
