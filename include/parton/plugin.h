@@ -7,7 +7,7 @@
 namespace parton {
 
 /// Rises whenever a plugin's binary would no longer fit. Its source keeps compiling.
-inline constexpr int plugin_interface_version = 2;
+inline constexpr int plugin_interface_version = 3;
 
 /// The C++ ABI of the code that includes this header. A plugin's must be the library's.
 constexpr const char* cxx_abi =

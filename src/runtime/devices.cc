@@ -68,7 +68,8 @@ Tensors placed_as_computed(Tensors results, const Device::Impl* placement) {
   }
   for (Tensor& result : results) {
     const Device::Impl* const home = home_device_of(result);
-    if (home != &default_device()) result = placed(result, home);
+    if (home != nullptr && home->accelerator != accelerator_for(nullptr))
+      result = placed(result, home);
   }
   return results;
 }

@@ -22,6 +22,7 @@ class LazyDevice final : public Accelerator {
   const Step& step() const { return step_; }
 
   Tensors launch(const Symbol& graph, const Tensors& inputs) override;
+  bool has_own_memory() const override { return step_.device != nullptr; }
   /// Empties the cache, once other options have taken the place of these.
   void retire();
 

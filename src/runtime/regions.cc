@@ -13,6 +13,7 @@
 #include "tensor/dispatch/eager.h"
 #include "tensor/dispatch/mode.h"
 #include "tensor/dispatch/site.h"
+#include "tensor/lazy/pending.h"
 #include "tensor/lazy/placement.h"
 #include "tensor/values/tensor_impl.h"
 
@@ -137,6 +138,7 @@ Tensors Regions::run_dynamic_node(const Part& part, const Tensors& inputs, bool 
   if (part.bodies.empty()) return invoke_node(node, inputs);
   try {
     return as_control(node)->run(inputs, [&](int body, const Tensors& arguments) {
+      flush_pending(flush_cause::hybridized);
       PlanReport unreported;
       return part.bodies[body]->run(arguments, specs_of(arguments), training, unreported);
     });
@@ -149,7 +151,7 @@ Tensors Regions::run_dynamic_node(const Part& part, const Tensors& inputs, bool 
 
 Tensors Regions::run(const Tensors& arguments, bool training, PlanReport& report) const {
   const Symbol& graph = bound_.graph;
-  const CpuScope here;
+  const NearDataScope here;
   const Tensors inputs = bound_.handles(arguments);
   std::map<Value, Tensor> values;
   for (std::size_t i = 0; i < inputs.size(); ++i) values[{graph.inputs()[i]}] = inputs[i];
@@ -160,6 +162,7 @@ Tensors Regions::run(const Tensors& arguments, bool training, PlanReport& report
   };
   report = {};
   for (const Part& part : parts_) {
+    flush_pending(flush_cause::hybridized);
     const Tensors operands = gather(part.arguments);
     PlanReport ran{.forward_segments = 1};
     const Tensors results = part.region

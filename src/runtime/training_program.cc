@@ -148,9 +148,9 @@ void TrainingProgram::deliver_gradients(const TapeNode::Call& call, const Saved&
     values.insert(values.end(), outputs.begin(), outputs.end());
     const Tensors at_home = placed_as_computed(outputs, saved.placement);
     for (const auto [output, binding] : part.gradients) {
-      // An argument's gradient goes back to where the argument came from.
-      const bool is_argument = request_.bound.bindings[binding].is_argument();
-      call.deliver(binding, (is_argument ? outputs : at_home)[output]);
+      // The gradient of data goes back to where the data came from.
+      const bool is_weight = request_.bound.bindings[binding].is_weight();
+      call.deliver(binding, (is_weight ? at_home : outputs)[output]);
     }
   }
 }

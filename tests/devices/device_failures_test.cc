@@ -41,10 +41,28 @@ TEST_CASE("a deferred error arrives at each read of what depends on it, and nowh
 TEST_CASE("synchronize() throws an error that no read has thrown, once", "[devices]") {
   FailingMock device;
   device.fails = true;
+  const Tensor read = vector_of({1, 2}).to(device.mock.device()) * 2;
+  mark_step();
   const Tensor unread = vector_of({1}).to(device.mock.device()) * 2;
+  mark_step();
+  CHECK_THROWS_AS(read.to_vector(), DeviceError);
   CHECK_THROWS_AS(synchronize(), DeviceError);
   CHECK_NOTHROW(synchronize());
   CHECK_THROWS_AS(unread.item(), DeviceError);
+}
+
+TEST_CASE("a deferred error keeps its kind through an operator on the host", "[devices]") {
+  FailingMock device;
+  const OnDevice lazily(device.mock.name(), {{"exclude", "tanh"}});
+  device.fails = true;
+  const Tensor lost = vector_of({1}) * 2;
+  mark_step();
+  device.fails = false;
+  const Tensor derived = tanh(lost) + 1;
+  const Tensor unrelated = vector_of({3}) * 2;
+  CHECK_THROWS_AS(derived.item(), DeviceError);
+  CHECK_THROWS_AS(derived.item(), DeviceError);
+  CHECK(unrelated.item() == 6);
 }
 
 TEST_CASE("weights that follow from a failed launch are never saved", "[devices]") {

@@ -150,6 +150,48 @@ TEST_CASE("a step for which a device has no room can be made again", "[devices]"
   CHECK(trained(true) == trained(false));
 }
 
+TEST_CASE("a lazy step that can never fit does not take the parameters with it", "[devices]") {
+  const Mock mock;
+  const bool marks = GENERATE(true, false);
+  const auto trained = [&](const std::string& name) {
+    nn::HybridSequential net = seeded_mlp();
+    net.add(nn::BatchNorm());
+    net.initialize();
+    const OnDevice device(name);
+    Trainer trainer(net.collect_params(), "sgd");
+    for (const std::int64_t batch : {4, 4000, 4}) {
+      Tensor y;
+      {
+        const autograd::Record recording;
+        y = mean(exp(net(random::normal({batch, 32}))));
+      }
+      y.backward();
+      if (!marks) trainer.step(1);
+      if (batch > 4 && name != "cpu") {
+        CHECK_THROWS_AS(mark_step(), OutOfMemory);
+      } else {
+        y.item();
+      }
+    }
+    return net(ones({2, 32})).to(Device("cpu"));
+  };
+  mock.driver().capacity = 200'000;
+  const Warnings warnings;
+  CHECK_CLOSE(trained(mock.name()), trained("cpu"));
+  REQUIRE(warnings.messages.size() == 1);
+  CHECK_THAT(warnings.messages[0], says("ran on the CPU") && says("the mock device is full"));
+}
+
+TEST_CASE("an upload that is done holds nothing of a block that is freed", "[devices]") {
+  const Mock mock;
+  {
+    nn::HybridSequential net = seeded_mlp();
+    net.to(mock.device());
+    mock.driver().record()->wait();
+  }
+  CHECK(mock.driver().used == 0);
+}
+
 TEST_CASE("batches and results that the host has too never fill a device", "[devices]") {
   const Mock mock;
   nn::HybridSequential net = seeded_mlp();

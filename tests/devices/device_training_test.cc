@@ -146,6 +146,73 @@ TEST_CASE("the updates of all parameters are one launch, in place unless a value
   CHECK(relative_error(net.collect_params().at("1.bias").data(), held) > 0);
 }
 
+TEST_CASE("a weight that is updated in place is not also bound as an equal scalar", "[devices]") {
+  int aliased = 0;
+  const Mock mock(launching_with([&](const mock::GraphRecipe& recipe, const Bindings& bindings) {
+    for (const TensorView& output : bindings.outputs) {
+      aliased += std::ranges::count(bindings.inputs, output.data, &TensorView::data) > 1;
+    }
+    recipe.launch(bindings);
+  }));
+  const OnDevice device(mock.name(), {{"exclude", "tanh"}});
+  const Tensor x = vector_of({1, 2});
+  (x * 7).to_vector();
+  Fn block;
+  Parameter& weight = block.param("weight", {});
+  weight.set_data(Tensor::from(Floats{7}, {}));
+  Trainer trainer(block.collect_params(), "sgd");
+  {
+    const autograd::Record recording;
+    tanh(x * weight.data()).backward();
+  }
+  trainer.step(1);
+  const Tensor sevenfold = weight.grad() * 0 + x * 7;
+  CHECK(sevenfold.to_vector() == Floats{7, 14});
+  CHECK(aliased == 0);
+}
+
+TEST_CASE("the weights and activations of a loop or a branch stay on a device", "[devices]") {
+  const Mock mock;
+  const bool loops = GENERATE(true, false);
+  const auto train = [&](const std::string& backend, Traffic& last) {
+    random::seed(2);
+    Fn net;
+    nn::Dense& inner = net.add("inner", nn::Dense(32, {.in_units = 32}));
+    net.initialize(init::Xavier());
+    net.body = [&](const Tensors& in) -> Tensors {
+      const auto once = [&](const Tensors& x, const Tensors& states) {
+        const Tensor state = tanh(inner(x[0] + states[0]));
+        return LoopResult{{state}, {state}};
+      };
+      if (loops) return {square(foreach (once, in, {zeros({4, 32})}).outputs[0])};
+      const Tensor x = sum(in[0], {0});
+      return cond(
+          max(x) > 0, [&] { return Tensors{inner(x)}; }, [&] { return Tensors{inner(-x)}; });
+    };
+    net.hybridize({.backend = backend});
+    Trainer trainer(net.collect_params(), "sgd", {{"momentum", 0.9}});
+    for (int step = 0; step < 5; ++step) {
+      last = traffic_of([&] {
+        Tensor loss;
+        {
+          const autograd::Record recording;
+          loss = sum(net(random::normal({3, 4, 32})));
+        }
+        loss.backward();
+        trainer.step(4);
+        loss.item();
+      });
+    }
+    return net.collect_params().at("inner.weight").data();
+  };
+  Traffic traffic{};
+  const Tensor expected = train("", traffic);
+  CHECK_CLOSE(train(mock.name(), traffic), expected);
+  CHECK(traffic.up <= 3 * 4 * 32 * 4 + 64);
+  CHECK(traffic.down == (loops ? 4 : 8));  // A branch reads its condition.
+  CHECK(traffic.waits == (loops ? 1 : 2));
+}
+
 TEST_CASE("a bad label on a device is an error before it can reach the weights", "[devices]") {
   const Way way = GENERATE(Way::lazy, Way::hybridized_lazily, Way::own_backend);
   const bool was_computed_there = GENERATE(false, true);

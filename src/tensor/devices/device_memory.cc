@@ -182,9 +182,16 @@ void DeviceMemory::enqueue_launch(const Launch& launch, const Tensors& operands,
 
 void DeviceMemory::launch(const Launch& launch, FunctionRef<void(const Bindings&)> enqueue) {
   Tensors inputs = launch.inputs;
-  for (int input = 0; input < std::ssize(inputs) && !launch.filling; ++input) {
-    const bool is_overwritten = std::ranges::count(launch.in_place, input, &Reuse::input) > 0;
-    if (!is_overwritten) inputs[input] = constants_.shared_form_of(inputs[input]);
+  const auto is_overwritten = [&](const Tensor& tensor) {
+    return std::ranges::any_of(launch.in_place, [&](Reuse reuse) {
+      return launch.inputs[reuse.input].impl().storage == tensor.impl().storage;
+    });
+  };
+  for (Tensor& input : inputs) {
+    if (launch.filling || !KnownConstants::covers(input) || is_overwritten(input)) continue;
+    if (Tensor shared = constants_.shared_form_of(input); !is_overwritten(shared)) {
+      input = std::move(shared);
+    }
   }
   with_room(inputs, launch.what, [&] { enqueue_launch(launch, inputs, enqueue); });
 }
@@ -293,12 +300,13 @@ void DeviceMemory::forget(std::uint64_t version) noexcept {
 void DeviceMemory::synchronize() {
   wait_for([&] { return queue_.latest_event(); });
   const Lock lock(*this);
-  queue_.report_unseen_failure();
+  queue_.report_next_failure();
 }
 
 void DeviceMemory::release_spare_buffers() noexcept {
   constants_.clear();
-  const std::lock_guard lock(mutex_);
+  const Lock lock(*this);
+  queue_.settle();  // An upload holds its storage until then.
   pool_.give_back(std::exchange(scratch_, {}));
   pool_.empty();
 }

@@ -3,16 +3,23 @@
 #include "tensor/values/tensor_impl.h"
 
 namespace parton {
+namespace {
+
+constexpr std::size_t most_constant_bytes = std::size_t{256} << 20;
+
+}  // namespace
+
+bool KnownConstants::covers(const Tensor& tensor) {
+  const std::shared_ptr<Storage> storage = storage_of(tensor);
+  return storage->home() == nullptr && storage->is_writable() &&
+         storage->size() <= most_constant_bytes &&
+         (tensor.impl().spec.shape.rank() == 0 || !storage->formula().empty());
+}
 
 Tensor KnownConstants::shared_form_of(const Tensor& tensor) {
-  constexpr std::size_t most_bytes = std::size_t{256} << 20;
   const TensorSpec& spec = tensor.impl().spec;
   const std::shared_ptr<Storage> storage = storage_of(tensor);
   const bool is_scalar = spec.shape.rank() == 0;
-  if (storage->home() != nullptr || !storage->is_writable() || storage->size() > most_bytes ||
-      (!is_scalar && storage->formula().empty())) {
-    return tensor;
-  }
   const std::string key =
       is_scalar ? "=" + std::string(reinterpret_cast<const char*>(storage->data()), storage->size())
                 : storage->formula();
@@ -23,7 +30,7 @@ Tensor KnownConstants::shared_form_of(const Tensor& tensor) {
     return tensor;
   }
   if (*known) return make_tensor({.spec = spec, .storage = *known});
-  if ((added_bytes_ += storage->size()) > most_bytes) {
+  if ((added_bytes_ += storage->size()) > most_constant_bytes) {
     storages_.clear();
     added_bytes_ = storage->size();
   }

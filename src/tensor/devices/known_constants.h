@@ -14,7 +14,8 @@ namespace parton {
 /// had. A device reads each from one storage, and so need not get it again. Thread-safe.
 class KnownConstants {
  public:
-  /// An equal tensor, which is this one unless it is such a constant.
+  static bool covers(const Tensor& tensor);
+  /// For such a constant: an equal tensor, in a storage that has been seen before if there is one.
   Tensor shared_form_of(const Tensor& tensor);
   void clear();
 

@@ -1,7 +1,6 @@
 #include "tensor/devices/work_queue.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/error.h"
 
@@ -9,6 +8,7 @@ namespace parton {
 namespace {
 
 constexpr std::size_t most_in_flight = 4096;
+constexpr std::size_t most_unreported = 64;
 constexpr std::size_t most_uploading_bytes = std::size_t{1} << 30;
 
 // The exception that is being handled. The values are lost by now, so even a lack of memory is not
@@ -64,11 +64,9 @@ void WorkQueue::settle() {
     // The first cause is the one to name.
     const auto cause = std::ranges::find_if(
         oldest.sources, [](const auto& source) { return source->failure != nullptr; });
-    if (cause != oldest.sources.end()) {
-      oldest.failure = (*cause)->failure;
-    } else if (!unseen_failure_) {
-      unseen_failure_ = oldest.failure;
-    }
+    const bool is_news = oldest.failure && cause == oldest.sources.end();
+    if (cause != oldest.sources.end()) oldest.failure = (*cause)->failure;
+    if (is_news && unreported_.size() < most_unreported) unreported_.push_back(in_flight_.front());
     oldest.event = nullptr;
     oldest.sources.clear();
     if (oldest.uploaded) uploading_bytes_ -= oldest.uploaded->size();
@@ -89,12 +87,12 @@ std::shared_ptr<DeviceEvent> WorkQueue::event_to_catch_up_with() const {
 }
 
 void WorkQueue::report(const std::exception_ptr& failure) {
-  if (failure == unseen_failure_) unseen_failure_ = nullptr;
+  unreported_.remove_if([&](const auto& work) { return work->failure == failure; });
   std::rethrow_exception(failure);
 }
 
-void WorkQueue::report_unseen_failure() {
-  if (unseen_failure_) std::rethrow_exception(std::exchange(unseen_failure_, nullptr));
+void WorkQueue::report_next_failure() {
+  if (!unreported_.empty()) report(std::exception_ptr(unreported_.front()->failure));
 }
 
 }  // namespace parton

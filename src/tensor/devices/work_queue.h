@@ -43,10 +43,10 @@ class WorkQueue {
   /// An event to wait for first, if the host is so far ahead that the queue holds too much.
   std::shared_ptr<DeviceEvent> event_to_catch_up_with() const;
 
-  /// Throws `failure`, which then no longer counts as unseen.
+  /// Throws `failure`, which then counts as reported.
   [[noreturn]] void report(const std::exception_ptr& failure);
   /// Throws the first failure that has not been reported, if there is one.
-  void report_unseen_failure();
+  void report_next_failure();
 
  private:
   void record(Submission& submission) noexcept;
@@ -55,7 +55,7 @@ class WorkQueue {
   Submissions in_flight_;
   Submissions settled_;
   std::size_t uploading_bytes_ = 0;
-  std::exception_ptr unseen_failure_;
+  Submissions unreported_;  // Those that failed by themselves, up to a limit.
 };
 
 }  // namespace parton

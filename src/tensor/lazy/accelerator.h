@@ -25,6 +25,7 @@ class Accelerator {
   /// Computes the outputs of a pure graph. The inputs are donated: unless it throws, it may have
   /// overwritten those whose storage nobody else holds. Threads may call it at once.
   virtual Tensors launch(const Symbol& graph, const Tensors& inputs) = 0;
+  virtual bool has_own_memory() const = 0;
 
   const Limits limits;
 };

@@ -23,11 +23,15 @@ class PendingGraph;
 
 class PendingValue {
  public:
+  PendingValue(std::shared_ptr<PendingGraph> graph, Value value)
+      : graph(std::move(graph)), value(value) {}
+
   std::shared_ptr<PendingGraph> graph;
   Value value;
   // One of these is set when the graph is done.
   std::shared_ptr<Storage> storage{};
-  std::string failure{};
+  std::exception_ptr failure{};
+  std::atomic<bool> is_weight{false};  // A parameter has it as its value.
 };
 
 namespace {
@@ -76,12 +80,12 @@ struct Launch {
       });
     } catch (...) {
       if (is_out_of_memory()) throw;
-      blame(running, current_exception_text());
+      blame(running, std::current_exception());
       return std::nullopt;
     }
   }
 
-  void blame(std::size_t culprit, const std::string& failure) const {
+  void blame(std::size_t culprit, const std::exception_ptr& failure) const {
     std::vector<bool> is_lost;
     for (const Node& node : graph.nodes()) {
       is_lost.push_back(
@@ -123,7 +127,7 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
     Tensors results;
     results.reserve(outputs.size());
     for (int i = 0; i < std::ssize(outputs); ++i) {
-      auto result = std::make_shared<PendingValue>(PendingValue{shared_from_this(), {index, i}});
+      auto result = std::make_shared<PendingValue>(shared_from_this(), Value{index, i});
       results_.push_back(result);
       results.push_back(make_tensor({.spec = outputs[i], .pending = std::move(result)}));
     }
@@ -193,7 +197,7 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
     outputs.reserve(results_.size());
     for (const std::weak_ptr<PendingValue>& result : results_) {
       std::shared_ptr<PendingValue> held = result.lock();
-      if (!held || !held->failure.empty()) continue;
+      if (!held || held->failure) continue;
       outputs.push_back(held->value);
       launch.results.push_back(std::move(held));
     }
@@ -221,6 +225,17 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
     if (!launch.results.empty()) launch.deliver(device.launch(launch.graph, launch.inputs));
   }
 
+  // For a device that is full. A graph that it can never hold would take with it the parameters
+  // that it updates, so the second attempt at such a graph ends on the host. Otherwise it throws.
+  void rescue_weights(const Launch& launch) {
+    const auto is_weight = [](const auto& result) { return result->is_weight.load(); };
+    const bool was_tried = std::exchange(failed_under_, default_device_changes()).has_value();
+    if (!was_tried || std::ranges::none_of(launch.results, is_weight)) throw;
+    const std::string problem = current_exception_text();
+    run_on_cpu(true);
+    warn("a graph that updates parameters ran on the CPU, so that they are not lost: " + problem);
+  }
+
   // Returns an operator's fault. Any other failure is thrown, and the next read tries again.
   std::exception_ptr run(std::string_view cause) {
     const Launch launch = what_is_held();
@@ -238,6 +253,10 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
       run_on(accelerator, launch);
       return nullptr;
     } catch (...) {
+      if (is_out_of_memory() && accelerator.has_own_memory()) {
+        rescue_weights(launch);
+        return nullptr;
+      }
       if (is_out_of_memory() || failed_under_) throw;
       // The default kernels only tell whose fault it is. Their values are not used.
       const bool is_an_operators = run_on_cpu(false);
@@ -274,10 +293,17 @@ Symbol with_operators_named(const Symbol& pending) {
 
 std::shared_ptr<Storage> storage_of(const PendingValue& value) {
   value.graph->flush(flush_cause::read);
-  require(value.storage != nullptr, "this tensor has no value, since an operator failed: {}",
-          value.failure);
-  return value.storage;
+  if (value.storage) return value.storage;
+  require(value.failure != nullptr, "this tensor has no value");
+  try {
+    std::rethrow_exception(value.failure);
+  } catch (...) {
+    rethrow_saying("this tensor has no value, since an operator failed: " +
+                   current_exception_text());
+  }
 }
+
+void mark_as_weight(PendingValue& value) { value.is_weight = true; }
 
 bool is_pending(const Tensor& tensor) {
   const std::shared_ptr<PendingValue>& pending = tensor.impl().pending;

@@ -28,6 +28,8 @@ class PendingValue;
 
 /// Runs the value's graph first, whichever thread built it. Throws if the value has failed.
 std::shared_ptr<Storage> storage_of(const PendingValue& value);
+/// For a value that a parameter takes, which must then be computed even if its device has no room.
+void mark_as_weight(PendingValue& value);
 /// Whether reading the tensor would run a graph.
 bool is_pending(const Tensor& tensor);
 

@@ -12,6 +12,7 @@ namespace {
 std::atomic<const Device::Impl*> chosen_default;
 std::atomic<std::uint64_t> defaults_chosen;
 thread_local bool kept_on_cpu = false;
+thread_local bool kept_near_data = false;
 
 Tensor with_placement(const Tensor& tensor, const Device::Impl* placement) {
   Tensor::Impl impl = value_alone(tensor);
@@ -60,6 +61,7 @@ const Device::Impl* placement_of(const Tensors& inputs) {
 }
 
 Accelerator* accelerator_for(const Device::Impl* placement) {
+  if (kept_near_data && (placement == nullptr || placement->memory == nullptr)) return nullptr;
   if (placement == nullptr) placement = chosen_default;
   if (placement == nullptr || kept_on_cpu || Trace::current() != nullptr) return nullptr;
   return placement->accelerator;
@@ -78,6 +80,8 @@ Tensor placed(Tensor result, const Device::Impl* placement) {
 CpuScope::CpuScope() : ScopedValue(kept_on_cpu, true) {}
 
 bool CpuScope::is_active() { return kept_on_cpu; }
+
+NearDataScope::NearDataScope() : ScopedValue(kept_near_data, true) {}
 
 std::string Device::name() const { return impl_->name; }
 

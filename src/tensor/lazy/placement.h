@@ -43,4 +43,10 @@ struct CpuScope : ScopedValue<bool> {
   static bool is_active();
 };
 
+/// While it lives, only a device with memory of its own runs operators, and only those that are
+/// placed on it, since the CPU would have to download their inputs.
+struct NearDataScope : ScopedValue<bool> {
+  NearDataScope();
+};
+
 }  // namespace parton

@@ -4,6 +4,7 @@
 #include "graph/shape_rule.h"
 #include "tensor/devices/reclaim.h"
 #include "tensor/dispatch/random_keys.h"
+#include "tensor/lazy/pending.h"
 #include "tensor/tracing/trace.h"
 #include "tensor/values/tensor_impl.h"
 
@@ -33,6 +34,7 @@ Tensor Cell::storable(const Tensor& value) {
   Tensor::Impl impl = value_alone(value);
   impl.placement = nullptr;
   impl.is_weight = true;
+  if (impl.pending) mark_as_weight(*impl.pending);
   return make_tensor(std::move(impl));
 }
 
