@@ -1,6 +1,7 @@
 backends = {}
 subdir('hpu')
 subdir('onednn')
+subdir('opencl')
 
 # They see the public headers alone, like any plugin.
 backend_modules = []

@@ -1,0 +1,17 @@
+// Builds a subgraph's kernels for its device, and launches them.
+#pragma once
+
+#include <memory>
+
+#include <parton/recipe.h>
+
+#include "driver/binaries.h"
+
+namespace parton::opencl {
+
+/// With `stored`, it builds from those binaries alone, and returns null if one is missing. It also
+/// does if a kernel has more arguments than the device takes, even without fusion.
+std::unique_ptr<Recipe> make_recipe(const CompileRequest& request,
+                                    const Binaries* stored = nullptr);
+
+}  // namespace parton::opencl
