@@ -66,6 +66,13 @@ if has_hpu and mpi.found()
 else
   test('dist', python, args: skipped + 'hpu and MPI')
 endif
+if 'opencl' in backends
+  subdir('opencl')
+else
+  foreach name : ['opencl', 'opencl_processes']
+    test(name, python, args: skipped + 'opencl')
+  endforeach
+endif
 
 has_command = has_hpu and cli11.found()
 foreach script : ['command/test_command', 'command/test_pictures', 'install/test_install', 'pretrained/test_pretrained']

@@ -50,7 +50,7 @@ class LayoutTest(unittest.TestCase):
                         self.assertIn(name.split("/")[0], ROOMS[: place + 1], f"{file}: {name}")
 
     def test_everything_else_sees_the_public_headers_alone(self):
-        for folder in ("backends/hpu", "backends/onednn", "examples", "tools", "tests"):
+        for folder in ("backends", "examples", "tools", "tests"):
             for file in sources(folder):
                 for _, name in includes(file):
                     self.assertNotIn("..", name, file)
@@ -72,6 +72,11 @@ class LayoutTest(unittest.TestCase):
         needed = subprocess.run(["ldd", BUILD / "libparton.so"], capture_output=True, text=True)
         self.assertIn("libc.so", needed.stdout)
         self.assertNotIn("libmpi", needed.stdout)
+
+    def test_the_opencl_generator_knows_nothing_of_the_driver(self):
+        for file in sources("backends/opencl/generator"):
+            for _, name in includes(file):
+                self.assertFalse(name.startswith(("CL/", "driver/")), f"{file}: {name}")
 
     def test_only_what_the_headers_declare_is_exported(self):
         words = {w for file in sources("include") for w in re.findall(r"\w+", file.read_text())}

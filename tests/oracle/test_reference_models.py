@@ -14,11 +14,14 @@ CHECK = [sys.executable, SHARED / "check_models.py"]
 
 @unittest.skipUnless(SHARED.exists(), "../shared is missing")
 class ReferenceModelsTest(OracleTest):
-    def check_all(self, *backends):
+    def check_all(self, *backends, models=()):
         for backend in backends:
             if not (BUILD / f"backends/{backend}.so").exists():
                 self.skipTest(f"{backend} is not built")
-        text = run(*CHECK, PARTON, *(word for name in backends for word in ("--backend", name)))
+        if "opencl" in backends and "opencl:0" not in run(PARTON, "backends"):
+            self.skipTest("there is no OpenCL device")
+        chain = (word for name in backends for word in ("--backend", name))
+        text = run(*CHECK, PARTON, *models, *chain)
         self.assertRegex(text, r"\b(\d+) of \1 models match")
 
     def test_default_kernels(self):
@@ -32,6 +35,13 @@ class ReferenceModelsTest(OracleTest):
 
     def test_onednn_then_hpu(self):
         self.check_all("onednn", "hpu")
+
+    # All the models take minutes to build on PoCL, so docs/opencl.md has that command.
+    def test_opencl(self):
+        self.check_all("opencl", models=("gluon-encoder", "gluon-resnet18-v1"))
+
+    def test_opencl_then_hpu(self):
+        self.check_all("opencl", "hpu", models=("gluon-encoder", "gluon-resnet18-v1"))
 
     def test_the_example_backend_runs_a_resnet_and_an_encoder_whole(self):
         plugin = BUILD / "examples/plain.so"
