@@ -1,5 +1,5 @@
-// The model of Gaudi's porting guide, trained on the CPU and then, with one more line, on hpu:
-// porting_guide [IDX_FOLDER]
+// The model of Gaudi's porting guide, trained on the CPU and then, with one more line, on a
+// device, which is hpu by default: porting_guide [DEVICE [IDX_FOLDER]]
 #include <cmath>
 #include <cstdio>
 #include <iostream>
@@ -35,23 +35,28 @@ double train(const char* name, const data::Dataset& training, const data::Datase
 
 int main(int argc, char** argv) {
   try {
-    const std::string folder = argc > 1 ? argv[1] : examples::fashion_mnist;
+    const std::string device = argc > 1 ? argv[1] : "hpu";
+    const std::string folder = argc > 2 ? argv[2] : examples::fashion_mnist;
     const data::Dataset training = examples::idx_images(folder, "train");
     const data::Dataset test = examples::idx_images(folder, "t10k");
     const double eager = train("eager", training, test);
-    const double hybridized = train("hybridized", training, test,
-                                    {.backend = "hpu", .static_alloc = true, .static_shape = true});
-    load_module("hpu");
+    const double hybridized =
+        train("hybridized", training, test,
+              {.backend = device, .static_alloc = true, .static_shape = true});
+    load_module(device);
     const double lazy = train("lazy", training, test);
-    load_module("hpu", {{"bf16", true}});
-    const double bf16 = train("lazy in bfloat16", training, test);
+    double bf16 = lazy;
+    if (device == "hpu") {
+      load_module(device, {{"bf16", true}});
+      bf16 = train("lazy in bfloat16", training, test);
+    }
     std::cout << '\n' << metrics();
 
-    if (argc == 1 && std::min(eager, hybridized) < 0.785) {
+    if (argc < 3 && std::min(eager, hybridized) < 0.785) {
       throw Error("it should reach 0.785 on Fashion-MNIST");
     }
     if (std::abs(lazy - eager) > 0.0005 || std::abs(bf16 - eager) > 0.01) {
-      throw Error("hpu should reach the eager accuracy");
+      throw Error(device + " should reach the eager accuracy");
     }
   } catch (const std::exception& error) {
     std::cerr << "porting_guide: " << error.what() << '\n';
