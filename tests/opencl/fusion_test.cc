@@ -33,6 +33,37 @@ TEST_CASE("views and arithmetic around a reduction are one kernel") {
             {random::normal({40, 6}), random::normal({40})}) == Strings{"reduction + elementwise"});
 }
 
+TEST_CASE("attention's heads are read where the projection left them") {
+  random::seed(1);
+  CHECK(check_on_opencl(
+            [](const Tensors& x) {
+              const Tensor projected = apply_core("matmul", {x[0], x[1]}) + x[2];
+              const Tensor heads = transpose(reshape(projected, {9, 2, 6}), {1, 0, 2});
+              return Tensors{apply_core("matmul", {heads, transpose(heads, {0, 2, 1})})};
+            },
+            {random::normal({9, 7}), random::normal({7, 12}), random::normal({12})}) ==
+        Strings{"tiled product + elementwise", "tiled product"});
+}
+
+TEST_CASE("views of the highest rank fit a kernel's arguments") {
+  random::seed(1);
+  // Their shapes differ, so that they cannot share divisions.
+  Tensors inputs;
+  for (int i = 0; i < 12; ++i) {
+    Shape shape = Shape::filled(12, 2);
+    shape[i] = 3;
+    inputs.push_back(random::normal(shape));
+  }
+  check_on_opencl(
+      [](const Tensors& x) {
+        const Shape reversed{11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0};
+        Tensor total = reshape(x[0], {-1});
+        for (const Tensor& term : x) total = total + reshape(transpose(term, reversed), {-1});
+        return Tensors{total};
+      },
+      inputs);
+}
+
 TEST_CASE("a view that strides cannot express stores its input") {
   random::seed(1);
   CHECK(check_on_opencl(

@@ -84,33 +84,46 @@ TEST_CASE("a steady training step uploads its batch, and downloads its loss") {
   }
 }
 
-TEST_CASE("Adam updates a parameter and both its states in one kernel, in place", "[kernels]") {
+TEST_CASE("an optimizer updates a parameter and its states in one kernel, in place", "[kernels]") {
   opencl_device();
-  constexpr int count = 3000;
-  const OnDevice device("opencl");
-  nn::Dense layer(count, {.use_bias = false});
-  layer.initialize(init::Constant(1));
-  Trainer trainer(layer.collect_params(), "adam", {{"learning_rate", 0.125}});
-  const auto differentiate = [&] {
-    const autograd::Record recording;
-    layer(Tensor::from(Floats{2}, {1, 1})).backward();
-    mark_step();
+  const std::string optimizer = GENERATE("sgd", "nag", "adam", "adamw", "rmsprop", "adagrad");
+  CAPTURE(optimizer);
+  Options settings{{"learning_rate", 0.125}, {"wd", 0.01}, {"clip_gradient", 1}};
+  if (optimizer == "sgd" || optimizer == "nag") settings.set("momentum", 0.9);
+  constexpr int count = 300;
+  // Gives the weights after three steps. `watch` runs the updates.
+  const auto train = [&](FunctionRef<void(int, FunctionRef<void()>)> watch) {
+    random::seed(1);
+    nn::Dense layer(count, {.use_bias = false});
+    layer.initialize(init::Xavier());
+    Trainer trainer(layer.collect_params(), optimizer, settings);
+    for (int step = 0; step < 3; ++step) {
+      {
+        const autograd::Record recording;
+        square(layer(Tensor::from(Floats{2}, {1, 1}))).backward();
+      }
+      mark_step();
+      watch(step, [&] {
+        trainer.step(1);
+        mark_step();
+      });
+    }
+    return layer.collect_params().at("weight").data();
   };
-  const auto update = [&] {
-    trainer.step(1);
-    mark_step();
-  };
-  differentiate();
-  update();
-  differentiate();
-  const std::size_t held = memory_stats().device_bytes;
-  update();
-  CHECK(memory_stats().device_bytes < held + count * sizeof(float));
-  differentiate();
-  const profiler::Report report = profiler::profile(update, {.warmup = 0, .runs = 1});
-  CHECK(std::ranges::count(report.rows, "elementwise", &profiler::Row::algorithm) == 1);
-  // While the gradient stays the same, each step is as long as the rate.
-  check_elements(layer.collect_params().at("weight").data(), full({count, 1}, 0.625), 1e-4);
+  const Tensor expected = train([](int /*step*/, FunctionRef<void()> update) { update(); });
+
+  const OnDevice device("opencl", {{"strict", true}});
+  const Tensor actual = train([](int step, FunctionRef<void()> update) {
+    if (step < 2) {
+      const std::size_t held = memory_stats().device_bytes;
+      update();
+      if (step == 1) CHECK(memory_stats().device_bytes < held + count * sizeof(float));
+      return;
+    }
+    const profiler::Report report = profiler::profile(update, {.warmup = 0, .runs = 1});
+    CHECK(std::ranges::count(report.rows, "elementwise", &profiler::Row::algorithm) == 1);
+  });
+  CHECK_CLOSE(actual, expected);
 }
 
 }  // namespace

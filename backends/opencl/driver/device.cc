@@ -140,6 +140,7 @@ Target OpenClDevice::target() const {
   const std::size_t group = std::min<std::size_t>(
       {preferred_group, sides[0], property<std::size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE),
        property<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE) / local_bytes_per_item});
+  // Fusion leaves a quarter of the room for arguments to those of the kernel itself.
   return {.group_size = std::max(1, static_cast<int>(std::bit_floor(group))),
           .compute_units = static_cast<int>(property<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS)),
           .fusion_budget = static_cast<int>(

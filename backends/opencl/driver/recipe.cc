@@ -86,38 +86,31 @@ class PlanRecipe final : public Recipe {
   std::shared_ptr<const BuiltPlan> built_;
 };
 
+// It stops at a kernel that cannot be had in the plan's work-group size.
+bool build_programs(BuiltPlan& built, const Binaries* stored) {
+  for (const Kernel& kernel : built.plan.kernels) {
+    if (stored && !stored->contains(kernel.source)) return false;
+    built.programs.push_back(built.device.program(
+        kernel.source, stored ? stored->at(kernel.source) : std::string_view()));
+    if (built.programs.back()->largest_group() < built.group_size) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
-// The arguments of a kernel are known only once it is written, and its largest work-group only once
-// it is built. If either does not fit, the subgraph is planned again more modestly.
+// A kernel's largest work-group is known only once it is built. If that is too small, the subgraph
+// is planned again.
 std::unique_ptr<Recipe> make_recipe(const CompileRequest& request, const Binaries* stored) {
   auto& device = static_cast<OpenClDevice&>(*request.device);
   const auto has_room = [most = device.most_argument_bytes()](const Kernel& kernel) {
     return kernel.argument_bytes() <= most;
   };
-  const auto is_at_hand = [&](const Kernel& kernel) {
-    return !stored || stored->contains(kernel.source);
-  };
-  for (Target target = device.target(); target.group_size > 0 && target.fusion_budget > 0;) {
+  for (Target target = device.target(); target.group_size > 0; target.group_size /= 2) {
     BuiltPlan built{device, request.inputs.size(), static_cast<std::size_t>(target.group_size),
                     make_plan(request, target)};
-    const std::vector<Kernel>& kernels = built.plan.kernels;
-    if (!std::ranges::all_of(kernels, has_room)) {
-      target.fusion_budget /= 2;
-      continue;
-    }
-    if (std::ranges::all_of(kernels, is_at_hand)) {
-      for (const Kernel& kernel : kernels) {
-        auto program =
-            device.program(kernel.source, stored ? stored->at(kernel.source) : std::string_view());
-        if (program->largest_group() < built.group_size) break;
-        built.programs.push_back(std::move(program));
-      }
-    }
-    if (built.programs.size() == kernels.size()) {
-      return std::make_unique<PlanRecipe>(std::move(built));
-    }
-    target.group_size /= 2;
+    if (!std::ranges::all_of(built.plan.kernels, has_room)) return nullptr;
+    if (build_programs(built, stored)) return std::make_unique<PlanRecipe>(std::move(built));
   }
   return nullptr;
 }

@@ -121,7 +121,7 @@ int cost_of(const std::vector<Expr>& roots) {
       cost += 4;
     } else if (std::ranges::count(layouts, term->layout) == 0) {
       layouts.push_back(term->layout);
-      cost += 4 + 12 * std::max<int>(std::ssize(term->layout.axes) - 1, 0);
+      cost += 8 + 16 * std::max<int>(std::ssize(term->layout.axes) - 1, 0);
     }
   }
   return cost;

@@ -52,8 +52,7 @@ std::vector<Expr> Schedule::add(Step step, const std::vector<DType>& dtypes) {
     results.push_back(whole(step.results.back()));
   }
   if (attributed_nodes_.insert(node_).second) step.nodes.push_back(node_);
-  steps_.push_back(std::move(step));
-  note_accesses(static_cast<int>(steps_.size()) - 1);
+  append(std::move(step));
   return results;
 }
 
@@ -65,6 +64,11 @@ Expr Schedule::stored(const Expr& x, Index count) {
     known = is_dense_load(*tiled) ? tiled : copied(tiled, count);
   }
   return known;
+}
+
+Expr Schedule::stored_by_producer(const Expr& x, Index count) {
+  const std::optional<Host> host = is_cheap(x) ? std::nullopt : host_for(x, count);
+  return host && !steps_[host->step].results.empty() ? stored(x, count) : x;
 }
 
 Expr Schedule::copied(const Expr& x, Index count) {
@@ -94,21 +98,23 @@ Expr Schedule::with_tiled_transposition(const Expr& x, Index count) {
     if (!step) return nullptr;
     const int buffer = add_buffer({term->dtype, count});
     step->results = {buffer};
-    steps_.push_back(std::move(*step));
-    note_accesses(static_cast<int>(steps_.size()) - 1);
+    append(std::move(*step));
     return whole(buffer);
   });
 }
 
 void Schedule::place(Store store, Index count) {
-  const int host = host_for(store.value, count);
-  steps_[host].epilogue.push_back(std::move(store));
-  note_accesses(host);
+  const std::optional<Host> host = host_for(store.value, count);
+  const int step = !host                ? append(elementwise_step(count))
+                   : host->is_too_early ? postpone(host->step)
+                                        : host->step;
+  steps_[step].epilogue.push_back(std::move(store));
+  note_accesses(step);
 }
 
-// The step whose epilogue gets `x`. It is one that makes an operand of `x`, or the last step if
-// that reads an operand too, or else a new step.
-int Schedule::host_for(const Expr& x, Index count) {
+// A step whose epilogue can take `x`: one that makes an operand of `x`, or the last step if that
+// reads an operand too.
+std::optional<Schedule::Host> Schedule::host_for(const Expr& x, Index count) const {
   const int last = static_cast<int>(steps_.size()) - 1;
   std::set<int, std::greater<>> candidates;
   int earliest = 0;
@@ -124,12 +130,11 @@ int Schedule::host_for(const Expr& x, Index count) {
     if (buffers_[term->buffer].home == Buffer::Home::input) earliest = std::max(earliest, reader);
   }
   for (const int step : candidates) {
-    if (!can_join(step, x, count)) continue;
-    if (step >= earliest) return step;
-    if (!is_read_later(step)) return postpone(step);
+    if (can_join(step, x, count) && (step >= earliest || !is_read_later(step))) {
+      return Host{step, step < earliest};
+    }
   }
-  steps_.push_back(elementwise_step(count));
-  return last + 1;
+  return std::nullopt;
 }
 
 bool Schedule::can_join(int step, const Expr& x, Index count) const {
@@ -156,9 +161,14 @@ bool Schedule::is_read_later(int step) const {
 // Moves a step to the end, as a convolution must be for the scale of the BatchNorm after it. What
 // stays in its place writes nothing, and gets no kernel.
 int Schedule::postpone(int step) {
-  Step moved = std::exchange(steps_[step], elementwise_step(0));
-  steps_.push_back(std::move(moved));
-  return static_cast<int>(steps_.size()) - 1;
+  return append(std::exchange(steps_[step], elementwise_step(0)));
+}
+
+int Schedule::append(Step step) {
+  steps_.push_back(std::move(step));
+  const int last = static_cast<int>(steps_.size()) - 1;
+  note_accesses(last);
+  return last;
 }
 
 void Schedule::note_accesses(int step) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <utility>
 #include <vector>
@@ -31,6 +32,8 @@ class Schedule {
 
   /// `x` as a dense load.
   Expr stored(const Expr& x, Index count);
+  /// `x`, stored only if the step that computes its operand can do that in its epilogue.
+  Expr stored_by_producer(const Expr& x, Index count);
   /// `x` in a form that may be evaluated many times.
   Expr reusable(const Expr& x, Index count) { return is_cheap(x) ? x : stored(x, count); }
   /// It stores `x` first if strides cannot express the view.
@@ -50,16 +53,21 @@ class Schedule {
     int last_writer = no_step;
     int last_reader = no_step;
   };
+  struct Host {
+    int step;
+    bool is_too_early;  // It must move behind the steps that make the other operands.
+  };
 
   int add_buffer(const Buffer& buffer);
   Expr whole(int buffer) const;
   Expr copied(const Expr& x, Index count);
   Expr with_tiled_transposition(const Expr& x, Index count);
   void place(Store store, Index count);
-  int host_for(const Expr& x, Index count);
+  std::optional<Host> host_for(const Expr& x, Index count) const;
   bool can_join(int step, const Expr& x, Index count) const;
   bool is_read_later(int step) const;
   int postpone(int step);
+  int append(Step step);
   void note_accesses(int step);
 
   Target target_;

@@ -24,6 +24,12 @@ struct AroundAxis {
   Index inner;
 };
 
+// Once transposed, a layer's bias could no longer be a part of its product's kernel.
+Expr apply_transpose(const Application& a) {
+  return a.schedule.view(a.schedule.stored_by_producer(a.inputs[0], a.count(0)),
+                         View::transposed(a.shape(0), a.axes()));
+}
+
 Expr apply_slice(const Application& a) {
   const Extents shape = a.result_shape();
   const Extents begin = a.tuple("begin");
@@ -85,9 +91,7 @@ Expr apply_scatter(const Application& a) {
 void add_movement_rules(Rules& rules) {
   rules["reshape"] = [](const Application& a) { return a.inputs[0]; };
   rules["broadcast"] = [](const Application& a) { return a.broadcast(0, a.result_shape()); };
-  rules["transpose"] = [](const Application& a) {
-    return a.schedule.view(a.inputs[0], View::transposed(a.shape(0), a.axes()));
-  };
+  rules["transpose"] = apply_transpose;
   rules["slice"] = apply_slice;
   rules["concatenate"] = apply_concatenate;
   rules["pad"] = apply_pad;
