@@ -65,8 +65,7 @@ NamedTensors train(Block& model, const Case& test) {
 }
 
 // The device is a private one, so that the process's own keeps its options and its graphs.
-NamedTensors run_on_device(const Case& test, const Step* step,
-                           FunctionRef<NamedTensors(Block&)> work) {
+NamedTensors on_private_device(const Step* step, FunctionRef<NamedTensors()> work) {
   std::optional<LazyDevice> accelerator;
   Device::Impl device;
   if (step != nullptr) {
@@ -75,11 +74,18 @@ NamedTensors run_on_device(const Case& test, const Step* step,
     device.memory = step->device;
   }
   const DefaultDeviceScope scope(step != nullptr ? device : cpu_device());
-  SymbolBlock model = model_of(test, nullptr);
-  model.hybridize({.active = false});
-  NamedTensors results = work(model);
+  NamedTensors results = work();
   for (NamedTensor& result : results) result.value = copy_of(result.value);
   return results;
+}
+
+NamedTensors run_eager_model(const Case& test, const Step* step,
+                             FunctionRef<NamedTensors(Block&)> work) {
+  return on_private_device(step, [&] {
+    SymbolBlock model = model_of(test, nullptr);
+    model.hybridize({.active = false});
+    return work(model);
+  });
 }
 
 // Inputs that have the first one's shape, or its extent along the axis, change with it.
@@ -151,13 +157,16 @@ NamedTensors predict_with_new_weights(const Case& test, const Step* step) {
 }
 
 NamedTensors train_hybridized(const Case& test, const Step* step) {
-  SymbolBlock model = model_of(test, step);
-  if (step == nullptr) model.hybridize({.active = false});
-  return train(model, test);
+  if (step == nullptr) return train_lazily(test, nullptr);
+  // Operators follow a block's results to a device with memory of its own.
+  return on_private_device(step->device != nullptr ? step : nullptr, [&] {
+    SymbolBlock model = model_of(test, step);
+    return train(model, test);
+  });
 }
 
 NamedTensors train_lazily(const Case& test, const Step* step) {
-  return run_on_device(test, step, [&](Block& model) { return train(model, test); });
+  return run_eager_model(test, step, [&](Block& model) { return train(model, test); });
 }
 
 NamedTensors violate_checks(const Case& test, const Step* step) {
@@ -193,7 +202,7 @@ std::optional<Program> predicting_with_extent(const Case& test, int axis, std::i
 
 Program optimizing(const std::string& optimizer, const Options& settings) {
   return [=](const Case& test, const Step* step) {
-    return run_on_device(test, step, [&](Block& model) {
+    return run_eager_model(test, step, [&](Block& model) {
       Trainer trainer(model.collect_params(), optimizer, settings);
       for (std::uint64_t update = 0; update < 3; ++update) {
         forward_and_backward(model, test.inputs, update);

@@ -1,5 +1,5 @@
 // Holds every mode and backend to eager float64, element by element.
-// Usage: differential COUNT [FIRST_SEED]
+// Usage: differential COUNT [FIRST_SEED [BACKEND]]. A backend takes the place of the usual modes.
 #include <algorithm>
 #include <iostream>
 #include <map>
@@ -64,9 +64,13 @@ std::string first_mismatch(const Run& actual, const Run& expected, RoundingBound
   return "";
 }
 
-int check(std::uint64_t first, std::uint64_t count) {
+std::vector<Mode> modes_of(const std::string& backend) {
+  return {{.name = backend, .flags = {}, .backends = {backend}},
+          {.name = "lazy " + backend, .device = backend}};
+}
+
+int check(std::uint64_t first, std::uint64_t count, const std::vector<Mode>& modes) {
   register_noisy_backend();
-  const std::vector<Mode> modes = available_modes();
   std::map<std::string, std::int64_t> claimed;
   int mismatches = 0;
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
@@ -97,10 +101,13 @@ int check(std::uint64_t first, std::uint64_t count) {
 }  // namespace parton::differential
 
 int main(int argc, char** argv) {
+  using namespace parton::differential;
   try {
-    if (argc != 2 && argc != 3) throw parton::Error("usage: differential COUNT [FIRST_SEED]");
+    if (argc < 2 || argc > 4)
+      throw parton::Error("usage: differential COUNT [FIRST_SEED [BACKEND]]");
     parton::set_num_threads(1);  // Long runs are several processes, with other first seeds.
-    return parton::differential::check(argc == 3 ? std::stoull(argv[2]) : 0, std::stoull(argv[1]));
+    return check(argc > 2 ? std::stoull(argv[2]) : 0, std::stoull(argv[1]),
+                 argc > 3 ? modes_of(argv[3]) : available_modes());
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 2;
