@@ -120,15 +120,16 @@ TEST_CASE("ranks whose parameters are on a device keep them there", "[dist]") {
   const Mock mock;
   const bool is_lazy = GENERATE(false, true);
   const nn::HybridSequential reference = trained_alone("sgd", momentum, 2);
+  const Tensors batch = rows_of(batch_for_all(), dist::rank());
+  const dist::DataLoader loader(seeded_samples(), 14, {.shuffle = true});
   const OnDevice device(is_lazy ? mock.name() : "cpu");
   nn::HybridSequential net = seeded_cnn(dist::rank());
   if (!is_lazy) net.hybridize({.backend = mock.name()});
   dist::Trainer trainer(net.collect_params(), "sgd", momentum, {.bucket_bytes = 200});
-  train(net, trainer, dist::DataLoader(seeded_samples(), 14, {.shuffle = true}), 2);
+  train(net, trainer, loader, 2);
   CHECK(largest_difference(net, reference) <= 1e-5);
 
   // Only the gradients go down, and only their sums and the batch come up.
-  const Tensors batch = rows_of(batch_for_all(), dist::rank());
   const auto step = [&] {
     backward_on(net, batch);
     trainer.step(2);
