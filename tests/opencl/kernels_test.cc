@@ -172,6 +172,31 @@ TEST_CASE("a long line is spread over several work-groups") {
   CHECK(std::ranges::count(kernels, "reduction") == 4);  // Two rounds for the maximum and the sum.
 }
 
+TEST_CASE("sums that cancel keep their small terms", "[kernels]") {
+  // A line for one work-item, for a team, and for several work-groups.
+  const int extent = GENERATE(4, 300, 16500);
+  CAPTURE(extent);
+  Floats terms(extent, 0.25);
+  terms[1] = 3e9;
+  terms[extent - 1] = -3e9;
+  const double sum = 0.25 * (extent - 2);
+  const OpenClRun run = run_on_opencl(
+      [](const Tensors& x) {
+        const Options axes{{"axes", Shape{0}}};
+        return Tensors{apply_core("reduce_sum", x, axes), apply_core("reduce_mean", x, axes),
+                       apply_core("cumsum", x, {{"axis", 0}})};
+      },
+      {vector_of(terms)});
+  CHECK(run.outputs[0].item() == sum);
+  check_elements(run.outputs[1], full({1}, sum / extent), 1e-6);
+  CHECK(run.outputs[2].to_vector().back() == sum);
+  if (extent > 300) return;  // The moments of longer lines are the core's lowering.
+  const auto moments = [](const Tensors& x) {
+    return invoke("core.moments", x, {{"axes", Shape{0}}, {"epsilon", 0}});
+  };
+  check_elements(run_on_opencl(moments, {vector_of(terms)}).outputs[0], run.outputs[1], 1e-6);
+}
+
 TEST_CASE("long sums stay accurate") {
   constexpr int count = 1 << 22;
   const Tensor tenths = full({count, 5}, 0.1);

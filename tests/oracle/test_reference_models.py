@@ -1,5 +1,6 @@
 """Published models from ../shared give MXNet's outputs on every backend."""
 
+import os
 import runpy
 import shlex
 import sys
@@ -10,6 +11,8 @@ import numpy as np
 from harness import BUILD, PARTON, SHARED, OracleTest, run, run_in_mxnet
 
 CHECK = [sys.executable, SHARED / "check_models.py"]
+# PoCL takes minutes to build the kernels of all the models, which an empty list stands for.
+ON_OPENCL = () if "PARTON_ALL_MODELS" in os.environ else ("gluon-encoder", "gluon-resnet18-v1")
 
 
 @unittest.skipUnless(SHARED.exists(), "../shared is missing")
@@ -36,12 +39,11 @@ class ReferenceModelsTest(OracleTest):
     def test_onednn_then_hpu(self):
         self.check_all("onednn", "hpu")
 
-    # All the models take minutes to build on PoCL, so docs/opencl.md has that command.
     def test_opencl(self):
-        self.check_all("opencl", models=("gluon-encoder", "gluon-resnet18-v1"))
+        self.check_all("opencl", models=ON_OPENCL)
 
     def test_opencl_then_hpu(self):
-        self.check_all("opencl", "hpu", models=("gluon-encoder", "gluon-resnet18-v1"))
+        self.check_all("opencl", "hpu", models=ON_OPENCL)
 
     def test_the_example_backend_runs_a_resnet_and_an_encoder_whole(self):
         plugin = BUILD / "examples/plain.so"

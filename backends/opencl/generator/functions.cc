@@ -65,8 +65,15 @@ ushort to_float16(float x) {
   vstore_half_rte(x, 0, (half*)&bits);
   return bits;
 })"},
-    {"finite_or_zero(", R"(
-float finite_or_zero(float x) { return fabs(x) < INFINITY ? x : 0; })"},
+    // Knuth's two-sum, and then a renormalization. An infinite sum has no low part.
+    {"add_wide(", R"(
+float finite_or_zero(float x) { return fabs(x) < INFINITY ? x : 0; }
+void add_wide(float* high, float* low, float x, float x_low) {
+  const float sum = *high + x, taken = sum - *high;
+  const float lost = finite_or_zero((*high - (sum - taken)) + (x - taken)) + (*low + x_low);
+  *high = sum + lost;
+  *low = finite_or_zero(lost - (*high - sum));
+})"},
 };
 
 std::string spelled_truncation(const std::string& x, DType to) {

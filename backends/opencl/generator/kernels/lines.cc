@@ -1,6 +1,7 @@
 #include "generator/kernels/lines.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace parton::opencl {
 namespace {
@@ -22,39 +23,52 @@ Expr for_each_element(Schedule& schedule, std::string algorithm, const Lines& li
                       {lines.terms->dtype})[0];
 }
 
-// Three passes, as in the lowering of `core.moments`: a mean that cannot overflow, its correction,
-// and squares in a unit in which they neither overflow nor vanish.
-void write_moments(Source& source, const Team& team, float epsilon) {
-  source.argument("epsilon", Scalar::of(epsilon));
-  source.write("const float share = 1.0f / extent;");
-  const Total guess = team.total("guess", "add");
-  team.for_each_term([&](const std::string& x) { guess.add(x + " * share"); });
-  team.combine(guess);
+// A power of two, by which terms can be scaled exactly so that their sum cannot overflow.
+float overflow_guard(const Lines& lines) {
+  return 1.0F / static_cast<float>(std::bit_ceil<std::uint64_t>(lines.extent));
+}
 
-  const Total offsets = team.total("offsets", "add");
-  const Total farthest = team.total("farthest", "maximum");
+// The second pass takes its squares in a unit in which they neither overflow nor vanish.
+void write_moments(Source& source, const Team& team, const Lines& lines, float epsilon) {
+  source.argument("epsilon", Scalar::of(epsilon));
+  source.argument("guard", Scalar::of(overflow_guard(lines)));
+  const Total sum = team.total("sum", "add");
+  const Total top = team.total("top", "maximum");
+  const Total bottom = team.total("bottom", "minimum");
   team.for_each_term([&](const std::string& x) {
-    source.write("const float offset = $0 - guess;", x);
-    offsets.add("offset");
-    farthest.add("fabs(offset)");
+    sum.add(x + " * guard");
+    top.add(x);
+    bottom.add(x);
   });
-  team.combine(offsets);
-  team.combine(farthest);
+  for (const Total* total : {&sum, &top, &bottom}) team.combine(*total);
   source.write(R"(
-      const float correction = finite_or_zero(offsets / extent);
+      const float weight = extent * guard, guess = sum / weight;
+      const float correction = finite_or_zero((fma(-guess, weight, sum) + sum_low) / weight);
+      const float mean = guess + correction, residue = finite_or_zero(correction - (mean - guess));
+      const float farthest = fmax(top - mean, mean - bottom);
       const float unit = fmax(farthest, fmax(sqrt(fabs(epsilon)), FLT_MIN));)");
 
   const Total squares = team.total("squares", "add");
   team.for_each_term([&](const std::string& x) {
-    source.write("const float scaled = ($0 - guess - correction) / unit;", x);
+    source.write("const float scaled = ($0 - mean - residue) / unit;", x);
     squares.add("scaled * scaled");
   });
   team.combine(squares);
   source.write(R"(
-      const float mean = guess + correction, spread = squares / extent;
-      const float residue = finite_or_zero(correction - (mean - guess));
-      const float variance = spread * unit * unit;
+      const float spread = squares / extent, variance = spread * unit * unit;
       const float inverse = 1 / sqrt(spread + epsilon / unit / unit) / unit;)");
+}
+
+// The lines that are left when each part has its total. Those of wide sums have both halves.
+Lines lines_of_parts(const std::vector<Expr>& totals, Index parts, Index count) {
+  const Index halves = std::ssize(totals);
+  const View by_line{{parts, count}, {{1, count}, {0, parts}, {View::repeated, halves}}};
+  Expr terms = viewed(totals[0], by_line);
+  if (halves == 2) {
+    const Expr is_low = position(Layout::strided({count * parts, 2}, {0, 1}));
+    terms = call("select", {is_low, viewed(totals[1], by_line), terms});
+  }
+  return {.terms = terms, .count = count, .extent = parts * halves, .may_round = halves == 1};
 }
 
 }  // namespace
@@ -71,23 +85,30 @@ Lines lines_along(Schedule& schedule, const Expr& x, const Extents& shape,
   order.insert(order.end(), axes.begin(), axes.end());
   const View view = View::transposed(shape, order);
   return {schedule.view(x, view), count, product_of(shape) / count,
-          viewed(position(Layout::dense(product_of(shape))), view)};
+          viewed(position(Layout::dense(product_of(shape))), view), /*may_round=*/false};
 }
 
 Expr reduce(Schedule& schedule, const Lines& lines, std::string_view function) {
   if (lines.extent == 1) return lines.terms;
   const Teams teams = Teams::of(lines, schedule.target(), true);
-  const auto work = [function](Source& /*source*/, const Team& team) {
+  const bool keeps_low = teams.parts > 1 && function == "add" && lines.has_wide_sums();
+  const std::vector<DType> dtypes(keeps_low ? 2 : 1, lines.terms->dtype);
+  const auto work = [=](Source& /*source*/, const Team& team) {
     const Total total = team.total("total", function);
     team.for_each_term([&](const std::string& x) { total.add(x); });
     team.combine(total);
-    team.finish_line({total.name()});
+    team.finish_line(keeps_low ? total.variables() : std::vector{total.variables()[0]});
   };
-  const Expr partial =
-      schedule.add(team_step("reduction", teams.parts * lines.count, lines, teams, work),
-                   {lines.terms->dtype})[0];
-  return reduce(schedule, lines_along(schedule, partial, {teams.parts, lines.count}, {0}),
-                function);
+  const std::vector<Expr> totals =
+      schedule.add(team_step("reduction", teams.parts * lines.count, lines, teams, work), dtypes);
+  return reduce(schedule, lines_of_parts(totals, teams.parts, lines.count), function);
+}
+
+Expr mean(Schedule& schedule, Lines lines) {
+  const float guard = overflow_guard(lines);
+  lines.terms = call("multiply", {lines.terms, literal(Scalar::of(guard))});
+  return call("divide", {reduce(schedule, lines, "add"),
+                         literal(Scalar::of(static_cast<float>(lines.extent) * guard))});
 }
 
 Expr first_maximum(Schedule& schedule, const Lines& lines, const Expr& counts) {
@@ -104,8 +125,8 @@ Expr first_maximum(Schedule& schedule, const Lines& lines, const Expr& counts) {
 }
 
 std::vector<Expr> moments(Schedule& schedule, const Lines& lines, float epsilon) {
-  const auto work = [epsilon](Source& source, const Team& team) {
-    write_moments(source, team, epsilon);
+  const auto work = [=](Source& source, const Team& team) {
+    write_moments(source, team, lines, epsilon);
     team.finish_line({"mean", "residue", "variance", "inverse"});
   };
   return schedule.add(
@@ -115,7 +136,7 @@ std::vector<Expr> moments(Schedule& schedule, const Lines& lines, float epsilon)
 
 Expr standardized(Schedule& schedule, const Lines& lines, float epsilon) {
   return for_each_element(schedule, "layer norm", lines, [=](Source& source, const Team& team) {
-    write_moments(source, team, epsilon);
+    write_moments(source, team, lines, epsilon);
     team.for_each_term([&](const std::string& x) {
       team.finish_element(filled("($0 - mean - residue) * inverse", x));
     });
@@ -149,13 +170,11 @@ Expr running_sums(Schedule& schedule, const Lines& lines) {
     if (has_lanes) {
       const Total own = team.total("own", "add");
       team.for_each_term(over_stretch, [&](const std::string& x) { own.add(x); });
-      source.write(R"(
-          local $0 stretches[$1];
-          stretches[item] = own;
-          barrier(CLK_LOCAL_MEM_FENCE);)",
-                   type_name(own.dtype()), source.group_size());
+      own.declare_shared();
+      own.share();
+      source.write("barrier(CLK_LOCAL_MEM_FENCE);");
       source.block("for (int back = lane; back > 0; --back)",
-                   [&] { running.add("stretches[item - back * spacing]"); });
+                   [&] { running.add_shared(own, "item - back * spacing"); });
     }
     team.for_each_term(over_stretch, [&](const std::string& x) {
       running.add(x);

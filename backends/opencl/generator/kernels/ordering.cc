@@ -76,7 +76,8 @@ struct Collection {
         source.write("if ($0 < $1) low = middle + 1;\nelse high = middle;", target_at("middle"),
                      row);
       });
-      const Total total(source, "total", "add", scatter.x->dtype, scatter.adds ? scatter.count : 1);
+      const DType dtype = scatter.x->dtype;
+      const Total total(source, "total", "add", dtype, scatter.adds && dtype == DType::float32);
       source.block("for (int slot = low; slot < updates; ++slot)", [&] {
         source.write("if ($0 != $1) break;\nis_hit = 1;", target_at("slot"), row);
         const std::string update = source.evaluate(

@@ -6,9 +6,6 @@
 namespace parton::opencl {
 namespace {
 
-// Up to here, a plain sum loses less than the tree after it gains.
-constexpr Index most_uncompensated_terms = 32;
-
 const char* identity_of(std::string_view function, DType dtype) {
   if (function == "add") return "0";
   if (function == "multiply") return "1";
@@ -24,29 +21,42 @@ const char* identity_of(std::string_view function, DType dtype) {
 
 }  // namespace
 
-Total::Total(Source& source, std::string name, std::string_view function, DType dtype, Index terms)
+Total::Total(Source& source, std::string name, std::string_view function, DType dtype, bool is_wide)
     : source_(source),
-      name_(std::move(name)),
+      variables_{std::move(name)},
       function_(*find_function(function)),
-      dtype_(dtype),
-      is_compensated_(function == "add" && dtype == DType::float32 &&
-                      terms > most_uncompensated_terms) {
-  source_.write("$0 $1 = $2;", type_name(dtype), name_, identity_of(function, dtype));
-  if (is_compensated_) source_.write("float $0_excess = 0;", name_);
+      dtype_(dtype) {
+  if (is_wide) variables_.push_back(variables_[0] + "_low");
+  for (const std::string& variable : variables_) {
+    source_.write("$0 $1 = $2;", type_name(dtype), variable, identity_of(function, dtype));
+  }
 }
 
 void Total::add(const std::string& value) const {
-  if (!is_compensated_) return source_.write("$0 = $1;", name_, combined(name_, value));
-  // Kahan's summation, which would turn an infinite sum into NaN without finite_or_zero.
-  source_.write(R"(
-      const float $0_term = $1 - $0_excess, $0_next = $0 + $0_term;
-      $0_excess = finite_or_zero($0_next - $0 - $0_term);
-      $0 = $0_next;)",
-                name_, value);
+  const std::string& name = variables_[0];
+  if (variables_.size() > 1) return source_.write("add_wide(&$0, &$0_low, $1, 0);", name, value);
+  source_.write("$0 = $1;", name, function_.spelled(dtype_, {name, value}));
 }
 
-std::string Total::combined(const std::string& a, const std::string& b) const {
-  return function_.spelled(dtype_, {a, b});
+void Total::declare_shared() const {
+  for (const std::string& variable : variables_) {
+    source_.write("local $0 shared_$1[$2];", type_name(dtype_), variable, source_.group_size());
+  }
+}
+
+void Total::share() const {
+  for (const std::string& variable : variables_) source_.write("shared_$0[item] = $0;", variable);
+}
+
+void Total::add_shared(const Total& other, const std::string& item) const {
+  if (variables_.size() == 1) return add(filled("shared_$0[$1]", other.variables_[0], item));
+  source_.write("add_wide(&$0, &$0_low, shared_$1[$2], shared_$1_low[$2]);", variables_[0],
+                other.variables_[0], item);
+}
+
+void Total::take_shared(const std::string& item) const {
+  for (const std::string& variable : variables_)
+    source_.write("$0 = shared_$0[$1];", variable, item);
 }
 
 Teams Teams::of(const Lines& lines, const Target& target, bool may_cut) {
@@ -106,7 +116,8 @@ Team::Team(Source& source, const Lines& lines, const Teams& teams)
 }
 
 Total Team::total(std::string name, std::string_view function) const {
-  return {source_, std::move(name), function, lines_.terms->dtype, lines_.extent / teams_.lanes};
+  return {source_, std::move(name), function, lines_.terms->dtype,
+          function == "add" && lines_.has_wide_sums()};
 }
 
 void Team::for_each_term(FunctionRef<void(const std::string&)> body) const {
@@ -120,18 +131,17 @@ void Team::for_each_term(const std::string& head,
 
 void Team::combine(const Total& total) const {
   if (teams_.lanes == 1) return;
-  const std::string totals = total.name() + "_by_item";
-  source_.write(R"(
-      local $0 $1[$2];
-      $1[item] = $3;
-      barrier(CLK_LOCAL_MEM_FENCE);
-      for (int reach = lanes / 2; reach > 0; reach /= 2) {
-        if (lane < reach) $1[item] = $4;
-        barrier(CLK_LOCAL_MEM_FENCE);
-      }
-      $3 = $1[item - lane * spacing];)",
-                type_name(total.dtype()), totals, source_.group_size(), total.name(),
-                total.combined(totals + "[item]", totals + "[item + reach * spacing]"));
+  total.declare_shared();
+  total.share();
+  source_.write("barrier(CLK_LOCAL_MEM_FENCE);");
+  source_.block("for (int reach = lanes / 2; reach > 0; reach /= 2)", [&] {
+    source_.block("if (lane < reach)", [&] {
+      total.add_shared(total, "item + reach * spacing");
+      total.share();
+    });
+    source_.write("barrier(CLK_LOCAL_MEM_FENCE);");
+  });
+  total.take_shared("item - lane * spacing");
 }
 
 void Team::finish_line(const std::vector<std::string>& results) const {

@@ -13,25 +13,35 @@ struct Lines {
   Index count;
   Index extent;
   Expr places{};  ///< Where each element lies in the tensor.
+  /// Whether a sum may be plain if it is short, as in a product or a window.
+  bool may_round = true;
+
+  bool has_wide_sums() const {
+    return terms->dtype == DType::float32 && (!may_round || extent > 32);
+  }
 };
 
 /// A variable into which a kernel folds values with "add", "multiply", "maximum" or "minimum".
 class Total {
  public:
-  /// Declares it. A sum of floats with many `terms` is compensated.
-  Total(Source& source, std::string name, std::string_view function, DType dtype, Index terms);
+  /// Declares it. A wide sum stands in for float64: `name`_low holds what rounding took from it.
+  Total(Source& source, std::string name, std::string_view function, DType dtype, bool is_wide);
 
-  const std::string& name() const { return name_; }
-  DType dtype() const { return dtype_; }
+  /// The total's name, and for a wide sum that of its low part.
+  const std::vector<std::string>& variables() const { return variables_; }
   void add(const std::string& value) const;
-  std::string combined(const std::string& a, const std::string& b) const;
+
+  /// These pass totals between work-items, through local memory with a place for each `item`.
+  void declare_shared() const;
+  void share() const;
+  void add_shared(const Total& other, const std::string& item) const;
+  void take_shared(const std::string& item) const;
 
  private:
   Source& source_;
-  std::string name_;
+  std::vector<std::string> variables_;
   const Function& function_;
   DType dtype_;
-  bool is_compensated_;
 };
 
 /// How lines are shared out. A team is `lanes` work-items of one work-group, and takes one part of

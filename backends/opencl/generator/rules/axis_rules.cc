@@ -1,5 +1,3 @@
-#include <bit>
-
 #include "generator/kernels/lines.h"
 #include "generator/kernels/ordering.h"
 #include "generator/rules/rules.h"
@@ -14,15 +12,6 @@ Lines lines_of(const Application& a) {
 
 float epsilon_of(const Application& a) {
   return static_cast<float>(a.node.attrs().get<double>("epsilon"));
-}
-
-// The terms are scaled by a power of two, which is exact, so that their sum cannot overflow.
-Expr apply_mean(const Application& a) {
-  Lines lines = lines_of(a);
-  const float scale = 1.0F / static_cast<float>(std::bit_ceil<std::uint64_t>(lines.extent));
-  lines.terms = call("multiply", {lines.terms, literal(Scalar::of(scale))});
-  return call("divide", {reduce(a.schedule, lines, "add"),
-                         literal(Scalar::of(static_cast<float>(lines.extent) * scale))});
 }
 
 Expr apply_argsort(const Application& a) {
@@ -62,7 +51,7 @@ void add_axis_rules(Rules& rules) {
   rules["reduce_product"] = reduction("multiply");
   rules["reduce_max"] = reduction("maximum");
   rules["reduce_min"] = reduction("minimum");
-  rules["reduce_mean"] = apply_mean;
+  rules["reduce_mean"] = [](const Application& a) { return mean(a.schedule, lines_of(a)); };
   rules["cumsum"] = [](const Application& a) { return running_sums(a.schedule, lines_of(a)); };
   rules["argmax"] = [](const Application& a) {
     return cast(first_maximum(a.schedule, lines_of(a)), DType::int64);
