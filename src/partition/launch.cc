@@ -151,11 +151,12 @@ void launch_recipe(const Recipe& recipe, const Executable& executable, const Nod
   }
   in_recipe_hook("packed_weights", node,
                  [&] { bind_packed_weights(executable.packed_weights(), bound); });
-  call.device.launch({describe_hook("launch", node), bound.inputs, bound.outputs,
-                      recipe.scratch_bytes(), bound.in_place, call.filling},
-                     [&](const Bindings& bindings) {
-                       launch_kernels(recipe, executable, node, bindings, &call.device);
-                     });
+  call.device.launch(
+      {describe_hook("launch", node), bound.inputs, bound.outputs, recipe.scratch_bytes(),
+       bound.in_place, call.filling, bound.inputs.size() - call.inputs.size()},
+      [&](const Bindings& bindings) {
+        launch_kernels(recipe, executable, node, bindings, &call.device);
+      });
   if (!is_checked) {
     const Tensors conditions(bound.outputs.begin() + std::ssize(call.outputs), bound.outputs.end());
     for (const Tensor& condition : conditions) condition.data();  // Its error names the subgraph.

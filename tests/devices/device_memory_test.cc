@@ -91,6 +91,27 @@ TEST_CASE("freeing a block frees its memory on the device", "[devices]") {
   CHECK(mock.driver().used == 0);
 }
 
+TEST_CASE("a recipe's tables are uploaded once, and leave the device with the block", "[devices]") {
+  struct WithTable : mock::GraphRecipe {
+    using GraphRecipe::GraphRecipe;
+    std::unique_ptr<Executable> prepare(const Tensors& /*weights*/) const override {
+      return std::make_unique<WithTable>(*this);
+    }
+    Tensors packed_weights() const override { return {Tensor(), table}; }
+
+    Tensor table = vector_of({1, 2, 3});
+  };
+  const Mock mock(
+      [](const CompileRequest& request) { return std::make_unique<WithTable>(request); });
+  {
+    Fn block([](const Tensor& x) { return -x; });
+    block.hybridize({.backend = mock.name()});
+    CHECK(traffic_of([&] { block(vector_of({1})).item(); }).up == 4 + 12);
+    CHECK(traffic_of([&] { block(vector_of({1})).item(); }).up == 4);
+  }
+  CHECK(mock.driver().used == 0);
+}
+
 TEST_CASE("a full device makes room from what other blocks have prepared", "[devices]") {
   const Mock mock = packing_mock();
   const Tensor x = random::normal({1, 32});

@@ -206,6 +206,23 @@ TEST_CASE("an export for a device that is missing runs on the default kernels", 
   CHECK(traffic_of([&] { CHECK_CLOSE(missing(x), seeded_mlp()(x)); }).launches == 0);
 }
 
+TEST_CASE("a partitioner of written operators can have devices too, and be verified", "[devices]") {
+  bool skips = false;
+  const Mock::Compile compile =
+      launching_with([&](const mock::GraphRecipe& recipe, const Bindings& bindings) {
+        if (!skips) recipe.launch(bindings);
+      });
+  Backend& backend = new_backend().set_devices(mock::find_devices);
+  add_script(backend, {.supports = only({"FullyConnected"}), .compile = compile});
+  nn::HybridSequential net = seeded_mlp();
+  const Tensor x = random::normal({2, 32});
+  const OptimizeFlags flags{.backend = backend.name(), .clear = true};
+  CHECK(net.optimize_for(x, flags, {{"verify", true}}).subgraphs.size() == 2);
+  CHECK(traffic_of([&] { CHECK_CLOSE(net(x), seeded_mlp()(x)); }).launches == 2);
+  skips = true;
+  CHECK_ERROR(net.optimize_for(x, flags, {{"verify", true}}), says("differs"));
+}
+
 TEST_CASE("threads share a block on a device, and its results", "[devices][threads]") {
   const Mock mock;
   nn::HybridSequential net = seeded_mlp();

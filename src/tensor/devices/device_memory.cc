@@ -143,6 +143,9 @@ void DeviceMemory::enqueue_launch(const Launch& launch, const Tensors& operands,
     views.push_back({copy != nullptr ? copy->buffer.handle : nullptr, spec});
     if (copy != nullptr) submission.sources.push_back(copy->writer);
   }
+  for (const Copy* const table : std::span(copies).last(launch.tables)) {
+    if (table != nullptr && table->storage->is_on_host()) tables_.insert(table->storage->version());
+  }
   for (int index = 0; index < std::ssize(launch.outputs); ++index) {
     const Tensor::Impl& output = launch.outputs[index].impl();
     Copy* const copy =
@@ -291,6 +294,7 @@ void DeviceMemory::download(const Storage& storage, std::byte* destination) {
 
 void DeviceMemory::forget(std::uint64_t version) noexcept {
   const std::lock_guard lock(mutex_);
+  tables_.erase(version);
   const auto found = copies_.find(version);
   if (found == copies_.end()) return;
   pool_.give_back(found->second.buffer);
@@ -307,6 +311,7 @@ void DeviceMemory::release_spare_buffers() noexcept {
   constants_.clear();
   const Lock lock(*this);
   queue_.settle();  // An upload holds its storage until then.
+  while (!tables_.empty()) forget(*tables_.begin());
   pool_.give_back(std::exchange(scratch_, {}));
   pool_.empty();
 }

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "tensor/devices/buffer_pool.h"
 #include "tensor/devices/known_constants.h"
@@ -28,6 +29,8 @@ class DeviceMemory final : public RemoteMemory {
     std::span<const Reuse> in_place{};
     /// To test a backend: the other outputs and the scratch memory start out as this byte.
     std::optional<std::byte> filling{};
+    /// How many of the last inputs are a recipe's own, and so may outlive every block.
+    std::size_t tables = 0;
   };
 
   /// `name` is the Device's.
@@ -90,6 +93,7 @@ class DeviceMemory final : public RemoteMemory {
   BufferPool pool_{*driver_};
   WorkQueue queue_{*driver_};
   std::unordered_map<std::uint64_t, Copy> copies_;  // By the storage's version.
+  std::unordered_set<std::uint64_t> tables_;        // The versions of those that count as spare.
   BufferPool::Buffer scratch_;  // Launches run one after another, so one serves them all.
 };
 
