@@ -172,10 +172,7 @@ TEST_CASE("a long line is spread over several work-groups") {
   CHECK(std::ranges::count(kernels, "reduction") == 4);  // Two rounds for the maximum and the sum.
 }
 
-TEST_CASE("sums that cancel keep their small terms", "[kernels]") {
-  // A line for one work-item, for a team, and for several work-groups.
-  const int extent = GENERATE(4, 300, 16500);
-  CAPTURE(extent);
+void check_sums_that_cancel(int extent) {
   Floats terms(extent, 0.25);
   terms[1] = 3e9;
   terms[extent - 1] = -3e9;
@@ -195,6 +192,18 @@ TEST_CASE("sums that cancel keep their small terms", "[kernels]") {
     return invoke("core.moments", x, {{"axes", Shape{0}}, {"epsilon", 0}});
   };
   check_elements(run_on_opencl(moments, {vector_of(terms)}).outputs[0], run.outputs[1], 1e-6);
+}
+
+TEST_CASE("one work-item keeps the small terms of a sum that cancels", "[kernels]") {
+  check_sums_that_cancel(4);
+}
+
+TEST_CASE("a team keeps the small terms of a sum that cancels", "[kernels]") {
+  check_sums_that_cancel(300);
+}
+
+TEST_CASE("several work-groups keep the small terms of a sum that cancels", "[kernels]") {
+  check_sums_that_cancel(16500);
 }
 
 TEST_CASE("long sums stay accurate") {
