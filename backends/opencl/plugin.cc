@@ -26,7 +26,7 @@ class OpenClPartitioner final : public CorePartitioner {
 
   std::unique_ptr<Recipe> deserialize(const CompileRequest& request,
                                       std::string_view stored) const override {
-    const std::optional<Binaries> binaries = decode(stored, request.device->description());
+    const std::optional<Binaries> binaries = decode(stored);
     return binaries ? make_recipe(request, &*binaries) : nullptr;
   }
 };

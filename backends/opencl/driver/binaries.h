@@ -12,8 +12,9 @@ namespace parton::opencl {
 /// The driver's binaries, by the source that each was built from.
 using Binaries = std::map<std::string, std::string, std::less<>>;
 
-std::string encode(const Binaries& binaries, std::string_view device);
-/// Nothing if the bytes are damaged, or are for another device. A driver may crash on either.
-std::optional<Binaries> decode(std::string_view bytes, std::string_view device);
+/// The core keeps these bytes with a checksum, and only for the device that they came from.
+std::string encode(const Binaries& binaries);
+/// Nothing if they have another form.
+std::optional<Binaries> decode(std::string_view bytes);
 
 }  // namespace parton::opencl

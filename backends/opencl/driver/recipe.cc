@@ -79,7 +79,7 @@ class PlanRecipe final : public Recipe {
     for (const std::shared_ptr<const Program>& program : built_->programs) {
       if (!binaries.contains(program->source())) binaries[program->source()] = program->binary();
     }
-    return encode(binaries, built_->device.description());
+    return encode(binaries);
   }
 
  private:
