@@ -33,7 +33,8 @@ Tensor wide(const Tensor& x) { return as_dtype(x, widened(x.dtype())); }
 // By sample, over the elements that are not padding. A sample with none gives 0.
 Tensor reduce_without_padding(const Tensor& losses, const Tensor& labels, std::int64_t padding,
                               bool sums) {
-  const Tensor numbers = labels.dtype() == DType::float32 ? labels : cast(labels, DType::float64);
+  const Tensor numbers =
+      is_floating(labels.dtype()) ? wide(labels) : as_dtype(labels, DType::int64);
   const Tensor terms = wide(losses);
   const Tensor counted = reshape_like(
       as_dtype(not_equal(numbers, static_cast<double>(padding)), terms.dtype()), terms);
@@ -116,12 +117,12 @@ Tensor Triplet::unreduced(const Tensors& inputs) const {
   return as_dtype(relu(by_sample("sum", distance(1) - distance(2)) + margin_), inputs[0].dtype());
 }
 
-// Each vector is scaled by itself, since the product of two sums of squares overflows early.
+// Each vector is first scaled by its largest element, so that no square overflows or vanishes.
 Tensor CosineEmbedding::unreduced(const Tensors& inputs) const {
   const auto direction = [](const Tensor& x) {
-    const Tensor exact = as_dtype(x, DType::float64);
-    const Tensor length = sqrt(maximum(sum(square(exact), {-1}, true), tiny * tiny));
-    return as_dtype(exact / length, widened(x.dtype()));
+    const Tensor scale = maximum(max(abs(wide(x.detach())), {-1}, true), tiny);
+    const Tensor scaled = wide(x) / scale;
+    return scaled / sqrt(maximum(sum(square(scaled), {-1}, true), square(tiny / scale)));
   };
   const Tensor cosine = sum(direction(inputs[0]) * direction(label_of(inputs)), {-1}, true);
   const Tensor is_similar = equal(reshape_labels(checked(inputs[2], signs()), cosine), 1);

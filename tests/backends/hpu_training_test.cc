@@ -132,5 +132,26 @@ TEST_CASE("hpu trains through BatchNorm and large filters, with images saved in 
     CHECK(relative_error(actual[i], expected[i]) <= backend_tolerance);
 }
 
+TEST_CASE("losses need no float64, which hpu and most devices decline", "[hpu]") {
+  NEEDS_BACKEND("hpu");
+  const OnDevice device("hpu", {{"strict", true}});
+  const auto values_of = [](Block&& loss, Tensors inputs) {
+    inputs[0].attach_grad();
+    const autograd::Record recording;
+    const Tensor losses = loss(inputs)[0];
+    losses.backward();
+    CHECK(std::isfinite(sum(inputs[0].grad()).item()));
+    return losses;
+  };
+  const Tensor labels = Tensor::from(std::vector<std::int32_t>{1, -100}, {2});
+  CHECK_CLOSE(values_of(loss::SoftmaxCrossEntropy({.ignore_index = -100}), {zeros({2, 4}), labels}),
+              vector_of({std::log(4.0F), 0}));
+
+  // The squares of the first pair overflow float32, and the last pair has no direction.
+  const Tensor sizes = Tensor::from(Floats{1e30F, 1e-11F, 0}, {3, 1});
+  const Tensors pairs{sizes * vector_of({3, 4}), sizes * vector_of({4, 3}), ones({3})};
+  CHECK_CLOSE(values_of(loss::CosineEmbedding(), pairs), vector_of({0.04F, 0.04F, 1}));
+}
+
 }  // namespace
 }  // namespace parton::test
