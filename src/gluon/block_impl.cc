@@ -1,7 +1,5 @@
 #include "gluon/block_impl.h"
 
-#include <cstdlib>
-
 #include "base/symbols.h"
 #include "gluon/hybrid.h"
 #include "graph/shape_rule.h"

@@ -62,9 +62,11 @@ NamedTensors serialize_recipes(const Symbol& graph) {
     const std::shared_ptr<const Recipe> recipe = recipe_for(node, num_threads());
     if (!recipe) continue;
     const std::string key = lasting_recipe_key(node, num_threads());
+    if (keys.contains(key)) continue;
     const std::string bytes =
         in_recipe_hook("serialize", node, [&] { return recipe->serialize(); });
-    if (bytes.empty() || !keys.insert(key).second) continue;
+    if (bytes.empty()) continue;
+    keys.insert(key);
     arrays.push_back({fmt::format("key{}", keys.size() - 1), as_array(key)});
     arrays.push_back({fmt::format("recipe{}", keys.size() - 1), as_array(bytes)});
   }

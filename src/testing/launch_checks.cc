@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <cstring>
 #include <future>
 #include <set>
 #include <thread>
@@ -12,6 +11,7 @@
 #include <parton/threads.h>
 
 #include "base/error.h"
+#include "gluon/stored_arrays.h"
 #include "partition/devices.h"
 #include "partition/launch.h"
 #include "partition/recipes.h"
@@ -75,11 +75,6 @@ Tensor as_left_on(DeviceMemory& device, const Tensor& input) {
   device.launch({"reading an input back", {input}, outputs, 0, {&in_place, 1}},
                 [](const Bindings& /*nothing_to_do*/) {});
   return outputs[0];
-}
-
-bool same_bytes(const Tensor& a, const Tensor& b) {
-  const std::size_t bytes = a.spec().num_bytes();
-  return bytes == 0 || std::memcmp(a.data(), b.data(), bytes) == 0;
 }
 
 void mirror(const Tensor& tensor, const TensorView& place) {
@@ -160,7 +155,7 @@ class Rig {
       if (std::ranges::count(call.in_place, input, &Reuse::input) > 0) continue;
       // Only where it differs, since another thread may share a weight.
       const Tensor left = as_left_on(device, call.inputs[input]);
-      if (!same_bytes(left, inputs_[input])) mirror(left, input_views_[input]);
+      if (!same_values(left, inputs_[input])) mirror(left, input_views_[input]);
     }
     for (std::size_t i = 0; i < output_views_.size(); ++i)
       mirror(call.outputs[i], output_views_[i]);
