@@ -4,6 +4,7 @@ if highway.found()
   backends += {
     'hpu': {
       'sources': files(
+        'emit/attention.cc',
         'emit/emitter.cc',
         'emit/layers.cc',
         'emit/lines.cc',
@@ -11,6 +12,8 @@ if highway.found()
         'graph/constants.cc',
         'graph/graph.cc',
         'graph/import.cc',
+        'kernels/attention.cc',
+        'kernels/attention_panel.cc',
         'kernels/batch_product.cc',
         'kernels/block_code.cc',
         'kernels/block_copy.cc',
@@ -19,7 +22,6 @@ if highway.found()
         'kernels/filter_gradient.cc',
         'kernels/folding.cc',
         'kernels/indexing.cc',
-        'kernels/integers.cc',
         'kernels/moments.cc',
         'kernels/pipeline.cc',
         'kernels/planes.cc',

@@ -30,7 +30,7 @@ class HpuPartitioner final : public CorePartitioner {
     if (node.op() == "LayerNorm" && !allows_override_) {
       return Verdict::decline("allow_op_override is false, so the stock kernel runs it");
     }
-    if (node.has_specs() && node.is_constant()) {
+    if (node.has_specs() && node.is_constant() && !widens_for_calls(node)) {
       return Verdict::decline("it depends on weights alone, so it is folded ahead of the calls");
     }
     return CorePartitioner::supports(node);
@@ -43,6 +43,9 @@ class HpuPartitioner final : public CorePartitioner {
     // The core puts arithmetic on those between casts.
     if (has_type(node, {DType::float16, DType::bfloat16}) && !node.kernel()->takes_16_bit_floats())
       return false;
+    if (node.op() == "core.rms_norm" || node.op().starts_with("core.attention")) {
+      return !Settings::from(options).rounds_results_besides("_attention");
+    }
     if (node.op() != "core.layer_norm") return true;
     const Settings settings = Settings::from(options);
     return settings.allow_op_override && !settings.rounds_results_besides("LayerNorm");
@@ -89,6 +92,13 @@ class HpuPartitioner final : public CorePartitioner {
   }
 
  private:
+  // The core would fold it to float32, where hpu can pack the weights as they are.
+  bool widens_for_calls(const Node& node) const {
+    const auto is_folded = [&](int reader) { return context().graph().node(reader).is_constant(); };
+    return (node.op() == "Cast" || node.op() == "amp_cast") && widens_16_bits(node) &&
+           std::ranges::none_of(context().uses().consumers(node.index()), is_folded);
+  }
+
   bool allows_override_ = true;
 };
 

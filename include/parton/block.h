@@ -4,6 +4,7 @@
 #include <concepts>
 #include <filesystem>
 #include <functional>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include <parton/hook.h>
+#include <parton/kv_cache.h>
 #include <parton/name_map.h>
 #include <parton/parameter.h>
 #include <parton/report.h>
@@ -45,6 +47,21 @@ struct LoadOptions {
   bool ignore_extra = false;   ///< Skip the arrays that the block has no place for.
   bool cast_dtype = false;     ///< Convert arrays to their parameters' types, even with a loss.
   NameMap names{};             ///< For a file whose names are not the block's paths.
+  /// Paths of parameters or children that stay as they are, whatever the file holds: a new head.
+  std::vector<std::string> skip{};
+  /// A float32 parameter takes the type of a 16-bit array. Dense layers, convolutions, LayerNorm
+  /// and RMSNorm still compute in float32 for an input of that type.
+  bool keep_16_bits = false;
+  /// Leave the arrays in the file, and read them as they are needed. While the block lives, the
+  /// file may be deleted or replaced, as Parton's writers do, but must not be written to.
+  bool mapped = false;
+};
+
+/// What Block::load_parameters() did, by path.
+struct LoadReport {
+  std::vector<std::string> loaded{};
+  std::vector<std::string> unchanged{};  ///< Parameters that were skipped, or that the file lacks.
+  std::vector<std::string> unused{};     ///< Arrays that went into no parameter.
 };
 
 /// How HybridBlock::export_model() writes the graph.
@@ -80,6 +97,14 @@ class PARTON_API Block {
   Tensor operator()(const Tensor& x);
   /// Runs the hooks and the forward. Errors name the path of the block that they arose in.
   Tensors operator()(const Tensors& inputs);
+  Tensors operator()(std::initializer_list<Tensor> inputs) { return (*this)(Tensors(inputs)); }
+  /// The same for tokens that follow those in `cache`, which they then join. If it throws, the
+  /// cache is as it was.
+  Tensor operator()(const Tensor& x, KVCache& cache);
+  Tensors operator()(const Tensors& inputs, KVCache& cache);
+  Tensors operator()(std::initializer_list<Tensor> inputs, KVCache& cache) {
+    return (*this)(Tensors(inputs), cache);
+  }
 
   /// Initializes every parameter that is not yet, or all of them under `force`. Shapes that depend
   /// on the input are settled at the first call.
@@ -90,6 +115,8 @@ class PARTON_API Block {
   void share_parameters(const ParameterDict& shared);
   /// Converts every floating-point parameter. As in Gluon, BatchNorm's stay in float32 for 16 bits.
   void cast(DType dtype);
+  /// parton::cast(), which the name above would hide inside a forward.
+  static Tensor cast(const Tensor& x, DType dtype);
   /// Places every parameter on `device`, so that the block runs there, and is trained there.
   void to(const Device& device);
 
@@ -97,7 +124,7 @@ class PARTON_API Block {
   void save_parameters(const std::filesystem::path& file, const NameMap& names = {}) const;
   /// Also reads the parameters of an export. A file that matches no name is an error under any
   /// options. If it throws, no parameter has changed.
-  void load_parameters(const std::filesystem::path& file, const LoadOptions& options = {});
+  LoadReport load_parameters(const std::filesystem::path& file, const LoadOptions& options = {});
 
   /// Makes a HybridBlock run as a graph, which is traced and partitioned at the next call.
   /// `kwargs` are the backend's options. A plain Block passes all this on to its children.
@@ -117,9 +144,11 @@ class PARTON_API Block {
   Impl& impl() const;
 
  protected:
-  /// Override one of the two.
+  /// Override one of the three. The last serves calls with and without a cache, and hands `cache`
+  /// on to its causal attention layers.
   virtual Tensor forward(const Tensor& x);
   virtual Tensors forward_many(const Tensors& inputs);
+  virtual Tensors forward_cached(const Tensors& inputs, KVCache& cache);
 
   /// Takes over a child. Names are not empty, hold no dot, and differ among a block's children and
   /// parameters. Using the parameters of a child that was never added is an error.
@@ -194,6 +223,8 @@ class PARTON_API SymbolBlock : public HybridBlock {
 
  protected:
   Tensors forward_many(const Tensors& inputs) override;
+  /// For the export of a call with a cache that held tokens.
+  Tensors forward_cached(const Tensors& inputs, KVCache& cache) override;
 };
 
 }  // namespace parton

@@ -10,7 +10,8 @@
 
 namespace parton {
 
-/// Arenas, scratch memory and all tensors but those of from_dlpack() start at a multiple of this.
+/// Arenas, scratch memory and tensors start at a multiple of this, except for tensors that are
+/// mapped from a file or come from from_dlpack().
 inline constexpr std::size_t memory_alignment = 64;
 
 /// The memory of tensors, arenas, scratch and prepared weights, for the whole process.

@@ -240,6 +240,10 @@ class PARTON_API Operator {
   /// For a loss head, whose last input is a label: a graph of its output from the other inputs.
   /// Its nodes' names are appended to the head's, so the last one's should be empty.
   virtual std::optional<Symbol> without_label() const;
+  /// For an operator that MXNet lacks: a graph of MXNet's operators that gives its one output from
+  /// all its inputs, whatever their shapes. Exports hold that graph, and Parton reads it back as
+  /// the operator.
+  virtual std::optional<Symbol> mxnet_spelling() const;
   /// For arithmetic with a scalar. Lazy devices use it, so that a new value compiles nothing.
   virtual std::optional<TensorForm> tensor_form() const { return std::nullopt; }
 

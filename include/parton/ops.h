@@ -141,7 +141,8 @@ PARTON_API Tensor gelu(const Tensor& x);
 PARTON_API Tensor leaky_relu(const Tensor& x, double slope = 0.25);
 /// The bounds have a float's precision. The gradient passes between them, and at them.
 PARTON_API Tensor clip(const Tensor& x, double low, double high);
-/// By name: "relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid", "mish" or "gelu".
+/// By name: "relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid", "mish", "silu",
+/// "gelu", or "gelu_tanh" for its approximation.
 PARTON_API Tensor activation(const Tensor& x, const std::string& name);
 
 // ---- Reductions: with no axes, over all of them, to shape (1) as in MXNet -------------------
@@ -328,6 +329,8 @@ PARTON_API Tensor batch_norm(const Tensor& x, const Tensor& gamma, const Tensor&
 /// `beta` are as long as that axis.
 PARTON_API Tensor layer_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta,
                              int axis = -1, double epsilon = 1e-5);
+/// Divides each line along the last axis by its root mean square, and multiplies it by `gamma`.
+PARTON_API Tensor rms_norm(const Tensor& x, const Tensor& gamma, double epsilon = 1e-6);
 /// Divides by the norm of each sample ("instance"), of each position's channels ("channel"), or of
 /// each channel's positions ("spatial").
 PARTON_API Tensor l2_normalization(const Tensor& x, const std::string& mode = "instance");

@@ -45,6 +45,8 @@ class PARTON_API Parameter {
   /// A snapshot: later updates do not show in it. Inside a forward, it stands for the parameter,
   /// and the first operator that takes it as a weight settles a deferred shape.
   Tensor data() const;
+  /// The same, but a 16-bit value is widened if `x` is float32. hpu keeps it narrow all the same.
+  Tensor data_for(const Tensor& x) const;
   /// A snapshot too, which is zero before any backward pass. Throws if grad_req() is null.
   Tensor grad() const;
   /// Needed between steps only under GradReq::add.

@@ -1,19 +1,23 @@
 // All of Parton.
 #pragma once
 
+#include <parton/attention.h>
 #include <parton/autograd.h>
 #include <parton/backend.h>
 #include <parton/block.h>
 #include <parton/compare.h>
 #include <parton/control_flow.h>
 #include <parton/data.h>
+#include <parton/decoder.h>
 #include <parton/device.h>
 #include <parton/device_driver.h>
 #include <parton/dlpack.h>
 #include <parton/error.h>
+#include <parton/generation.h>
 #include <parton/hook.h>
 #include <parton/initializer.h>
 #include <parton/io.h>
+#include <parton/kv_cache.h>
 #include <parton/loss.h>
 #include <parton/lowering.h>
 #include <parton/memory.h>

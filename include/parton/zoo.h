@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include <parton/decoder.h>
 #include <parton/name_map.h>
 #include <parton/nn/basic.h>
 #include <parton/nn/containers.h>

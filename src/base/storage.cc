@@ -6,6 +6,7 @@
 #include <deque>
 #include <mutex>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <parton/memory.h>
 
@@ -173,6 +174,12 @@ void Storage::forget_remote_copies() const noexcept {
     memory->forget(version_);
   }
   has_remote_copy_ = false;
+}
+
+void Storage::evict() const noexcept {
+  if (!is_mapped_) return;
+  const std::size_t into_page = reinterpret_cast<std::uintptr_t>(data()) % sysconf(_SC_PAGESIZE);
+  madvise(data() - into_page, size_ + into_page, MADV_DONTNEED);
 }
 
 void Storage::renew() noexcept {

@@ -69,6 +69,11 @@ class Storage {
   /// For whoever made them, before anyone else can see them.
   void set_formula(std::string formula) { formula_ = std::move(formula); }
 
+  /// For whoever made it over a read-only mapping of a file.
+  void set_mapped() { is_mapped_ = true; }
+  /// Gives the pages of a mapped one back to the system, which brings them again if they are read.
+  void evict() const noexcept;
+
   /// Whether its only holder may overwrite it, which is not so for someone else's memory.
   bool is_writable() const { return !release_ && !is_read_only_; }
   void make_read_only() { is_read_only_ = true; }
@@ -85,6 +90,7 @@ class Storage {
   RemoteMemory* home_ = nullptr;
   mutable std::atomic<bool> has_remote_copy_{false};
   std::atomic<bool> is_read_only_{false};
+  bool is_mapped_ = false;
   std::function<void()> release_;
   std::string formula_;
 };

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {
@@ -90,6 +91,11 @@ Tensor read_elements(ByteReader& in, const Shape& shape, const StoredType& type,
   const std::string what = "an array of " + to_string(spec);
   const std::size_t bytes = shape.num_elements() * type.bytes;
   in.expect(bytes, what);
+  if (is_floating(type.dtype) && !big_endian) {
+    if (std::shared_ptr<Storage> view = in.try_view(bytes, type.bytes, what)) {
+      return make_tensor({.spec = spec, .storage = std::move(view)});
+    }
+  }
   return Tensor::create(spec, [&](void* elements) {
     auto* const data = static_cast<unsigned char*>(elements);
     in.read(data, bytes, what);

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
 #include <memory>
 #include <system_error>
+#include <utility>
 
 #include "base/dmlc_bridge.h"
 #include "base/error.h"
+#include "formats/mapped_file.h"
 
 namespace parton {
 namespace {
@@ -30,7 +33,13 @@ std::size_t printable_length(std::string_view text) {
 
 static_assert(std::endian::native == std::endian::little, "the formats are read as raw memory");
 
-ByteReader ByteReader::open(const fs::path& file) {
+ByteReader ByteReader::open(const fs::path& file, Access access) {
+  if (access == Access::mapped) {
+    ByteReader reader({}, 0);
+    reader.mapping_ = std::make_shared<MappedFile>(file);
+    reader.size_ = reader.mapping_->bytes().size();
+    return reader;
+  }
   std::error_code error;
   const std::uint64_t size = fs::file_size(file, error);
   require(!error, "cannot open it: {}", error.message());
@@ -55,18 +64,27 @@ void ByteReader::expect(std::uint64_t bytes, std::string_view what) const {
 
 void ByteReader::read(void* destination, std::size_t bytes, std::string_view what) {
   expect(bytes, what);
-  require(bytes == 0 || source_(destination, bytes) == bytes,
+  if (mapping_ && bytes > 0) std::memcpy(destination, &mapping_->bytes()[position_], bytes);
+  require(mapping_ || bytes == 0 || source_(destination, bytes) == bytes,
           "it is damaged or cut short: {} at offset {} cannot be read", what, position_);
   position_ += bytes;
 }
 
 void ByteReader::skip(std::uint64_t bytes, std::string_view what) {
   expect(bytes, what);
+  if (mapping_) position_ += std::exchange(bytes, 0);
   std::array<char, 1 << 14> unused;
   for (std::size_t chunk = 0; bytes > 0; bytes -= chunk) {
     chunk = std::min<std::uint64_t>(bytes, unused.size());
     read(unused.data(), chunk, what);
   }
+}
+
+std::shared_ptr<Storage> ByteReader::try_view(std::size_t bytes, std::size_t alignment,
+                                              std::string_view what) {
+  if (!mapping_ || bytes == 0 || position_ % alignment != 0) return nullptr;
+  skip(bytes, what);
+  return mapping_->storage_at(position_ - bytes, bytes);
 }
 
 std::string ByteReader::read_text(std::uint64_t bytes, std::string_view what) {

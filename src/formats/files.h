@@ -5,10 +5,16 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 
 namespace parton {
+
+class MappedFile;
+class Storage;
+
+enum class Access { copied, mapped };
 
 /// A stream of known length. It checks each request against what is left before taking memory.
 class ByteReader {
@@ -17,7 +23,7 @@ class ByteReader {
   using Source = std::function<std::size_t(void* destination, std::size_t bytes)>;
 
   ByteReader(Source source, std::uint64_t size) : source_(std::move(source)), size_(size) {}
-  static ByteReader open(const std::filesystem::path& file);
+  static ByteReader open(const std::filesystem::path& file, Access access = Access::copied);
   /// The bytes must outlive it.
   static ByteReader of(std::string_view bytes);
 
@@ -28,6 +34,9 @@ class ByteReader {
   void read(void* destination, std::size_t bytes, std::string_view what);
   void skip(std::uint64_t bytes, std::string_view what);
   std::string read_text(std::uint64_t bytes, std::string_view what);
+  /// The next bytes where they lie, if the file is mapped and they are aligned so. Otherwise null.
+  std::shared_ptr<Storage> try_view(std::size_t bytes, std::size_t alignment,
+                                    std::string_view what);
   template <class T>
   T read(std::string_view what) {
     T value;
@@ -37,6 +46,7 @@ class ByteReader {
 
  private:
   Source source_;
+  std::shared_ptr<const MappedFile> mapping_;  // In the place of the source, if it is set.
   std::uint64_t size_;
   std::uint64_t position_ = 0;
 };

@@ -64,9 +64,10 @@ Tensor read_entry(ByteReader& in, const Entry& entry) {
   return read_elements(in, shape, *type);
 }
 
-NamedTensors read_shard(const std::filesystem::path& file, std::set<std::string> names) {
+NamedTensors read_shard(const std::filesystem::path& file, std::set<std::string> names,
+                        Access access) {
   format_of_file(file);  // It refuses placeholders.
-  ByteReader in = ByteReader::open(file);
+  ByteReader in = ByteReader::open(file, access);
   NamedTensors tensors =
       read_safetensors(in, [&](const std::string& name) { return names.erase(name) > 0; });
   if (!names.empty()) fail("it has no array '{}', which the index places there", *names.begin());
@@ -97,7 +98,7 @@ NamedTensors read_safetensors(ByteReader& in, NameFilter is_wanted) {
 }
 
 std::optional<NamedTensors> read_safetensors_shards(const std::filesystem::path& index_file,
-                                                    NameFilter is_wanted) {
+                                                    NameFilter is_wanted, Access access) {
   const std::string text = read_start(index_file, max_json_bytes + 1);
   if (text.find("\"weight_map\"") == std::string::npos) return std::nullopt;
   const Json index = JsonParser().parse(text);
@@ -113,7 +114,7 @@ std::optional<NamedTensors> read_safetensors_shards(const std::filesystem::path&
   for (const auto& shard : shards) {
     const NamedTensors part = with_context(
         [&] { return shard.first.string(); },
-        [&] { return read_shard(index_file.parent_path() / shard.first, shard.second); });
+        [&] { return read_shard(index_file.parent_path() / shard.first, shard.second, access); });
     tensors.insert(tensors.end(), part.begin(), part.end());
   }
   return tensors;

@@ -14,7 +14,7 @@ namespace parton {
 NamedTensors read_safetensors(ByteReader& in, NameFilter is_wanted);
 /// The arrays of the files that an index names, or nothing if this JSON file is no index.
 std::optional<NamedTensors> read_safetensors_shards(const std::filesystem::path& index_file,
-                                                    NameFilter is_wanted);
+                                                    NameFilter is_wanted, Access access);
 
 void write_safetensors(ByteSink out, const NamedTensors& tensors);
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/guards.h"
+#include "formats/spellings.h"
 #include "formats/symbol_json.h"
 #include "graph/checks.h"
 #include "graph/overrides.h"
@@ -45,17 +46,6 @@ std::vector<int> reachable_order(const std::vector<RawNode>& nodes,
     }
   }
   return order;
-}
-
-// Those whose keys are the prefix, a name and "__", by that name.
-Options attrs_under(std::string_view prefix, const Options& attrs) {
-  Options found;
-  for (const auto& [key, value] : attrs) {
-    if (key.size() >= prefix.size() + 2 && key.starts_with(prefix) && key.ends_with("__")) {
-      found.set(key.substr(prefix.size(), key.size() - prefix.size() - 2), value);
-    }
-  }
-  return found;
 }
 
 Node make_check(const RawNode& raw, const Check& check) {
@@ -162,6 +152,16 @@ void check_outputs(const Node& node, int used, std::int64_t& outputs_in_file) {
 
 }  // namespace
 
+Options attrs_under(std::string_view prefix, const Options& attrs) {
+  Options found;
+  for (const auto& [key, value] : attrs) {
+    if (key.size() >= prefix.size() + 2 && key.starts_with(prefix) && key.ends_with("__")) {
+      found.set(key.substr(prefix.size(), key.size() - prefix.size() - 2), value);
+    }
+  }
+  return found;
+}
+
 Symbol assemble_graph(std::vector<RawNode> nodes, std::vector<Value> heads, bool outermost,
                       std::int64_t& outputs_in_file) {
   std::vector<int> order = reachable_order(nodes, heads);
@@ -198,7 +198,7 @@ Symbol assemble_graph(std::vector<RawNode> nodes, std::vector<Value> heads, bool
     new_index[index] = with_context([&] { return fmt::format("node '{}'", name); }, add);
   }
   for (Value& head : heads) head.node = new_index[head.node];
-  return builder.build(std::move(heads));
+  return without_spellings(builder.build(std::move(heads)));
 }
 
 }  // namespace parton

@@ -36,6 +36,9 @@ inline constexpr int max_outputs_of_node = 1 << 16;
 Symbol assemble_graph(std::vector<RawNode> nodes, std::vector<Value> heads, bool outermost,
                       std::int64_t& outputs_in_file);
 
+/// The attributes whose keys are the prefix, a name and "__", by that name.
+Options attrs_under(std::string_view prefix, const Options& attrs);
+
 /// The attribute that holds the shape which a node declares or creates, or null.
 const char* declared_shape_key(std::string_view op);
 

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/guards.h"
+#include "formats/spellings.h"
 #include "formats/symbol_json.h"
 #include "graph/analysis.h"
 #include "graph/checks.h"
@@ -212,7 +213,7 @@ bool needs_numpy_mode(const Symbol& graph) {
 std::string symbol_json(const Symbol& source, const std::vector<std::string>& data_names) {
   const bool numpy_mode = needs_numpy_mode(source);
   try {
-    const Symbol guarded = with_guards(as_exported(source), data_names);
+    const Symbol guarded = with_guards(with_spellings(as_exported(source)), data_names);
     OrderedJson graph = GraphWriter(guarded, {numpy_mode}, true).write();
     if (numpy_mode) graph["attrs"]["is_np_shape"] = OrderedJson::array({"int", 1});
     graph["attrs"]["mxnet_version"] = OrderedJson::array({"int", current_mxnet_version});

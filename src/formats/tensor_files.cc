@@ -1,4 +1,6 @@
 // Choosing the format of a file of tensors.
+#include "formats/tensor_files.h"
+
 #include <algorithm>
 #include <array>
 #include <set>
@@ -21,13 +23,14 @@ constexpr auto foreign_extensions = std::to_array<std::string_view>(
      ".tflite", ".tgz",     ".tif",  ".tiff",   ".tsv", ".txt",     ".webp",  ".xls",   ".xlsx",
      ".xml",    ".xz",      ".yaml", ".yml",    ".zip", ".zst"});
 
-NamedTensors read_any_format(const std::filesystem::path& file, NameFilter is_wanted) {
+NamedTensors read_any_format(const std::filesystem::path& file, NameFilter is_wanted,
+                             Access access) {
   const FileFormat format = format_of_file(file);
   if (format.kind == FileKind::zip) return read_npz(file, is_wanted);
-  ByteReader in = ByteReader::open(file);
+  ByteReader in = ByteReader::open(file, format.holds_arrays() ? access : Access::copied);
   if (format.kind == FileKind::safetensors) return read_safetensors(in, is_wanted);
   if (format.kind == FileKind::json) {
-    std::optional<NamedTensors> tensors = read_safetensors_shards(file, is_wanted);
+    std::optional<NamedTensors> tensors = read_safetensors_shards(file, is_wanted, access);
     require(tensors.has_value(),
             "it holds JSON, where arrays were expected; are the symbol and parameter files "
             "swapped?");
@@ -48,7 +51,7 @@ NamedTensors read_any_format(const std::filesystem::path& file, NameFilter is_wa
 }  // namespace
 
 NamedTensors load_tensors(const std::filesystem::path& file, NameFilter is_wanted) {
-  return reading(file, [&] { return read_any_format(file, is_wanted); });
+  return reading(file, [&] { return read_any_format(file, is_wanted, Access::copied); });
 }
 
 NamedTensors load_tensors(const std::filesystem::path& file) {
@@ -56,18 +59,19 @@ NamedTensors load_tensors(const std::filesystem::path& file) {
 }
 
 NamedTensors load_parameter_file(const std::filesystem::path& file, const NameMap& names,
-                                 NameFilter is_wanted) {
+                                 NameFilter is_wanted, Access access) {
   const auto path_of = [&](const std::string& name) {
     const bool has_prefix = name.starts_with("arg:") || name.starts_with("aux:");
     return names.to_block(name.substr(has_prefix ? 4 : 0));
   };
   std::set<std::string> seen;
-  NamedTensors tensors = load_tensors(file, [&](const std::string& name) {
+  const auto is_read = [&](const std::string& name) {
     if (name.empty()) return true;
     const std::string path = path_of(name);
     require(path.empty() || seen.insert(path).second, "two arrays are named '{}'", path);
     return !path.empty() && is_wanted(path);
-  });
+  };
+  NamedTensors tensors = reading(file, [&] { return read_any_format(file, is_read, access); });
   std::erase_if(tensors, [](const NamedTensor& entry) { return !entry.value.defined(); });
   for (NamedTensor& entry : tensors) {
     require(!entry.name.empty(), "{}: its arrays have no names, so they are not parameters",
@@ -75,6 +79,11 @@ NamedTensors load_parameter_file(const std::filesystem::path& file, const NameMa
     entry.name = path_of(entry.name);
   }
   return tensors;
+}
+
+NamedTensors load_parameter_file(const std::filesystem::path& file, const NameMap& names,
+                                 NameFilter is_wanted) {
+  return load_parameter_file(file, names, is_wanted, Access::copied);
 }
 
 NamedTensors load_parameter_file(const std::filesystem::path& file, const NameMap& names) {

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "gluon/block_impl.h"
+#include "gluon/cache_impl.h"
 #include "gluon/hybrid.h"
 #include "graph/shape_rule.h"
 #include "tensor/tracing/trace.h"
@@ -11,7 +12,7 @@
 namespace parton {
 namespace {
 
-Tensors run_forward(Block::Impl& block, const Tensors& inputs) {
+Tensors run_forward(Block::Impl& block, const Tensors& inputs, KVCache* cache) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     require(inputs[i].defined(), "input {} is an undefined tensor", i);
   }
@@ -20,14 +21,38 @@ Tensors run_forward(Block::Impl& block, const Tensors& inputs) {
     site.emplace(Site{join_path(current_site.block, name)});
   }
   if (Trace::current() == nullptr) {
-    return block.hybrid && !EagerCalls::active() ? block.hybrid->call(inputs)
-                                                 : block.forward(inputs);
+    return block.hybrid && !EagerCalls::active() ? block.hybrid->call(inputs, cache)
+                                                 : block.forward(inputs, cache);
   }
   if (!block.hybrid) {
     fail("{} is a plain Block, so a hybridized parent cannot trace it; derive it from HybridBlock",
          block.type_name());
   }
-  return block.forward(inputs);
+  return block.forward(inputs, cache);
+}
+
+Tensors run_with_hooks(Block::Impl& block, const Tensors& inputs, KVCache* cache) {
+  const CellSnapshot one_version_of_the_weights;
+  // Copies, so that a hook may detach itself.
+  const bool runs_hooks = Trace::current() == nullptr;
+  if (runs_hooks && !block.pre_hooks.empty()) {
+    for (const auto& [id, hook] : std::map(block.pre_hooks)) hook(*block.self, inputs);
+  }
+  Tensors outputs;
+  within_block(block, [&] { outputs = run_forward(block, inputs, cache); });
+  if (EagerCalls* const observer = EagerCalls::active()) observer->note(block, outputs);
+  if (runs_hooks && !block.hooks.empty()) {
+    for (const auto& [id, hook] : std::map(block.hooks)) hook(*block.self, inputs, outputs);
+  }
+  return outputs;
+}
+
+Tensor only_output(const Block::Impl& block, Tensors outputs) {
+  if (outputs.size() != 1) {
+    fail("{} gave {} outputs; call it with {{x}} to get them all", block.type_name(),
+         outputs.size());
+  }
+  return std::move(outputs[0]);
 }
 
 // An application's own kind of error must reach its handler as it is.
@@ -90,41 +115,46 @@ Block::Impl& Block::impl() const {
   return *impl_;
 }
 
-Tensor Block::operator()(const Tensor& x) {
-  Tensors outputs = (*this)(Tensors{x});
-  if (outputs.size() != 1) {
-    fail("{} gave {} outputs; call it with Tensors{{x}} to get them all", impl().type_name(),
-         outputs.size());
+Tensor Block::operator()(const Tensor& x) { return only_output(impl(), (*this)(Tensors{x})); }
+
+Tensors Block::operator()(const Tensors& inputs) { return run_with_hooks(impl(), inputs, nullptr); }
+
+Tensor Block::operator()(const Tensor& x, KVCache& cache) {
+  if (cache.impl().role != KVCache::Impl::Role::callers) {
+    return only_output(impl(), (*this)(Tensors{x}, cache));
   }
-  return std::move(outputs[0]);
+  return continuing(cache, [&](KVCache& inner) { return Tensors{(*this)(x, inner)}; })[0];
 }
 
-Tensors Block::operator()(const Tensors& inputs) {
-  Impl& block = impl();
-  const CellSnapshot one_version_of_the_weights;
-  // Copies, so that a hook may detach itself.
-  const bool runs_hooks = Trace::current() == nullptr;
-  if (runs_hooks && !block.pre_hooks.empty()) {
-    for (const auto& [id, hook] : std::map(block.pre_hooks)) hook(*this, inputs);
+Tensors Block::operator()(const Tensors& inputs, KVCache& cache) {
+  if (cache.impl().role != KVCache::Impl::Role::callers) {
+    return run_with_hooks(impl(), inputs, cache.is_active() ? &cache : nullptr);
   }
-  Tensors outputs;
-  within_block(block, [&] { outputs = run_forward(block, inputs); });
-  if (EagerCalls* const observer = EagerCalls::active()) observer->note(block, outputs);
-  if (runs_hooks && !block.hooks.empty()) {
-    for (const auto& [id, hook] : std::map(block.hooks)) hook(*this, inputs, outputs);
-  }
-  return outputs;
+  return continuing(cache, [&](KVCache& inner) { return (*this)(inputs, inner); });
 }
 
+// forward_many() looks for the one that is overridden.
 Tensor Block::forward(const Tensor& /*x*/) {
-  fail("{} overrides neither forward() nor forward_many()", impl().type_name());
+  impl().lacks_forward = true;
+  return {};
 }
 
 Tensors Block::forward_many(const Tensors& inputs) {
+  if (inputs.size() == 1 && !impl().lacks_forward) {
+    Tensor output = forward(inputs[0]);
+    if (!impl().lacks_forward) return {std::move(output)};
+  }
+  KVCache none = absent_cache();
+  return forward_cached(inputs, none);
+}
+
+Tensors Block::forward_cached(const Tensors& inputs, KVCache& cache) {
+  require(!cache.is_active(), "{} takes no KVCache: it does not override forward_cached()",
+          impl().type_name());
   require(inputs.size() == 1,
           "got {} inputs, but forward() takes one; override forward_many() to take more",
           inputs.size());
-  return {forward(inputs[0])};
+  fail("{} overrides neither forward() nor forward_many()", impl().type_name());
 }
 
 void Block::hybridize(const HybridizeFlags& flags, const Options& kwargs) {

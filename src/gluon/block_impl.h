@@ -56,8 +56,10 @@ struct [[gnu::visibility("hidden")]] Block::Impl : std::enable_shared_from_this<
   explicit Impl(Block * block);
   ~Impl();
 
-  /// Calls the block's forward, without its hooks.
-  Tensors forward(const Tensors& inputs) const { return self->forward_many(inputs); }
+  /// Calls the block's forward, without its hooks. `cache` is an active one, or null.
+  Tensors forward(const Tensors& inputs, KVCache* cache) const {
+    return cache != nullptr ? self->forward_cached(inputs, *cache) : self->forward_many(inputs);
+  }
   std::shared_ptr<Parameter> make_parameter(std::string parameter_name, std::shared_ptr<Cell> cell);
 
   /// The dotted path down from `ancestor`, or nothing if that is not one.
@@ -80,6 +82,7 @@ struct [[gnu::visibility("hidden")]] Block::Impl : std::enable_shared_from_this<
   std::map<int, ForwardHook> hooks;
   int hooks_registered = 0;
   std::atomic<int> structure_version{0};
+  std::atomic<bool> lacks_forward{false};   ///< A call has found that forward() is not overridden.
   std::unique_ptr<Hybrid> hybrid;           ///< Set for a HybridBlock.
   std::unique_ptr<ImportedGraph> imported;  ///< Set for a SymbolBlock.
 };

@@ -39,6 +39,11 @@ Export prepare_export(const Hybrid::InferenceGraph& source) {
       model.data_names.resize(std::max<std::size_t>(model.data_names.size(), binding.argument + 1));
       model.data_names[binding.argument] = variable.name();
       if (source.guards.shapes.empty()) continue;
+      if (source.reads_cache && binding.argument + 2 == std::ssize(source.guards.shapes)) {
+        Shape layout = variable.output_specs()[0].shape;  // A reader must make the first one.
+        layout[1] = layout[3] = -1;
+        variable = variable.with_attrs({{"__shape__", layout}});
+      }
       if (const std::optional<Shape>& fixed = source.guards.shapes[binding.argument]) {
         variable = variable.with_attrs({{"__shape__", *fixed}, {fixed_shape_key, *fixed}});
       }

@@ -15,24 +15,38 @@
 namespace parton {
 namespace {
 
-TracedGraph trace_forward(const Block::Impl& block, const TensorSpecs& specs) {
+struct TracedBlock : TracedGraph {
+  bool adds_to_cache = false;
+};
+
+TracedBlock trace_forward(const Block::Impl& block, const CallKind& call) {
   Trace trace;
+  const std::size_t count = call.specs.size() - (call.cache.has_past ? 2 : 0);
   Tensors arguments;
-  for (std::size_t i = 0; i < specs.size(); ++i) {
-    std::string name = specs.size() == 1 ? "data" : fmt::format("data{}", i);
+  for (std::size_t i = 0; i < count; ++i) {
+    std::string name = count == 1 ? "data" : fmt::format("data{}", i);
     if (block.imported && i < block.imported->input_names.size()) {
       name = block.imported->input_names[i];
     }
-    arguments.push_back(trace.add_argument(name, specs[i]));
+    arguments.push_back(trace.add_argument(name, call.specs[i]));
   }
-  return trace.finish(block.forward(arguments));
+  Tensors past;
+  if (call.cache.has_past) {
+    past.push_back(trace.add_argument(cache_input_name, call.specs[count]));
+    past.push_back(trace.add_argument(cache_length_name, call.specs[count + 1]));
+  }
+  KVCache cache = cache_in_forward(call.cache, past);
+  Tensors outputs = block.forward(arguments, call.cache.is_active ? &cache : nullptr);
+  const bool adds_to_cache = !cache.impl().added.empty();
+  if (adds_to_cache) outputs.push_back(cache.impl().all_added());
+  return {trace.finish(outputs), adds_to_cache};
 }
 
-TracedGraph trace_block(const Block::Impl& block, const TensorSpecs& specs, bool training) {
-  const autograd::ModeScope mode(training);
+TracedBlock trace_block(const Block::Impl& block, const CallKind& call) {
+  const autograd::ModeScope mode(call.training);
   const CallFrame frame(block, /*starts_graph=*/true);
   Captures captures;
-  TracedGraph traced = trace_forward(block, specs);
+  TracedBlock traced = trace_forward(block, call);
   traced.guards.captures = captures.finish();
   ++counters.traces;
   return traced;
@@ -137,8 +151,9 @@ std::shared_ptr<Hybrid::State> Hybrid::after(const HybridizeRequest& request) co
   request.update_flags(next->flags);
   if (request.step) next->steps.push_back(*request.step);
   for (std::shared_ptr<Variant>& variant : next->variants) {
-    variant = std::make_shared<Variant>(
-        Variant{variant->guards, variant->source, variant->partitions.without_executors()});
+    variant = std::make_shared<Variant>(Variant{variant->guards, variant->source, variant->cache,
+                                                variant->adds_to_cache,
+                                                variant->partitions.without_executors()});
   }
   return next;
 }
@@ -174,7 +189,7 @@ std::shared_ptr<Hybrid::Variant> Hybrid::find_variant(State& state, const CallKi
     state.baked.clear();
   }
   const auto found = std::ranges::find_if(state.variants, [&](const auto& variant) {
-    return variant->guards.admit(call.specs, call.training);
+    return variant->cache == call.cache && variant->guards.admit(call.specs, call.training);
   });
   if (found == state.variants.end()) return nullptr;
   std::rotate(state.variants.begin(), found, found + 1);
@@ -188,10 +203,10 @@ std::shared_ptr<Hybrid::Variant> Hybrid::find_or_trace(State& state, const CallK
   if (std::shared_ptr<Variant> found = find_variant(state, call)) return found;
   drop_stale_variants(state);
   lock.unlock();
-  TracedGraph traced;
-  timed_as(Preparation::tracing, [&] { traced = trace_block(block_, call.specs, call.training); });
-  auto variant =
-      std::make_shared<Variant>(Variant{std::move(traced.guards), std::move(traced.bound)});
+  TracedBlock traced;
+  timed_as(Preparation::tracing, [&] { traced = trace_block(block_, call); });
+  auto variant = std::make_shared<Variant>(
+      Variant{std::move(traced.guards), std::move(traced.bound), call.cache, traced.adds_to_cache});
   lock.lock();
   state.variants.insert(state.variants.begin(), variant);
   if (state.variants.size() > max_traces) {
@@ -267,14 +282,20 @@ PartitionReport Hybrid::optimize_for(const Tensors& inputs, const HybridizeReque
   lock.lock();
   commit(*next, *variant, call, draft);
   signature_ = samples.specs;
+  signature_cache_ = {};
   state_ = next;
   warn_of_idle_hooks();
   return std::move(draft.report);
 }
 
-Tensors Hybrid::call(const Tensors& inputs) {
+Tensors Hybrid::call(const Tensors& given, KVCache* cache) {
+  const CacheUse use = cache != nullptr ? cache->impl().use() : CacheUse();
+  Tensors with_past = use.has_past ? cache->impl().past() : Tensors();
+  if (use.has_past) with_past.insert(with_past.begin(), given.begin(), given.end());
+  const Tensors& inputs = use.has_past ? with_past : given;
   TensorSpecs specs = specs_of(inputs);
-  CallKind call{specs, training_mode(), recording_mode()};
+  CallKind call{specs, training_mode(), recording_mode(), nullptr, use};
+  bool adds_to_cache = false;
   Lock lock(mutex_);
   const std::shared_ptr<State> state = state_;
   Partitions::Shared partition;
@@ -287,19 +308,25 @@ Tensors Hybrid::call(const Tensors& inputs) {
     const std::shared_ptr<Variant> variant = find_or_trace(*state, call, lock);
     if (state->steps.empty()) call.device = LazyDevice::under(variant->source.placement(inputs));
     variant->guards.captures->note_call();
+    adds_to_cache = variant->adds_to_cache;
     partition = partition_for(*state, *variant, call, inputs, lock);
     warn_of_changed_baked_parameters(*state);
   }
   lock.unlock();
 
   PlanReport report;
-  Tensors outputs = !partition ? block_.forward(inputs)
+  Tensors outputs = !partition ? block_.forward(given, cache)
                                : (call.recorded ? partition->recorded : partition->unrecorded)
                                      ->run(inputs, specs, call.training, report);
+  if (cache != nullptr && adds_to_cache) {
+    cache->impl().add(outputs.back());
+    outputs.pop_back();
+  }
   lock.lock();
   report.cached_traces = static_cast<int>(state->variants.size());
   if (partition) latest_plan_ = report;
   signature_ = std::move(specs);
+  signature_cache_ = use;
   return outputs;
 }
 
@@ -312,12 +339,15 @@ Hybrid::InferenceGraph Hybrid::inference_graph() {
     return {bind_imported(*block_.imported), {}};
   }
   const TensorSpecs specs = *signature_;
-  const std::shared_ptr<Variant> variant = find_or_trace(*state, {specs}, lock);
+  const CallKind call{.specs = specs, .cache = signature_cache_};
+  const std::shared_ptr<Variant> variant = find_or_trace(*state, call, lock);
   const BoundGraph bound =
-      partition_for(*state, *variant, {specs}, Tensors(specs.size()), lock)->bound;
+      partition_for(*state, *variant, call, Tensors(specs.size()), lock)->bound;
   warn_of_changed_baked_parameters(*state);
   lock.unlock();
-  return {{bound.graph.infer(bound.describe_inputs(specs)), bound.bindings}, variant->guards};
+  return {{bound.graph.infer(bound.describe_inputs(specs)), bound.bindings},
+          variant->guards,
+          call.cache.has_past};
 }
 
 bool Hybrid::is_active() const {

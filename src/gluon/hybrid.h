@@ -45,11 +45,13 @@ class Hybrid {
   PartitionReport optimize_for(const Tensors& inputs, const HybridizeRequest& request);
 
   /// Runs the block: as a graph if it is active, and otherwise eagerly.
-  Tensors call(const Tensors& inputs);
+  /// `cache` is an active one, or null.
+  Tensors call(const Tensors& given, KVCache* cache);
 
   struct InferenceGraph {
     BoundGraph bound;
     Guards guards;
+    bool reads_cache = false;
   };
   /// The partitioned inference trace for the latest signature, with its specs.
   InferenceGraph inference_graph();
@@ -69,6 +71,8 @@ class Hybrid {
   struct Variant {
     const Guards guards;
     const BoundGraph source;
+    const CacheUse cache;
+    const bool adds_to_cache;  ///< Its last output is what it adds.
     Partitions partitions{};
   };
 
@@ -112,6 +116,7 @@ class Hybrid {
   KeyedMutex<CallKey> partitioners_;
   std::shared_ptr<State> state_ = std::make_shared<State>();
   std::optional<TensorSpecs> signature_;
+  CacheUse signature_cache_;
   std::optional<PlanReport> latest_plan_;
 };
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "gluon/cache_impl.h"
 #include "partition/step.h"
 #include "runtime/executor.h"
 #include "runtime/lazy_device.h"
@@ -28,6 +29,7 @@ struct CallKind {
   bool training = false;
   bool recorded = false;
   const LazyDevice* device = nullptr;
+  CacheUse cache{};  ///< Its past, if it has one, ends the specs.
 };
 
 /// Callers do the locking.

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "gluon/block_impl.h"
 #include "graph/shape_rule.h"
+#include "tensor/dispatch/conversion.h"
 #include "tensor/tracing/trace.h"
 #include "tensor/values/tensor_impl.h"
 
@@ -48,6 +49,10 @@ Tensor Parameter::data() const {
   if (trace == nullptr) return impl_->cell->handle();
   return trace->add_parameter(
       impl_->cell, join_path(owner->path_from(&frame->root()).value_or(""), name()), impl_->attrs);
+}
+
+Tensor Parameter::data_for(const Tensor& x) const {
+  return x.dtype() == DType::float32 && is_16_bit(dtype()) ? as_dtype(data(), x.dtype()) : data();
 }
 
 Tensor Parameter::grad() const {

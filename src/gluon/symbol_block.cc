@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "formats/files.h"
 #include "gluon/block_impl.h"
+#include "gluon/cache_impl.h"
 #include "gluon/stored_arrays.h"
 #include "graph/analysis.h"
 #include "graph/open_extents.h"
@@ -296,6 +297,35 @@ Tensors SymbolBlock::forward_many(const Tensors& inputs) {
   } catch (const ErrorLocation& error) {
     rethrow_at({error.path, error.problem + note_on_weights(imported, error.path)});
   }
+}
+
+Tensors SymbolBlock::forward_cached(const Tensors& inputs, KVCache& cache) {
+  const ImportedGraph& imported = *impl().imported;
+  const auto stands_for_cache = [&](const ImportedGraph::Source& source) {
+    return source.argument == std::ssize(inputs);
+  };
+  const auto source = std::ranges::find_if(imported.sources, stands_for_cache);
+  TensorSpec layout;
+  if (source != imported.sources.end()) {
+    const int variable = imported.graph.inputs()[source - imported.sources.begin()];
+    layout = imported.graph.node(variable).declared_spec();
+  }
+  require(!inputs.empty() && imported.input_names.size() == inputs.size() + 2 &&
+              layout.shape.rank() == 5 && cache.impl().next_slot == 0,
+          "it takes a KVCache only as a whole model that was exported after a call with a cache "
+          "that held tokens, and whose last two input names are those of '{}' and '{}'",
+          cache_input_name, cache_length_name);
+  Tensors past = cache.impl().past();
+  if (past.empty()) {
+    layout.shape[1] = inputs[0].shape()[0];
+    layout.shape[3] = 1;
+    past = {zeros(layout.shape, layout.dtype), zeros({1}, DType::int64)};
+  }
+  past.insert(past.begin(), inputs.begin(), inputs.end());
+  Tensors outputs = SymbolBlock::forward_many(past);
+  cache.impl().add(outputs.back());
+  outputs.pop_back();
+  return outputs;
 }
 
 }  // namespace parton

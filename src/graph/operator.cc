@@ -107,6 +107,8 @@ std::optional<Options> Operator::attrs_for_fixed_mode(bool /*training*/) const {
   return std::nullopt;
 }
 
+std::optional<Symbol> Operator::mxnet_spelling() const { return std::nullopt; }
+
 std::optional<Symbol> Operator::without_label() const { return std::nullopt; }
 
 std::vector<Symbol> DynamicOperator::graphs() const { return {}; }

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "ops/call.h"
+#include "tensor/dispatch/conversion.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {
@@ -153,6 +155,9 @@ Tensor clip(const Tensor& x, double low, double high) {
   return call("clip", {x}, {{"a_min", low}, {"a_max", high}});
 }
 Tensor activation(const Tensor& x, const std::string& name) {
+  if (name == "silu") return x * sigmoid(x);
+  // (1 + tanh(z)) / 2 is sigmoid(2z).
+  if (name == "gelu_tanh") return x * sigmoid((square(x) * 0.044715 + 1) * x * 1.5957691216057308);
   return name == "gelu" ? gelu(x) : call("Activation", {x}, {{"act_type", name}});
 }
 
@@ -246,6 +251,16 @@ Tensor batch_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, cons
 Tensor layer_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, int axis,
                   double epsilon) {
   return call("LayerNorm", {x, gamma, beta}, {{"axis", axis}, {"eps", epsilon}});
+}
+
+Tensor rms_norm(const Tensor& x, const Tensor& gamma, double epsilon) {
+  const TensorSpec spec = spec_of(x);
+  const TensorSpec wanted{{spec.shape[-1]}, spec.dtype};
+  require(has_guessed_shape(x) || spec_of(gamma) == wanted,
+          "rms_norm: gamma is {}, but an input of {} calls for {}", spec_of(gamma), spec, wanted);
+  const Tensor wide = as_dtype(x, widened(spec.dtype));  // Squares overflow float16.
+  const Tensor normal = wide * rsqrt(mean(square(wide), {-1}, true) + epsilon);
+  return as_dtype(normal * as_dtype(gamma, wide.dtype()), spec.dtype);
 }
 
 Tensor l2_normalization(const Tensor& x, const std::string& mode) {

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "graph/analysis.h"
 #include "graph/pure.h"
-#include "partition/composites.h"
+#include "partition/composites/recognize.h"
 #include "tensor/lowering/graph_lowering.h"
 #include "tensor/values/tensor_impl.h"
 

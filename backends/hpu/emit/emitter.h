@@ -73,6 +73,7 @@ void emit(Emitter& to, Site at, const op::Softmax& softmax);
 void emit(Emitter& to, Site at, const op::Moments& moments);
 void emit(Emitter& to, Site at, const op::LayerNorm& norm);
 void emit(Emitter& to, Site at, const op::BatchProduct& product);
+void emit(Emitter& to, Site at, const op::Attention& attention);
 void emit(Emitter& to, Site at, const op::Layer& layer);
 void emit(Emitter& to, Site at, const op::FilterGradient& gradient);
 void emit(Emitter& to, Site at, const op::PoolingGradient& gradient);

@@ -157,6 +157,10 @@ void emit(Emitter& to, Site at, const op::Softmax& softmax) {
 void emit(Emitter& to, Site at, const op::LayerNorm& norm) {
   const View rows = to.rows(at.input(0), norm.axis);
   const View gamma = to.dense(at.input(1));
+  if (at.op.inputs.size() == 2) {
+    return add_rms_norm(to.program, rows, gamma, norm.epsilon,
+                        to.allocate_rows(at.result(), norm.axis));
+  }
   const View beta = to.dense(at.input(2));
   add_layer_norm(to.program, rows, gamma, beta, norm.epsilon,
                  to.allocate_rows(at.result(), norm.axis));

@@ -63,6 +63,12 @@ class Importer {
     return is_new ? known->second = folded(value) : known->second;
   }
 
+  // The 16-bit weights that a value was widened from, or else the value.
+  Value as_stored(Value value) const {
+    const Node& node = core_.producer(value);
+    return node.op() == "core.cast" && widens_16_bits(node) ? node.inputs()[0] : value;
+  }
+
   const Node& source(const Node& node, int input) const {
     return core_.producer(node.inputs()[input]);
   }
@@ -249,11 +255,12 @@ void add_axis_rules(Rules& rules) {
   rules["moments"] = plain([](const Node& node) -> Operation {
     return op::Moments{tuple(node, "axes"), node.attrs().get<double>("epsilon")};
   });
-  rules["layer_norm"] = [](Importer& to, const Node& node) {
-    const std::vector<Value>& inputs = node.inputs();
-    return to.add(
-        node, op::LayerNorm{axis_of(node), node.attrs().get<float>("epsilon")},
-        {to.value_of(inputs[0]), to.dense_value_of(inputs[1]), to.dense_value_of(inputs[2])});
+  rules["layer_norm"] = rules["rms_norm"] = [](Importer& to, const Node& node) {
+    std::vector<Value> inputs;
+    for (const Value input : node.inputs()) {
+      inputs.push_back(inputs.empty() ? to.value_of(input) : to.dense_value_of(input));
+    }
+    return to.add(node, op::LayerNorm{axis_of(node), node.attrs().get<float>("epsilon")}, inputs);
   };
 }
 
@@ -266,7 +273,18 @@ Value import_matmul(Importer& to, const Node& node) {
   }
   return to.add(node, op::Layer{.method = Method::dense, .is_transposed = !is_layer},
                 {to.value_of(node.inputs()[0]),
-                 to.dense_value_of(is_layer ? right.inputs()[0] : node.inputs()[1])});
+                 to.dense_value_of(to.as_stored(is_layer ? right.inputs()[0] : node.inputs()[1]))});
+}
+
+Operation attention_of(const Node& node) {
+  const Options& attrs = node.attrs();
+  return op::Attention{
+      {attrs.get<float>("scale"), attrs.get<bool>("causal"), attrs.get<Index>("window"),
+       static_cast<float>(attrs.get<double>("fill")), attrs.get<float>("dropout")},
+      attrs.get<bool>("has_mask"),
+      attrs.get<bool>("has_bias"),
+      attrs.get<bool>("has_past"),
+      node.num_outputs() > 1};
 }
 
 op::Windows windows_of(const Node& node, const Shape& extents, Index groups) {
@@ -295,6 +313,7 @@ WindowRow::Mode pooling_mode(const Node& node) {
 
 void add_layer_rules(Rules& rules) {
   rules["matmul"] = import_matmul;
+  rules["attention"] = rules["attention_gradient"] = plain(attention_of);
   rules["convolution"] = rules["convolution_input_gradient"] = [](Importer& to, const Node& node) {
     const op::Layer layer{Method::convolution, filter_windows(node, node.input_specs()[1]),
                           node.op() != "core.convolution"};
@@ -335,6 +354,12 @@ void Importer::import(const Node& node) {
 
 }  // namespace
 
+bool widens_16_bits(const Node& cast) {
+  const DType from = cast.input_specs()[0].dtype;
+  return (from == DType::float16 || from == DType::bfloat16) &&
+         cast.output_specs()[0].dtype == DType::float32;
+}
+
 bool can_import(std::string_view op) { return rule_for(op) != nullptr; }
 
 Graph import_graph(const CompileRequest& request, bool weights_are_fixed) {
@@ -356,7 +381,8 @@ std::vector<bool> channels_last_images(const Symbol& graph) {
       images.push_back(true);
     } else {
       const bool keeps_layout = is_core_operator(op) && op != "core.reshape" &&
-                                op != "core.matmul" && op != "core.convolution_filter_gradient" &&
+                                op != "core.matmul" && !op.starts_with("core.attention") &&
+                                op != "core.convolution_filter_gradient" &&
                                 !node.attrs().contains("axes");
       images.push_back(keeps_layout && std::ranges::any_of(node.inputs(), is_such_image));
     }

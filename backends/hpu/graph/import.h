@@ -7,6 +7,9 @@
 
 namespace parton::hpu {
 
+/// Whether a cast is from a 16-bit float to float32.
+bool widens_16_bits(const Node& cast);
+
 /// Whether import_graph() knows the operator.
 bool can_import(std::string_view op);
 

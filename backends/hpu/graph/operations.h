@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "kernels/attention.h"
 #include "kernels/formula.h"
 #include "kernels/geometry.h"
 #include "program.h"
@@ -94,6 +95,7 @@ struct Moments {
   Shape axes;
   double epsilon;
 };
+/// Without a third input, beta, it is an RMSNorm.
 struct LayerNorm {
   int axis;
   float epsilon;
@@ -101,6 +103,14 @@ struct LayerNorm {
 
 // ---- Products and windows
 struct BatchProduct {};
+/// It has the inputs and outputs of the core operator, or of its gradient.
+struct Attention {
+  AttentionRules rules;
+  bool has_mask;
+  bool has_bias;
+  bool has_past;
+  bool is_gradient;
+};
 
 /// Each tuple has an entry for every spatial axis.
 struct Windows {
@@ -175,7 +185,7 @@ using Operation =
     std::variant<op::Input, op::Literal, op::Folded, op::Range, op::Map, op::Chain, op::Reshape,
                  op::Transpose, op::Broadcast, op::Slice, op::Concatenate, op::Pad, op::Gather,
                  op::Scatter, op::Check, op::Reduce, op::RunningSum, op::Argmax, op::Argsort,
-                 op::Softmax, op::Moments, op::LayerNorm, op::BatchProduct, op::Layer,
-                 op::FilterGradient, op::PoolingGradient>;
+                 op::Softmax, op::Moments, op::LayerNorm, op::BatchProduct, op::Attention,
+                 op::Layer, op::FilterGradient, op::PoolingGradient>;
 
 }  // namespace parton::hpu

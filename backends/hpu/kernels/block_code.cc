@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "kernels/block_copy.h"
-#include "kernels/integers.h"
 
 namespace parton::hpu {
 namespace {
@@ -187,7 +186,7 @@ void BlockCode::run(std::span<const Block> blocks, Index rows, Index columns, St
       isa_.apply(function, static_cast<const float*>(a), static_cast<const float*>(b),
                  static_cast<const float*>(c), static_cast<float*>(out), count);
     } else if (kind == Kind::integers) {
-      apply_to_integers(function, a, b, c, out, count);
+      isa_.apply_to_integers(function, a, b, c, out, count);
     } else if (kind == Kind::conversion) {
       void* const own = is_working_type(dtype) ? out : slot(state, spare_slot_);
       convert_elements(a, working_type(dtype_of(arguments[0])), own, dtype, count);

@@ -52,15 +52,43 @@ View pack_filters(Program& program, const Geometry& g, const Filters& source) {
                            g.groups * padded * taps * channels, fill);
 }
 
+// A dense layer's 16-bit weights in panels, with their bits as they are.
+View pack_as_stored(Program& program, const Filters& source) {
+  const Isa& isa = program.isa();
+  const View matrix =
+      source.transposed_groups != 0 ? source.weights : permuted(source.weights, {1, 0});
+  const Index depth = matrix.shape[0];
+  const Index filters = matrix.shape[1];
+  const Index padded = round_up(filters, isa.lanes);
+  const auto fill = [=, panel_width = isa.panel_width, threads = program.threads_to_pack(matrix)](
+                        const Frame& frame, float* out) {
+    const auto* const weights = reinterpret_cast<const std::uint16_t*>(frame.bytes(matrix));
+    const Index down = matrix.strides[0];
+    const Index across = matrix.strides[1];
+    parallel_for(ceil_div(filters, panel_width), threads, [&](Index task, int /*worker*/) {
+      const Index first = task * panel_width;
+      const Index width = std::min(panel_width, padded - first);
+      const Index real = std::min(width, filters - first);
+      std::uint16_t* row = reinterpret_cast<std::uint16_t*>(out) + first * depth;
+      for (Index k = 0; k < depth; ++k, row += width) {
+        for (Index i = 0; i < real; ++i) row[i] = weights[k * down + (first + i) * across];
+        std::fill(row + real, row + width, 0);
+      }
+    });
+  };
+  return program.add_packed(
+      {fmt::format("{} stored panels", isa.name), {matrix}, ceil_div(padded * depth, 2), fill});
+}
+
 class Direct final : public LineKernel {
  public:
   Direct(const Program& program, std::string name, const Geometry& g, const View& pixels,
-         const View& weights, bool bfloat16, Result result)
+         const View& weights, Format format, Result result)
       : LineKernel(g, pixels, std::move(result)),
         isa_(program.isa()),
         name_(std::move(name)),
         weights_(weights),
-        bfloat16_(bfloat16),
+        format_(format),
         threads_(program.threads_for(g.multiply_adds())),
         group_channels_(g.channels / g.groups),
         group_filters_(g.filters / g.groups),
@@ -71,9 +99,7 @@ class Direct final : public LineKernel {
   }
 
   std::vector<View> views() const override { return result.views_and({pixels, weights_}); }
-  std::string describe() const override {
-    return name_ + (bfloat16_ ? " in bfloat16" : "") + result.fused;
-  }
+  std::string describe() const override { return name_ + result.fused; }
 
   void run(const Frame& frame) const override {
     const Index parts = g.groups * chunks_;
@@ -154,7 +180,7 @@ class Direct final : public LineKernel {
       g.find_windows(row, {offsets.data(), static_cast<std::size_t>(rows)}, pixel_stride());
     const Index columns = std::min(most_columns, group_filters_ - first);
     const Index column = group * group_filters_ + first;
-    const Index column_bytes = depth() * (bfloat16_ ? 2 : 4);
+    const Index column_bytes = depth() * bytes_of(format_);
     const std::byte* const b = reinterpret_cast<const std::byte*>(frame[weights_]) +
                                (group * padded_filters_ + first) * column_bytes;
     isa_.multiply(
@@ -167,7 +193,7 @@ class Direct final : public LineKernel {
          .run_length = run_length_,
          .b = b,
          .next_b = same_weights_next ? b : b + round_up(columns, isa_.lanes) * column_bytes,
-         .b_is_bfloat16 = bfloat16_,
+         .b_format = format_,
          .c = frame[result.rows] + row * result.stride() + column,
          .c_stride = result.stride(),
          .epilogue = result.epilogue(frame).from(row, column)});
@@ -176,7 +202,7 @@ class Direct final : public LineKernel {
   const Isa& isa_;
   std::string name_;
   View weights_;
-  bool bfloat16_;
+  Format format_;
   int threads_;
   Index group_channels_;
   Index group_filters_;
@@ -195,9 +221,18 @@ class Direct final : public LineKernel {
 
 void add_direct(Program& program, const std::string& name, const Geometry& geometry,
                 const View& pixels, const Filters& filters, const Result& result) {
-  program.add_kernel(std::make_unique<Direct>(program, name, geometry, pixels,
-                                              pack_filters(program, geometry, filters),
-                                              filters.bfloat16, result));
+  const DType stored = filters.weights.dtype;
+  const bool is_narrow = stored != DType::float32;
+  const Format format = stored == DType::float16        ? Format::float16
+                        : is_narrow || filters.bfloat16 ? Format::bfloat16
+                                                        : Format::float32;
+  const std::string form = filters.bfloat16 ? " in bfloat16"
+                           : is_narrow      ? " with " + to_string(stored) + " weights"
+                                            : "";
+  const View weights =
+      is_narrow ? pack_as_stored(program, filters) : pack_filters(program, geometry, filters);
+  program.add_kernel(
+      std::make_unique<Direct>(program, name + form, geometry, pixels, weights, format, result));
 }
 
 }  // namespace parton::hpu

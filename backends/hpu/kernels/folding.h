@@ -65,7 +65,7 @@ class FilterReader {
 
 /// A layer's weights, with the map of its output channels that follows it.
 struct Filters {
-  View weights;  ///< Dense and row-major.
+  View weights;  ///< Dense and row-major. Those of a dense layer without scales may have 16 bits.
   ChannelMap map;
   /// Whether the packed weights are bfloat16, two to an element of the view.
   bool bfloat16 = false;

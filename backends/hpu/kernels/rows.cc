@@ -101,6 +101,16 @@ void add_layer_norm(Program& program, const View& input, const View& gamma, cons
                                               std::vector{input, output, gamma, beta}, routine));
 }
 
+void add_rms_norm(Program& program, const View& input, const View& gamma, float epsilon,
+                  const View& output) {
+  const auto routine = [=, &isa = program.isa()](const Frame& frame, const float* x, float* y,
+                                                 Index count) {
+    isa.rms_norm(x, frame[gamma], epsilon, y, count);
+  };
+  program.add_kernel(std::make_unique<Rows<>>(program, "fused RMSNorm",
+                                              std::vector{input, output, gamma}, routine));
+}
+
 void add_row_reduction(Program& program, Function function, const View& input, const View& output) {
   const auto reduce = [function, &isa = program.isa()]<class T>(const T* x, T* y, Index count) {
     const auto fold = [&](auto start, auto combine) {

@@ -13,6 +13,8 @@ void add_row_sums(Program& program, const View& input, double divisor, const Vie
 /// `gamma` and `beta` are dense.
 void add_layer_norm(Program& program, const View& input, const View& gamma, const View& beta,
                     float epsilon, const View& output);
+void add_rms_norm(Program& program, const View& input, const View& gamma, float epsilon,
+                  const View& output);
 
 // The inputs of these are float32 or int64, and positions are int64.
 /// `function` is add, multiply, maximum or minimum, and `output` has one column.

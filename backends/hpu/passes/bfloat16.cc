@@ -8,6 +8,7 @@ namespace {
 // How many of its first inputs a product rounds before it reads them. Weights are rounded as they
 // are packed, and a depthwise convolution is no matrix product.
 int mark_as_bfloat16(Op& op, const Graph& graph) {
+  if (op.as<op::Attention>() != nullptr) return 3;
   auto* const layer = op.as<op::Layer>();
   if (layer == nullptr)
     return op.as<op::BatchProduct>() != nullptr || op.as<op::FilterGradient>() != nullptr ? 2 : 0;

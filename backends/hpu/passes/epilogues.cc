@@ -86,6 +86,8 @@ class Fusion {
   }
 
   bool can_scale_weights(const Op& map, Value factor) const {
+    // Weights in 16 bits would have to be rounded again.
+    if (graph_.spec(op_.inputs[1]).dtype != DType::float32) return false;
     // Zero and infinity would not commute with the sum.
     if (const std::optional<float> scalar = graph_.scalar(factor)) return std::isnormal(*scalar);
     return map.applies(F::multiply) && graph_.producer(factor).is_constant &&

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
@@ -25,6 +26,8 @@ HWY_BEFORE_NAMESPACE();
 #include "simd/sums-inl.h"
 #include "simd/product-inl.h"
 #include "simd/rows-inl.h"
+#include "simd/integers-inl.h"
+#include "simd/attention-inl.h"
 #include "simd/three_taps-inl.h"
 #include "simd/window-inl.h"
 #include "simd/winograd-inl.h"
@@ -50,7 +53,17 @@ Isa routines() {
           .moments = moments,
           .softmax = softmax,
           .log_softmax = log_softmax,
-          .layer_norm = layer_norm};
+          .layer_norm = layer_norm,
+          .rms_norm = rms_norm,
+          .apply_to_integers = apply_to_integers,
+          .hide_scores = hide_scores,
+          .exponentiate_scores = exponentiate_scores,
+          .scale_scores = scale_scores,
+          .drop_scores = drop_scores,
+          .weigh_slopes = weigh_slopes,
+          .unweigh_slopes = unweigh_slopes,
+          .dot_rows = dot_rows,
+          .mix_rows = mix_rows};
 }
 
 }  // namespace parton::hpu::HWY_NAMESPACE

@@ -106,6 +106,11 @@ struct Epilogue {
   }
 };
 
+/// How the elements of packed weights are stored. All are multiplied as float32.
+enum class Format { float32, bfloat16, float16 };
+
+constexpr Index bytes_of(Format format) { return format == Format::float32 ? 4 : 2; }
+
 /// c = epilogue(a * b). A row of `a` is several runs of one length, so that a convolution can read
 /// its windows in place. `b` is in panels: for each Isa::panel_width columns, all its rows one
 /// after the other. The last panel is padded to whole vectors.
@@ -121,7 +126,7 @@ struct Product {
   Index run_length;
   const void* b;
   const void* next_b;  ///< What the next product will read; it is fetched during the last panel.
-  bool b_is_bfloat16 = false;
+  Format b_format = Format::float32;
   float* c;
   Index c_stride;
   Epilogue epilogue{};
@@ -202,6 +207,30 @@ struct Moments {
 /// Measured from one of the values, a large common offset costs the sums no precision.
 inline float origin_from(float value) { return std::isfinite(value) ? value : 0; }
 
+/// Attention's scores, or their gradients, with a row for each key and a column for each query.
+/// So a softmax runs down the columns, and no lane of a vector needs another.
+struct ScoreRows {
+  float* data;
+  Index rows;
+  Index width;  ///< Whole vectors, and at most a panel. Each array by column is as long.
+};
+
+/// Dropout's decisions. The one for a row and a column is number firsts[column] + row.
+struct Draws {
+  std::uint64_t key;
+  const Index* firsts;
+  Index threshold;  ///< What is kept has at least these random bits,
+  float scale;      ///< and is multiplied by this.
+};
+
+/// Rows of one length.
+struct TokenRows {
+  const float* data;
+  Index stride;
+  Index rows;
+  Index features;
+};
+
 struct Isa {
   const char* name;
   Index lanes;
@@ -241,6 +270,27 @@ struct Isa {
   void (*log_softmax)(const float* x, float factor, float* y, Index count);
   void (*layer_norm)(const float* x, const float* gamma, const float* beta, float epsilon, float* y,
                      Index count);
+  void (*rms_norm)(const float* x, const float* gamma, float epsilon, float* y, Index count);
+  /// Of int64, but a comparison gives float32, and a selection takes that for its condition.
+  void (*apply_to_integers)(Function function, const void* a, const void* b, const void* c,
+                            void* out, Index count);
+
+  /// Sets each column to -infinity outside its rows from `begins` to `ends`, which count from
+  /// `first_row`, and raises `largest` to the rest.
+  void (*hide_scores)(ScoreRows scores, Index first_row, const std::int32_t* begins,
+                      const std::int32_t* ends, float* largest);
+  /// Replaces each by exp(score - largest), and adds those to `totals`.
+  void (*exponentiate_scores)(ScoreRows scores, const float* largest, float* totals);
+  void (*scale_scores)(ScoreRows scores, const float* factors);
+  void (*drop_scores)(ScoreRows scores, const Draws& draws);
+  /// Adds each column's sum of weights * slopes to `totals`.
+  void (*weigh_slopes)(ScoreRows slopes, const float* weights, float* totals);
+  /// Replaces the weights' gradients by the scores': weights * (slopes - totals).
+  void (*unweigh_slopes)(ScoreRows slopes, const float* weights, const float* totals);
+  /// The product of each row with a vector, and the sum of the rows times their weights, which is
+  /// added to `out`. They fetch `next` meanwhile, rows of the same form.
+  void (*dot_rows)(TokenRows rows, const float* vector, float* out, const float* next);
+  void (*mix_rows)(TokenRows rows, const float* weights, float* out);
 };
 
 /// The best instruction set of this processor whose vectors have at most `max_bits`, or else the

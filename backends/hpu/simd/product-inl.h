@@ -99,6 +99,15 @@ HWY_INLINE Vector load_weights(const hwy::bfloat16_t* b) {
   return hn::PromoteTo(Full(), hn::LoadU(hn::Rebind<hwy::bfloat16_t, Full>(), b));
 }
 
+HWY_INLINE Vector load_weights(const hwy::float16_t* b) {
+  const Full d;
+  const Vector x = hn::PromoteTo(d, hn::LoadU(hn::Rebind<hwy::float16_t, Full>(), b));
+  if constexpr (HWY_TARGET <= HWY_AVX2 || HWY_TARGET == HWY_NEON) return x;
+  // Without the instruction, Highway takes infinity and NaN for numbers from 65536 on.
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), hn::Set(d, 65536.0F)), x,
+                        hn::Or(x, hn::Set(d, INFINITY)));
+}
+
 template <class Weight, int Rows, int Vectors>
 HWY_INLINE void multiply_tile(const Product& p, Index row, Index column, const Weight* b,
                               Prefetcher& prefetcher) {
@@ -288,7 +297,11 @@ void multiply_at_any_depth(const Product& p) {
 }
 
 inline void multiply(const Product& p) {
-  p.b_is_bfloat16 ? multiply_at_any_depth<hwy::bfloat16_t>(p) : multiply_at_any_depth<float>(p);
+  switch (p.b_format) {
+    case Format::float32: return multiply_at_any_depth<float>(p);
+    case Format::bfloat16: return multiply_at_any_depth<hwy::bfloat16_t>(p);
+    case Format::float16: return multiply_at_any_depth<hwy::float16_t>(p);
+  }
 }
 
 }  // namespace parton::hpu::HWY_NAMESPACE

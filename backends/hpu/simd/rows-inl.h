@@ -1,7 +1,7 @@
 // Routines that reduce a row and then rescale it.
 namespace parton::hpu::HWY_NAMESPACE {
 
-/// The sum of `term(d, i)`, which is from 0 to 1. Partial sums move to a double now and then, so
+/// The sum of `term(d, i)`, which is not negative. Partial sums move to a double now and then, so
 /// long rows do not drift.
 template <class Term>
 HWY_INLINE double sum_of(Index count, const Term& term) {
@@ -90,6 +90,17 @@ inline void layer_norm(const float* x, const float* gamma, const float* beta, fl
     hn::StoreU(hn::MulAdd(hn::Mul(centered(d, i), hn::Set(d, scale)), hn::LoadU(d, gamma + i),
                           hn::LoadU(d, beta + i)),
                d, y + i);
+  });
+}
+
+inline void rms_norm(const float* x, const float* gamma, float epsilon, float* y, Index count) {
+  const double squares = sum_of(count, [=](auto d, Index i) PARTON_INLINE_LAMBDA {
+    return hn::Mul(hn::LoadU(d, x + i), hn::LoadU(d, x + i));
+  });
+  const float scale = Moments{0, squares / static_cast<double>(count)}.inverse_deviation(epsilon);
+  for_lanes(count, [=](auto d, Index i) PARTON_INLINE_LAMBDA {
+    hn::StoreU(hn::Mul(hn::Mul(hn::LoadU(d, x + i), hn::Set(d, scale)), hn::LoadU(d, gamma + i)), d,
+               y + i);
   });
 }
 

@@ -25,7 +25,7 @@ class PARTON_API WeightedLayer : public HybridBlock {
   WeightedLayer(const Shape& weight_shape, const Initializer& weight_init, std::int64_t bias_size,
                 const Initializer& bias_init, std::string activation);
   // Undefined if the layer has no bias.
-  Tensor bias_data() const;
+  Tensor bias_for(const Tensor& x) const;
   Tensor activate(const Tensor& y) const;
 
   Parameter& weight_;

@@ -36,6 +36,12 @@ class BasicSequential : public Base {
     for (std::size_t index = 0; index < size(); ++index) values = (*this)[index](values);
     return values;
   }
+  /// Every child must take a cache.
+  Tensors forward_cached(const Tensors& inputs, KVCache& cache) override {
+    Tensors values = inputs;
+    for (std::size_t index = 0; index < size(); ++index) values = (*this)[index](values, cache);
+    return values;
+  }
 };
 
 /// Only the second can be hybridized as a whole; in the first, each hybrid child is by itself.
@@ -55,6 +61,9 @@ class BasicConcatenate : public BasicSequential<Base> {
       for (Tensor& part : (*this)[index](inputs)) parts.push_back(std::move(part));
     }
     return {concat(parts, axis_)};
+  }
+  Tensors forward_cached(const Tensors& inputs, KVCache& cache) override {
+    return Base::forward_cached(inputs, cache);  // It refuses, and does not chain the children.
   }
 
  private:

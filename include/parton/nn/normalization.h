@@ -74,6 +74,26 @@ class PARTON_API LayerNorm : public HybridBlock {
   Parameter& beta_;
 };
 
+/// `epsilon` is added to the mean square, and `in_channels` is the extent of the last axis.
+struct RMSNormOptions {
+  double epsilon = 1e-6;
+  std::int64_t in_channels = -1;  ///< By default, settled at the first call.
+};
+
+/// Divides each line along the last axis by its root mean square, and scales it by gamma.
+class PARTON_API RMSNorm : public HybridBlock {
+ public:
+  RMSNorm() : RMSNorm(RMSNormOptions()) {}
+  explicit RMSNorm(const RMSNormOptions& options);
+
+ protected:
+  Tensor forward(const Tensor& x) override;
+
+ private:
+  double epsilon_;
+  Parameter& gamma_;
+};
+
 /// Normalizes each sample's groups of channels. As in Gluon 1.9, gamma and beta have an entry for
 /// each group.
 class PARTON_API GroupNorm : public HybridBlock {

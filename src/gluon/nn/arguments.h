@@ -27,7 +27,9 @@ inline double dropout_rate(const char* what, double rate) {
 
 /// Throws unless parton::activation() takes that name.
 inline std::string checked_activation(std::string name) {
-  if (name != "gelu") Operator::create("Activation", {{"act_type", name}});
+  if (name != "gelu" && name != "gelu_tanh" && name != "silu") {
+    Operator::create("Activation", {{"act_type", name}});
+  }
   return name;
 }
 

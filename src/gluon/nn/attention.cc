@@ -1,62 +1,90 @@
-#include <cmath>
-
 #include <parton/nn/attention.h>
 #include <parton/ops.h>
 
 #include "gluon/nn/arguments.h"
-#include "ops/checks.h"
-#include "tensor/dispatch/conversion.h"
 
 namespace parton::nn {
 namespace {
 
-Dense projection(std::int64_t units, const AttentionOptions& options) {
-  return Dense(units, {.use_bias = options.use_bias, .flatten = false});
+AttentionAttrs checked_attrs(std::int64_t units, std::int64_t heads,
+                             const AttentionOptions& options) {
+  positive("MultiHeadAttention: units", units);
+  positive("MultiHeadAttention: heads", heads);
+  const std::int64_t kv_heads =
+      positive("MultiHeadAttention: kv_heads", options.kv_heads.value_or(heads));
+  require(options.head_units || units % heads == 0,
+          "MultiHeadAttention: {} units do not divide into {} heads", units, heads);
+  require(heads % kv_heads == 0, "MultiHeadAttention: {} heads do not divide among {} kv_heads",
+          heads, kv_heads);
+  require(options.window == 0 || (options.window > 0 && options.causal),
+          "MultiHeadAttention: the window is {}, but must be 0, or positive in a causal layer",
+          options.window);
+  const std::int64_t head_units =
+      positive("MultiHeadAttention: head_units", options.head_units.value_or(units / heads));
+  if (options.rotary.defined()) {
+    require(
+        head_units % 2 == 0 && options.rotary.shape() == Shape{head_units / 2},
+        "MultiHeadAttention: the rotary frequencies are {}, but a head has {} features, two for "
+        "each",
+        options.rotary.shape(), head_units);
+  }
+  return {.heads = heads,
+          .kv_heads = kv_heads,
+          .causal = options.causal,
+          .window = options.window,
+          .dropout = dropout_rate("MultiHeadAttention", options.dropout)};
 }
 
-// A forbidden score is finite, so that a row with nothing to attend to is spread evenly, not NaN.
-Tensor masked_scores(const Tensor& scores, const Tensor& mask) {
-  const Tensor valid =
-      as_dtype(checked(mask, {"a value of the mask", 0, 1}, {2, 3}), scores.dtype());
-  // Batch x 1 x (queries or 1) x keys from either rank, without reading a shape.
-  const Tensor allowed = invoke("Reshape", {expand_dims(valid, 1)},
-                                {{"shape", Shape{-1, 1, 0, 0}}, {"reverse", true}})[0];
-  // No float16 is so large that it would swamp a score.
-  if (scores.dtype() == DType::float16) return scores * allowed + (allowed - 1) * 65504;
-  return scores + (allowed - 1) * 1e18;
+Dense on_last_axis(std::int64_t units, bool use_bias, const std::string& activation = {}) {
+  return Dense(units, {.activation = activation, .use_bias = use_bias, .flatten = false});
+}
+
+Dense projection(std::int64_t units, std::int64_t heads, std::optional<std::int64_t> own_heads,
+                 const AttentionOptions& options) {
+  const Shape features{own_heads.value_or(heads), options.head_units.value_or(units / heads)};
+  return on_last_axis(features.num_elements(), options.use_bias);
 }
 
 }  // namespace
 
 MultiHeadAttention::MultiHeadAttention(std::int64_t units, std::int64_t heads,
                                        const AttentionOptions& options)
-    : units_(positive("MultiHeadAttention: units", units)),
-      heads_(positive("MultiHeadAttention: heads", heads)),
-      query_(add("query", projection(units, options))),
-      key_(add("key", projection(units, options))),
-      value_(add("value", projection(units, options))),
-      output_(add("output", projection(units, options))),
-      dropout_(add("dropout", Dropout(options.dropout))) {
-  require(units % heads == 0, "MultiHeadAttention: {} units do not divide into {} heads", units,
-          heads);
-}
+    : attrs_(checked_attrs(units, heads, options)),
+      rotary_(options.rotary),
+      query_(add("query", projection(units, heads, heads, options))),
+      key_(add("key", projection(units, heads, options.kv_heads, options))),
+      value_(add("value", projection(units, heads, options.kv_heads, options))),
+      output_(add("output", on_last_axis(units, options.output_bias.value_or(options.use_bias)))) {}
 
-Tensors MultiHeadAttention::forward_many(const Tensors& inputs) {
+Tensors MultiHeadAttention::forward_cached(const Tensors& inputs, KVCache& cache) {
   require(!inputs.empty() && inputs.size() <= 3,
           "got {} inputs, expected x, then perhaps a memory and a mask", inputs.size());
   const Tensor& memory = inputs[inputs.size() > 1 ? 1 : 0];
-  const std::int64_t head_units = units_ / heads_;
-  const auto by_head = [&](const Tensor& x) {
-    return transpose(reshape(x, {0, 0, heads_, head_units}), {0, 2, 1, 3});
-  };
+  Tensor queries = query_(inputs[0]);
+  Tensor keys = key_(memory);
+  const Tensor values = value_(memory);
+  if (rotary_.defined()) {
+    const Tensor key_positions = cache.positions(keys);
+    Tensor positions = key_positions;
+    if (inputs.size() > 1) {
+      positions = cache.positions(queries);
+      if (attrs_.causal) positions += max(key_positions) - max(positions);  // The last ones meet.
+    }
+    queries = rotary_embedding(queries, positions, rotary_);
+    keys = rotary_embedding(keys, key_positions, rotary_);
+  }
+  const Tensor mask = inputs.size() == 3 ? inputs[2] : Tensor();
+  return {output_(attention(queries, keys, values, attrs_, mask, cache))};
+}
 
-  const Tensor queries =
-      by_head(query_(inputs[0]) * (1 / std::sqrt(static_cast<double>(head_units))));
-  Tensor scores = batch_dot(queries, by_head(key_(memory)), {.transpose_b = true});
-  if (inputs.size() == 3) scores = masked_scores(scores, inputs[2]);
-  const Tensor weights = dropout_(softmax(scores));
-  const Tensor heads = batch_dot(weights, by_head(value_(memory)));
-  return {output_(reshape(transpose(heads, {0, 2, 1, 3}), {0, 0, units_}))};
+GatedMLP::GatedMLP(std::int64_t units, std::int64_t hidden_units, const GatedMLPOptions& options)
+    : gate_(add("gate", on_last_axis(hidden_units, options.use_bias, options.activation))),
+      up_(add("up", on_last_axis(hidden_units, options.use_bias))),
+      down_(add("down", on_last_axis(units, options.use_bias))) {}
+
+Tensor GatedMLP::forward(const Tensor& x) {
+  const Tensor values = up_(x);  // First, so that the gate's epilogue can multiply by them.
+  return down_(gate_(x) * values);
 }
 
 }  // namespace parton::nn

@@ -20,7 +20,9 @@ Parameter& WeightedLayer::bias() const {
   return *bias_;
 }
 
-Tensor WeightedLayer::bias_data() const { return bias_ != nullptr ? bias_->data() : Tensor(); }
+Tensor WeightedLayer::bias_for(const Tensor& x) const {
+  return bias_ != nullptr ? bias_->data_for(x) : Tensor();
+}
 
 Tensor WeightedLayer::activate(const Tensor& y) const {
   return activation_.empty() ? y : activation(y, activation_);
@@ -34,7 +36,7 @@ Dense::Dense(std::int64_t units, const DenseOptions& options)
       flatten_(options.flatten) {}
 
 Tensor Dense::forward(const Tensor& x) {
-  return activate(fully_connected(x, weight().data(), bias_data(), flatten_));
+  return activate(fully_connected(x, weight().data_for(x), bias_for(x), flatten_));
 }
 
 Tensor Flatten::forward(const Tensor& x) { return flatten(x); }

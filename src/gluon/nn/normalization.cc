@@ -2,6 +2,7 @@
 
 #include "gluon/nn/arguments.h"
 #include "tensor/dispatch/site.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton::nn {
 namespace {
@@ -48,7 +49,17 @@ LayerNorm::LayerNorm(const LayerNormOptions& options)
       beta_(param("beta", gamma_.shape(), {.init = init::Zero()})) {}
 
 Tensor LayerNorm::forward(const Tensor& x) {
-  return layer_norm(x, gamma_.data(), beta_.data(), options_.axis, options_.epsilon);
+  return layer_norm(x, gamma_.data_for(x), beta_.data_for(x), options_.axis, options_.epsilon);
+}
+
+RMSNorm::RMSNorm(const RMSNormOptions& options)
+    : epsilon_(options.epsilon),
+      gamma_(param("gamma", {deferrable("RMSNorm: in_channels", options.in_channels)},
+                   {.init = init::One()})) {}
+
+Tensor RMSNorm::forward(const Tensor& x) {
+  if (!gamma_.shape().is_known()) gamma_.set_shape({spec_of(x).shape[-1]});
+  return rms_norm(x, gamma_.data_for(x), epsilon_);
 }
 
 GroupNorm::GroupNorm(std::int64_t num_groups, double epsilon)

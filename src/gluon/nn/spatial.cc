@@ -47,7 +47,7 @@ ConvLayer::ConvLayer(int rank, bool transposed, std::int64_t channels, const Ext
 
 Tensor ConvLayer::forward(const Tensor& x) {
   return activate(
-      (transposed_ ? deconvolution : convolution)(x, weight().data(), bias_data(), options_));
+      (transposed_ ? deconvolution : convolution)(x, weight().data_for(x), bias_for(x), options_));
 }
 
 PoolLayer::PoolLayer(int rank, const char* type, const Extents& pool_size,

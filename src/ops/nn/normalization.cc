@@ -65,6 +65,29 @@ struct CoreLayerNorm final : LineNorm {
   }
 };
 
+struct CoreRmsNorm final : LoweredOperator {
+  int axis = 0;
+  double epsilon = 0;
+
+  void fields(Fields& fields) override {
+    fields.required("axis", axis);
+    fields.required("epsilon", epsilon);
+  }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    const TensorSpec& x = require_real(inputs[0]);
+    require_axis(x.shape, axis);
+    inputs.expect(1, {{x.shape[axis]}, x.dtype});
+    return {x};
+  }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    return {x * rsqrt(core::reduce("mean", x * x, {axis}) + epsilon) *
+            core::reshape(args.inputs[1], along(x.shape(), axis))};
+  }
+};
+
 struct LayerNorm final : LineNorm {
   float given_eps = 1e-5F;
 
@@ -179,6 +202,7 @@ void register_normalization() {
   constexpr OpKind general = OpKind::general;
   const std::vector<std::string> inputs{"data", "gamma", "beta"};
   register_operator<CoreLayerNorm>({"core.layer_norm", {"x", "gamma", "beta"}});
+  register_operator<CoreRmsNorm>({"core.rms_norm", {"x", "gamma"}});
   register_operator<LayerNorm>({"LayerNorm", inputs, general, {"_npx_layer_norm"}});
   register_operator<GroupNorm>({"GroupNorm", inputs, general, {"_npx_group_norm"}}, false);
   register_operator<GroupNorm>({"InstanceNorm", inputs, general, {"_npx_instance_norm"}}, true);

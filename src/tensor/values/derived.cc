@@ -65,8 +65,12 @@ Tensor derive_once(std::string_view key, const Tensors& sources, FunctionRef<Ten
                      ? fmt::format("|{} {}", storage_of(source)->version(), spec_of(source))
                      : "|";
   }
-  const Tensor found = derived.find(whole_key);
-  return found.defined() ? found : derived.keep(whole_key, read_only(make()));
+  if (Tensor found = derived.find(whole_key); found.defined()) return found;
+  Tensor made = derived.keep(whole_key, read_only(make()));
+  for (const Tensor& source : sources) {  // Calls will read the result in their place.
+    if (source.defined()) storage_of(source)->evict();
+  }
+  return made;
 }
 
 }  // namespace parton

@@ -1,0 +1,228 @@
+#include "kernels/attention_panel.h"
+
+#include "kernels/block_copy.h"
+
+namespace parton::hpu {
+namespace {
+
+constexpr Index scratch_alignment = 16;
+
+bool is_same_for_all_queries(const View& table) {
+  return (table.shape[1] == 1 || table.strides[1] == 0) &&
+         (table.shape[2] == 1 || table.strides[2] == 0);
+}
+
+}  // namespace
+
+Index AttentionPanel::scratch_floats(const AttentionProblem& p, bool is_backward) {
+  const Index width = p.isa.panel_width;
+  const Index scores = round_up(p.most_keys(width) * width, scratch_alignment);
+  const Index tokens = width * round_up(std::max(p.keys.shape[3], p.values.shape[3]), scratch_alignment);
+  return is_backward ? 2 * scores + 7 * tokens + AttentionProblem::block_keys * width
+                     : scores + 3 * tokens;
+}
+
+AttentionPanel::AttentionPanel(const KeyGroup& keys, Index first_column, float* scratch)
+    : keys_(keys),
+      p_(keys.p),
+      isa_(p_.isa),
+      first_column_(first_column),
+      columns_(std::min(isa_.panel_width, count_columns(p_) - first_column)),
+      width_(round_up(columns_, isa_.lanes)),
+      begin_(keys.first_seen_by(query_of(0))),
+      end_(keys.end_seen_by(query_of(columns_ - 1))),
+      free_scratch_(scratch),
+      scores_(take((end_ - begin_) * width_)),
+      scaled_queries_(gather(p_.queries, p_.rules.scale)) {
+  std::array<std::int32_t, most_columns> begins;
+  std::array<std::int32_t, most_columns> ends;
+  for (Index column = 0; column < width_; ++column) {
+    const Index query = query_of(std::min(column, columns_ - 1));
+    begins[column] = static_cast<std::int32_t>(keys.first_seen_by(query));
+    ends[column] = static_cast<std::int32_t>(keys.end_seen_by(query));
+  }
+  largest_.fill(-INFINITY);
+  const float* const queries = pack(scaled_queries_, p_.queries.shape[3], true);
+  keys.for_blocks(begin_, end_, [&](Block block) {
+    const ScoreRows scores = rows_in(scores_, block);
+    multiply(keys.keys(block), queries, scores);
+    fill_masked(scores, block, p_.rules.fill);
+    add_bias(scores, block);
+    isa_.hide_scores(scores, block.first, begins.data(), ends.data(), largest_.data());
+  });
+}
+
+void AttentionPanel::forward(const View& result) {
+  float* const sums = take(result.shape[3] * width_);
+  ByColumn totals{};
+  keys_.for_blocks(begin_, end_, [&](Block block) {
+    const ScoreRows weights = rows_in(scores_, block);
+    isa_.exponentiate_scores(weights, largest_.data(), totals.data());
+    drop(weights, block);
+    mix(keys_.values(block), weights, sums, block.first == begin_);
+  });
+  for (float& total : totals) total = 1 / total;
+  scatter(sums, result, totals);
+}
+
+void AttentionPanel::backward(const View& result_gradient, const std::array<View, 3>& gradients) {
+  ByColumn shares{};
+  keys_.for_blocks(begin_, end_, [&](Block block) {
+    isa_.exponentiate_scores(rows_in(scores_, block), largest_.data(), shares.data());
+  });
+  for (float& share : shares) share = 1 / share;
+
+  const float* const dy = gather(result_gradient, 1);
+  const float* const dy_transposed = pack(dy, result_gradient.shape[3], true);
+  const float* const dy_packed = pack(dy, result_gradient.shape[3], false);
+  float* const all_slopes = take((end_ - begin_) * width_);
+  float* const dropped = take(AttentionProblem::block_keys * width_);
+  ByColumn means{};
+  keys_.for_blocks(begin_, end_, [&](Block block) {
+    ScoreRows weights = rows_in(scores_, block);
+    const ScoreRows slopes = rows_in(all_slopes, block);
+    isa_.scale_scores(weights, shares.data());
+    multiply(keys_.values(block), dy_transposed, slopes);
+    drop(slopes, block);
+    isa_.weigh_slopes(slopes, weights.data, means.data());
+    if (block.is_past) return;
+    if (p_.random_key) {
+      std::copy_n(std::exchange(weights.data, dropped), block.count * width_, dropped);
+      drop(weights, block);
+    }
+    spread(weights, dy_packed, keys_.rows_of(gradients[2], block));
+  });
+
+  const float* const queries = pack(scaled_queries_, p_.queries.shape[3], false);
+  float* const sums = take(p_.queries.shape[3] * width_);
+  keys_.for_blocks(begin_, end_, [&](Block block) {
+    const ScoreRows slopes = rows_in(all_slopes, block);
+    isa_.unweigh_slopes(slopes, rows_in(scores_, block).data, means.data());
+    fill_masked(slopes, block, 0);
+    mix(keys_.keys(block), slopes, sums, block.first == begin_);
+    if (!block.is_past) spread(slopes, queries, keys_.rows_of(gradients[1], block));
+  });
+  shares.fill(p_.rules.scale);
+  scatter(sums, gradients[0], shares);
+}
+
+Index AttentionPanel::head_of(Index column) const {
+  return keys_.group * p_.sharers() + (first_column_ + column) % p_.sharers();
+}
+
+float* AttentionPanel::take(Index floats) {
+  return std::exchange(free_scratch_, free_scratch_ + round_up(floats, scratch_alignment));
+}
+
+// A dense row for each column.
+float* AttentionPanel::gather(const View& tokens, float factor) {
+  const Index features = tokens.shape[3];
+  float* const rows = take(columns_ * features);
+  for (Index column = 0; column < columns_; ++column) {
+    const float* const token = keys_.token_of(tokens, head_of(column), query_of(column));
+    for (Index i = 0; i < features; ++i) rows[column * features + i] = token[i] * factor;
+  }
+  return rows;
+}
+
+float* AttentionPanel::pack(const float* rows, Index features, bool transposed) {
+  float* const panels = take(width_ * round_up(features, isa_.lanes));
+  transposed ? pack_panels(isa_, {rows, 1, features}, features, columns_, panels)
+             : pack_panels(isa_, {rows, features, 1}, columns_, features, panels);
+  return panels;
+}
+
+void AttentionPanel::scatter(float* transposed, const View& tokens, const ByColumn& factors) const {
+  const Index features = tokens.shape[3];
+  isa_.scale_scores({transposed, features, width_}, factors.data());
+  const Index sharers = p_.sharers();
+  for (Index column = 0; column < std::min(sharers, columns_); ++column) {
+    copy_block({transposed + column, sharers, width_},
+               {keys_.token_of(tokens, head_of(column), query_of(column)), tokens.strides[2], 1},
+               ceil_div(columns_ - column, sharers), features);
+  }
+}
+
+// Tokens x features, times features x columns.
+void AttentionPanel::multiply(TokenRows tokens, const float* packed, ScoreRows out) const {
+  isa_.multiply({.rows = tokens.rows,
+                 .columns = width_,
+                 .a = tokens.data,
+                 .a_stride = tokens.stride,
+                 .run_length = tokens.features,
+                 .b = packed,
+                 .next_b = packed,
+                 .c = out.data,
+                 .c_stride = width_});
+}
+
+// Features x tokens, times tokens x columns.
+void AttentionPanel::mix(TokenRows tokens, ScoreRows shares, float* sums, bool is_first) const {
+  std::array<Index, AttentionProblem::block_keys> offsets;
+  for (Index row = 0; row < tokens.rows; ++row) offsets[row] = row * tokens.stride;
+  isa_.multiply({.rows = tokens.features,
+                 .columns = width_,
+                 .a = tokens.data,
+                 .a_stride = 1,
+                 .run_offsets = std::span(offsets).first(tokens.rows),
+                 .run_length = 1,
+                 .b = shares.data,
+                 .next_b = shares.data,
+                 .c = sums,
+                 .c_stride = width_,
+                 .epilogue = {.residual = is_first ? nullptr : sums, .residual_stride = width_}});
+}
+
+// Tokens x columns, times columns x features.
+void AttentionPanel::spread(ScoreRows shares, const float* packed, TokenRows sums) const {
+  isa_.multiply({.rows = sums.rows,
+                 .columns = sums.features,
+                 .a = shares.data,
+                 .a_stride = width_,
+                 .run_length = columns_,
+                 .b = packed,
+                 .next_b = packed,
+                 .c = const_cast<float*>(sums.data),
+                 .c_stride = sums.stride,
+                 .epilogue = {.residual = sums.data, .residual_stride = sums.stride}});
+}
+
+void AttentionPanel::fill_masked(ScoreRows scores, Block block, float fill) const {
+  if (!p_.mask) return;
+  const Index span = is_same_for_all_queries(p_.mask) ? columns_ : 1;
+  for (Index column = 0; column < columns_; column += span) {
+    keys_.for_line<bool>(p_.mask, head_of(column), query_of(column), block,
+                         [&](Index row, bool is_allowed) {
+                           if (!is_allowed)
+                             std::fill_n(scores.data + row * width_ + column, span, fill);
+                         });
+  }
+}
+
+void AttentionPanel::add_bias(ScoreRows scores, Block block) const {
+  if (!p_.bias) return;
+  const Index span = is_same_for_all_queries(p_.bias) ? columns_ : 1;
+  for (Index column = 0; column < columns_; column += span) {
+    keys_.for_line<float>(
+        p_.bias, head_of(column), query_of(column), block, [&](Index row, float bias) {
+          for (float& score : std::span(scores.data + row * width_ + column, span)) score += bias;
+        });
+  }
+}
+
+// The draws are those of a dropout on all the weights, with a place for each of the past's.
+void AttentionPanel::drop(ScoreRows scores, Block block) const {
+  if (!p_.random_key) return;
+  const Index place = block.first + (block.is_past ? 0 : p_.capacity() - keys_.past);
+  std::array<Index, most_columns> firsts{};
+  for (Index column = 0; column < columns_; ++column) {
+    const Index query =
+        (keys_.item * p_.heads() + head_of(column)) * p_.length() + query_of(column);
+    firsts[column] = query * (p_.capacity() + p_.keys.shape[2]) + place;
+  }
+  const float rate = p_.rules.dropout;
+  isa_.drop_scores(scores, {static_cast<std::uint64_t>(keys_.integer(p_.random_key)), firsts.data(),
+                            static_cast<Index>(std::ceil(rate * 0x1p53)), 1 / (1 - rate)});
+}
+
+}  // namespace parton::hpu

@@ -1,0 +1,61 @@
+// Attention for as many queries of one group of heads as a panel has columns.
+//
+// The scores are transposed, with a row for each key. Keys and values are then the left sides of
+// the products, and are read where they lie: only the panel's own queries are packed.
+#pragma once
+
+#include "kernels/attention_problem.h"
+
+namespace parton::hpu {
+
+class AttentionPanel {
+ public:
+  /// Columns run through the heads that share keys, and then through the queries.
+  static Index count_columns(const AttentionProblem& p) { return p.length() * p.sharers(); }
+  static Index scratch_floats(const AttentionProblem& p, bool is_backward);
+
+  /// It computes the scores.
+  AttentionPanel(const KeyGroup& keys, Index first_column, float* scratch);
+
+  void forward(const View& result);
+  /// It adds to the gradients of the keys and values.
+  void backward(const View& result_gradient, const std::array<View, 3>& gradients);
+
+ private:
+  static constexpr Index most_columns = 64;
+  using Block = KeyGroup::Block;
+  using ByColumn = std::array<float, most_columns>;
+
+  Index head_of(Index column) const;
+  Index query_of(Index column) const { return (first_column_ + column) / p_.sharers(); }
+  ScoreRows rows_in(float* all, Block block) const {
+    return {all + (block.first - begin_) * width_, block.count, width_};
+  }
+  float* take(Index floats);
+
+  float* gather(const View& tokens, float factor);
+  float* pack(const float* rows, Index features, bool transposed);
+  void scatter(float* transposed, const View& tokens, const ByColumn& factors) const;
+
+  void multiply(TokenRows tokens, const float* packed, ScoreRows out) const;
+  void mix(TokenRows tokens, ScoreRows shares, float* sums, bool is_first) const;
+  void spread(ScoreRows shares, const float* packed, TokenRows sums) const;
+  void fill_masked(ScoreRows scores, Block block, float fill) const;
+  void add_bias(ScoreRows scores, Block block) const;
+  void drop(ScoreRows scores, Block block) const;
+
+  const KeyGroup& keys_;
+  const AttentionProblem& p_;
+  const Isa& isa_;
+  Index first_column_;
+  Index columns_;
+  Index width_;
+  Index begin_;  // Of the keys that any of its queries sees.
+  Index end_;
+  float* free_scratch_;
+  float* scores_;
+  float* scaled_queries_;
+  ByColumn largest_;
+};
+
+}  // namespace parton::hpu

@@ -1,0 +1,137 @@
+// What attention does between its products.
+namespace parton::hpu::HWY_NAMESPACE {
+
+inline void hide_scores(ScoreRows scores, Index first_row, const std::int32_t* begins,
+                        const std::int32_t* ends, float* largest) {
+  const Full d;
+  const hn::RebindToSigned<Full> integers;
+  for (Index column = 0; column < scores.width; column += lanes) {
+    const auto begin = hn::LoadU(integers, begins + column);
+    const auto end = hn::LoadU(integers, ends + column);
+    Vector top = hn::LoadU(d, largest + column);
+    for (Index row = 0; row < scores.rows; ++row) {
+      float* const at = scores.data + row * scores.width + column;
+      const auto position = hn::Set(integers, static_cast<std::int32_t>(first_row + row));
+      const auto is_seen = hn::AndNot(hn::Lt(position, begin), hn::Lt(position, end));
+      const Vector score =
+          hn::IfThenElse(hn::RebindMask(d, is_seen), hn::LoadU(d, at), hn::Set(d, -INFINITY));
+      hn::StoreU(score, d, at);
+      top = larger(score, top);
+    }
+    hn::StoreU(top, d, largest + column);
+  }
+}
+
+// Adds each column's sum of `term(offset, column)` to `totals`. Short sums in between keep a long
+// one from drifting.
+template <class Term>
+HWY_INLINE void sum_down(ScoreRows scores, float* totals, const Term& term) {
+  const Full d;
+  for (Index column = 0; column < scores.width; column += lanes) {
+    Vector total = hn::Zero(d);
+    for (Index row = 0; row < scores.rows; ++row) {
+      total = hn::Add(total, term(row * scores.width + column, column));
+    }
+    hn::StoreU(hn::Add(total, hn::LoadU(d, totals + column)), d, totals + column);
+  }
+}
+
+// Replaces each score by `change(score, offset, column)`.
+template <class Change>
+HWY_INLINE void change_scores(ScoreRows scores, const Change& change) {
+  const Full d;
+  for (Index start = 0; start < scores.rows * scores.width; start += scores.width) {
+    for (Index column = 0; column < scores.width; column += lanes) {
+      float* const at = scores.data + start + column;
+      hn::StoreU(change(hn::LoadU(d, at), start + column, column), d, at);
+    }
+  }
+}
+
+inline void exponentiate_scores(ScoreRows scores, const float* largest, float* totals) {
+  sum_down(scores, totals, [=](Index offset, Index column) PARTON_INLINE_LAMBDA {
+    const Full d;
+    const Vector weight = exp_of_negative(
+        d, hn::Sub(hn::LoadU(d, scores.data + offset), hn::LoadU(d, largest + column)));
+    hn::StoreU(weight, d, scores.data + offset);
+    return weight;
+  });
+}
+
+inline void scale_scores(ScoreRows scores, const float* factors) {
+  change_scores(scores, [=](Vector score, Index /*offset*/, Index column) PARTON_INLINE_LAMBDA {
+    return hn::Mul(score, hn::LoadU(Full(), factors + column));
+  });
+}
+
+inline void drop_scores(ScoreRows scores, const Draws& draws) {
+  const auto [key, firsts, threshold, scale] = draws;
+  for (Index row = 0; row < scores.rows; ++row) {
+    float* const line = scores.data + row * scores.width;
+    for (Index i = 0; i < scores.width; ++i) {
+      line[i] *= split_mix(key, firsts[i] + row) >= threshold ? scale : 0.0F;
+    }
+  }
+}
+
+inline void weigh_slopes(ScoreRows slopes, const float* weights, float* totals) {
+  sum_down(slopes, totals, [=](Index offset, Index /*column*/) PARTON_INLINE_LAMBDA {
+    return hn::Mul(hn::LoadU(Full(), slopes.data + offset), hn::LoadU(Full(), weights + offset));
+  });
+}
+
+inline void unweigh_slopes(ScoreRows slopes, const float* weights, const float* totals) {
+  change_scores(slopes, [=](Vector slope, Index offset, Index column) PARTON_INLINE_LAMBDA {
+    const Full d;
+    return hn::Mul(hn::LoadU(d, weights + offset), hn::Sub(slope, hn::LoadU(d, totals + column)));
+  });
+}
+
+inline void dot_rows(TokenRows rows, const float* vector, float* out, const float* next) {
+  const Full d;
+  constexpr Index line_floats = cache_line / Index{sizeof(float)};
+  const Index whole = rows.features / lanes * lanes;
+  for (Index row = 0; row < rows.rows; ++row) {
+    const float* const x = rows.data + row * rows.stride;
+    for (Index i = 0; next != nullptr && i < rows.features; i += line_floats) {
+      __builtin_prefetch(next + row * rows.stride + i, 0, 2);
+    }
+    Vector products = hn::Zero(d);
+    for (Index i = 0; i < whole; i += lanes) {
+      products = hn::MulAdd(hn::LoadU(d, x + i), hn::LoadU(d, vector + i), products);
+    }
+    float total = hn::GetLane(hn::SumOfLanes(d, products));
+    for (Index i = whole; i < rows.features; ++i) total += x[i] * vector[i];
+    out[row] = total;
+  }
+}
+
+inline void mix_rows(TokenRows rows, const float* weights, float* out) {
+  const auto mix = [=]<int Vectors>(auto d, Index first) PARTON_INLINE_LAMBDA {
+    constexpr Index width = hn::MaxLanes(decltype(d)());
+    hn::Vec<decltype(d)> sums[Vectors];
+    PARTON_UNROLL
+    for (auto& sum : sums) sum = hn::Zero(d);
+    for (Index row = 0; row < rows.rows; ++row) {
+      const float* const x = rows.data + row * rows.stride + first;
+      PARTON_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        sums[v] = hn::MulAdd(hn::Set(d, weights[row]), hn::LoadU(d, x + v * width), sums[v]);
+      }
+    }
+    PARTON_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      float* const at = out + first + v * width;
+      hn::StoreU(hn::Add(sums[v], hn::LoadU(d, at)), d, at);
+    }
+  };
+  Index first = 0;
+  for (; first + 4 * lanes <= rows.features; first += 4 * lanes) {
+    mix.template operator()<4>(Full(), first);
+  }
+  for_lanes(
+      rows.features,
+      [&](auto d, Index i) PARTON_INLINE_LAMBDA { mix.template operator()<1>(d, i); }, first);
+}
+
+}  // namespace parton::hpu::HWY_NAMESPACE
