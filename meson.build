@@ -34,6 +34,11 @@ image_decoders = [
   dependency('libwebp', version: '>=1.2.4', include_type: 'system'),
   dependency('libwebpdemux', version: '>=1.2.4', include_type: 'system'),
 ]
+text_libraries = [
+  dependency('libpcre2-8', version: '>=10.42', include_type: 'system'),
+  # utf8proc 2.8 calls itself 2.6.
+  dependency('libutf8proc', version: '>=2.6', include_type: 'system'),
+]
 threads = dependency('threads')
 dl = dependency('dl')
 
@@ -71,7 +76,7 @@ parton_library = shared_library(
   cpp_args: '-DPARTON_BACKEND_FOLDER="@0@"'.format(backend_folder),
   include_directories: [public_headers, private_headers],
   link_whole: library_parts,
-  dependencies: [blas, dl, dmlc, fmt, image_decoders, json, libzip, papi, threads, zlib],
+  dependencies: [blas, dl, dmlc, fmt, image_decoders, json, libzip, papi, text_libraries, threads, zlib],
   kwargs: exported_library,
 )
 parton = declare_dependency(

@@ -35,17 +35,20 @@ test_support = declare_dependency(
 # Catch2's own code must not share a file with tests.
 test_runner = static_library('runner', 'support/main.cc', dependencies: catch2, override_options: unoptimized)
 
-unit_tests = executable('unit_tests', test_sources, link_with: test_runner, dependencies: test_support, override_options: unoptimized)
+unit_tests = executable('unit_tests', test_sources, link_with: test_runner, dependencies: [json, test_support], override_options: unoptimized)
 test('unit', unit_tests, depends: [backend_modules, test_plugins], timeout: 900)
 
 foreach name : ['differentiate', 'run_zoo', 'write_exports', 'write_partitions']
   executable(name, 'oracle' / name + '.cc', dependencies: test_support, override_options: unoptimized)
 endforeach
 
+executable('tokenize', 'pretrained/tokenize.cc', dependencies: [json, parton], override_options: unoptimized)
+
 script_env = {'PARTON_BUILD': meson.project_build_root(), 'PYTHONDONTWRITEBYTECODE': '1'}
 test('layout', python, args: files('layout/test_layout.py'), env: script_env)
 executable('products', 'blas/products.cc', dependencies: [dl, parton], override_options: unoptimized)
 test('blas', python, args: files('blas/test_blas.py'), env: script_env, timeout: 300)
+test('tokenizers', python, args: files('pretrained/test_tokenizers.py'), env: script_env, timeout: 300)
 
 has_hpu = 'hpu' in backends
 if mpi.found()

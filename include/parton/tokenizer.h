@@ -51,7 +51,6 @@ class PARTON_API Tokenizer {
   std::int64_t size() const;
 
  private:
-  friend class ChatTemplate;
   friend class TextStream;
 
   std::shared_ptr<const TextPipeline> pipeline_;

@@ -47,6 +47,15 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   return parts;
 }
 
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  std::string replaced;
+  for (std::size_t found; (found = text.find(from)) != text.npos;) {
+    replaced.append(text.substr(0, found)).append(to);
+    text.remove_prefix(found + from.size());
+  }
+  return replaced.append(text);
+}
+
 std::optional<std::int64_t> parse_integer(std::string_view text) {
   text = trim(text);
   if (text.ends_with('L')) text.remove_suffix(1);

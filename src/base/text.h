@@ -16,6 +16,8 @@ std::string_view trim(std::string_view text);
 std::string_view without_byte_order_mark(std::string_view text);
 /// The trimmed parts between separators, without a last one that is empty.
 std::vector<std::string_view> split(std::string_view text, char separator);
+/// From left to right. `from` is not empty.
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
 /// Takes Python 2's "3L" too.
 std::optional<std::int64_t> parse_integer(std::string_view text);

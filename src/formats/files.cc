@@ -99,6 +99,20 @@ std::string read_start(const fs::path& file, std::uint64_t most) {
   return in.read_text(std::min(in.remaining(), most), "the start");
 }
 
+std::string as_utf8(std::string text) {
+  const bool big_endian = text.starts_with("\xFE\xFF");
+  if (!big_endian && !text.starts_with("\xFF\xFE")) return text;
+  for (std::size_t i = 1; big_endian && i < text.size(); i += 2) std::swap(text[i - 1], text[i]);
+  std::u16string units(text.size() / 2, u'\0');
+  std::memcpy(units.data(), text.data(), 2 * units.size());
+  try {  // The standard library's only converter that is not deprecated.
+    const std::u8string converted = std::filesystem::path(units).u8string();
+    return {converted.begin(), converted.end()};
+  } catch (const std::system_error&) {
+    fail("it starts as UTF-16, but is damaged; save it as UTF-8");
+  }
+}
+
 std::string printable(std::string_view text) {
   std::string line;
   while (!text.empty()) {

@@ -57,6 +57,10 @@ inline constexpr std::uint64_t best_deflate_ratio = 1032;
 /// The first `most` bytes, or all if there are fewer.
 std::string read_start(const std::filesystem::path& file, std::uint64_t most);
 
+/// Converts UTF-16 that has a byte order mark, which Windows PowerShell writes when its output is
+/// redirected. Any other text stays as it is.
+std::string as_utf8(std::string text);
+
 /// `text` with a question mark for each control character, and for each byte that is not UTF-8.
 std::string printable(std::string_view text);
 

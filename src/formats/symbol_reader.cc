@@ -1,6 +1,5 @@
 // From symbol JSON to the nodes of a file.
 #include <algorithm>
-#include <cstring>
 
 #include "base/error.h"
 #include "base/scoped_value.h"
@@ -121,21 +120,6 @@ class GraphReader {
   FileDialect dialect_;
   std::int64_t outputs_ = 0;
 };
-
-// Windows PowerShell writes UTF-16 when its output is redirected.
-std::string as_utf8(std::string text) {
-  const bool big_endian = text.starts_with("\xFE\xFF");
-  if (!big_endian && !text.starts_with("\xFF\xFE")) return text;
-  for (std::size_t i = 1; big_endian && i < text.size(); i += 2) std::swap(text[i - 1], text[i]);
-  std::u16string units(text.size() / 2, u'\0');
-  std::memcpy(units.data(), text.data(), 2 * units.size());
-  try {  // The standard library's only converter that is not deprecated.
-    const std::u8string converted = std::filesystem::path(units).u8string();
-    return {converted.begin(), converted.end()};
-  } catch (const std::system_error&) {
-    fail("it starts as UTF-16, but is damaged; save it as UTF-8");
-  }
-}
 
 }  // namespace
 

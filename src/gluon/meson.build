@@ -33,4 +33,5 @@ library_sources += files(
   'zoo/resnet.cc',
   'zoo/vision.cc',
 )
+subdir('data/text')
 subdir('nn')

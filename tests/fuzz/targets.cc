@@ -1,6 +1,8 @@
 #include "targets.h"
 
 #include <array>
+#include <cstdlib>
+#include <filesystem>
 #include <stdexcept>
 #include <string>
 #include <sys/mman.h>
@@ -10,6 +12,7 @@
 #include <parton/error.h>
 #include <parton/io.h>
 #include <parton/symbol.h>
+#include <parton/tokenizer.h>
 
 namespace parton::fuzz {
 namespace {
@@ -33,6 +36,22 @@ class MemoryFile {
 
  private:
   int descriptor_ = memfd_create("input", 0);
+};
+
+// For readers that look for a file by its name.
+class FolderWithLink {
+ public:
+  FolderWithLink(const char* name, const std::string& target) {
+    expect(mkdtemp(path_.data()) != nullptr, "mkdtemp failed");
+    std::filesystem::create_symlink(target, path_ + "/" + name);
+  }
+  FolderWithLink(const FolderWithLink&) = delete;
+  ~FolderWithLink() { std::filesystem::remove_all(path_); }
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_ = std::filesystem::temp_directory_path() / "parton-fuzz-XXXXXX";
 };
 
 // Returns whether `work` succeeded.
@@ -134,15 +153,40 @@ void name_map(std::string_view bytes) {
          "a name does not come back");
 }
 
-constexpr std::array<Target, 9> all{{{"array_list", array_list},
-                                     {"idx", idx},
-                                     {"name_map", name_map},
-                                     {"npy", npy},
-                                     {"npz", npz},
-                                     {"option_text", option_text},
-                                     {"recordio", recordio},
-                                     {"safetensors", safetensors},
-                                     {"symbol_json", symbol_json}}};
+// Three texts: the file's own, which is rich in its tokens, and two of other kinds of character.
+void tokenizer_json(std::string_view bytes) {
+  const data::Tokenizer tokenizer(MemoryFile(bytes).path());
+  for (const std::string_view text : {bytes, "  It's 42 \t\r\n"sv, "É\u0301 한글 中文 😀"sv}) {
+    const std::string decoded = tokenizer.decode(tokenizer.encode(text), false);
+    tokenizer.encode(decoded, {.match_special_tokens = false});
+  }
+}
+
+// The template is a model's only file here; its tokenizer has the markers and nothing else.
+void chat_template(std::string_view bytes) {
+  static const data::Tokenizer tokenizer(MemoryFile(R"({
+    "added_tokens": [{"id": 0, "content": "<|im_start|>", "special": true},
+                     {"id": 1, "content": "<|im_end|>", "special": true}],
+    "pre_tokenizer": {"type": "ByteLevel"}, "model": {"vocab": {}, "merges": []}})")
+                                             .path());
+  const MemoryFile file(bytes);
+  const FolderWithLink folder("chat_template.jinja", file.path());
+  const std::array<data::ChatMessage, 1> messages{{{"user", "Hello"}}};
+  const auto chat = data::ChatTemplate::load(folder.path(), tokenizer);
+  expect(chat && !chat->encode(messages).empty(), "a template is neither read nor refused");
+}
+
+constexpr std::array<Target, 11> all{{{"array_list", array_list},
+                                      {"chat_template", chat_template},
+                                      {"idx", idx},
+                                      {"name_map", name_map},
+                                      {"npy", npy},
+                                      {"npz", npz},
+                                      {"option_text", option_text},
+                                      {"recordio", recordio},
+                                      {"safetensors", safetensors},
+                                      {"symbol_json", symbol_json},
+                                      {"tokenizer_json", tokenizer_json}}};
 
 }  // namespace
 

@@ -9,6 +9,7 @@ test_sources += files(
   'images_test.cc',
   'precision_test.cc',
   'steps_test.cc',
+  'tokenizer_test.cc',
   'tracing_test.cc',
   'trainer_test.cc',
   'zoo_test.cc',

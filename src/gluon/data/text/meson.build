@@ -1,0 +1,16 @@
+library_sources += files(
+  'added_tokens.cc',
+  'bpe.cc',
+  'chat_template.cc',
+  'chatml.cc',
+  'normalizer.cc',
+  'pipeline.cc',
+  'post_processor.cc',
+  'pre_tokenizer.cc',
+  'regex.cc',
+  'settings.cc',
+  'token_decoder.cc',
+  'tokenizer.cc',
+  'unicode.cc',
+  'word_piece.cc',
+)
