@@ -5,6 +5,7 @@
 
 #include <parton/dist.h>
 #include <parton/parton.h>
+#include <parton/tokenizer.h>
 
 using namespace parton;
 

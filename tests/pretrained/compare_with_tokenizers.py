@@ -18,6 +18,8 @@ ASSIGNED = [c for c in CHARACTERS if unicodedata.category(c) not in ("Cn", "Co")
 SPACES = [c for c in ASSIGNED if c.isspace()] + [" "] * 20 + ["\n", "\r\n", "\t"] * 4
 MARKS = [c for c in ASSIGNED if unicodedata.combining(c)]
 WORDS = [word for text in TEXTS for word in text.split()] + ["'ſ", "'LL", "do not", "n't"]
+# It differs only after U+11935, with which it composes since Unicode 13.
+NEWLY_COMPOSING = "\U00011930"
 CODE = Path(__file__).read_text(encoding="utf-8")
 
 
@@ -28,11 +30,11 @@ def differing(build: Path, folder: Path, texts: Sequence[str]) -> list[int]:
 
 
 def differing_characters(build: Path, folder: Path) -> set[str]:
-    """Each stands where its class decides how the text is cut, and where its order as a mark does."""
+    """Tries each after a letter and a digit, before an apostrophe, and between two marks."""
     peer = load(folder)
     suspects = [CHARACTERS[i : i + 256] for i in range(0, len(CHARACTERS), 256)]
     for is_last in (False, True):
-        texts = ["".join(f"a{c}'s 1{c}\u0323 " for c in group) for group in suspects]
+        texts = ["".join(f"a{c}'s 1{c}\u0345{c}\u0334 " for c in group) for group in suspects]
         ours = parton_results(build, folder, texts)
         suspects = [
             part
@@ -71,7 +73,8 @@ def main() -> None:
     failed = False
     for folder in folders:
         odd = differing_characters(build, folder)
-        others = ["".join(c for c in text if c not in odd) for text in texts]
+        left_out = odd | {NEWLY_COMPOSING}
+        others = ["".join(c for c in text if c not in left_out) for text in texts]
         wrong = [others[i] for i in differing(build, folder, others)]
         print(f"{folder.name}: {len(odd)} code points and {len(wrong)} of {count} texts differ")
         for text in sorted(wrong, key=len)[:3]:

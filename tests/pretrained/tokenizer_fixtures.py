@@ -1,6 +1,7 @@
 """Writes tests/fixtures/tokenizers: small tokenizers, trained here, and the peers' answers.
 
-It needs the packages tokenizers, transformers and jinja2, and the model hub.
+It needs the packages tokenizers, transformers and jinja2, and the model hub. The trainers break
+ties at random, so each run writes other vocabularies.
 """
 
 import json
@@ -54,7 +55,8 @@ DEFAULT_TURN = '{{ "<|im_start|>system\nYou\'re a cat.<|im_end|>\n" }}'
 TEMPLATES = {
     "plain": "{% for message in messages %}" + TURN + "{% endfor %}" + PROMPT,
     "default_in_loop": f"""\
-{{% if not add_generation_prompt is defined %}}{{% set add_generation_prompt = false %}}{{% endif %}}
+{{% if not add_generation_prompt is defined %}}{{% set add_generation_prompt = false %}}\
+{{% endif %}}
 {{% for message in messages %}}
   {{% if loop.first and messages[0]['role'] != 'system' %}}{DEFAULT_TURN}{{% endif %}}
 {TURN}{{% endfor %}}
@@ -79,7 +81,10 @@ TEMPLATES = {
 
 def trained_bpe(model: Any = None, whole_alphabet: bool = True, **parts: Any) -> Any:
     tokenizer = Tokenizer(model or models.BPE())
-    plain = {"pre_tokenizer": pre.ByteLevel(add_prefix_space=False), "decoder": decoders.ByteLevel()}
+    plain = {
+        "pre_tokenizer": pre.ByteLevel(add_prefix_space=False),
+        "decoder": decoders.ByteLevel(),
+    }
     for name, part in (plain | parts).items():
         setattr(tokenizer, name, part)
     trainer = trainers.BpeTrainer(
