@@ -11,10 +11,11 @@ if cli11.found()
     files(
       'cli/backends.cc',
       'cli/draw.cc',
+      'cli/generate.cc',
       'cli/graphviz.cc',
       'cli/html.cc',
       'cli/inputs.cc',
-    'cli/inspect.cc',
+      'cli/inspect.cc',
       'cli/main.cc',
       'cli/measure.cc',
       'cli/model.cc',
@@ -23,7 +24,7 @@ if cli11.found()
       'cli/shell.cc',
       'cli/via.cc',
     ),
-    dependencies: [cli11, fmt, parton],
+    dependencies: [cli11, fmt, json, parton],
     install: true,
     install_rpath: '$ORIGIN' / prefix_from['bindir'] / get_option('libdir'),
   )

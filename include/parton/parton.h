@@ -44,6 +44,7 @@
 #include <parton/tensor.h>
 #include <parton/testing.h>
 #include <parton/threads.h>
+#include <parton/tokenizer.h>
 #include <parton/trainer.h>
 #include <parton/version.h>
 #include <parton/vision.h>

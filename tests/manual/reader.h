@@ -5,7 +5,6 @@
 
 #include <parton/dist.h>
 #include <parton/parton.h>
-#include <parton/tokenizer.h>
 
 using namespace parton;
 

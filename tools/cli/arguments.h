@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <parton/block.h>
+#include <parton/generation.h>
 #include <parton/profiler.h>
 
 namespace parton::cli {
@@ -56,6 +57,11 @@ struct Arguments {
   std::uint64_t seed = 0;
   int graphs = 100;
   int variants = 8;
+  std::string prompt;
+  std::optional<std::string> system_message;
+  bool raw = false;
+  bool ignore_eos = false;
+  GenerateOptions generation;
 };
 
 }  // namespace parton::cli

@@ -9,6 +9,7 @@ namespace parton::cli {
 
 int run(const Arguments& arguments);
 int optimize(const Arguments& arguments);
+int generate_text(const Arguments& arguments);
 int bench(const Arguments& arguments);
 int profile(const Arguments& arguments);
 int inspect(const Arguments& arguments);

@@ -19,7 +19,7 @@ namespace {
 constexpr int failed = 1;
 constexpr int misused = 2;
 
-constexpr std::array<std::string_view, 11> examples{
+constexpr std::array<std::string_view, 13> examples{
     "inspect resnet",
     "inspect resnet --input data=1x3x224x224 --backend hpu --profile --html resnet.html",
     "run resnet --input data=photo.npy --backend hpu --output scores.npz",
@@ -28,6 +28,8 @@ constexpr std::array<std::string_view, 11> examples{
     "bench fast --input data=1x3x224x224 --threads 2",
     "profile resnet --input data=1x3x224x224 --backend hpu --trace run.json",
     "profile resnet --input data=1x3x224x224 --metric os::page_faults --csv",
+    "generate SmolLM2-135M-Instruct --prompt 'Why is the sky blue?'",
+    "generate distilgpt2 --prompt 'Once upon a time' --temperature 0.8 --top-p 0.9 --seed 7",
     "backends --library ./mine.so",
     "ops",
     "check-backend mine --library ./mine.so"};
@@ -65,7 +67,8 @@ std::string describe_unknown_word(const CLI::App& app) {
 
 class CommandLine {
  public:
-  CommandLine() : app_("Runs, partitions and inspects MXNet models.", "parton") {
+  CommandLine()
+      : app_("Runs, partitions and inspects MXNet models, and generates text.", "parton") {
     app_.require_subcommand(0, 1);
     app_.set_version_flag("--version", std::string("parton ") + version());
 
@@ -111,6 +114,7 @@ class CommandLine {
 
     add_inspecting(
         command("inspect", "Describe or draw a model; with --input, its shapes too", inspect));
+    add_generating(command("generate", "Continue a text with a language model", generate_text));
     command("backends", "List the backends, with their devices and options", list_backends);
     command("ops", "List the operators, and which are core or lower", list_operators);
 
@@ -236,6 +240,44 @@ class CommandLine {
     command.get_option("--backend")->needs(input);
     command.add_flag("--profile", arguments_.show_times, "Run it, and draw each kernel's time")
         ->needs(input);
+  }
+
+  void add_generating(CLI::App& command) {
+    command
+        .add_option("FOLDER", arguments_.model,
+                    "With config.json, tokenizer.json and safetensors, as on a model hub")
+        ->required();
+    command.add_option("--prompt", arguments_.prompt, "The user's message, or the text's start")
+        ->required();
+    CLI::Option* const raw =
+        command.add_flag("--raw", arguments_.raw, "Leave out the model's chat template");
+    add_setting(command, "--system", arguments_.system_message, "The system message")
+        ->excludes(raw);
+    command.add_option("--max-tokens", arguments_.generation.max_tokens, "The most new tokens")
+        ->check(CLI::PositiveNumber)
+        ->capture_default_str();
+    command.add_flag("--ignore-eos", arguments_.ignore_eos, "Go on past the end token");
+    SamplingOptions& sampling = arguments_.generation.sampling;
+    CLI::Option* const temperature =
+        command
+            .add_option("--temperature", sampling.temperature,
+                        "Draw each token; by default the likeliest is taken")
+            ->check(CLI::NonNegativeNumber);
+    command.add_option("--top-k", sampling.top_k, "Draw among that many of the likeliest")
+        ->check(CLI::NonNegativeNumber)
+        ->needs(temperature);
+    command
+        .add_option("--top-p", sampling.top_p, "And among the fewest that reach this probability")
+        ->check(CLI::Range(0.0, 1.0))
+        ->needs(temperature);
+    command.add_option("--seed", sampling.seed, "Chooses the draws")
+        ->check(CLI::NonNegativeNumber)
+        ->needs(temperature)
+        ->capture_default_str();
+    command.add_flag("--json", arguments_.json, "Print the text, ids, rates and memory at the end");
+    add_backends(command);
+    command.get_option("--backend")
+        ->description("By default hpu, and 'cpu' for the default kernels; repeat it to chain");
   }
 
   CLI::App& model_command(const char* name, const char* help, Handler handler) {

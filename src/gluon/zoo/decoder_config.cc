@@ -9,18 +9,11 @@
 #include <parton/generation.h>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "formats/files.h"
-#include "formats/json.h"
+#include "gluon/data/text/settings.h"
 
 namespace parton {
 namespace {
-
-Json read_json_object(const std::filesystem::path& file) {
-  Json object = JsonParser().parse(read_start(file, max_json_bytes + 1));
-  require(object.is_object(), "it is not a JSON object");
-  return object;
-}
 
 // A JSON object that knows which of its keys have been read.
 class ModelConfig {
@@ -225,7 +218,7 @@ zoo::DecoderOptions gpt2_options(ModelConfig& config) {
 
 zoo::DecoderOptions zoo::DecoderOptions::from_config(const std::filesystem::path& file) {
   return reading(file, [&] {
-    ModelConfig config(read_json_object(file));
+    ModelConfig config(data::read_settings(file));
     const std::string type = config.text("model_type", "");
     require(type == "llama" || type == "mistral" || type == "qwen2" || type == "gpt2",
             "its model_type is '{}', but a Decoder is a llama, mistral, qwen2 or gpt2", type);
@@ -244,7 +237,7 @@ std::vector<std::int64_t> read_end_tokens(const std::filesystem::path& folder) {
     if (!tokens.empty() || !exists(folder / name)) continue;
     reading(folder / name, [&] {
       // A single id iterates as itself, and null as nothing.
-      for (const Json& id : read_json_object(folder / name).value("eos_token_id", Json())) {
+      for (const Json& id : data::read_settings(folder / name).value("eos_token_id", Json())) {
         tokens.push_back(integer_in(id));
       }
     });
