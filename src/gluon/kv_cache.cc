@@ -30,13 +30,13 @@ KVCache::Impl& of_caller(KVCache::Impl& cache, const char* call) {
 
 Tensor length_tensor(std::int64_t length) { return Tensor::from(std::vector{length}, {1}); }
 
-// The entries, or a larger copy of them if they have no room for `added`.
-Tensor with_room_for(const KVCache::Impl& cache, const Tensor& added) {
+// A larger copy of the entries, or an undefined tensor if they have room for `added`.
+Tensor with_more_room(const KVCache::Impl& cache, const Tensor& added) {
   Shape more = added.shape();
   const std::int64_t needed = cache.length + more[token_axis];
   require(needed <= most_cached_tokens, "a KVCache holds at most {} tokens", +most_cached_tokens);
   const std::int64_t present = cache.entries.defined() ? cache.entries.shape()[token_axis] : 0;
-  if (needed <= present) return cache.entries;
+  if (needed <= present) return {};
   const auto rounded = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(needed));
   more[token_axis] =
       (needed <= cache.reserved ? cache.reserved : std::max(rounded, least_cache_capacity)) -
@@ -46,29 +46,32 @@ Tensor with_room_for(const KVCache::Impl& cache, const Tensor& added) {
                       : concat({cache.entries, broadcast_to(zero, more)}, token_axis);
 }
 
+// Where nobody else holds `entries`, the result has their memory.
+Tensor written_on_host(Tensor& entries, const Tensor& added, const Tensor& length) {
+  static const std::shared_ptr<const Operator> write = Operator::create("_write_tokens");
+  // A profiler may run a kernel more than once.
+  const bool is_own = current_observer == nullptr && is_sole_holder(entries);
+  const Tensors operands{entries, added, length};
+  EagerCall writing(*write, operands, {entries.spec()}, false, 0, {is_own, false, false});
+  writing.run();
+  return writing.results[0];
+}
+
 void append(KVCache::Impl& cache, const Tensor& added) {
-  const std::int64_t tokens = added.shape()[token_axis];
+  // A lazy device computes it now, so that a failure leaves the cache alone.
+  const bool is_on_device = storage_of(added)->home() != nullptr;
   if (added.shape().num_elements() == 0) return;
-  Tensor entries = with_room_for(cache, added);
   const Tensor length = length_tensor(cache.length);
-  // A profiler may run a kernel more than once, and a device decides for itself what it can reuse.
-  if (current_observer != nullptr || accelerator_for(placement_of({entries, added})) != nullptr) {
-    cache.entries = call("_write_tokens", {entries, added, length});
+  if (is_on_device) {
+    if (Tensor larger = with_more_room(cache, added); larger.defined()) cache.entries = larger;
+    cache.entries = call("_write_tokens", {cache.entries, added, length});
+    storage_of(cache.entries);  // By itself, the update can take over the old entries' buffer.
   } else {
-    static const std::shared_ptr<const Operator> write = Operator::create("_write_tokens");
-    cache.entries = std::move(entries);  // More room changes nothing that a caller can see.
-    const bool is_own = is_sole_holder(cache.entries);
-    const Tensors operands{cache.entries, added, length};
-    try {
-      EagerCall writing(*write, operands, {cache.entries.spec()}, false, 0, {is_own, false, false});
-      writing.run();
-      cache.entries = writing.results[0];
-    } catch (...) {
-      if (cache.length == 0) cache.entries = {};
-      throw;
-    }
+    const CpuScope here;
+    Tensor larger = with_more_room(cache, added);
+    cache.entries = written_on_host(larger.defined() ? larger : cache.entries, added, length);
   }
-  cache.length += tokens;
+  cache.length += added.shape()[token_axis];
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 test_sources += files(
   'hpu_accuracy_test.cc',
+  'hpu_attention_test.cc',
   'hpu_core_test.cc',
   'hpu_options_test.cc',
   'hpu_test.cc',

@@ -1,4 +1,5 @@
 test_sources += files(
+  'attention_test.cc',
   'core_operators_test.cc',
   'empty_batch_test.cc',
   'extremes_test.cc',

@@ -149,6 +149,18 @@ void add_layer_cases(LoweringCases& cases) {
   cases.push_back({"masked_log_softmax", {}, {x, mask}});
   const Tensor channels = abs(eighths({3}, 2)) + 0.5;
   cases.push_back({"_contrib_BatchNormWithReLU", {}, {x, channels, -channels, channels, channels}});
+  const Tensor pairs = eighths({2, 3, 2}, 4);
+  const Options heads{{"heads", 2}, {"kv_heads", 1}, {"causal", true}, {"dropout", 0.25}};
+  cases.push_back({"_attention", heads, {x, pairs, -pairs}});
+  Options cached = heads;
+  for (const auto& [key, value] :
+       Options{{"use_mask", true}, {"long_mask", true}, {"cache_slot", 1}, {"window", 4}})
+    cached.set(key, value);
+  const Tensor cache = eighths({3, 2, 1, 5, 2}, 5);
+  cases.push_back({"_attention",
+                   cached,
+                   {x, pairs, -pairs, eighths({2, 7}) > -1, cache, integers_of({3}, {1})}});
+  cases.push_back({"_write_tokens", {}, {cache, eighths({3, 2, 1, 2, 2}), integers_of({2}, {1})}});
   cases.push_back({"_contrib_fft", {}, {eighths({2, 4})}});
   cases.push_back({"_contrib_ifft", {}, {eighths({2, 4})}});
   cases.push_back({"_contrib_count_sketch",

@@ -38,7 +38,7 @@ class StockMxnetTest(OracleTest):
     def test_every_kind_of_export_on_mxnets_own_kernels(self):
         self.assertGreater(len(self.prefixes("operator")), 200)
         for kind in PARTITIONED:
-            self.assertEqual(sum("_CachedOp" in operators_in(p) for p in self.prefixes(kind)), 28)
+            self.assertEqual(sum("_CachedOp" in operators_in(p) for p in self.prefixes(kind)), 36)
         settings = ("MXNET_MKLDNN_ENABLED=0", "MXNET_USE_MKLDNN_RNN=0")
         self.check(self.prefixes("operator", "plain", *PARTITIONED), *settings)
 

@@ -69,6 +69,31 @@ void write_all(const std::string& folder) {
   }
 }
 
+// The export of a call with a cache takes that as arrays, here with 5 of its 8 places in use.
+void write_decoders(const std::string& folder) {
+  const Tensor ids = cast(floor(random::uniform({2, 3}) * 16), DType::int64);
+  const Tensor mask = Tensor::from(
+      std::vector<float>{0, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 1, 1, 1, 1, 1, 1}, {2, 9});
+  for (const std::string name : {"llama", "llama3", "qwen2", "gpt2"}) {
+    zoo::Decoder net = zoo::Decoder::from_folder(PARTON_FIXTURES "/transformers/" + name);
+    const std::string prefix = (std::filesystem::path(folder) / name).string();
+    write_each_kind(prefix, net, {"data"}, {ids});
+
+    net.hybridize();
+    KVCache cache(8);
+    for (int call = 0; call < 2; ++call) net({ids, mask}, cache);
+    net.export_model(prefix);
+    const Names names{"data0", "data1", "cache", "cache_length"};
+    SymbolBlock step =
+        SymbolBlock::imports(prefix + "-symbol.json", names, prefix + "-0000.params");
+    const zoo::DecoderOptions& sizes = net.options();
+    const Shape layout{2 * std::int64_t{sizes.layers}, 2, sizes.kv_heads.value_or(sizes.heads), 8,
+                       sizes.head_units.value_or(sizes.units / sizes.heads)};
+    write_each_kind(prefix + "_step", step, names,
+                    {ids, mask, random::normal(layout), full({1}, 5, DType::int64)});
+  }
+}
+
 // Its graph has every kind of check, and a SyncBatchNorm.
 class Tagger : public HybridBlock {
   Tensors forward_many(const Tensors& in) override {
@@ -139,6 +164,7 @@ int main(int argc, char** argv) {
     if (argc != 2 && argc != 3) throw Error("usage: write_exports FOLDER [control_flow]");
     argc == 2 ? write_all(argv[1]) : write_control_flow(argv[1]);
     if (argc == 2) write_checked_and_narrow(argv[1]);
+    if (argc == 2) write_decoders(argv[1]);
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;
