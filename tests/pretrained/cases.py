@@ -1,62 +1,65 @@
-"""The two pretrained examples: where their weights are, and how they are run."""
+"""The pretrained models, and how Parton runs them."""
 
-import hashlib
-import os
+import json
 import subprocess
-import urllib.request
+import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
+sys.path.append(str(ROOT / "tools/benchmarks"))
+
+import hub  # noqa: E402
+
 PHOTO = ROOT.parent / "shared/odd-files/kitten.jpg"
 FIXTURES = ROOT / "tests/fixtures/pytorch"
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "parton/weights"
 TOLERANCE = 1e-4
+GREEDY_TOKENS = 64
+# One logit in so many is stored. As a prime, it picks other tokens at each position.
+LOGIT_STRIDE = 4099
 
 
 @dataclass
-class Case:
+class Example:
     example: str
-    model: str
-    sha256: str
+    model: hub.Model
     arguments: list[str]
-
-    def weights(self) -> Path:
-        """Downloads them once. Raises OSError if the hub cannot give them."""
-        file = CACHE / f"{self.sha256}.safetensors"
-        if not file.exists():
-            hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
-            url = f"{hub}/{self.model}/resolve/main/model.safetensors"
-            with urllib.request.urlopen(url, timeout=60) as response:
-                content = response.read()
-            if hashlib.sha256(content).hexdigest() != self.sha256:
-                raise OSError(f"{url} is no longer the file that PyTorch's outputs are for")
-            CACHE.mkdir(parents=True, exist_ok=True)
-            partial = file.with_suffix(f".{os.getpid()}")
-            partial.write_bytes(content)
-            partial.replace(file)
-        return file
+    takes_folder: bool = False
 
     def run(self, build: Path, output: Path) -> str:
         """Returns what the example printed."""
-        command = [str(build / "examples" / self.example), str(self.weights()), *self.arguments]
-        return subprocess.check_output([*command, "--output", str(output)], text=True)
+        source = self.model.folder() if self.takes_folder else self.model.weights()
+        command = [build / "examples" / self.example, source, *self.arguments, "--output", output]
+        return subprocess.check_output(command, text=True)
 
 
-CLASSIFY = Case(
-    "classify",
-    "timm/resnet18.a1_in1k",
-    "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
-    [str(PHOTO)],
-)
+@dataclass
+class Generation:
+    model: hub.Model
+    prompt: str
+    is_chat: bool = False
+
+    def run(self, build: Path) -> dict[str, Any]:
+        """Returns the report of `parton generate`."""
+        command = [build / "tools/parton", "generate", self.model.folder(), "--prompt", self.prompt]
+        command += ["--max-tokens", str(GREEDY_TOKENS), "--ignore-eos", "--json"]
+        command += ["--backend", "hpu"] + ([] if self.is_chat else ["--raw"])
+        return json.loads(subprocess.check_output(command))
+
+    def write_logits(self, build: Path, ids: list[int], output: Path) -> None:
+        """The file has an array for each of LOGIT_WAYS."""
+        subprocess.check_call([build / "tests/logits", self.model.folder(), output, *map(str, ids)])
+
+
+CLASSIFY = Example("classify", hub.RESNET18, [str(PHOTO)])
 SENTENCES = ["a cat sits on the mat", "the kitten is resting on a small rug", "prices fell"]
-EMBED = Case(
-    "embed",
-    "sentence-transformers/all-MiniLM-L6-v2",
-    "53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db",
-    [
-        "101,1037,4937,7719,2006,1996,13523,102",
-        "101,1996,18401,2003,8345,2006,1037,2235,20452,102",
-        "101,7597,3062,102",
-    ],
-)
+EMBED = Example("embed", hub.MINILM, SENTENCES, takes_folder=True)
+
+GENERATIONS = {
+    "smollm2_chat": Generation(hub.SMOLLM2, "Explain why the sea is salty.", is_chat=True),
+    "smollm2": Generation(hub.SMOLLM2, "The lighthouse keeper opened the door, and"),
+    # Its characters span tokens, and the last one is cut short.
+    "distilgpt2": Generation(hub.DISTILGPT2, "“I don’t know,” she said. “The café"),
+}
+LOGIT_WAYS = ("default", "hpu", "hpu_cached")

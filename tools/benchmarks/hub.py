@@ -1,0 +1,70 @@
+"""Pretrained models for the benchmarks and the tests, each kept in a folder like the hub's."""
+
+import hashlib
+import os
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+from environments import CACHE
+
+TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
+DECODER = ("config.json", "generation_config.json", *TOKENIZER)
+
+
+def download(model: str, name: str, sha256: str = "") -> Path:
+    """Fetches a model's file once. Raises OSError if the hub cannot give it."""
+    file = CACHE / "weights" / model.split("/")[1] / name
+    if not file.exists():
+        hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
+        url = f"{hub}/{model}/resolve/main/{name}"
+        with urllib.request.urlopen(url, timeout=60) as response:
+            content = response.read()
+        if sha256 and hashlib.sha256(content).hexdigest() != sha256:
+            raise OSError(f"{url} no longer has the checksum {sha256}")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        partial = file.with_suffix(f".{os.getpid()}")
+        partial.write_bytes(content)
+        partial.replace(file)
+    return file
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    sha256: str  # Of the weights, as stored answers hold for those alone.
+    other_files: tuple[str, ...] = ()
+    weights_file: str = "model.safetensors"
+
+    def weights(self) -> Path:
+        return download(self.name, self.weights_file, self.sha256)
+
+    def folder(self) -> Path:
+        for name in self.other_files:
+            download(self.name, name)
+        return self.weights().parent
+
+
+RESNET18 = Model(
+    "timm/resnet18.a1_in1k", "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"
+)
+MINILM = Model(
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db",
+    ("config.json", *TOKENIZER),
+)
+MINILM_ONNX = Model(
+    "Xenova/all-MiniLM-L6-v2",
+    "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e",
+    weights_file="onnx/model.onnx",
+)
+SMOLLM2 = Model(
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c",
+    DECODER,
+)
+DISTILGPT2 = Model(
+    "distilbert/distilgpt2",
+    "e1ff18884359fe8beb795a5f414feb85a6ce3d929ad019c0d958c039d2b94a1b",
+    DECODER,
+)
