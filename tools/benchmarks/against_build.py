@@ -7,7 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import models
-from bench import MODELS, NETS, print_header, print_row
+from bench import MODELS, NETS
+from tables import print_header, print_row
 from turns import ROOT, Engine, spread
 
 

@@ -1,30 +1,33 @@
 """Times hpu by turns with its peers, on the same graph, weights and threads, in float32.
 
 parts:
-  inference  a call of each model, and its share of the machine's limits
-  startup    time from file to first result, and memory, against ONNX Runtime
-  training   a step of SGD, against PyTorch and MXNet
-  prepare    install the peers and convert the models, which the others do when they must
+  inference     a call of each model, and its share of the machine's limits
+  startup       time from file to first result, and memory, against ONNX Runtime
+  training      a step of SGD, against PyTorch and MXNet
+  transformers  a language model against llama.cpp, an encoder against ONNX Runtime, and a step of
+                AdamW against PyTorch; it downloads two models, and builds llama.cpp
+  prepare       install the peers and convert the models, which the others do when they must
 
 It prints Markdown.
 """
 
 import argparse
-import json
 import os
 import platform
 import re
 import signal
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import contest
 import models
+import transformer_tables
 from contest import LOSS_TOLERANCE, Contest
 from environments import PEERS, python_of
-from turns import ROOT, TOLERANCE, Missing, figure, output_of, spread
+from tables import cell, print_header, print_peers, print_row
+from transformer_tables import WORKS
+from turns import ROOT, TOLERANCE, Missing, figure, output_of
 
 MODELS = [
     "gluon-resnet18-v1",
@@ -44,39 +47,12 @@ NETS = {
     "lenet": "LeNet, batch 128",
     "resnet18": "ResNet-18, 16x3x64x64",
 }
+INFERENCE_PEERS = ["onnxruntime", "openvino", "mxnet", "torch", "ncnn"]
+PROGRAMS = ["inference", "training", "machine", "decoder", "encoder", "language_training"]
 TRAINING_MODES = {
     "torch": "eager, channels-last",
     "mxnet": "hybridized with `static_alloc` and `static_shape`",
 }
-
-
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_header(*titles: str) -> None:
-    print()
-    print_row(*titles)
-    print_row(*["---"] * len(titles))
-
-
-def cell(samples: Sequence[float] | None) -> str:
-    return spread(samples) if samples else "missing"
-
-
-def print_peers(rows: list[Contest], modes: dict[str, str]) -> None:
-    print()
-    for name, mode in modes.items():
-        title = PEERS[name].title
-        if version := next((row.versions[name] for row in rows if name in row.versions), None):
-            print(f"- {title} {version}, called from Python: {mode}.")
-        if wrong := {f"`{row.model}`": None for row in rows if name in row.on_fallback}:
-            fallback = PEERS[name].fallback
-            print(f"- {title} has `{fallback}` for {', '.join(wrong)}, as it is wrong without.")
-        missing = {row.model: row.missing[name] for row in rows if name in row.missing}
-        for reason in dict.fromkeys(missing.values()):
-            where = ", ".join(f"`{model}`" for model in missing if missing[model] == reason)
-            print(f"- {title} is missing for {where}: {reason}")
 
 
 def gigaflops(folder: Path, build: Path) -> float:
@@ -90,7 +66,7 @@ def print_shares(rows: list[Contest], folders: list[Path], args: argparse.Namesp
     print_header("threads", "vectors", "FMA peak, GFLOP/s", "memory reads, GB/s")
     limits = {}
     for threads in dict.fromkeys(row.threads for row in rows):
-        limit = json.loads(output_of(args.parton / "tools/benchmarks/machine", threads))
+        limit = contest.machine_limits(threads, args)
         print_row(threads, limit["vectors"], limit["gflops"], limit["gb_per_s"])
         limits[threads] = limit
     print(
@@ -108,15 +84,21 @@ def print_shares(rows: list[Contest], folders: list[Path], args: argparse.Namesp
             print_row(f"`{row.model}`", row.threads, *cells)
 
 
+def part_of(name: str) -> str:
+    """The part that takes this name from --models. That of a reference model is inference."""
+    return "training" if name in NETS else "transformers" if name in WORKS else "inference"
+
+
 def reference_folders(args: argparse.Namespace) -> list[Path]:
-    names = [name for name in args.models or MODELS if name not in NETS]
+    names = [name for name in args.models or MODELS if part_of(name) == "inference"]
     return [models.unpacked(args.shared, name, args.batch) for name in names]
 
 
 def inference(args: argparse.Namespace) -> None:
     if not (folders := reference_folders(args)):
         return
-    peers = [name for name in args.peers if name != "ncnn" or args.batch == 1]
+    wanted = [name for name in args.peers if name in INFERENCE_PEERS]
+    peers = [name for name in wanted if name != "ncnn" or args.batch == 1]
     rivals = [name for name in peers if name != "ncnn"]
     print(
         f"\n## Inference at batch {args.batch}\n\nMilliseconds for a call. Every engine first gave"
@@ -132,7 +114,7 @@ def inference(args: argparse.Namespace) -> None:
         for threads in args.threads or ([1, 2] if args.batch == 1 else [2]):
             rows.append(row := contest.inference(folder, threads, peers, args))
             cells = [cell(row.samples["ms"].get(name)) for name in ["hpu", *peers]]
-            if present := [name for name in rivals if name not in row.missing]:
+            if present := row.present(rivals):
                 fastest = min(present, key=row.median)
                 cells += [PEERS[fastest].title, cell(row.ratios(fastest, "hpu"))]
             elif rivals:
@@ -141,7 +123,7 @@ def inference(args: argparse.Namespace) -> None:
                 cells.append(cell(row.ratios("ncnn", "hpu")))
             print_row(f"`{row.model}`", threads, *cells)
     print_peers(rows, {name: PEERS[name].mode for name in peers})
-    if peers != args.peers:
+    if peers != wanted:
         print("- ncnn is missing: its converter drops the batch axis.")
     print_shares(rows, folders, args)
 
@@ -195,14 +177,21 @@ def training(args: argparse.Namespace) -> None:
 
 def prepare(args: argparse.Namespace) -> None:
     folders = reference_folders(args)
-    for name in args.peers:
+    for name in (name for name in args.peers if name in INFERENCE_PEERS):
         for folder in folders:
             with suppress(Missing):  # The part that needs it gives the reason.
                 python_of(name)
                 models.convert(folder, name)
+    transformer_tables.prepare(args)
 
 
-PARTS = {"inference": inference, "startup": startup, "training": training, "prepare": prepare}
+PARTS = {
+    "inference": inference,
+    "startup": startup,
+    "training": training,
+    "transformers": transformer_tables.transformers,
+    "prepare": prepare,
+}
 
 
 def processor() -> str:
@@ -219,10 +208,16 @@ def parse_arguments() -> argparse.Namespace:
         "tools/bench", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", help="by default, inference, startup and training")
-    add("--models", nargs="+", metavar="NAME", help=f"reference models, or {', '.join(NETS)}")
-    add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="for inference and training")
-    add("--threads", type=int, nargs="+", help="1 and 2 for inference at batch 1, and otherwise 2")
+    add("parts", nargs="*", metavar="PART", help="by default, all but prepare")
+    others = f"{', '.join(NETS)} for training, and {', '.join(WORKS)} for transformers"
+    add("--models", nargs="+", metavar="NAME", help=f"reference models, or {others}")
+    add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="for all but startup")
+    add(
+        "--threads",
+        type=int,
+        nargs="+",
+        help="by default 2, or 1 and 2 for transformers and for inference at batch 1",
+    )
     add("--batch", type=int, default=1, help="for inference and startup")
     add("--rounds", type=int, default=5)
     add("--seconds", type=float, default=0.2, help="for each turn, which is at least one call")
@@ -231,19 +226,21 @@ def parse_arguments() -> argparse.Namespace:
     add("--shared", type=Path, default=ROOT.parent / "shared", help="has the reference models")
     args = parser.parse_args()
 
-    args.parts = args.parts or ["inference", "startup", "training"]
+    args.parts = args.parts or [part for part in PARTS if part != "prepare"]
     if unknown := [part for part in args.parts if part not in PARTS]:
         parser.error(f"there is no part {unknown[0]}; there are {', '.join(PARTS)}")
     if min(args.batch, args.rounds, *args.threads or [1]) < 1 or not 0 <= args.seconds < 3600:
         parser.error("--batch, --rounds and --threads start at 1, and --seconds is 0 to 3600")
-    for name in args.models or ([] if args.parts == ["training"] else MODELS):
-        if name not in NETS and not (args.shared / "models" / name / "case.json").exists():
+    takers = {"inference" if part == "startup" else part for part in args.parts}
+    takers = set(PARTS) if "prepare" in takers else takers
+    for name in args.models or (MODELS if "inference" in takers else []):
+        case = args.shared / "models" / name / "case.json"
+        if part_of(name) == "inference" and not case.exists():
             parser.error(f"{args.shared} holds no model {name}; --shared names another folder")
-    is_net = [name in NETS for name in args.models or []]
-    if is_net and not any(net == (part == "training") for net in is_net for part in args.parts):
-        parser.error(f"training takes {', '.join(NETS)}, and the other parts reference models")
+    if args.models and takers.isdisjoint(map(part_of, args.models)):
+        parser.error(f"inference and startup take reference models; there are also {others}")
     args.parton = args.parton.resolve()
-    for program in ("parton", "benchmarks/inference", "benchmarks/training", "benchmarks/machine"):
+    for program in ("parton", *(f"benchmarks/{name}" for name in PROGRAMS)):
         if args.parts != ["prepare"] and not (args.parton / "tools" / program).exists():
             parser.error(f"{args.parton} has no tools/{program}; run tools/build, or see --parton")
     return args

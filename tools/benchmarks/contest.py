@@ -1,6 +1,7 @@
 """One row of a table: hpu and the peers on one model, checked and then timed by turns."""
 
 import argparse
+import json
 import statistics
 import sys
 import tempfile
@@ -13,13 +14,18 @@ from typing import Any
 import models
 import numpy as np
 from environments import PEERS, python_of
-from turns import Engine, Missing
+from turns import Engine, Missing, output_of
 
 PEER_PROGRAM = Path(__file__).with_name("peers.py")
 # As a share of the largest loss. Rounding grows from step to step while the loss falls.
 LOSS_TOLERANCE = 5e-4
 # As a share of how far the loss moves, so that wrong gradients show where it moves little.
 PROGRESS_TOLERANCE = 0.02
+
+
+def peer_of(engine: str) -> str:
+    """An engine's name is that of its peer, and then any settings."""
+    return engine.split()[0]
 
 
 @dataclass
@@ -45,10 +51,13 @@ class Contest:
             for samples in self.samples.values():
                 samples.pop(engine, None)
 
+    def present(self, engines: list[str]) -> list[str]:
+        return [name for name in engines if name not in self.missing]
+
     def greet(self, name: str, engine: Engine) -> Any:
         facts = engine.answer()
         if "version" in facts:
-            self.versions[name] = facts["version"].split("-")[0]
+            self.versions[peer_of(name)] = facts["version"].split("-")[0]
         return facts
 
     def record(self, figure: str, engine: str, value: float) -> None:
@@ -67,12 +76,21 @@ class Contest:
     def median(self, engine: str, figure: str = "ms") -> float:
         return statistics.median(self.samples[figure][engine])
 
+    def fastest(self, prefix: str, figure: str = "ms") -> str:
+        """Among the engines whose names start so. It is empty if all are missing."""
+        engines = [name for name in self.samples[figure] if name.startswith(prefix)]
+        return min(engines, key=lambda name: self.median(name, figure), default="")
+
     def ratios(self, above: str, below: str, figure: str = "ms") -> list[float]:
         """One for each round, or none if an engine is missing."""
         samples = self.samples[figure]
         if above not in samples or below not in samples:
             return []
         return [a / b for a, b in zip(samples[above], samples[below], strict=True)]
+
+
+def machine_limits(threads: int, args: argparse.Namespace) -> Any:
+    return json.loads(output_of(args.parton / "tools/benchmarks/machine", threads))
 
 
 def start_inference(
@@ -120,7 +138,7 @@ def startup(folder: Path, threads: int, peers: list[str], args: argparse.Namespa
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch) / "outputs.npz"
         for number in range(args.rounds + 1):
-            for name in [name for name in ["hpu", *peers] if name not in contest.missing]:
+            for name in contest.present(["hpu", *peers]):
                 with (
                     contest.attempt(name),
                     start_inference(name, folder, output, threads, args) as engine,
@@ -130,6 +148,14 @@ def startup(folder: Path, threads: int, peers: list[str], args: argparse.Namespa
                     for figure in ("first_ms", "peak_mb", "kept_mb") if number else ():
                         contest.record(figure, name, facts[figure])
     return contest
+
+
+def check_losses(net: str, ours: list[float], peer: str, theirs: list[float]) -> None:
+    error = np.abs(np.subtract(ours, theirs)).max()
+    allowed = min(LOSS_TOLERANCE * max(theirs), PROGRESS_TOLERANCE * np.ptp(theirs))
+    if not error <= allowed:
+        # Either side may be wrong, so this is no reason to go on without the peer.
+        sys.exit(f"{net}: the losses are {ours} on hpu, {theirs} on {peer}")
 
 
 def training(net: str, threads: int, peers: list[str], args: argparse.Namespace) -> Contest:
@@ -148,10 +174,6 @@ def training(net: str, threads: int, peers: list[str], args: argparse.Namespace)
                 command = [python_of(name), PEER_PROGRAM, "training", name, *settings]
                 engines[name] = stack.enter_context(Engine(command, threads))
                 losses = contest.greet(name, engines[name])["losses"]
-                error = np.abs(np.subtract(ours["losses"], losses)).max()
-                allowed = min(LOSS_TOLERANCE * max(losses), PROGRESS_TOLERANCE * np.ptp(losses))
-                if not error <= allowed:
-                    # Either side may be wrong, so this is no reason to go on without the peer.
-                    sys.exit(f"{net}: the losses are {ours['losses']} on hpu, {losses} on {name}")
+                check_losses(net, ours["losses"], name, losses)
         contest.take_turns(engines, args)
     return contest

@@ -22,6 +22,15 @@ class Peer:
 
 # Without their dependencies, which are telemetry, a model downloader and a second PyTorch.
 LIGHT = ("--no-deps", "numpy==2.3.5")
+# Built here, as a binary that suits any processor is several times slower.
+LLAMA_BUILD = (
+    "--no-binary=llama-cpp-python",
+    "--no-cache-dir",
+    "--config-settings=cmake.define.GGML_NATIVE=ON",
+    "--config-settings=cmake.define.LLAVA_BUILD=OFF",
+    "--config-settings=cmake.define.CMAKE_PROJECT_llama.cpp_INCLUDE="
+    + str(Path(__file__).resolve().with_name("llama_only.cmake")),
+)
 
 PEERS = {
     "onnxruntime": Peer("ONNX Runtime", "all graph optimizations"),
@@ -37,13 +46,20 @@ PEERS = {
         "PyTorch",
         "channels-last, traced, `torch.jit.freeze` and `optimize_for_inference`",
         "torch-venv",
-        ("numpy", "torch==2.13.0"),
+        # The last three are for the scripts of tests/pretrained.
+        ("numpy", "torch==2.13.0", "transformers==5.27.1", "timm==1.0.32", "safetensors==0.8.0"),
     ),
     "ncnn": Peer(
         "ncnn",
         "converted from ONNX by pnnx, with fp16 and bf16 off",
         "peers-venv",
         (*LIGHT, "ncnn==1.0.20261020", "pnnx==20261020"),
+    ),
+    "llama_cpp": Peer(
+        "llama.cpp of llama-cpp-python",
+        "built for this machine, with `llama_decode` called directly",
+        "llama-venv",
+        (*LLAMA_BUILD, "llama_cpp_python==0.3.38", "gguf==0.19.0"),
     ),
 }
 

@@ -10,19 +10,11 @@ namespace {
 
 using namespace parton;
 
-double status_megabytes(const std::string& field) {
-  std::ifstream status("/proc/self/status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with(field)) return std::stod(line.substr(field.size())) * 1024 / 1e6;
-  }
-  throw Error("/proc/self/status has no " + field);
-}
-
 void infer(const std::vector<std::string>& words, const Options& options) {
   const std::filesystem::path folder = words[0];
-  const Tensors inputs{load_tensors(folder / "data.npy").at(0).value};
+  const Tensors inputs{benchmark::load_array(folder / "data.npy")};
   std::ofstream("/proc/self/clear_refs") << 5;  // Starts the peak again from the present use.
-  const double resident = status_megabytes("VmRSS:");
+  const double resident = benchmark::status_megabytes("VmRSS:");
 
   std::optional<SymbolBlock> net;
   Tensors outputs;
@@ -32,8 +24,8 @@ void infer(const std::vector<std::string>& words, const Options& options) {
     net->hybridize(benchmark::on_hpu(), options);
     outputs = (*net)(inputs);
   });
-  const double peak = status_megabytes("VmHWM:") - resident;
-  const double kept = status_megabytes("VmRSS:") - resident;
+  const double peak = benchmark::status_megabytes("VmHWM:") - resident;
+  const double kept = benchmark::status_megabytes("VmRSS:") - resident;
 
   NamedTensors named;
   for (const Tensor& output : outputs) {

@@ -1,4 +1,4 @@
-foreach name : ['carving', 'inference', 'lazy', 'training']
+foreach name : ['carving', 'decoder', 'encoder', 'inference', 'language_training', 'lazy', 'training']
   executable(name, name + '.cc', dependencies: parton)
 endforeach
 if highway.found()

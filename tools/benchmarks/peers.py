@@ -20,12 +20,15 @@ from model_graph import read_graph
 Call = Callable[[], Any]
 
 
-def onnxruntime_inference(ort: Any, folder: Path, data: np.ndarray, threads: int) -> Call:
+def onnxruntime_session(ort: Any, file: Path, threads: int) -> Any:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
-    providers = ["CPUExecutionProvider"]
-    session = ort.InferenceSession(str(folder / "model.onnx"), options, providers=providers)
+    return ort.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
+
+
+def onnxruntime_inference(ort: Any, folder: Path, data: np.ndarray, threads: int) -> Call:
+    session = onnxruntime_session(ort, folder / "model.onnx", threads)
     names, feed = [output.name for output in session.get_outputs()], {"data": data}
     return lambda: session.run(names, feed)
 
@@ -175,15 +178,22 @@ def median_ms(call: Call, seconds: float) -> float:
     return statistics.median(samples) * 1000
 
 
-def main() -> None:
+def serve(peer: str, start: Callable[[], tuple[Call | None, dict]]) -> None:
+    """`start` gives the call to time in turns, if there is one, and the first answer."""
     # What a library prints must not mix with the answers.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    part, peer, *words = sys.argv[1:]
-    call, facts = (start_inference if part == "inference" else start_training)(peer, *words)
+    call, facts = start()
     print(json.dumps(facts | {"version": sys.modules[peer].__version__}), file=answers)
-    for line in sys.stdin:
-        print(json.dumps({"median_ms": median_ms(call, float(line))}), file=answers)
+    if call:
+        for line in sys.stdin:
+            print(json.dumps({"median_ms": median_ms(call, float(line))}), file=answers)
+
+
+def main() -> None:
+    part, peer, *words = sys.argv[1:]
+    start = start_inference if part == "inference" else start_training
+    serve(peer, lambda: start(peer, *words))
 
 
 if __name__ == "__main__":

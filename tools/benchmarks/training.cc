@@ -3,7 +3,7 @@
 #include <parton/parton.h>
 #include <parton/zoo.h>
 
-#include "turns.h"
+#include "steps.h"
 
 namespace {
 
@@ -57,20 +57,11 @@ void train(const std::vector<std::string>& words, const Options& options) {
   net.hybridize(benchmark::on_hpu(), options);
   cross_entropy.hybridize(benchmark::on_hpu(), options);
   Trainer trainer(net.collect_params(), "sgd", {{"learning_rate", learning_rate}});
-  const auto step = [&] {
-    Tensor losses;
-    {
-      const autograd::Record recording;
-      losses = cross_entropy(net(data), labels);
-    }
-    losses.backward();
-    trainer.step(batch_size);
-    return losses;
-  };
+  const auto step = [&] { return benchmark::step(net, cross_entropy, trainer, data, labels); };
 
-  std::cout << R"({"learning_rate": )" << learning_rate << R"(, "losses": [)";
-  for (int i = 0; i < checked_steps; ++i) std::cout << (i > 0 ? ", " : "") << mean(step()).item();
-  std::cout << "]}\n" << std::flush;
+  const std::string losses = benchmark::first_losses(step, checked_steps);
+  std::cout << R"({"learning_rate": )" << learning_rate << R"(, "losses": )" << losses << "}\n"
+            << std::flush;
   benchmark::take_turns([&] { step(); });
 }
 

@@ -5,12 +5,15 @@
 #include <chrono>
 #include <exception>
 #include <filesystem>
+#include <fstream>
 #include <iostream>
+#include <sstream>
 #include <string>
 #include <vector>
 
 #include <parton/block.h>
 #include <parton/error.h>
+#include <parton/io.h>
 #include <parton/threads.h>
 
 namespace benchmark {
@@ -20,6 +23,24 @@ inline double milliseconds_for(parton::FunctionRef<void()> call, int calls = 1) 
   for (int i = 0; i < calls; ++i) call();
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
       .count();
+}
+
+inline double status_megabytes(const std::string& field) {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(field)) return std::stod(line.substr(field.size())) * 1024 / 1e6;
+  }
+  throw parton::Error("/proc/self/status has no " + field);
+}
+
+inline parton::Tensor load_array(const std::filesystem::path& file) {
+  return parton::load_tensors(file).at(0).value;
+}
+
+inline std::string json_list(const std::vector<double>& values) {
+  std::ostringstream list;
+  for (const double value : values) list << (list.tellp() > 0 ? ", " : "") << value;
+  return '[' + list.str() + ']';
 }
 
 /// Answers each number of seconds on standard input with a turn of that length.
