@@ -1,10 +1,15 @@
 // The machine's limits at a thread count: float32 multiply-adds, and reads from main memory.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
+#include <memory>
+#include <new>
+#include <span>
+#include <sys/mman.h>
 #include <thread>
 #include <vector>
 
@@ -42,22 +47,29 @@ double multiply_add(float& value) {
   return 2.0 * chains * steps * static_cast<double>(hn::Lanes(floats));
 }
 
-// Reads several streams at once, as one alone does not keep the prefetchers busy.
-float read_all(const std::vector<float>& values) {
-  constexpr std::size_t streams = 4;
+// Returns the bytes read. Their sum goes to `result`, so that no read can be left away.
+template <std::size_t streams>
+double read_streams(std::span<const float> values, float& result) {
+  // Streams that lie a power of two apart collide in the memory, and can halve the rate.
+  constexpr std::size_t gap = 272;
   const Floats floats;
-  const std::size_t length = values.size() / streams;
+  const std::size_t length = values.size() / streams - gap;
   std::array<hn::Vec<Floats>, streams> sums;
   for (auto& sum : sums) sum = hn::Zero(floats);
   for (std::size_t i = 0; i + hn::Lanes(floats) <= length; i += hn::Lanes(floats)) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (std::size_t stream = 0; stream < streams; ++stream) {
       sums[stream] = hn::Add(sums[stream], hn::LoadU(floats, &values[stream * length + i]));
     }
   }
-  float total = 0;
-  for (const auto& sum : sums) total += hn::GetLane(hn::SumOfLanes(floats, sum));
-  return total;
+  for (const auto& sum : sums) result += hn::GetLane(hn::SumOfLanes(floats, sum));
+  return static_cast<double>(streams * length * sizeof(float));
+}
+
+// How many streams keep the prefetchers busy depends on the processor, so trials take turns.
+double read_all(std::span<const float> values, int trial, float& result) {
+  constexpr std::array readers{read_streams<1>, read_streams<2>, read_streams<4>, read_streams<8>};
+  return readers[trial % readers.size()](values, result);
 }
 
 }  // namespace machine::HWY_NAMESPACE
@@ -72,16 +84,16 @@ HWY_EXPORT(multiply_add);
 HWY_EXPORT(read_all);
 
 // The best of several trials, in billions a second of what `work` counts on all threads together.
-double best_rate(int threads, const std::function<double(int thread)>& work) {
-  constexpr int trials = 12;
+double best_rate(int threads, const std::function<double(int thread, int trial)>& work) {
+  constexpr int trials = 16;
   double best = 0;
   for (int trial = 0; trial < trials; ++trial) {
     std::vector<double> done(threads);
     const auto start = std::chrono::steady_clock::now();
     {
       std::vector<std::jthread> team;
-      for (int i = 1; i < threads; ++i) team.emplace_back([&, i] { done[i] = work(i); });
-      done[0] = work(0);
+      for (int i = 1; i < threads; ++i) team.emplace_back([&, i] { done[i] = work(i, trial); });
+      done[0] = work(0, trial);
     }
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
     best = std::max(best, done[0] * threads / took.count() / 1e9);
@@ -89,20 +101,31 @@ double best_rate(int threads, const std::function<double(int thread)>& work) {
   return best;
 }
 
+// In huge pages where there are any, which are read faster.
+std::unique_ptr<float, decltype(&std::free)> ones(std::size_t count) {
+  constexpr std::size_t huge_page = std::size_t{1} << 21;
+  const std::size_t bytes = (count * sizeof(float) / huge_page + 1) * huge_page;
+  auto* const values = static_cast<float*>(std::aligned_alloc(huge_page, bytes));
+  if (values == nullptr) throw std::bad_alloc();
+  madvise(values, bytes, MADV_HUGEPAGE);
+  std::fill_n(values, count, 1.0F);
+  return {values, std::free};
+}
+
 void report(int threads) {
   const char* const vectors = HWY_DYNAMIC_DISPATCH(target)();
   std::vector<float> results(threads);
-  const double gflops = best_rate(threads, [&](int thread) {
+  const double gflops = best_rate(threads, [&](int thread, int) {
     results[thread] = 0.5F;
     return HWY_DYNAMIC_DISPATCH(multiply_add)(results[thread]);
   });
 
   constexpr std::size_t beyond_any_cache = std::size_t{1} << 28;
-  std::vector<std::vector<float>> parts(threads);
-  for (std::vector<float>& part : parts) part.assign(beyond_any_cache / threads, 1);
-  const double bandwidth = best_rate(threads, [&](int thread) {
-    results[thread] = HWY_DYNAMIC_DISPATCH(read_all)(parts[thread]);
-    return static_cast<double>(parts[thread].size() * sizeof(float));
+  const std::size_t part = std::bit_ceil(beyond_any_cache / threads);
+  const auto values = ones(part * threads);
+  const double bandwidth = best_rate(threads, [&](int thread, int trial) {
+    const std::span<const float> own(values.get() + thread * part, part);
+    return HWY_DYNAMIC_DISPATCH(read_all)(own, trial, results[thread]);
   });
   std::printf("{\"vectors\": \"%s\", \"gflops\": %.1f, \"gb_per_s\": %.1f}\n", vectors, gflops,
               bandwidth);
