@@ -93,6 +93,7 @@ def prompt(args: argparse.Namespace) -> None:
 
 
 def minilm(args: argparse.Namespace) -> None:
+    rows = [contests.encoder(threads, args) for threads in thread_counts(args)]
     lengths, short = contests.LENGTHS, contests.LONGEST_SHORT
     print(
         "\n### MiniLM at batch 1\n\nMean milliseconds for a request. Each turn is a new process."
@@ -102,7 +103,6 @@ def minilm(args: argparse.Namespace) -> None:
         f" {TOLERANCE:g} of the largest."
     )
     print_header("shapes", "lengths", "threads", "hpu", "ONNX Runtime", "speed over it")
-    rows = [contests.encoder(threads, args) for threads in thread_counts(args)]
     for kind in ("new", "seen"):
         for name, longest in ((kind, lengths[-1]), (f"{kind}, short", short)):
             for row in rows:
