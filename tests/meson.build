@@ -42,7 +42,9 @@ foreach name : ['differentiate', 'run_zoo', 'write_exports', 'write_partitions']
   executable(name, 'oracle' / name + '.cc', dependencies: test_support, override_options: unoptimized)
 endforeach
 
-executable('tokenize', 'pretrained/tokenize.cc', dependencies: [json, parton], override_options: unoptimized)
+foreach name : ['logits', 'tokenize']
+  executable(name, 'pretrained' / name + '.cc', dependencies: [json, parton], override_options: unoptimized)
+endforeach
 
 script_env = {'PARTON_BUILD': meson.project_build_root(), 'PYTHONDONTWRITEBYTECODE': '1'}
 test('layout', python, args: files('layout/test_layout.py'), env: script_env)

@@ -27,6 +27,7 @@ if highway.found()
         'kernels/planes.cc',
         'kernels/rows.cc',
         'kernels/scatter.cc',
+        'kernels/stored_panels.cc',
         'kernels/sums.cc',
         'kernels/uneven_tiles.cc',
         'kernels/window.cc',

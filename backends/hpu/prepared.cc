@@ -66,7 +66,7 @@ Tensor Prepared::packed(const Packing& packing, const Tensors& weights) const {
               ? addresses_[source.buffer]
               : folds.emplace_back(folded(program_.folds_[buffer.index], weights)).data());
     }
-    return Tensor::create({{packing.size}}, [&](void* out) {
+    return create_packed({{packing.size}}, [&](void* out) {
       packing.fill({table.data()}, static_cast<float*>(out));
     });
   });

@@ -97,6 +97,10 @@ class PARTON_API Recipe {
   virtual std::string serialize() const { return {}; }
 };
 
+/// Tensor::create() for packed weights, which each launch reads from end to end. They share huge
+/// pages with their neighbours, so that reading them is not held up by the TLB.
+PARTON_API Tensor create_packed(const TensorSpec& spec, FunctionRef<void(void* elements)> fill);
+
 /// Offers the recipes that ExportOptions::recipes wrote to every later compilation in this process.
 /// One that does not fit the backend, the device or the shapes is compiled again. A recipe may hold
 /// machine code, so load only files that you trust.

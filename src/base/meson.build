@@ -3,6 +3,7 @@ library_sources += files(
   'counters.cc',
   'dtype.cc',
   'error.cc',
+  'huge_pages.cc',
   'options.cc',
   'process_mutex.cc',
   'processors.cc',

@@ -12,13 +12,12 @@
 
 #include "base/counters.h"
 #include "base/error.h"
+#include "base/huge_pages.h"
 #include "base/lru_cache.h"
 #include "base/process_mutex.h"
 
 namespace parton {
 namespace {
-
-constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 
 std::atomic<std::uint64_t> versions;
 std::atomic<std::int64_t> allocations;
@@ -116,8 +115,7 @@ void* allocate(std::size_t bytes) {
   return memory;
 }
 
-std::byte* allocate_counted(std::size_t bytes) {
-  void* const memory = allocate(bytes);
+std::byte* counted(void* memory, std::size_t bytes) {
   ++allocations;
   const std::size_t live = live_bytes += bytes;
   std::size_t peak = peak_bytes;
@@ -142,7 +140,13 @@ void RemoteMemory::enlist() noexcept {
 }
 
 Storage::Storage(std::size_t bytes)
-    : data_(allocate_counted(bytes)), size_(bytes), version_(++versions) {}
+    : data_(counted(allocate(bytes), bytes)), size_(bytes), version_(++versions) {}
+
+Storage::Storage(std::size_t bytes, Streamed /*use*/) : size_(bytes), version_(++versions) {
+  void* const shared = map_in_huge_pages(bytes);
+  shares_huge_pages_ = shared != nullptr;
+  data_ = counted(shares_huge_pages_ ? shared : allocate(bytes), bytes);
+}
 
 Storage::Storage(std::byte* foreign, std::size_t bytes, std::function<void()> release)
     : data_(foreign), size_(bytes), version_(++versions), release_(std::move(release)) {}
@@ -154,6 +158,9 @@ Storage::~Storage() {
   forget_remote_copies();
   if (release_) {
     release_();
+  } else if (shares_huge_pages_) {
+    live_bytes -= size_;
+    unmap_from_huge_pages(data(), size_);
   } else if (std::byte* const memory = data_.load(std::memory_order_relaxed)) {
     free_counted(memory, size_);
   }

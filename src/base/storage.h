@@ -39,6 +39,9 @@ class Storage {
   /// One aligned, uninitialized allocation, counted in memory_stats(). Throws OutOfMemory if it
   /// cannot be had.
   explicit Storage(std::size_t bytes);
+  /// The same for what lives long and is read from end to end: it shares huge pages with others.
+  struct Streamed {};
+  Storage(std::size_t bytes, Streamed);
   /// Someone else's memory, which nobody may write, and which is neither counted nor aligned
   /// beyond its elements. `release` is called in the end.
   Storage(std::byte* foreign, std::size_t bytes, std::function<void()> release);
@@ -91,6 +94,7 @@ class Storage {
   mutable std::atomic<bool> has_remote_copy_{false};
   std::atomic<bool> is_read_only_{false};
   bool is_mapped_ = false;
+  bool shares_huge_pages_ = false;
   std::function<void()> release_;
   std::string formula_;
 };

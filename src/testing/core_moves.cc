@@ -396,6 +396,7 @@ class Table {
     add({"exp", "sin", "cos", "tanh", "erf", "sigmoid"},
         {move(plain, 0, 1), floats, each_element, special});
     add({"gelu"}, {move(plain, 0, 2), floats, each_element, joined(finite, {NAN})});
+    add({"gelu_slope"}, {move(plain, 0, 0), floats, sums, joined(finite, {NAN})});
     add({"sqrt", "log"}, {{"", plain, 0, 4, true}, floats, each_element, special, 0.1, 2});
     add({"expm1", "log1p"}, {move(plain, 0, 0), floats, each_element, special, -0.9, 2});
     add({"expm1", "log1p"},

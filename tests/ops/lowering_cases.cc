@@ -39,7 +39,7 @@ void add_arithmetic_cases(LoweringCases& cases) {
   cases.push_back({"broadcast_div", {}, {a, with_zero}});
   cases.push_back({"_npi_rfloor_divide_scalar", {{"scalar", 7}}, {b}});
   cases.push_back({"_power_scalar", {{"scalar", 2}}, {a}});
-  for (const char* name : {"digamma", "log_sigmoid", "mish", "_copy", "_npi_triu"}) {
+  for (const char* name : {"digamma", "_gelu_slope", "log_sigmoid", "mish", "_copy", "_npi_triu"}) {
     cases.push_back({name, {}, {eighths({5, 7})}});
   }
   cases.push_back({"LeakyReLU", {{"act_type", "gelu_tanh"}}, {eighths({5, 7})}});

@@ -2,14 +2,12 @@
 
 import hashlib
 import json
-import os
 import subprocess
-import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cases import CACHE, ROOT
+from cases import ROOT, hub
 
 FIXTURES = ROOT / "tests/fixtures/tokenizers"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -26,18 +24,7 @@ FILES = ["tokenizer.json", "tokenizer_config.json"]
 
 def download(model: str) -> Path:
     """Returns a folder with the model's FILES. Raises OSError if the hub cannot give them."""
-    folder = CACHE.parent / "tokenizers" / model
-    for file in (folder / name for name in FILES):
-        if not file.exists():
-            hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
-            url = f"{hub}/{model}/resolve/main/{file.name}"
-            with urllib.request.urlopen(url, timeout=60) as response:
-                content = response.read()
-            folder.mkdir(parents=True, exist_ok=True)
-            partial = file.with_suffix(f".{os.getpid()}")
-            partial.write_bytes(content)
-            partial.replace(file)
-    return folder
+    return [hub.download(model, name) for name in FILES][0].parent
 
 
 def checksum(folder: Path) -> str:

@@ -119,9 +119,8 @@ void emit(Emitter& to, Site at, const op::BatchProduct& /*product*/) {
     batch[-1] = matrices.shape[-1];
     return broadcast(matrices, batch);
   };
-  const View a =
-      to.view(at.input(0), row_major(to.graph.shape(at.input(0)).rank()),
-              [](const View& view) { return view.strides[-1] == 1 || view.shape[-1] == 1; });
+  const View a = to.view(at.input(0), row_major(to.graph.shape(at.input(0)).rank()),
+                         [](const View& view) { return suits_left_side(view); });
   add_batch_product(to.program, stretched(a), stretched(to.view(at.input(1))),
                     to.allocate(at.result(), row_major(shape.rank())));
 }

@@ -4,6 +4,7 @@
 #include "emit/emitter.h"
 #include "kernels/elementwise.h"
 #include "kernels/indexing.h"
+#include "kernels/stored_panels.h"
 
 namespace parton::hpu {
 namespace {
@@ -64,6 +65,16 @@ class IndexedViews {
   Index extent_ = 1;
 };
 
+bool is_packed_as_stored(const Emitter& to, Value table) {
+  const auto packs_it = [&](const Op& op) {
+    const auto* const layer = op.as<op::Layer>();
+    return layer != nullptr && layer->method == op::Layer::Method::dense && !layer->is_transposed &&
+           op.inputs[1] == table;
+  };
+  return size_of(to.graph.spec(table).dtype) == 2 && to.program.is_known_ahead(to.view(table)) &&
+         std::ranges::any_of(to.graph.ops, packs_it);
+}
+
 }  // namespace
 
 void emit(Emitter& to, Site at, const op::Reshape& /*reshape*/) {
@@ -120,6 +131,11 @@ void emit(Emitter& to, Site at, const op::Pad& pad) {
 }
 
 void emit(Emitter& to, Site at, const op::Gather& gather) {
+  if (gather.axis == 0 && is_packed_as_stored(to, at.input(0))) {
+    const View indices = to.dense(at.input(1));
+    return add_gather_from_panels(to.program, to.view(at.input(0)), indices,
+                                  to.allocate_dense(at.result(), row_major(at.op.shape().rank())));
+  }
   const IndexedViews views(to, at, gather.axis, at.input(0));
   const View table = views.table(to.dense(at.input(0), views.table_layout));
   const View indices = to.dense(at.input(1));

@@ -166,6 +166,7 @@ void add_elementwise_rules(Rules& rules) {
                                            {"erf", F::erf},
                                            {"sigmoid", F::sigmoid},
                                            {"gelu", F::gelu},
+                                           {"gelu_slope", F::gelu_slope},
                                            {"add", F::add},
                                            {"subtract", F::subtract},
                                            {"multiply", F::multiply},

@@ -80,11 +80,7 @@ class AttentionByQueries final : public AttentionKernel {
     const Index end = keys.end_seen_by(query);
     keys.for_blocks(begin, end, [&](Block block) {
       float* const part = scores + (block.first - begin);
-      const TokenRows rows = keys.keys(block);
-      const TokenRows values = keys.values(block);
-      p.isa.dot_rows(
-          rows, keys.token_of(p.queries, head, query), part,
-          values.stride == rows.stride && values.features == rows.features ? values.data : nullptr);
+      p.isa.dot_rows(keys.keys(block), keys.token_of(p.queries, head, query), part);
       for (float& score : std::span(part, block.count)) score *= p.rules.scale;
       if (p.mask) {
         keys.for_line<bool>(p.mask, head, query, block, [&](Index row, bool is_allowed) {

@@ -17,7 +17,8 @@ bool is_same_for_all_queries(const View& table) {
 Index AttentionPanel::scratch_floats(const AttentionProblem& p, bool is_backward) {
   const Index width = p.isa.panel_width;
   const Index scores = round_up(p.most_keys(width) * width, scratch_alignment);
-  const Index tokens = width * round_up(std::max(p.keys.shape[3], p.values.shape[3]), scratch_alignment);
+  const Index tokens =
+      width * round_up(std::max(p.keys.shape[3], p.values.shape[3]), scratch_alignment);
   return is_backward ? 2 * scores + 7 * tokens + AttentionProblem::block_keys * width
                      : scores + 3 * tokens;
 }
@@ -26,23 +27,30 @@ AttentionPanel::AttentionPanel(const KeyGroup& keys, Index first_column, float* 
     : keys_(keys),
       p_(keys.p),
       isa_(p_.isa),
-      first_column_(first_column),
       columns_(std::min(isa_.panel_width, count_columns(p_) - first_column)),
       width_(round_up(columns_, isa_.lanes)),
-      begin_(keys.first_seen_by(query_of(0))),
-      end_(keys.end_seen_by(query_of(columns_ - 1))),
-      free_scratch_(scratch),
-      scores_(take((end_ - begin_) * width_)),
-      scaled_queries_(gather(p_.queries, p_.rules.scale)) {
-  std::array<std::int32_t, most_columns> begins;
-  std::array<std::int32_t, most_columns> ends;
-  for (Index column = 0; column < width_; ++column) {
-    const Index query = query_of(std::min(column, columns_ - 1));
-    begins[column] = static_cast<std::int32_t>(keys.first_seen_by(query));
-    ends[column] = static_cast<std::int32_t>(keys.end_seen_by(query));
+      free_scratch_(scratch) {
+  std::array<std::int32_t, most_columns> begins{};
+  std::array<std::int32_t, most_columns> ends{};
+  const Index sharers = p_.sharers();
+  for (Index column = 0, query = first_column / sharers; column < columns_; ++query) {
+    const auto begin = static_cast<std::int32_t>(keys.first_seen_by(query));
+    const auto end = static_cast<std::int32_t>(keys.end_seen_by(query));
+    for (Index sharer = first_column + column - query * sharers;
+         sharer < sharers && column < columns_; ++sharer, ++column) {
+      heads_[column] = keys.group * sharers + sharer;
+      positions_[column] = query;
+      begins[column] = begin;
+      ends[column] = end;
+    }
   }
+  begin_ = begins[0];
+  end_ = ends[columns_ - 1];
+  std::fill(ends.begin() + columns_, ends.end(), end_);  // So that no spare column is NaN.
+  scores_ = take((end_ - begin_) * width_);
+  queries_ = gather(p_.queries);
   largest_.fill(-INFINITY);
-  const float* const queries = pack(scaled_queries_, p_.queries.shape[3], true);
+  const float* const queries = pack(queries_, true, p_.rules.scale);
   keys.for_blocks(begin_, end_, [&](Block block) {
     const ScoreRows scores = rows_in(scores_, block);
     multiply(keys.keys(block), queries, scores);
@@ -72,9 +80,9 @@ void AttentionPanel::backward(const View& result_gradient, const std::array<View
   });
   for (float& share : shares) share = 1 / share;
 
-  const float* const dy = gather(result_gradient, 1);
-  const float* const dy_transposed = pack(dy, result_gradient.shape[3], true);
-  const float* const dy_packed = pack(dy, result_gradient.shape[3], false);
+  const TokenRows dy = gather(result_gradient);
+  const float* const dy_transposed = pack(dy, true);
+  const float* const dy_packed = pack(dy, false);
   float* const all_slopes = take((end_ - begin_) * width_);
   float* const dropped = take(AttentionProblem::block_keys * width_);
   ByColumn means{};
@@ -93,7 +101,7 @@ void AttentionPanel::backward(const View& result_gradient, const std::array<View
     spread(weights, dy_packed, keys_.rows_of(gradients[2], block));
   });
 
-  const float* const queries = pack(scaled_queries_, p_.queries.shape[3], false);
+  const float* const queries = pack(queries_, false, p_.rules.scale);
   float* const sums = take(p_.queries.shape[3] * width_);
   keys_.for_blocks(begin_, end_, [&](Block block) {
     const ScoreRows slopes = rows_in(all_slopes, block);
@@ -106,29 +114,35 @@ void AttentionPanel::backward(const View& result_gradient, const std::array<View
   scatter(sums, gradients[0], shares);
 }
 
-Index AttentionPanel::head_of(Index column) const {
-  return keys_.group * p_.sharers() + (first_column_ + column) % p_.sharers();
-}
-
 float* AttentionPanel::take(Index floats) {
   return std::exchange(free_scratch_, free_scratch_ + round_up(floats, scratch_alignment));
 }
 
-// A dense row for each column.
-float* AttentionPanel::gather(const View& tokens, float factor) {
+// A row for each column. Those of one head are evenly spaced as they are.
+TokenRows AttentionPanel::gather(const View& tokens) {
   const Index features = tokens.shape[3];
+  const auto token = [&](Index column) {
+    return keys_.token_of(tokens, head_of(column), query_of(column));
+  };
+  if (p_.sharers() == 1) return {token(0), tokens.strides[2], columns_, features};
   float* const rows = take(columns_ * features);
   for (Index column = 0; column < columns_; ++column) {
-    const float* const token = keys_.token_of(tokens, head_of(column), query_of(column));
-    for (Index i = 0; i < features; ++i) rows[column * features + i] = token[i] * factor;
+    std::copy_n(token(column), features, rows + column * features);
   }
-  return rows;
+  return {rows, features, columns_, features};
 }
 
-float* AttentionPanel::pack(const float* rows, Index features, bool transposed) {
-  float* const panels = take(width_ * round_up(features, isa_.lanes));
-  transposed ? pack_panels(isa_, {rows, 1, features}, features, columns_, panels)
-             : pack_panels(isa_, {rows, features, 1}, columns_, features, panels);
+float* AttentionPanel::pack(TokenRows rows, bool transposed, float factor) {
+  const Index size =
+      transposed ? rows.features * width_ : columns_ * round_up(rows.features, isa_.lanes);
+  float* const panels = take(size);
+  transposed ? pack_panels(isa_, {rows.data, 1, rows.stride}, rows.features, columns_, panels)
+             : pack_panels(isa_, {rows.data, rows.stride, 1}, columns_, rows.features, panels);
+  if (factor != 1) {
+    ByColumn factors;
+    factors.fill(factor);
+    isa_.scale_scores({panels, size / isa_.lanes, isa_.lanes}, factors.data());
+  }
   return panels;
 }
 

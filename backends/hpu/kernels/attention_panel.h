@@ -26,15 +26,15 @@ class AttentionPanel {
   using Block = KeyGroup::Block;
   using ByColumn = std::array<float, most_columns>;
 
-  Index head_of(Index column) const;
-  Index query_of(Index column) const { return (first_column_ + column) / p_.sharers(); }
+  Index head_of(Index column) const { return heads_[column]; }
+  Index query_of(Index column) const { return positions_[column]; }
   ScoreRows rows_in(float* all, Block block) const {
     return {all + (block.first - begin_) * width_, block.count, width_};
   }
   float* take(Index floats);
 
-  float* gather(const View& tokens, float factor);
-  float* pack(const float* rows, Index features, bool transposed);
+  TokenRows gather(const View& tokens);
+  float* pack(TokenRows rows, bool transposed, float factor = 1);
   void scatter(float* transposed, const View& tokens, const ByColumn& factors) const;
 
   void multiply(TokenRows tokens, const float* packed, ScoreRows out) const;
@@ -47,14 +47,15 @@ class AttentionPanel {
   const KeyGroup& keys_;
   const AttentionProblem& p_;
   const Isa& isa_;
-  Index first_column_;
+  std::array<Index, most_columns> heads_;
+  std::array<Index, most_columns> positions_;  // Among the queries.
   Index columns_;
   Index width_;
-  Index begin_;  // Of the keys that any of its queries sees.
-  Index end_;
+  Index begin_ = 0;  // Of the keys that any of its queries sees.
+  Index end_ = 0;
   float* free_scratch_;
-  float* scores_;
-  float* scaled_queries_;
+  float* scores_ = nullptr;
+  TokenRows queries_{};
   ByColumn largest_;
 };
 

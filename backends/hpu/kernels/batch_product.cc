@@ -11,6 +11,14 @@ namespace {
 
 constexpr Index chunk_columns = 128;
 constexpr Index product_block_rows = 96;
+// A transposed left side is read where it lies, and this much of its depth at a time, so that its
+// cache lines last from one tile to the next.
+constexpr Index transposed_depth = 128;
+constexpr Index deepest_transposed = transposed_depth * 8192;
+
+bool has_dense_rows(const View& matrices) {
+  return matrices.strides[-1] == 1 || matrices.shape[-1] == 1;
+}
 
 class BatchProduct final : public Kernel {
  public:
@@ -19,47 +27,72 @@ class BatchProduct final : public Kernel {
         a_(a),
         b_(b),
         output_(output),
-        depth_(a.shape[-1]),
+        block_depth_(has_dense_rows(a) ? a.shape[-1] : std::min(a.shape[-1], transposed_depth)),
+        items_(a.shape.slice(0, a.shape.rank() - 2).num_elements()),
+        chunks_(ceil_div(b.shape[-1], chunk_columns)),
         threads_(program.threads_for(static_cast<double>(output.shape.num_elements()) *
-                                     static_cast<double>(depth_))),
-        panels_size_(depth_ * std::min(chunk_columns, round_up(b.shape[-1], isa_.lanes))),
-        panels_(program.add_temporary(threads_ * panels_size_)) {}
+                                     static_cast<double>(a.shape[-1]))),
+        panels_size_(block_depth_ * std::min(chunk_columns, round_up(b.shape[-1], isa_.lanes))),
+        panels_(program.add_temporary(threads_ * panels_size_)) {
+    // Each band of rows packs the right side again, so there are only as many as threads need.
+    const Index bands = std::min(ceil_div(threads_, items_ * chunks_), ceil_div(a.shape[-2], 24));
+    band_rows_ = round_up(ceil_div(a.shape[-2], bands), 6);
+    for (Index k = 0; k < (has_dense_rows(a) ? 1 : block_depth_); ++k) {
+      run_offsets_.push_back(k * a.strides[-1]);
+    }
+  }
 
   std::vector<View> views() const override { return {a_, b_, output_, panels_}; }
   std::string describe() const override { return "batched matrix product"; }
 
   void run(const Frame& frame) const override {
-    const Index chunks = ceil_div(b_.shape[-1], chunk_columns);
-    const Index items = a_.shape.slice(0, a_.shape.rank() - 2).num_elements();
-    parallel_for(items * chunks, threads_, [&](Index task, int worker) {
-      run_task(frame, task / chunks, task % chunks * chunk_columns,
-               frame[panels_] + worker * panels_size_);
+    const Index bands = ceil_div(a_.shape[-2], band_rows_);
+    parallel_for(items_ * chunks_ * bands, threads_, [&](Index task, int worker) {
+      for (Index k = 0; k < a_.shape[-1]; k += block_depth_) {
+        multiply(frame, task / bands / chunks_,
+                 {task % bands * band_rows_, task / bands % chunks_ * chunk_columns, k},
+                 frame[panels_] + worker * panels_size_);
+      }
     });
   }
 
  private:
-  static float* matrix_of(const Frame& frame, const View& view, Index item) {
-    float* start = frame[view];
+  struct Corner {
+    Index row;
+    Index column;
+    Index k;
+  };
+
+  static float* element_of(const Frame& frame, const View& view, Index item, Index row,
+                           Index column) {
+    float* start = frame[view] + row * view.strides[-2] + column * view.strides[-1];
     for (int axis = view.shape.rank() - 3; axis >= 0; item /= view.shape[axis--]) {
       start += item % view.shape[axis] * view.strides[axis];
     }
     return start;
   }
 
-  void run_task(const Frame& frame, Index item, Index column, float* panels) const {
-    const Index columns = std::min(chunk_columns, b_.shape[-1] - column);
-    const float* const b = matrix_of(frame, b_, item) + column * b_.strides[-1];
-    pack_panels(isa_, {b, b_.strides[-2], b_.strides[-1]}, depth_, columns, panels);
-    for (Index row = 0; row < a_.shape[-2]; row += product_block_rows) {
-      isa_.multiply({.rows = std::min(product_block_rows, a_.shape[-2] - row),
+  void multiply(const Frame& frame, Index item, Corner corner, float* panels) const {
+    const Index columns = std::min(chunk_columns, b_.shape[-1] - corner.column);
+    const Index depth = std::min(block_depth_, a_.shape[-1] - corner.k);
+    const Index runs = std::min(depth, std::ssize(run_offsets_));
+    const float* const b = element_of(frame, b_, item, corner.k, corner.column);
+    pack_panels(isa_, {b, b_.strides[-2], b_.strides[-1]}, depth, columns, panels);
+    const Index end = std::min(corner.row + band_rows_, a_.shape[-2]);
+    for (Index row = corner.row; row < end; row += product_block_rows) {
+      float* const c = element_of(frame, output_, item, row, corner.column);
+      isa_.multiply({.rows = std::min(product_block_rows, end - row),
                      .columns = columns,
-                     .a = matrix_of(frame, a_, item) + row * a_.strides[-2],
+                     .a = element_of(frame, a_, item, row, corner.k),
                      .a_stride = a_.strides[-2],
-                     .run_length = depth_,
+                     .run_offsets = std::span(run_offsets_).first(runs),
+                     .run_length = depth / runs,
                      .b = panels,
                      .next_b = panels,
-                     .c = matrix_of(frame, output_, item) + row * output_.strides[-2] + column,
-                     .c_stride = output_.strides[-2]});
+                     .c = c,
+                     .c_stride = output_.strides[-2],
+                     .epilogue = {.residual = corner.k > 0 ? c : nullptr,
+                                  .residual_stride = output_.strides[-2]}});
     }
   }
 
@@ -67,13 +100,21 @@ class BatchProduct final : public Kernel {
   View a_;
   View b_;
   View output_;
-  Index depth_;
+  Index block_depth_;
+  Index items_;
+  Index chunks_;
   int threads_;
   Index panels_size_;
   View panels_;
+  Index band_rows_ = 0;
+  std::vector<Index> run_offsets_;
 };
 
 }  // namespace
+
+bool suits_left_side(const View& a) {
+  return has_dense_rows(a) || (a.strides[-2] == 1 && a.shape[-1] <= deepest_transposed);
+}
 
 void add_batch_product(Program& program, const View& a, const View& b, const View& output) {
   program.add_kernel(std::make_unique<BatchProduct>(program, a, b, output));

@@ -5,7 +5,10 @@
 
 namespace parton::hpu {
 
-/// Multiplies the matrices in the last two axes. The rows of `a` and of `output` must be dense;
+/// Whether add_batch_product() can read it as `a`.
+bool suits_left_side(const View& a);
+
+/// Multiplies the matrices in the last two axes. The rows of `output` must be dense;
 /// `b` may have any strides, since it is packed on the way.
 void add_batch_product(Program& program, const View& a, const View& b, const View& output);
 

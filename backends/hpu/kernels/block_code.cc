@@ -137,7 +137,8 @@ const void* BlockCode::load(int operand, const Block& block, Index rows, Index c
     for (Index row = 0; row < rows; ++row) {
       Index* const counts = reinterpret_cast<Index*>(values) + row * columns;
       const Index first = block.offset + row * block.row_stride;
-      for (Index i = 0; i < columns; ++i) counts[i] = first + i * block.column_stride;
+      const Index step = block.column_stride;
+      for (Index i = 0, count = first; i < columns; ++i, count += step) counts[i] = count;
     }
     return values;
   }

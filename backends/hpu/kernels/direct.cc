@@ -9,6 +9,7 @@
 
 #include "kernels/block_copy.h"
 #include "kernels/line_kernel.h"
+#include "kernels/stored_panels.h"
 
 namespace parton::hpu {
 namespace {
@@ -18,6 +19,7 @@ constexpr Index block_input_bytes = 160 << 10;
 constexpr Index least_block_rows = 48;
 constexpr Index most_block_rows = 96;
 constexpr Index tasks_per_thread = 4;
+constexpr Index one_row_columns = 64;  // Enough sums to hide the latency of their additions.
 
 // Each group's filters in panels, with rows ordered by tap and then by channel.
 View pack_filters(Program& program, const Geometry& g, const Filters& source) {
@@ -50,34 +52,6 @@ View pack_filters(Program& program, const Geometry& g, const Filters& source) {
   };
   return source.add_packed(program, fmt::format("panels {}", g.groups),
                            g.groups * padded * taps * channels, fill);
-}
-
-// A dense layer's 16-bit weights in panels, with their bits as they are.
-View pack_as_stored(Program& program, const Filters& source) {
-  const Isa& isa = program.isa();
-  const View matrix =
-      source.transposed_groups != 0 ? source.weights : permuted(source.weights, {1, 0});
-  const Index depth = matrix.shape[0];
-  const Index filters = matrix.shape[1];
-  const Index padded = round_up(filters, isa.lanes);
-  const auto fill = [=, panel_width = isa.panel_width, threads = program.threads_to_pack(matrix)](
-                        const Frame& frame, float* out) {
-    const auto* const weights = reinterpret_cast<const std::uint16_t*>(frame.bytes(matrix));
-    const Index down = matrix.strides[0];
-    const Index across = matrix.strides[1];
-    parallel_for(ceil_div(filters, panel_width), threads, [&](Index task, int /*worker*/) {
-      const Index first = task * panel_width;
-      const Index width = std::min(panel_width, padded - first);
-      const Index real = std::min(width, filters - first);
-      std::uint16_t* row = reinterpret_cast<std::uint16_t*>(out) + first * depth;
-      for (Index k = 0; k < depth; ++k, row += width) {
-        for (Index i = 0; i < real; ++i) row[i] = weights[k * down + (first + i) * across];
-        std::fill(row + real, row + width, 0);
-      }
-    });
-  };
-  return program.add_packed(
-      {fmt::format("{} stored panels", isa.name), {matrix}, ceil_div(padded * depth, 2), fill});
 }
 
 class Direct final : public LineKernel {
@@ -170,6 +144,11 @@ class Direct final : public LineKernel {
         ceil_div(threads_ * tasks_per_thread, (weights_outermost_ ? 1 : blocks_) * g.groups);
     chunk_columns_ =
         round_up(ceil_div(filters, threads_ == 1 ? 1 : least_chunks), isa_.panel_width);
+    // One row has nothing to reuse, and small tasks let the threads end together.
+    if (rows == 1 && threads_ > 1) {
+      chunk_columns_ =
+          round_up(ceil_div(filters, threads_ * tasks_per_thread * 4), one_row_columns);
+    }
     chunks_ = ceil_div(filters, chunk_columns_);
   }
 
@@ -229,8 +208,11 @@ void add_direct(Program& program, const std::string& name, const Geometry& geome
   const std::string form = filters.bfloat16 ? " in bfloat16"
                            : is_narrow      ? " with " + to_string(stored) + " weights"
                                             : "";
-  const View weights =
-      is_narrow ? pack_as_stored(program, filters) : pack_filters(program, geometry, filters);
+  const View weights = is_narrow
+                           ? add_stored_panels(program, filters.transposed_groups != 0
+                                                            ? filters.weights
+                                                            : permuted(filters.weights, {1, 0}))
+                           : pack_filters(program, geometry, filters);
   program.add_kernel(
       std::make_unique<Direct>(program, name + form, geometry, pixels, weights, format, result));
 }

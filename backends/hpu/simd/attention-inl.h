@@ -87,15 +87,11 @@ inline void unweigh_slopes(ScoreRows slopes, const float* weights, const float* 
   });
 }
 
-inline void dot_rows(TokenRows rows, const float* vector, float* out, const float* next) {
+inline void dot_rows(TokenRows rows, const float* vector, float* out) {
   const Full d;
-  constexpr Index line_floats = cache_line / Index{sizeof(float)};
   const Index whole = rows.features / lanes * lanes;
   for (Index row = 0; row < rows.rows; ++row) {
     const float* const x = rows.data + row * rows.stride;
-    for (Index i = 0; next != nullptr && i < rows.features; i += line_floats) {
-      __builtin_prefetch(next + row * rows.stride + i, 0, 2);
-    }
     Vector products = hn::Zero(d);
     for (Index i = 0; i < whole; i += lanes) {
       products = hn::MulAdd(hn::LoadU(d, x + i), hn::LoadU(d, vector + i), products);

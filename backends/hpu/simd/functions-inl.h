@@ -44,6 +44,11 @@ HWY_INLINE V log_of(D d, V x) {
   return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), inside, outside);
 }
 
+template <class D, class V>
+HWY_INLINE V bell(D d, V x) {
+  return exp_of_negative(d, hn::Mul(hn::Mul(x, x), hn::Set(d, -0.5F)));
+}
+
 // The normal distribution's tail beyond |x|, by formula 7.1.26 of Abramowitz and Stegun, which is
 // within 1.5e-7.
 template <class D, class V>
@@ -56,13 +61,18 @@ HWY_INLINE V normal_tail(D d, V x) {
        {-1.453152027F / 2, 1.421413741F / 2, -0.284496736F / 2, 0.254829592F / 2}) {
     series = hn::MulAdd(series, t, hn::Set(d, term));
   }
-  return hn::Mul(hn::Mul(series, t), exp_of_negative(d, hn::Mul(hn::Mul(x, x), hn::Set(d, -0.5F))));
+  return hn::Mul(hn::Mul(series, t), bell(d, x));
 }
 
 template <class D, class V>
-HWY_INLINE V gelu_of(D d, V x) {
+HWY_INLINE V normal_below(D d, V x) {
   const V tail = normal_tail(d, x);
-  return hn::Mul(x, hn::IfThenElse(hn::Gt(x, hn::Zero(d)), hn::Sub(hn::Set(d, 1.0F), tail), tail));
+  return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), hn::Sub(hn::Set(d, 1.0F), tail), tail);
+}
+
+template <class D, class V>
+HWY_INLINE V gelu_slope_of(D d, V x) {
+  return hn::MulAdd(hn::Mul(x, hn::Set(d, 0.39894228F)), bell(d, x), normal_below(d, x));
 }
 
 // Near 0, where 1 - 2 * tail would cancel, it is Taylor's series.
@@ -120,7 +130,8 @@ HWY_INLINE V evaluate(D d, const float* a, const float* b, const float* c, Index
   if constexpr (function == F::sigmoid) return hn::Div(one, hn::Add(one, exp_of(d, hn::Neg(x))));
   if constexpr (function == F::tanh) return unless_nan(x, hn::Tanh(d, x));
   if constexpr (function == F::erf) return erf_of(d, x);
-  if constexpr (function == F::gelu) return gelu_of(d, x);
+  if constexpr (function == F::gelu) return hn::Mul(x, normal_below(d, x));
+  if constexpr (function == F::gelu_slope) return gelu_slope_of(d, x);
   if constexpr (function == F::round_to_bfloat16) return rounded_to_bfloat16(d, x);
   return x;
 }

@@ -50,6 +50,7 @@ enum class Function {
   tanh,
   erf,
   gelu,
+  gelu_slope,
   round_to_bfloat16,  ///< To the nearest, and from halfway to the even one.
   // Isa::apply() has none of the rest.
   convert,
@@ -288,8 +289,8 @@ struct Isa {
   /// Replaces the weights' gradients by the scores': weights * (slopes - totals).
   void (*unweigh_slopes)(ScoreRows slopes, const float* weights, const float* totals);
   /// The product of each row with a vector, and the sum of the rows times their weights, which is
-  /// added to `out`. They fetch `next` meanwhile, rows of the same form.
-  void (*dot_rows)(TokenRows rows, const float* vector, float* out, const float* next);
+  /// added to `out`.
+  void (*dot_rows)(TokenRows rows, const float* vector, float* out);
   void (*mix_rows)(TokenRows rows, const float* weights, float* out);
 };
 

@@ -190,10 +190,11 @@ void multiply_row(const Product& p, Index column, const Weight* b, Index depth) 
   store_sums(d, sums, p, 0, column);
 }
 
-// Returns how many columns it has done.
-template <class Weight, int Panels = 8 / panel_vectors>
+// Returns how many columns it has done. 16-bit weights come from memory faster in fewer streams,
+// and widening them hides some latency.
+template <class Weight, int Panels = 2 * sizeof(Weight) / panel_vectors>
 Index multiply_row_in_panels(const Product& p, Index depth, Index column = 0) {
-  if constexpr (Panels > 1) {
+  if constexpr (Panels > 0) {
     for (; column + Panels * panel_vectors * lanes <= p.columns;
          column += Panels * panel_vectors * lanes) {
       multiply_row<Weight, Panels>(p, column, static_cast<const Weight*>(p.b) + column * depth,

@@ -1,6 +1,9 @@
 // Functions of one element that have attributes.
 #include <numbers>
 
+#include <parton/lowering.h>
+
+#include "ops/call.h"
 #include "ops/core/core.h"
 #include "ops/tensor/unary.h"
 #include "tensor/dispatch/random_keys.h"
@@ -141,11 +144,7 @@ struct LeakyRelu final : RealOperator<LeakyRelu> {
   Tensors gradient(const GradientArgs& args) const override {
     const Tensor& x = args.inputs[0];
     const Tensor& dy = args.output_grads[0];
-    if (act_type == "gelu") {
-      const Tensor density =
-          exp(square(x) * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
-      return {dy * ((erf(x / std::numbers::sqrt2) + 1) / 2 + x * density)};
-    }
+    if (act_type == "gelu") return {dy * call("_gelu_slope", {x})};
     if (act_type == "gelu_tanh") {
       const Tensor gate = tanh(x * (square(x) * gelu_cubic + 1) * gelu_scale);
       const Tensor inner_slope = (square(x) * (3 * gelu_cubic) + 1) * gelu_scale;
@@ -340,7 +339,22 @@ struct Around final : Mapping<Around> {
   }
 };
 
+// The derivative of the exact GELU. A backward graph has the form that is not core.
+struct GeluSlope final : LoweredOperator {
+  TensorSpecs infer(ShapeInputs& inputs) const override { return {require_real(inputs[0])}; }
+
+  Tensors lower(const LoweringArgs& args) const override {
+    const Tensor& x = args.inputs[0];
+    if (!is_core_operator(schema().name)) return {core::apply("gelu_slope", {x})};
+    const Tensor density = exp(square(x) * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+    return {(erf(x / std::numbers::sqrt2) + 1) / 2 + x * density};
+  }
+};
+
 void register_activations() {
+  for (const char* name : {"_gelu_slope", "core.gelu_slope"}) {
+    register_operator<GeluSlope>({name, {"x"}, OpKind::elementwise});
+  }
   constexpr OpKind elementwise = OpKind::elementwise;
   register_operator<Activation>({"Activation", {"data"}, elementwise, {"_npx_activation"}});
   register_operator<LeakyRelu>({"LeakyReLU", {"data", "gamma"}, elementwise, {"_npx_leaky_relu"}});

@@ -3,6 +3,8 @@
 #include <mutex>
 #include <unordered_map>
 
+#include <parton/recipe.h>
+
 #include "base/error.h"
 #include "base/process_mutex.h"
 #include "tensor/values/tensor_impl.h"
@@ -56,6 +58,12 @@ Tensor read_only(const Tensor& value) {
 }
 
 }  // namespace
+
+Tensor create_packed(const TensorSpec& spec, FunctionRef<void(void* elements)> fill) {
+  auto storage = std::make_shared<Storage>(spec.num_bytes(), Storage::Streamed());
+  fill(storage->data());
+  return make_tensor({.spec = spec, .storage = std::move(storage)});
+}
 
 Tensor derive_once(std::string_view key, const Tensors& sources, FunctionRef<Tensor()> make) {
   static DerivedTensors& derived = *new DerivedTensors;  // Outlives static blocks.
