@@ -11,7 +11,8 @@
 namespace parton {
 
 /// Rules that work in both directions, so one map serves loading and saving. A `*` stands for one
-/// whole part between dots, and the stars of a rule's two sides correspond in order:
+/// whole part between dots, and a `**` for one or more. The stars of a rule's two sides correspond
+/// in order:
 ///
 ///     NameMap names{{"encoder.layer.*.dense.*", "layers.*.*"}, {"position_ids", ""}};
 ///
@@ -29,8 +30,8 @@ class PARTON_API NameMap {
   NameMap() = default;
   NameMap(std::initializer_list<Rule> rules);
 
-  /// Appends a rule, which all earlier ones precede. Throws if the two sides have different numbers
-  /// of stars, or if a star is not a whole part.
+  /// Appends a rule, which all earlier ones precede. Throws if the two sides have different stars,
+  /// if a star is not a whole part, or if a side has more than one `**`.
   NameMap& add(std::string in_file, std::string in_block);
 
   /// These return an empty name for an array that is left out.

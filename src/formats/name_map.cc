@@ -18,26 +18,48 @@ Parts parts_of(std::string_view name) {
   return parts;
 }
 
-std::ptrdiff_t count_stars(std::string_view pattern) {
-  const std::ptrdiff_t stars = std::ranges::count(pattern, '*');
-  require(stars == std::ranges::count(parts_of(pattern), "*"),
-          "NameMap: in '{}', a * must be a whole part between dots", pattern);
+bool is_star(std::string_view part) { return part == "*" || part == "**"; }
+
+// With two **, a name could match in several ways, and might not come back.
+Parts stars_of(std::string_view pattern) {
+  Parts stars = parts_of(pattern);
+  std::erase_if(stars,
+                [](std::string_view part) { return part.find('*') == std::string_view::npos; });
+  require(std::ranges::all_of(stars, is_star),
+          "NameMap: in '{}', a * or ** must be a whole part between dots", pattern);
+  require(std::ranges::count(stars, "**") <= 1, "NameMap: '{}' has more than one **", pattern);
   return stars;
+}
+
+// What each star stands for, if the name matches.
+std::optional<Parts> match_stars(const Parts& name, const Parts& pattern) {
+  const std::ptrdiff_t surplus = std::ssize(name) - std::ssize(pattern);
+  if (surplus < 0 || (surplus > 0 && std::ranges::count(pattern, "**") == 0)) return std::nullopt;
+  Parts matches;
+  auto next = name.begin();
+  for (const std::string_view part : pattern) {
+    const std::string_view first = *next;
+    if (part == "**") next += surplus;
+    const std::string_view last = *next++;
+    if (is_star(part)) {
+      matches.emplace_back(first.data(), last.data() + last.size());
+    } else if (part != first) {
+      return std::nullopt;
+    }
+  }
+  return matches;
 }
 
 std::optional<std::string> translated(const Parts& name, std::string_view from,
                                       std::string_view to) {
-  const Parts pattern = parts_of(from);
-  if (from.empty() || pattern.size() != name.size()) return std::nullopt;
-  std::string result(to);
-  std::size_t done = 0;
-  for (std::size_t i = 0; i < name.size(); ++i) {
-    if (pattern[i] != "*" && pattern[i] != name[i]) return std::nullopt;
-    if (pattern[i] != "*" || to.empty()) continue;
-    done = result.find('*', done);
-    result.replace(done, 1, name[i]);
-    done += name[i].size();
+  const std::optional<Parts> matches = match_stars(name, parts_of(from));
+  if (from.empty() || !matches) return std::nullopt;
+  std::string result;
+  auto match = matches->begin();
+  for (const std::string_view part : parts_of(to)) {
+    result.append(is_star(part) ? *match++ : part).push_back('.');
   }
+  result.pop_back();
   return result;
 }
 
@@ -57,8 +79,10 @@ NameMap::NameMap(std::initializer_list<Rule> rules) {
 }
 
 NameMap& NameMap::add(std::string in_file, std::string in_block) {
-  require(count_stars(in_file) == count_stars(in_block) || in_file.empty() || in_block.empty(),
-          "NameMap: '{}' and '{}' must have the same number of stars", in_file, in_block);
+  require(stars_of(in_file) == stars_of(in_block) || in_file.empty() || in_block.empty(),
+          "NameMap: '{}' and '{}' must have the same number of stars, with any ** at the same "
+          "place among them",
+          in_file, in_block);
   rules_.push_back({std::move(in_file), std::move(in_block)});
   return *this;
 }
