@@ -78,6 +78,8 @@ struct SoftmaxOptions {
   double weight = 1;
   /// The label of padding, which has no loss, no gradient and no share in its sample's mean.
   std::optional<std::int64_t> ignore_index{};
+  /// As in PyTorch: the share of each label, from 0 to 1, that is spread evenly over all classes.
+  double label_smoothing = 0;
 };
 
 /// Minus the log-probability of the label. Class numbers may have any type, and lack the axis of

@@ -83,13 +83,20 @@ SoftmaxCrossEntropy::SoftmaxCrossEntropy(const SoftmaxOptions& options)
     : Loss(options.weight, 2, /*sums=*/false, options.ignore_index), options_(options) {
   require(options.sparse_label || !options.ignore_index,
           "SoftmaxCrossEntropy: ignore_index needs sparse_label, where labels are class numbers");
+  require(options.label_smoothing >= 0 && options.label_smoothing <= 1,
+          "SoftmaxCrossEntropy: label_smoothing is {}, but must be from 0 to 1",
+          options.label_smoothing);
 }
 
 Tensor SoftmaxCrossEntropy::unreduced(const Tensors& inputs) const {
   const Tensor logs = options_.from_logits ? inputs[0] : log_softmax(inputs[0], options_.axis);
-  return options_.sparse_label
-             ? -pick_label(logs, inputs[1], options_.axis, options_.ignore_index)
-             : -sum(logs * label_of(inputs, probabilities()), {options_.axis}, true);
+  Tensor losses = options_.sparse_label
+                      ? -pick_label(logs, inputs[1], options_.axis, options_.ignore_index)
+                      : -sum(logs * label_of(inputs, probabilities()), {options_.axis}, true);
+  if (const double share = options_.label_smoothing; share > 0) {
+    losses = losses * (1 - share) - mean(logs, {options_.axis}, true) * share;
+  }
+  return losses;
 }
 
 Tensor SigmoidBinaryCrossEntropy::unreduced(const Tensors& inputs) const {
