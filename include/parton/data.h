@@ -91,6 +91,14 @@ struct LoaderOptions {
   int prefetch = 2;           ///< How many batches a thread prepares ahead. With 0 there is none.
 };
 
+/// How far the loops over a DataLoader have come. Batches that are only prefetched do not count.
+struct LoaderPlace {
+  std::int64_t epochs = 0;     ///< How many loops have run to their end.
+  std::int64_t batches = 0;    ///< How many the latest loop has been given, or 0 once it has ended.
+  std::uint64_t key = 0;       ///< What that loop drew from the random sequence.
+  std::uint64_t batching = 0;  ///< A digest of the dataset's size, the batches and `shuffle`.
+};
+
 /// `for (const Tensors& batch : loader)` is one epoch. Each draws one key from the random
 /// sequence, which decides the order and the random transforms, with or without prefetching.
 /// An error on the loader's thread is thrown from the loop, at the batch that it belongs to.
@@ -104,6 +112,13 @@ class PARTON_API DataLoader {
   std::int64_t size() const;
   /// The samples in those.
   std::int64_t num_samples() const;
+
+  /// Copies of a loader share it. Trainer::save_checkpoint() can store it.
+  LoaderPlace place() const;
+  /// The next loop gives what is left of that epoch, even if that is nothing, and draws no key.
+  void set_place(const LoaderPlace& place);
+  /// Throws if set_place() would: for a place within an epoch of other batches.
+  void check_place(const LoaderPlace& place) const;
 
   /// One epoch's batches. It may outlive the loader.
   class PARTON_API Iterator {
@@ -137,9 +152,12 @@ class PARTON_API DataLoader {
   virtual std::uint64_t epoch_key(std::uint64_t drawn) const { return drawn; }
 
  private:
+  class Bookmark;
+
   Dataset dataset_;
   std::vector<Span> batches_;
   LoaderOptions options_;
+  std::shared_ptr<Bookmark> bookmark_;
 };
 
 }  // namespace parton::data

@@ -132,9 +132,17 @@ class PARTON_API Trainer : public parton::Trainer {
   /// Collective. Rank 0 reads it, and the others keep their random seeds. Any number of ranks may
   /// have written it.
   void load_checkpoint(const std::filesystem::path& file) override;
+  /// The same with a loader's place. Within an epoch of shards, the number of ranks must not
+  /// change.
+  void save_checkpoint(const std::filesystem::path& file,
+                       const data::DataLoader& loader) const override;
+  void load_checkpoint(const std::filesystem::path& file, data::DataLoader& loader) override;
 
  private:
   struct Replica;
+
+  void share_checkpoint();
+
   std::unique_ptr<Replica> replica_;
 };
 

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include <parton/data.h>
 #include <parton/io.h>
 #include <parton/parameter.h>
 
@@ -36,7 +37,8 @@ PARTON_API Schedule Warmup(std::int64_t updates, Schedule after = {});
 class PARTON_API Trainer {
  public:
   /// The optimizers are MXNet's, with its defaults, but for "adamw", whose formula is PyTorch's.
-  /// All take learning_rate, wd, clip_gradient (0 or less is "off") and rescale_grad, and:
+  /// All take learning_rate, wd, rescale_grad, clip_gradient and clip_global_norm (for those two, 0
+  /// or less is "off"), and:
   ///  - "sgd" and "nag": momentum
   ///  - "adam" and "adamw": beta1, beta2, epsilon
   ///  - "rmsprop": gamma1, epsilon
@@ -49,6 +51,10 @@ class PARTON_API Trainer {
   /// Updates each parameter that has had a backward pass since the last step, from its gradient
   /// divided by `batch_size`. Throws if none has, and changes all of them or none.
   virtual void step(std::int64_t batch_size);
+  /// The joint norm of the latest step's gradients, of shape (1): after their division by the batch
+  /// size, and before clipping. If it is not finite, that step changed no parameter and no state.
+  /// Throws unless clip_global_norm is set. Only reading its value waits for a device.
+  Tensor gradient_norm() const;
 
   /// The rate of the next update, with the schedule applied.
   double learning_rate() const;
@@ -64,6 +70,12 @@ class PARTON_API Trainer {
   virtual void save_checkpoint(const std::filesystem::path& file) const;
   /// Restores all that, so the run goes on as if unbroken. If it throws, nothing has changed.
   virtual void load_checkpoint(const std::filesystem::path& file);
+  /// The same with the loader's place, so that a run can go on in mid-epoch. Save after a step:
+  /// the batch in hand counts as done. Loading throws for a file that has no place, or one within
+  /// an epoch of other batches.
+  virtual void save_checkpoint(const std::filesystem::path& file,
+                               const data::DataLoader& loader) const;
+  virtual void load_checkpoint(const std::filesystem::path& file, data::DataLoader& loader);
 
  protected:
   /// Tied ones are there once.

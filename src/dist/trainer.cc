@@ -104,6 +104,24 @@ void Trainer::save_checkpoint(const std::filesystem::path& file) const {
 void Trainer::load_checkpoint(const std::filesystem::path& file) {
   agree("loading a checkpoint");
   on_first_rank([&] { parton::Trainer::load_checkpoint(file); });
+  share_checkpoint();
+}
+
+void Trainer::save_checkpoint(const std::filesystem::path& file,
+                              const data::DataLoader& loader) const {
+  if (rank() == 0) parton::Trainer::save_checkpoint(file, loader);
+}
+
+void Trainer::load_checkpoint(const std::filesystem::path& file, data::DataLoader& loader) {
+  agree(fmt::format("loading a checkpoint for a loader of {} batches", loader.size()));
+  on_first_rank([&] { parton::Trainer::load_checkpoint(file, loader); });
+  share_checkpoint();
+  const data::LoaderPlace own = loader.place();
+  const data::LoaderPlace first = broadcast_value(own);
+  loader.set_place({first.epochs, first.batches, first.key, own.batching});
+}
+
+void Trainer::share_checkpoint() {
   broadcast();
   random::State state = random::state();
   state.drawn = broadcast_value(state.drawn);

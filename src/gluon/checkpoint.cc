@@ -14,6 +14,7 @@ namespace {
 
 // Version 1 has no master weights, and keeps states and BatchNorm in a cast model's 16 bits.
 constexpr std::int64_t checkpoint_version = 2;
+constexpr const char* loader_place_name = "loader:place";
 
 template <class... Integers>
 Tensor integers(Integers... values) {
@@ -66,6 +67,15 @@ class Checkpoint {
  private:
   TensorMap arrays_;
 };
+
+data::LoaderPlace stored_place(const NamedTensors& arrays) {
+  Checkpoint checkpoint(arrays);
+  require(checkpoint.has(loader_place_name), "it was saved without a loader, so load it without");
+  const auto numbers =
+      checkpoint.take(loader_place_name, {{4}, DType::int64}).to_vector<std::int64_t>();
+  return {numbers[0], numbers[1], static_cast<std::uint64_t>(numbers[2]),
+          static_cast<std::uint64_t>(numbers[3])};
+}
 
 }  // namespace
 
@@ -132,6 +142,7 @@ void Trainer::set_state(const NamedTensors& arrays) {
           checkpoint.take_state(fmt::format("state{}:{}", i, path), value.shape()));
     }
   }
+  if (checkpoint.has(loader_place_name)) checkpoint.take(loader_place_name, {{4}, DType::int64});
   checkpoint.require_all_taken();
 
   CellSnapshot::store_together(std::move(values));
@@ -139,6 +150,7 @@ void Trainer::set_state(const NamedTensors& arrays) {
   impl_->progress = std::move(all_progress);
   impl_->updates = updates;
   impl_->rate = rate;
+  impl_->gradient_norm = {};
   random::set_state({static_cast<std::uint64_t>(position[0]),
                      static_cast<std::uint64_t>(position[1]), random::state().training_stream});
 }
@@ -150,6 +162,26 @@ void Trainer::save_checkpoint(const std::filesystem::path& file) const {
 void Trainer::load_checkpoint(const std::filesystem::path& file) {
   const NamedTensors arrays = load_tensors(file);
   with_context([&] { return file.string(); }, [&] { set_state(arrays); });
+}
+
+void Trainer::save_checkpoint(const std::filesystem::path& file,
+                              const data::DataLoader& loader) const {
+  NamedTensors arrays = state();
+  const data::LoaderPlace place = loader.place();
+  arrays.push_back(
+      {loader_place_name, integers(place.epochs, place.batches, place.key, place.batching)});
+  save_tensors(file, arrays);
+}
+
+void Trainer::load_checkpoint(const std::filesystem::path& file, data::DataLoader& loader) {
+  const NamedTensors arrays = load_tensors(file);
+  const auto restore = [&] {
+    const data::LoaderPlace place = stored_place(arrays);
+    loader.check_place(place);
+    set_state(arrays);
+    loader.set_place(place);
+  };
+  with_context([&] { return file.string(); }, restore);
 }
 
 }  // namespace parton

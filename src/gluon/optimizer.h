@@ -15,6 +15,8 @@ class Optimizer {
   const std::string& name() const { return name_; }
   int num_states() const { return update_->num_outputs() - 1; }
   double initial_rate() const { return settings_.get<double>("learning_rate"); }
+  /// The limit of all gradients' joint norm, or 0 if there is none.
+  double norm_limit() const { return settings_.get<double>("clip_global_norm"); }
 
   struct Factors {
     double learning_rate;
@@ -28,6 +30,11 @@ class Optimizer {
   const Operator& update() const { return *update_; }
   const Options& attrs() const { return attrs_; }
   Tensor rates(const Factors& factors, DType dtype) const;
+  /// What a gradient is multiplied by, before any clipping.
+  double gradient_scale(const Factors& factors) const;
+  /// `rates` for a step whose scaled gradients have that joint norm. If it is not finite, they
+  /// make update() change nothing.
+  Tensor clipped_rates(const Tensor& rates, const Tensor& norm) const;
 
  private:
   std::string name_;

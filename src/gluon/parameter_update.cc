@@ -18,27 +18,35 @@ namespace {
 // Most parameters have the same rates, which a device then gets in one upload.
 class SharedRates {
  public:
-  Tensor get(const Optimizer& optimizer, const Optimizer::Factors& factors, DType dtype) {
+  // `norm` is undefined unless the optimizer clips by it.
+  SharedRates(const Optimizer& optimizer, Tensor norm)
+      : optimizer_(optimizer), norm_(std::move(norm)) {}
+
+  Tensor get(const Optimizer::Factors& factors, DType dtype) {
     for (const auto& [known, rates] : known_) {
       if (known == factors && rates.dtype() == dtype) return rates;
     }
-    return known_.emplace_back(factors, optimizer.rates(factors, dtype)).second;
+    Tensor rates = optimizer_.rates(factors, dtype);
+    if (norm_.defined()) rates = optimizer_.clipped_rates(rates, as_dtype(norm_, dtype));
+    return known_.emplace_back(factors, std::move(rates)).second;
   }
 
  private:
+  const Optimizer& optimizer_;
+  Tensor norm_;
   std::vector<std::pair<Optimizer::Factors, Tensor>> known_;
 };
 
 // One parameter's operands and results, in the type in which its arithmetic is done.
 class Change {
  public:
-  Change(const Optimizer& optimizer, const ParameterUpdate& update, SharedRates& rates)
+  Change(const Optimizer& optimizer, const ParameterUpdate& update)
       : op_(optimizer.update()),
         cell_(update.cell),
         state_(update.state),
         dtype_(cell_.spec().dtype),
         gradient_(as_dtype(placed(update.gradient, cell_.placement()), widened(dtype_))),
-        rates_(rates.get(optimizer, update.factors, widened(dtype_))) {
+        factors_(update.factors) {
     if (is_16_bit(dtype_) && !state_.master_of(cell_).defined()) {
       new_master_ = as_dtype(cell_.load(), widened(dtype_));
     }
@@ -50,7 +58,15 @@ class Change {
   }
 
   Cell& cell() const { return cell_; }
+  const Tensor& gradient() const { return gradient_; }
   bool is_on_device() const { return accelerator_for(placement_of({gradient_})) != nullptr; }
+
+  // Clipped rates come from the norm's device, which must not draw the update there.
+  void take_rates(SharedRates& rates) {
+    Tensor::Impl unplaced = value_alone(rates.get(factors_, widened(dtype_)));
+    unplaced.placement = nullptr;
+    rates_ = make_tensor(std::move(unplaced));
+  }
 
   // Returns the new weight.
   Tensor invoke_now(const Options& attrs) {
@@ -107,6 +123,7 @@ class Change {
   OptimizerState& state_;
   DType dtype_;
   Tensor gradient_;
+  Optimizer::Factors factors_;
   Tensor rates_;
   Tensor new_master_;
   Tensors new_states_;
@@ -114,6 +131,17 @@ class Change {
   Tensors inputs_;
   Tensors results_;
 };
+
+// In float64 only if every gradient is, since devices decline that type.
+Tensor joint_norm(const std::deque<Change>& changes) {
+  const bool is_double = std::ranges::all_of(
+      changes, [](const Change& change) { return change.gradient().dtype() == DType::float64; });
+  Tensors norms;
+  for (const Change& change : changes) {
+    norms.push_back(as_dtype(norm(change.gradient()), is_double ? DType::float64 : DType::float32));
+  }
+  return norm(concat(norms, 0));
+}
 
 // All that can fail comes before the first kernel, which may already overwrite its inputs.
 void update_in_place(std::deque<Change>& changes) {
@@ -140,15 +168,21 @@ void update_by_invoking(std::deque<Change>& changes, const Options& attrs) {
 
 }  // namespace
 
-void update_parameters(const Optimizer& optimizer, const std::vector<ParameterUpdate>& updates) {
+Tensor update_parameters(const Optimizer& optimizer, const std::vector<ParameterUpdate>& updates) {
   std::deque<Change> changes;
-  SharedRates rates;
-  for (const ParameterUpdate& update : updates) changes.emplace_back(optimizer, update, rates);
+  for (const ParameterUpdate& update : updates) changes.emplace_back(optimizer, update);
+  Tensor norm;
+  if (optimizer.norm_limit() > 0) {
+    norm = joint_norm(changes) * optimizer.gradient_scale(updates.front().factors);
+  }
+  SharedRates rates(optimizer, norm);
+  for (Change& change : changes) change.take_rates(rates);
   // A profiler may run a kernel more than once, and a device decides for itself what it can reuse.
   const bool is_plain =
       current_observer == nullptr && std::ranges::none_of(changes, &Change::is_on_device);
   is_plain ? update_in_place(changes) : update_by_invoking(changes, optimizer.attrs());
   for (Change& change : changes) change.commit();
+  return norm;
 }
 
 }  // namespace parton

@@ -28,7 +28,9 @@ struct ParameterUpdate {
   Optimizer::Factors factors;
 };
 
-/// On the CPU, weights and states that nobody else holds are updated in place.
-void update_parameters(const Optimizer& optimizer, const std::vector<ParameterUpdate>& updates);
+/// On the CPU, weights and states that nobody else holds are updated in place. Returns the
+/// gradients' joint norm if the optimizer limits it. All updates must have one factor for their
+/// gradients.
+Tensor update_parameters(const Optimizer& optimizer, const std::vector<ParameterUpdate>& updates);
 
 }  // namespace parton

@@ -54,7 +54,7 @@ void Trainer::update(const Tensors& gradients, std::int64_t batch_size) {
     }
     ++gradient;
   }
-  update_parameters(impl_->optimizer, updates);
+  impl_->gradient_norm = update_parameters(impl_->optimizer, updates);
   gradient = gradients.begin();
   for (const auto& [path, parameter] : distinct) {  // Nothing here can fail.
     Impl::Progress& progress = impl_->progress.at(path);
@@ -62,6 +62,14 @@ void Trainer::update(const Tensors& gradients, std::int64_t batch_size) {
     if ((gradient++)->defined()) ++progress.updates;
   }
   ++impl_->updates;
+}
+
+Tensor Trainer::gradient_norm() const {
+  require(impl_->optimizer.norm_limit() > 0,
+          "gradient_norm: it is measured only under the setting clip_global_norm, which may be "
+          "infinite");
+  require(impl_->gradient_norm.defined(), "gradient_norm: call step() first");
+  return impl_->gradient_norm;
 }
 
 double Trainer::learning_rate() const {

@@ -21,6 +21,7 @@ struct Trainer::Impl {
   Schedule schedule{};
   std::int64_t updates = 0;
   std::map<std::string, Progress> progress{};  // By path.
+  Tensor gradient_norm{};
 };
 
 }  // namespace parton

@@ -18,6 +18,7 @@ struct Update final : RealOperator<Update> {
   double decay = 0;     // and of the mean square.
   double epsilon = 0;
   double clip = INFINITY;
+  bool may_skip = false;  // Whether a gradient scale of NaN leaves the weight and the states alone.
 
   void fields(Fields& fields) override {
     fields.choice("rule", rule, {"sgd", "nag", "adam", "adamw", "rmsprop", "adagrad"});
@@ -25,6 +26,7 @@ struct Update final : RealOperator<Update> {
     fields.optional("decay", decay);
     fields.optional("epsilon", epsilon);
     fields.optional("clip", clip);
+    fields.optional("may_skip", may_skip);
   }
 
   bool is_plain() const { return (rule == "sgd" || rule == "nag") && momentum == 0; }
@@ -93,6 +95,11 @@ struct Update final : RealOperator<Update> {
     const auto clipped = [limit = static_cast<T>(clip)](T g) {
       return std::min(std::max(g, -limit), limit);  // In this order, NaN stays.
     };
+    if (may_skip && std::isnan(scale)) {
+      const auto keep = [](T&, T, T&, T&) {};
+      if (is_plain()) return apply<T, 0>(args, keep);
+      return num_outputs() == 2 ? apply<T, 1>(args, keep) : apply<T, 2>(args, keep);
+    }
     if (is_plain()) {
       return apply<T, 0>(args, [=](T& w, T g, T&, T&) { w -= lr * (clipped(scale * g) + wd * w); });
     }
@@ -138,11 +145,24 @@ struct Update final : RealOperator<Update> {
     });
   }
 
+  static Tensor rate_in(const LoweringArgs& args, int index) {
+    return core::reshape(core::narrow(args.inputs[2], 0, index, 1), {});
+  }
+
   Tensors lower(const LoweringArgs& args) const override {
+    Tensors results = updated(args);
+    if (!may_skip) return results;
+    const Tensor scale = rate_in(args, 2);
+    const Tensor applies = core::apply("equal", {scale, scale});
+    for (const Reuse& old : reusable_inputs()) {
+      results[old.output] = core::select(applies, results[old.output], args.inputs[old.input]);
+    }
+    return results;
+  }
+
+  Tensors updated(const LoweringArgs& args) const {
     const Tensor& w = args.inputs[0];
-    const auto rate = [&](int i) {
-      return core::reshape(core::narrow(args.inputs[2], 0, i, 1), {});
-    };
+    const auto rate = [&](int index) { return rate_in(args, index); };
     const auto clipped = [&](In g) { return std::isinf(clip) ? g : core::clamp(g, -clip, clip); };
     // As in the kernel, the two shares add up to 1 in the weight's own type.
     const auto rest_of = [&](double share) {

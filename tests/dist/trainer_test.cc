@@ -212,6 +212,63 @@ TEST_CASE("a run resumes from rank 0's checkpoint with any number of ranks", "[d
   CHECK(largest_difference(net, reference) <= 1e-5);
 }
 
+TEST_CASE("ranks clip by the norm of the whole batch's gradient", "[dist]") {
+  const Options settings{{"learning_rate", 0.1}, {"clip_global_norm", 0.125}};
+  const Tensors batch = batch_for_all();
+  nn::HybridSequential reference = seeded_cnn(0);
+  Trainer alone(reference.collect_params(), "sgd", settings);
+  backward_on(reference, batch);
+  alone.step(batch[0].shape()[0]);
+  REQUIRE(alone.gradient_norm().item() > 0.125);
+
+  nn::HybridSequential net = seeded_cnn(0);
+  dist::Trainer trainer(net.collect_params(), "sgd", settings);
+  backward_on(net, rows_of(batch, dist::rank()));
+  trainer.step(2);
+  CHECK_CLOSE(trainer.gradient_norm(), alone.gradient_norm());
+  CHECK(largest_difference(net, reference) <= 1e-6);
+}
+
+TEST_CASE("a frozen SyncBatchNorm keeps its statistics, and needs no other rank", "[dist]") {
+  nn::SyncBatchNorm net({.epsilon = 0});
+  net.initialize();
+  net.hybridize({.active = GENERATE(false, true)});
+  net.freeze();
+  if (dist::rank() > 0) return;
+  const Tensor x = random::normal({4, 2});
+  const autograd::Record recording;
+  CHECK_CLOSE(net(x), x);
+  CHECK_SAME(net.collect_params().at("running_mean").data(), zeros({2}));
+}
+
+TEST_CASE("ranks that resume in mid-epoch end with the bits of an unbroken run", "[dist]") {
+  const bool has_shards = GENERATE(false, true);
+  const data::Dataset samples = seeded_samples().transform_first(
+      {[](const Tensor& x) { return x + random::normal(x.shape(), 0, 0.1); }});
+  const TempFolder folder;
+  const auto run = [&](bool resumes) {
+    dist::DataLoader loader = has_shards
+                                  ? dist::DataLoader(dist::Shard{samples}, 14, {.shuffle = true})
+                                  : dist::DataLoader(samples, 14, {.shuffle = true});
+    nn::HybridSequential net = seeded_cnn(dist::rank());
+    net.add(nn::Dropout(0.25));
+    dist::Trainer trainer(net.collect_params(), "adam");
+    if (resumes) trainer.load_checkpoint(folder / "run", loader);
+    CHECK(loader.place().batches == (resumes ? 2 : 0));
+    for (std::int64_t epoch = loader.place().epochs; epoch < 3; ++epoch) {
+      for (const Tensors& batch : loader) {
+        backward_on(net, batch);
+        trainer.step(batch[0].shape()[0]);
+        if (trainer.num_updates() == loader.size() + 2)
+          trainer.save_checkpoint(folder / "run", loader);
+      }
+    }
+    return net;
+  };
+  const nn::HybridSequential unbroken = run(false);
+  CHECK(largest_difference(run(true), unbroken) == 0);
+}
+
 TEST_CASE("gradients may accumulate, be replaced, or be missing on some ranks", "[dist]") {
   const std::string habit = GENERATE("accumulate", "extra pass on rank 0", "idle last rank");
   CAPTURE(habit);

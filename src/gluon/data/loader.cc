@@ -1,7 +1,9 @@
 #include <cstring>
 #include <exception>
+#include <mutex>
 #include <numeric>
 #include <optional>
+#include <utility>
 
 #include <parton/data.h>
 
@@ -31,13 +33,53 @@ Tensors stack_samples(const std::vector<Tensors>& samples, const Tensors& patter
 
 }  // namespace
 
+// A loader's place, which its epochs move. Thread-safe.
+class [[gnu::visibility("hidden")]] DataLoader::Bookmark {
+ public:
+  LoaderPlace place() const {
+    const std::lock_guard lock(mutex_);
+    return resumed_.value_or(latest_);
+  }
+
+  void resume_at(const LoaderPlace& place) {
+    const std::lock_guard lock(mutex_);
+    resumed_ = place;
+  }
+
+  // Where a new loop starts.
+  LoaderPlace start() {
+    const std::lock_guard lock(mutex_);
+    if (!resumed_) return {};
+    return latest_ = *std::exchange(resumed_, std::nullopt);
+  }
+
+  void note_batches(std::int64_t given, std::uint64_t key) {
+    const std::lock_guard lock(mutex_);
+    latest_ = {latest_.epochs, given, key};
+  }
+
+  void note_end() {
+    const std::lock_guard lock(mutex_);
+    latest_ = {latest_.epochs + 1};
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  LoaderPlace latest_;
+  std::optional<LoaderPlace> resumed_;  // Apart, so that a loop which is still open cannot move it.
+};
+
 class DataLoader::Iterator::Epoch {
  public:
-  explicit Epoch(const DataLoader& loader)
+  Epoch(const DataLoader& loader, const LoaderPlace& start)
       : dataset_(loader.dataset_),
         batches_(loader.batches_),
-        key_(loader.epoch_key(draw_random_key())),
-        order_(dataset_.size()) {
+        bookmark_(loader.bookmark_),
+        drawn_(start.batches > 0 ? start.key : draw_random_key()),
+        key_(loader.epoch_key(drawn_)),
+        order_(dataset_.size()),
+        produced_(start.batches),
+        given_(start.batches) {
     std::iota(order_.begin(), order_.end(), 0);
     // Not std::shuffle, whose order differs between standard libraries.
     for (std::size_t i = 1; loader.options_.shuffle && i < order_.size(); ++i) {
@@ -52,8 +94,14 @@ class DataLoader::Iterator::Epoch {
   Tensors next() {
     const auto result =
         std::static_pointer_cast<Result>(prefetcher_ ? prefetcher_->next() : produce());
-    if (result && result->error) std::rethrow_exception(result->error);
-    return result ? std::move(result->batch) : Tensors();
+    if (!result) {
+      if (!std::exchange(has_ended_, true)) bookmark_->note_end();
+      return {};
+    }
+    ++given_;
+    if (result->error) std::rethrow_exception(result->error);
+    bookmark_->note_batches(given_, drawn_);
+    return std::move(result->batch);
   }
 
  private:
@@ -101,9 +149,13 @@ class DataLoader::Iterator::Epoch {
 
   const Dataset dataset_;
   const std::vector<Span> batches_;
+  const std::shared_ptr<Bookmark> bookmark_;
+  const std::uint64_t drawn_;
   const std::uint64_t key_;
   std::vector<std::int64_t> order_;
-  std::size_t produced_ = 0;
+  std::size_t produced_;
+  std::int64_t given_;
+  bool has_ended_ = false;
   std::optional<dmlc_bridge::Prefetcher> prefetcher_;  // Last, so that its thread stops first.
 };
 
@@ -125,7 +177,10 @@ DataLoader::DataLoader(const Dataset& dataset, std::int64_t batch_size,
     : DataLoader(dataset, spans(dataset.size(), batch_size, options), options) {}
 
 DataLoader::DataLoader(Dataset dataset, std::vector<Span> batches, const LoaderOptions& options)
-    : dataset_(std::move(dataset)), batches_(std::move(batches)), options_(options) {
+    : dataset_(std::move(dataset)),
+      batches_(std::move(batches)),
+      options_(options),
+      bookmark_(std::make_shared<Bookmark>()) {
   for (const auto [first, count] : batches_) {
     require(first >= 0 && count >= 0 && count <= dataset_.size() - first && dataset_.size() > 0,
             "DataLoader: a batch of {} samples from place {} does not fit a dataset of {}", count,
@@ -143,8 +198,31 @@ std::int64_t DataLoader::num_samples() const {
   return count;
 }
 
+LoaderPlace DataLoader::place() const {
+  LoaderPlace place = bookmark_->place();
+  // The first rank's share of a batch starts where the batch does, so any number of ranks agree.
+  place.batching = random_bits(options_.shuffle, dataset_.size());
+  for (const Span& batch : batches_) place.batching = random_bits(place.batching, batch.first);
+  return place;
+}
+
+void DataLoader::check_place(const LoaderPlace& place) const {
+  require(place.batches == 0 || place.batching == this->place().batching,
+          "the place is within an epoch of a loader with another number of samples, batch size, "
+          "shuffle or discard_last");
+  require(place.epochs >= 0 && place.epochs < INT64_MAX && place.batches >= 0 &&
+              place.batches <= size(),
+          "a loader of {} batches has no place after {} epochs and {} batches", size(),
+          place.epochs, place.batches);
+}
+
+void DataLoader::set_place(const LoaderPlace& place) {
+  check_place(place);
+  bookmark_->resume_at(place);
+}
+
 DataLoader::Iterator DataLoader::begin() const {
-  return Iterator(std::make_shared<Iterator::Epoch>(*this));
+  return Iterator(std::make_shared<Iterator::Epoch>(*this, bookmark_->start()));
 }
 
 DataLoader::Iterator::Iterator(std::shared_ptr<Epoch> epoch)

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 namespace parton::ops {
 namespace {
@@ -46,6 +47,21 @@ void accumulate(const TensorView& input, const ReducedAxes& axes, const TensorVi
              [&](Index first, Index last) { outputs.walk(first, last, reduce_row); });
 }
 
+// One running sum would make each addition wait for the last. A trainer that clips takes this of
+// every gradient in every step.
+template <class T>
+T norm_of_all(const T* x, Index count) {
+  constexpr Index lanes = 8;
+  std::array<double, lanes> sums{};
+  Index i = 0;
+  for (; i + lanes <= count; i += lanes) {
+#pragma GCC unroll 8
+    for (Index lane = 0; lane < lanes; ++lane) sums[lane] += double{x[i + lane]} * x[i + lane];
+  }
+  for (; i < count; ++i) sums[0] += double{x[i]} * x[i];
+  return static_cast<T>(std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0)));
+}
+
 template <class T>
 void reduce_as(Reducer reducer, const TensorView& x, const ReducedAxes& axes, const TensorView& y,
                int threads) {
@@ -63,6 +79,10 @@ void reduce_as(Reducer reducer, const TensorView& x, const ReducedAxes& axes, co
     return run(highest, [](A a, A b) { return a <= b || std::isnan(a) ? a : b; });
   }
   if constexpr (std::is_floating_point_v<T>) {
+    if (reducer == Reducer::root_of_squares && y.size() == 1) {
+      *y.as<T>() = norm_of_all(x.as<T>(), x.size());
+      return;
+    }
     switch (reducer) {
       case Reducer::nansum: return run(0, [](A a, A b) { return std::isnan(b) ? a : a + b; });
       case Reducer::nanprod: return run(1, [](A a, A b) { return std::isnan(b) ? a : a * b; });
