@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <typeinfo>
 #include <utility>
 #include <vector>
@@ -113,6 +114,12 @@ class PARTON_API Block {
   ParameterDict collect_params() const;
   /// Ties each parameter to the one under the same path in `shared`, all of which must exist here.
   void share_parameters(const ParameterDict& shared);
+  /// Freezes the parameters that are ParameterDict::under() `path`, by default all. They get no
+  /// gradient, and a BatchNorm whose statistics are among them uses those in training too, and
+  /// leaves them as they are. Dropout stays on. Not while another thread calls the block.
+  void freeze(std::string_view path = {});
+  /// Undoes that, so each parameter has the grad_req() that was last set for it.
+  void unfreeze(std::string_view path = {});
   /// Converts every floating-point parameter. As in Gluon, BatchNorm's stay in float32 for 16 bits.
   void cast(DType dtype);
   /// parton::cast(), which the name above would hide inside a forward.

@@ -55,6 +55,10 @@ class PARTON_API Parameter {
   GradReq grad_req() const;
   /// Throws for anything but null if the parameter is not differentiable.
   void set_grad_req(GradReq request);
+  /// Whether Block::freeze() holds it, or one that it is tied to. Meanwhile grad_req() is null, and
+  /// what is set applies afterwards. A forward may ask this of a parameter that is not
+  /// differentiable, and is traced again when the answer changes.
+  bool is_frozen() const;
 
   /// What a Trainer's learning rate and weight decay are multiplied by for this parameter.
   double lr_mult() const;
@@ -102,6 +106,9 @@ class PARTON_API ParameterDict {
   bool contains(std::string_view path) const;
   std::size_t size() const { return entries_.size(); }
   std::vector<std::string> paths() const;
+  /// The parameter with that path, or those of the child with it, or all for an empty one. In a
+  /// SymbolBlock with MXNet's names, "fc1" covers "fc1_weight" too. Throws if there are none.
+  ParameterDict under(std::string_view path) const;
 
   /// Calls `hook` during each backward pass that reaches any of these parameters, as soon as it is
   /// done with all of them; a hybridized block's backward graph is cut at that place. The hook gets

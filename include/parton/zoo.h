@@ -64,6 +64,24 @@ PARTON_API std::vector<std::string> model_names();
 /// For resnet(18) and resnet(34) with the weights of timm's or torchvision's.
 PARTON_API NameMap torch_resnet_names();
 
+/// The defaults are those of ViT-B/16 for ImageNet.
+struct ViTOptions {
+  std::int64_t classes = 1000;
+  std::int64_t image_size = 224;  ///< Images are squares of exactly this side,
+  int patch_size = 16;            ///< which this must divide.
+  std::int64_t units = 768;       ///< Of each token's vector.
+  std::int64_t hidden_units = 3072;
+  int layers = 12;
+  std::int64_t heads = 12;
+  double dropout = 0;      ///< On the embeddings, and on what each layer adds to the tokens.
+  double epsilon = 1e-12;  ///< That of the layer normalizations.
+};
+/// A vision transformer. Its features are the embeddings, the layers, and the class token's
+/// normalization, which gives batch x units.
+PARTON_API ImageClassifier vit(const ViTOptions& options = {});
+/// For vit() with the weights of a ViTForImageClassification from Hugging Face's Transformers.
+PARTON_API NameMap transformers_vit_names();
+
 /// The defaults are those of BERT-base.
 struct BertOptions {
   std::int64_t vocabulary = 30522;

@@ -15,29 +15,28 @@
 namespace parton {
 namespace {
 
-bool is_at_or_below(std::string_view path, std::string_view top) {
-  return path.starts_with(top) && (path.size() == top.size() || path[top.size()] == '.');
+// `options` with each skipped parameter's own path. A tied one would change through its other path.
+LoadOptions with_skips_resolved(LoadOptions options, const ParameterDict& parameters) {
+  std::set<std::string> skipped;
+  for (const std::string& top : options.skip) {
+    const ParameterDict below =
+        with_context([] { return "skip"; }, [&] { return parameters.under(top); });
+    for (const auto& entry : below) skipped.insert(entry.first);
+  }
+  for (const std::string& path : skipped) {
+    const Parameter& parameter = parameters.at(path);
+    for (const auto& [other_path, other] : parameters) {
+      require(!parameter.is_tied_to(*other) || skipped.contains(other_path),
+              "skip: '{}' is tied to '{}', which is not skipped", path, other_path);
+    }
+  }
+  options.skip.insert(options.skip.end(), skipped.begin(), skipped.end());
+  return options;
 }
 
 bool is_skipped(std::string_view path, const LoadOptions& options) {
   return std::ranges::any_of(options.skip,
                              [&](const std::string& top) { return is_at_or_below(path, top); });
-}
-
-// A misspelled path would skip nothing, and a tied parameter would change through its other path.
-void check_skips(const ParameterDict& parameters, const LoadOptions& options) {
-  for (const std::string& top : options.skip) {
-    const auto is_below = [&](const auto& entry) { return is_at_or_below(entry.first, top); };
-    require(std::ranges::any_of(parameters, is_below), "skip: the block has no parameter at '{}'{}",
-            top, suggest(top, parameters.paths()));
-  }
-  for (const auto& [path, parameter] : parameters) {
-    if (!is_skipped(path, options)) continue;
-    for (const auto& [other_path, other] : parameters) {
-      require(!parameter->is_tied_to(*other) || is_skipped(other_path, options),
-              "skip: '{}' is tied to '{}', which is not skipped", path, other_path);
-    }
-  }
 }
 
 // What a file holds for each cell. Throws one error for all that is wrong with it.
@@ -114,14 +113,14 @@ void Block::save_parameters(const std::filesystem::path& file, const NameMap& na
 
 LoadReport Block::load_parameters(const std::filesystem::path& file, const LoadOptions& options) {
   const ParameterDict parameters = collect_params();
-  check_skips(parameters, options);
+  const LoadOptions resolved = with_skips_resolved(options, parameters);
   std::set<std::string_view> paths;
   for (const auto& entry : parameters) paths.insert(entry.first);
   LoadReport report;
   std::vector<std::string> extra;
   const auto is_wanted = [&](const std::string& name) {
-    if (paths.contains(name) && !is_skipped(name, options)) return true;
-    if (!is_skipped(name, options)) extra.push_back(name);
+    if (paths.contains(name) && !is_skipped(name, resolved)) return true;
+    if (!is_skipped(name, resolved)) extra.push_back(name);
     report.unused.push_back(name);
     return false;
   };
@@ -129,7 +128,7 @@ LoadReport Block::load_parameters(const std::filesystem::path& file, const LoadO
                                                   options.mapped ? Access::mapped : Access::copied);
   std::map<Cell*, Tensor> values =
       with_context([&] { return file.string(); },
-                   [&] { return match_arrays(parameters, arrays, extra, options); });
+                   [&] { return match_arrays(parameters, arrays, extra, resolved); });
   std::vector<std::shared_ptr<Impl>> retyped;
   for (const auto& [path, parameter] : parameters) {
     const auto found = values.find(parameter->impl().cell.get());

@@ -16,6 +16,12 @@ namespace parton {
 
 class Hybrid;
 
+/// Whether a parameter is frozen. Tied parameters share one.
+struct Freezing {
+  std::optional<GradReq> suspended{};  ///< Set while it is frozen: the request that will return.
+  std::vector<std::weak_ptr<Block::Impl>> owners{};
+};
+
 struct Parameter::Impl {
   std::string name;
   std::shared_ptr<Cell> cell;
@@ -24,12 +30,16 @@ struct Parameter::Impl {
   bool keeps_float32 = false;
   Options attrs{};  ///< Hidden attributes from a file, which an export carries on.
   std::weak_ptr<Block::Impl> owner{};
+  std::shared_ptr<Freezing> freezing = std::make_shared<Freezing>(Freezing{.owners = {owner}});
 
   void set_differentiable(bool wanted) {
     differentiable = wanted && is_floating(cell->spec().dtype);
     cell->gradient()->set_request(differentiable ? GradReq::write : GradReq::null);
   }
 };
+
+/// Also makes the traces that depend on it out of date.
+void set_frozen(const Parameter& parameter, bool frozen);
 
 /// The shape that two parameters would have if tied. Throws if they do not fit.
 Shape tied_shape(const Parameter& target, const Parameter& source);
@@ -139,6 +149,9 @@ class EagerCalls {
 
 /// Runs `work` in a frame of `block`, and puts the block's path in front of any error.
 void within_block(const Block::Impl& block, FunctionRef<void()> work);
+
+/// Whether `path` is `top`, or goes on from it after a dot.
+bool is_at_or_below(std::string_view path, std::string_view top);
 
 /// Tied parameters count once, under their first path.
 std::vector<ParameterDict::Entry> without_ties(const ParameterDict& parameters);

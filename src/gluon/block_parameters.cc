@@ -6,9 +6,10 @@
 #include "base/error.h"
 #include "gluon/block_impl.h"
 #include "gluon/hybrid.h"
-#include "tensor/dispatch/conversion.h"
-#include "tensor/values/tensor_impl.h"
 #include "graph/shape_rule.h"
+#include "tensor/dispatch/conversion.h"
+#include "tensor/tracing/trace.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {
@@ -25,6 +26,14 @@ void collect(const Block::Impl& block, const std::string& path,
     collect(child->impl(), join_path(path, child->impl().name), entries);
   }
   if (block.hybrid) add_all(block.hybrid->made_parameters());
+}
+
+void set_all_frozen(const Block& block, std::string_view path, bool frozen) {
+  const char* const call = frozen ? "freeze" : "unfreeze";
+  require(Trace::current() == nullptr, "a hybridized forward cannot call {}()", call);
+  const ParameterDict parameters = with_context([&] { return std::string(call); },
+                                                [&] { return block.collect_params().under(path); });
+  for (const auto& entry : parameters) set_frozen(*entry.second, frozen);
 }
 
 }  // namespace
@@ -49,6 +58,10 @@ void Block::share_parameters(const ParameterDict& shared) {
   }
   for (const auto& [path, parameter] : shared) own.at(path).tie_to(*parameter);
 }
+
+void Block::freeze(std::string_view path) { set_all_frozen(*this, path, true); }
+
+void Block::unfreeze(std::string_view path) { set_all_frozen(*this, path, false); }
 
 void Block::cast(DType dtype) {
   require(is_floating(dtype),

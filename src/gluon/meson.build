@@ -11,6 +11,7 @@ library_sources += files(
   'data/transforms.cc',
   'export.cc',
   'generation.cc',
+  'held_statistics.cc',
   'hybrid.cc',
   'hybrid_block.cc',
   'hybrid_partitions.cc',
@@ -32,6 +33,7 @@ library_sources += files(
   'zoo/decoder_config.cc',
   'zoo/resnet.cc',
   'zoo/vision.cc',
+  'zoo/vit.cc',
 )
 subdir('data/text')
 subdir('nn')

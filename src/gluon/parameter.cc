@@ -17,6 +17,25 @@ void require_not_tracing(const char* call, const std::string& name) {
           call, name);
 }
 
+std::vector<std::string> with_parents(const std::vector<std::string>& paths) {
+  std::set<std::string> all(paths.begin(), paths.end());
+  for (const std::string& path : paths) {
+    for (std::size_t i = 0; i < path.size(); ++i) {
+      if (path[i] == '.') all.insert(path.substr(0, i));
+    }
+  }
+  return {all.begin(), all.end()};
+}
+
+// MXNet joins the parts of a name with underscores.
+bool is_below_mxnet_prefix(const ParameterDict::Entry& entry, std::string_view top) {
+  const auto& [path, parameter] = entry;
+  const std::shared_ptr<Block::Impl> owner = parameter->impl().owner.lock();
+  return owner && owner->imported && parameter->name().find('.') == std::string::npos &&
+         path.starts_with(std::string(top) + '_') &&
+         path.find('.', top.size()) == std::string::npos;
+}
+
 }  // namespace
 
 Parameter::Parameter(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -56,8 +75,8 @@ Tensor Parameter::data_for(const Tensor& x) const {
 }
 
 Tensor Parameter::grad() const {
-  require(grad_req() != GradReq::null, "parameter '{}' has no gradient: its grad_req is null",
-          name());
+  require(grad_req() != GradReq::null, "parameter '{}' has no gradient: {}", name(),
+          is_frozen() ? "it is frozen" : "its grad_req is null");
   return impl_->cell->gradient()->read(impl_->cell->load().spec());
 }
 
@@ -68,7 +87,25 @@ GradReq Parameter::grad_req() const { return impl_->cell->gradient()->request();
 void Parameter::set_grad_req(GradReq request) {
   require(request == GradReq::null || is_differentiable(), "parameter '{}' is not differentiable",
           name());
-  impl_->cell->gradient()->set_request(request);
+  if (is_frozen()) {
+    impl_->freezing->suspended = request;
+  } else {
+    impl_->cell->gradient()->set_request(request);
+  }
+}
+
+bool Parameter::is_frozen() const { return impl_->freezing->suspended.has_value(); }
+
+void set_frozen(const Parameter& parameter, bool frozen) {
+  if (frozen == parameter.is_frozen()) return;
+  Freezing& freezing = *parameter.impl().freezing;
+  const GradReq present = parameter.grad_req();
+  parameter.impl().cell->gradient()->set_request(freezing.suspended.value_or(GradReq::null));
+  freezing.suspended = frozen ? std::optional(present) : std::nullopt;
+  if (parameter.is_differentiable()) return;  // A trace does not depend on who wants gradients.
+  for (const std::weak_ptr<Block::Impl>& block : freezing.owners) {
+    if (const std::shared_ptr<Block::Impl> alive = block.lock()) alive->note_structure_change();
+  }
 }
 
 // They are kept where MXNet keeps them, so files carry them both ways.
@@ -117,6 +154,11 @@ void Parameter::tie_to(Parameter& source) {
   source.set_shape(tied_shape(*this, source));
   impl_->cell = source.impl_->cell;
   impl_->init = source.impl_->init;
+  if (impl_->freezing != source.impl_->freezing) {
+    impl_->freezing = source.impl_->freezing;
+    std::erase_if(impl_->freezing->owners, [](const auto& block) { return block.expired(); });
+    impl_->freezing->owners.push_back(impl_->owner);
+  }
   if (const std::shared_ptr<Block::Impl> owner = impl_->owner.lock()) {
     owner->note_structure_change();
   }
@@ -140,12 +182,27 @@ std::vector<std::string> ParameterDict::paths() const {
   return paths;
 }
 
+ParameterDict ParameterDict::under(std::string_view path) const {
+  if (path.empty()) return *this;
+  std::vector<Entry> found = entries_;
+  std::erase_if(found, [&](const Entry& entry) {
+    return !is_at_or_below(entry.first, path) && !is_below_mxnet_prefix(entry, path);
+  });
+  if (found.empty())
+    fail("the block has no parameter at '{}'{}", path, suggest(path, with_parents(paths())));
+  return ParameterDict(std::move(found));
+}
+
 HookHandle ParameterDict::register_gradient_hook(std::function<void(const Tensors&)> hook) const {
   require(hook != nullptr, "the hook is an empty function");
   SlotHook attached{{}, std::move(hook)};
   for (const Entry& entry : entries_)
     attached.slots.push_back(entry.second->impl().cell->gradient());
   return GradientSlot::attach(std::move(attached));
+}
+
+bool is_at_or_below(std::string_view path, std::string_view top) {
+  return path.starts_with(top) && (path.size() == top.size() || path[top.size()] == '.');
 }
 
 std::vector<ParameterDict::Entry> without_ties(const ParameterDict& parameters) {

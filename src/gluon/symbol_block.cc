@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include <parton/autograd.h>
 #include <parton/io.h>
 #include <parton/ops.h>
 #include <parton/rewrite.h>
@@ -9,6 +10,7 @@
 #include "formats/files.h"
 #include "gluon/block_impl.h"
 #include "gluon/cache_impl.h"
+#include "gluon/held_statistics.h"
 #include "gluon/stored_arrays.h"
 #include "graph/analysis.h"
 #include "graph/open_extents.h"
@@ -181,6 +183,19 @@ void match_weights_to_inputs(const ImportedGraph& imported, Tensors& values) {
   for (const std::size_t i : others) values[i] = cast(values[i], DType::float32);
 }
 
+// Freezing does not show in prediction mode, so that an export can be trained like any other.
+Symbol graph_as_frozen(const ImportedGraph& imported) {
+  std::vector<bool> is_held;
+  for (const ImportedGraph::Source& source : imported.sources) {
+    const Parameter* const parameter = source.parameter;
+    is_held.push_back(parameter != nullptr && !parameter->is_differentiable() &&
+                      parameter->is_frozen());
+  }
+  const bool holds_any = std::find(is_held.begin(), is_held.end(), true) != is_held.end();
+  return holds_any && autograd::is_training() ? with_statistics_held(imported.graph, is_held)
+                                              : imported.graph;
+}
+
 // An operator cannot tell whether its input or its weight is wrong, so this names the suspects.
 std::string note_on_weights(const ImportedGraph& imported, const std::string& location) {
   const Symbol& graph = imported.graph;
@@ -290,10 +305,11 @@ Tensors SymbolBlock::forward_many(const Tensors& inputs) {
     }
   }
   match_weights_to_inputs(imported, values);
+  const Symbol graph = graph_as_frozen(imported);
   try {
-    if (!has_open_extents(imported.graph)) return invoke(imported.graph, values);
+    if (!has_open_extents(graph)) return invoke(graph, values);
     for (const Tensor& input : inputs) input.shape();  // A trace now holds for these shapes only.
-    return invoke(settle_open_extents(imported.graph, describe(imported, values)), values);
+    return invoke(settle_open_extents(graph, describe(imported, values)), values);
   } catch (const ErrorLocation& error) {
     rethrow_at({error.path, error.problem + note_on_weights(imported, error.path)});
   }

@@ -22,7 +22,8 @@ struct BatchNormOptions {
 
 /// Normalizes each channel by the batch's statistics in training, and otherwise by their running
 /// averages. Its parameters are gamma, beta, running_mean and running_var, one entry a channel.
-/// They stay in float32 when a model is cast to 16 bits.
+/// They stay in float32 when a model is cast to 16 bits. After Block::freeze(), training uses the
+/// running averages too, and leaves them as they are.
 class PARTON_API BatchNorm : public HybridBlock {
  public:
   BatchNorm() : BatchNorm(BatchNormOptions()) {}
@@ -33,6 +34,8 @@ class PARTON_API BatchNorm : public HybridBlock {
 
  private:
   friend class SyncBatchNorm;
+
+  BatchNormAttrs present_attrs() const;
 
   BatchNormAttrs attrs_;
   Parameter& gamma_;

@@ -1,3 +1,4 @@
+#include <parton/autograd.h>
 #include <parton/nn/normalization.h>
 
 #include "gluon/nn/arguments.h"
@@ -22,9 +23,18 @@ BatchNorm::BatchNorm(const BatchNormOptions& options)
       running_mean_(param("running_mean", gamma_.shape(), in_float32(init::Zero(), false))),
       running_var_(param("running_var", gamma_.shape(), in_float32(init::One(), false))) {}
 
+// Freezing does not show in prediction mode, so that an export can be trained like any other.
+BatchNormAttrs BatchNorm::present_attrs() const {
+  BatchNormAttrs attrs = attrs_;
+  if ((running_mean_.is_frozen() || running_var_.is_frozen()) && autograd::is_training()) {
+    attrs.use_global_stats = true;
+  }
+  return attrs;
+}
+
 Tensor BatchNorm::forward(const Tensor& x) {
   return batch_norm(x, gamma_.data(), beta_.data(), running_mean_.data(), running_var_.data(),
-                    attrs_);
+                    present_attrs());
 }
 
 Tensor SyncBatchNorm::forward(const Tensor& x) {
@@ -38,7 +48,7 @@ Tensor SyncBatchNorm::forward(const Tensor& x) {
              {{"eps", attrs_.epsilon},
               {"momentum", attrs_.momentum},
               {"fix_gamma", attrs_.fix_gamma},
-              {"use_global_stats", attrs_.use_global_stats},
+              {"use_global_stats", present_attrs().use_global_stats},
               {"key", current_site.block + "_"}})[0]);
 }
 
