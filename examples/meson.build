@@ -17,6 +17,24 @@ foreach name : ['classify', 'embed']
   executable(name, name + '.cc', dependencies: parton)
 endforeach
 
+# One script makes their data and runs them. Without the weights, it skips fine_tune.
+foreach name, test_case : {'fine_tune': 'FineTuneTest', 'language_model': 'LanguageModelTest'}
+  example = executable(name, name + '.cc', dependencies: parton)
+  if 'hpu' in backends
+    test(
+      name,
+      python,
+      args: [files('../tests/pretrained/test_training_examples.py'), test_case],
+      env: {'PARTON_BUILD': meson.project_build_root(), 'PYTHONDONTWRITEBYTECODE': '1'},
+      suite: 'examples',
+      depends: [example, backend_modules],
+      timeout: 300,
+    )
+  else
+    test(name, python, args: skipped + 'hpu', suite: 'examples')
+  endif
+endforeach
+
 # The plugins are a project of their own, which the tests build against an installation. These targets
 # keep them compiling, and linted, with everything else.
 shared_module('explog', 'plugin/explog.cc', name_prefix: '', dependencies: parton)

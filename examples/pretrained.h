@@ -1,4 +1,4 @@
-// The command line of the examples that take pretrained weights.
+// The command line of the examples that take weights or data.
 #pragma once
 
 #include <iostream>
