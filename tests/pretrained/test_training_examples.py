@@ -55,9 +55,9 @@ class LanguageModelTest(ExampleTest):
 class FineTuneTest(ExampleTest):
     def test_it_tells_stripes_apart_and_resumes_to_the_same_weights(self) -> None:
         try:
-            weights = CLASSIFY.weights()
+            weights = CLASSIFY.model.weights()
         except OSError as error:
-            self.skipTest(f"no weights for {CLASSIFY.model}: {error}")
+            self.skipTest(f"no weights for {CLASSIFY.model.name}: {error}")
         chance = random.Random(0)
         for name in ("level", "upright"):
             (self.folder / "images" / name).mkdir(parents=True)
