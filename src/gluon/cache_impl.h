@@ -22,7 +22,7 @@ struct CacheUse {
 
 /// A forward only reads the cache, and collects what is to be added. So its graph is pure, and the
 /// caller's cache changes in one step, after the call has succeeded.
-struct KVCache::Impl {
+struct [[gnu::visibility("hidden")]] KVCache::Impl {
   enum class Role { callers, forwards, absent };
 
   Role role;

@@ -64,40 +64,54 @@ class AttentionByQueries final : public AttentionKernel {
 
   std::string describe() const override { return "fused attention, query by query"; }
 
+  static constexpr Index most_sharers = 8;
+
   void run(const Frame& frame) const override {
-    for_groups(frame, AttentionPanel::count_columns(p),
-               [&](const KeyGroup& keys, Index column, float* scratch) {
-                 attend(keys, column % p.sharers(), column / p.sharers(), scratch);
-               });
+    for_groups(frame, p.length(), [&](const KeyGroup& keys, Index query, float* scratch) {
+      attend(keys, query, scratch);
+    });
   }
 
  private:
   using Block = KeyGroup::Block;
 
-  void attend(const KeyGroup& keys, Index sharer, Index query, float* scores) const {
-    const Index head = keys.group * p.sharers() + sharer;
+  // The heads that share keys go together, so that their arithmetic hides the wait for those.
+  void attend(const KeyGroup& keys, Index query, float* scores) const {
+    const Index sharers = p.sharers();
+    const Index first_head = keys.group * sharers;
     const Index begin = keys.first_seen_by(query);
-    const Index end = keys.end_seen_by(query);
-    keys.for_blocks(begin, end, [&](Block block) {
-      float* const part = scores + (block.first - begin);
-      p.isa.dot_rows(keys.keys(block), keys.token_of(p.queries, head, query), part);
-      for (float& score : std::span(part, block.count)) score *= p.rules.scale;
-      if (p.mask) {
-        keys.for_line<bool>(p.mask, head, query, block, [&](Index row, bool is_allowed) {
-          if (!is_allowed) part[row] = p.rules.fill;
-        });
-      }
-      if (p.bias) {
-        keys.for_line<float>(p.bias, head, query, block,
-                             [&](Index row, float bias) { part[row] += bias; });
+    const Index count = keys.end_seen_by(query) - begin;
+    std::array<const float*, most_sharers> queries;
+    for (Index i = 0; i < sharers; ++i)
+      queries[i] = keys.token_of(p.queries, first_head + i, query);
+    keys.for_blocks(begin, begin + count, [&](Block block) {
+      p.isa.dot_rows(keys.keys(block), std::span(queries).first(sharers),
+                     scores + (block.first - begin), count);
+    });
+    for (Index i = 0; i < sharers; ++i) {
+      weigh(keys, first_head + i, query, {begin, count, false}, scores + i * count);
+      std::fill_n(keys.token_of(results[0], first_head + i, query), results[0].shape[3], 0.0F);
+    }
+    keys.for_blocks(begin, begin + count, [&](Block block) {
+      for (Index i = 0; i < sharers; ++i) {
+        p.isa.mix_rows(keys.values(block), scores + i * count + (block.first - begin),
+                       keys.token_of(results[0], first_head + i, query));
       }
     });
-    p.isa.softmax(scores, 1, scores, end - begin);
-    float* const out = keys.token_of(results[0], head, query);
-    std::fill_n(out, results[0].shape[3], 0.0F);
-    keys.for_blocks(begin, end, [&](Block block) {
-      p.isa.mix_rows(keys.values(block), scores + (block.first - begin), out);
-    });
+  }
+
+  void weigh(const KeyGroup& keys, Index head, Index query, Block seen, float* scores) const {
+    for (float& score : std::span(scores, seen.count)) score *= p.rules.scale;
+    if (p.mask) {
+      keys.for_line<bool>(p.mask, head, query, seen, [&](Index key, bool is_allowed) {
+        if (!is_allowed) scores[key] = p.rules.fill;
+      });
+    }
+    if (p.bias) {
+      keys.for_line<float>(p.bias, head, query, seen,
+                           [&](Index key, float bias) { scores[key] += bias; });
+    }
+    p.isa.softmax(scores, 1, scores, seen.count);
   }
 };
 
@@ -128,9 +142,10 @@ class AttentionGradient final : public AttentionKernel {
 void add_attention(Program& program, const AttentionRules& rules, const AttentionViews& views,
                    const View& result) {
   const AttentionProblem problem(program.isa(), rules, views);
-  if (2 * AttentionPanel::count_columns(problem) <= program.isa().lanes && !views.random_key) {
+  const Index few = std::min(program.isa().lanes / 2, AttentionByQueries::most_sharers);
+  if (AttentionPanel::count_columns(problem) <= few && !views.random_key) {
     return program.add_kernel(std::make_unique<AttentionByQueries>(
-        program, problem, std::vector{result}, problem.most_keys(0)));
+        program, problem, std::vector{result}, problem.sharers() * problem.most_keys(0)));
   }
   program.add_kernel(std::make_unique<AttentionByPanels>(
       program, problem, std::vector{result}, AttentionPanel::scratch_floats(problem, false)));

@@ -23,6 +23,11 @@ class Elementwise final : public Kernel {
     // A few channels are too short a run. All of them then share a block, as its rows.
     const bool is_narrow = axes_[0].extent < 8 && axes_[1].extent > axes_[0].extent;
     if (is_narrow) std::swap(axes_[0], axes_[1]);
+    // Two short axes would leave most of a block empty, as the halves of a head do.
+    if (!is_narrow && axes_[1].extent < 4 && axes_[0].extent <= block_size / 8) {
+      std::swap(axes_[1],
+                *std::ranges::max_element(axes_.begin() + 1, axes_.end(), {}, &Axis::extent));
+    }
     const bool transposes =
         std::ranges::any_of(axes_[0].strides, [](Index stride) { return std::abs(stride) > 1; });
     block_columns_ =

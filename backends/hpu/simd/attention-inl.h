@@ -87,18 +87,23 @@ inline void unweigh_slopes(ScoreRows slopes, const float* weights, const float* 
   });
 }
 
-inline void dot_rows(TokenRows rows, const float* vector, float* out) {
+inline void dot_rows(TokenRows rows, std::span<const float* const> vectors, float* out,
+                     Index out_stride) {
   const Full d;
   const Index whole = rows.features / lanes * lanes;
   for (Index row = 0; row < rows.rows; ++row) {
     const float* const x = rows.data + row * rows.stride;
-    Vector products = hn::Zero(d);
-    for (Index i = 0; i < whole; i += lanes) {
-      products = hn::MulAdd(hn::LoadU(d, x + i), hn::LoadU(d, vector + i), products);
+    float* result = out + row;
+    for (const float* const vector : vectors) {
+      Vector products = hn::Zero(d);
+      PARTON_UNROLL_BY_FOUR
+      for (Index i = 0; i < whole; i += lanes) {
+        products = hn::MulAdd(hn::LoadU(d, x + i), hn::LoadU(d, vector + i), products);
+      }
+      float total = hn::GetLane(hn::SumOfLanes(d, products));
+      for (Index i = whole; i < rows.features; ++i) total += x[i] * vector[i];
+      *std::exchange(result, result + out_stride) = total;
     }
-    float total = hn::GetLane(hn::SumOfLanes(d, products));
-    for (Index i = whole; i < rows.features; ++i) total += x[i] * vector[i];
-    out[row] = total;
   }
 }
 

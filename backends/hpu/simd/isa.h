@@ -288,9 +288,10 @@ struct Isa {
   void (*weigh_slopes)(ScoreRows slopes, const float* weights, float* totals);
   /// Replaces the weights' gradients by the scores': weights * (slopes - totals).
   void (*unweigh_slopes)(ScoreRows slopes, const float* weights, const float* totals);
-  /// The product of each row with a vector, and the sum of the rows times their weights, which is
-  /// added to `out`.
-  void (*dot_rows)(TokenRows rows, const float* vector, float* out);
+  /// The product of each row with each vector. Those of one vector are a row of `out`.
+  void (*dot_rows)(TokenRows rows, std::span<const float* const> vectors, float* out,
+                   Index out_stride);
+  /// Adds the rows, times their weights, to `out`.
   void (*mix_rows)(TokenRows rows, const float* weights, float* out);
 };
 
