@@ -43,12 +43,14 @@ class HpuPartitioner final : public CorePartitioner {
     // The core puts arithmetic on those between casts.
     if (has_type(node, {DType::float16, DType::bfloat16}) && !node.kernel()->takes_16_bit_floats())
       return false;
-    if (node.op() == "core.rms_norm" || node.op().starts_with("core.attention")) {
-      return !Settings::from(options).rounds_results_besides("_attention");
-    }
-    if (node.op() != "core.layer_norm") return true;
-    const Settings settings = Settings::from(options);
-    return settings.allow_op_override && !settings.rounds_results_besides("LayerNorm");
+    const bool is_layer_norm = node.op() == "core.layer_norm";
+    if (is_layer_norm && !options.get<bool>("allow_op_override")) return false;
+    // A fused kernel has no results in between for a bfloat16 policy to round.
+    const bool is_fused =
+        is_layer_norm || node.op() == "core.rms_norm" || node.op().starts_with("core.attention");
+    return !is_fused || !options.get<bool>("bf16") ||
+           !Settings::from(options).rounds_results_besides(is_layer_norm ? "LayerNorm"
+                                                                         : "_attention");
   }
 
   std::vector<Shape> saved_layouts(const Symbol& forward, std::span<const Value> saved,

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -122,6 +123,9 @@ class PARTON_API CorePartitioner : public Partitioner {
   virtual Verdict takes(const Node& node, const Options& options) const = 0;
   /// Accepts a node if takes() accepts it or all that it lowers to. An override may decline more.
   Verdict supports(const Node& node) override;
+
+ private:
+  std::map<std::string, Verdict> lowered_verdicts_;  // Layers repeat, and so do their questions.
 };
 
 /// What a pass can add besides nodes. Nothing is added unless the whole call succeeds.

@@ -119,12 +119,14 @@ class PARTON_API Node {
 
  private:
   friend class Symbol;
+  friend PARTON_API Symbol inferred_body(const Node& node);
   struct Definition;
   struct Specs {
     TensorSpecs inputs;
     TensorSpecs outputs;
     std::vector<ShapeValue> input_values{};  // Both may stop at the last one that is known.
     std::vector<ShapeValue> output_values{};
+    std::shared_ptr<const Symbol> body{};  // A subgraph's, as inference left it.
   };
   Node(Definition definition, std::vector<Value> inputs);
   Node with_new_operator(const Options& attrs, const std::vector<Symbol>& graphs) const;

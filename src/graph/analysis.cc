@@ -233,7 +233,8 @@ bool gives_shape_values(const Node& node) {
 
 Symbol inferred_body(const Node& node) {
   require(node.subgraph() != nullptr, "node '{}' is not a subgraph", node.name());
-  const Symbol& body = node.subgraph()->body;
+  const bool is_known = node.specs_ && node.specs_->body;
+  const Symbol& body = is_known ? *node.specs_->body : node.subgraph()->body;
   return body.infer(std::span<const GraphInput>(inputs_of(node)).first(body.inputs().size()));
 }
 

@@ -48,6 +48,7 @@ std::optional<TensorSpecs> infer_subgraph(const Node& node, TensorSpecs& inputs,
     append_known(values.outputs, outputs.size(), body.producer(output).output_value(output.output));
     outputs.push_back(body.spec_of(output));
   }
+  values.body = std::make_shared<const Symbol>(body);
   return outputs;
 }
 
@@ -141,10 +142,12 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
     }
     if (guessed[node.index()]) values.outputs.clear();
     // Runs of operators on one shape are common, and share one record of it.
-    if (!latest || latest->inputs != input_specs || latest->outputs != *outputs ||
-        latest->input_values != values.inputs || latest->output_values != values.outputs) {
-      latest = std::make_shared<const Node::Specs>(Node::Specs{
-          input_specs, std::move(*outputs), std::move(values.inputs), std::move(values.outputs)});
+    if (!latest || latest->body || values.body || latest->inputs != input_specs ||
+        latest->outputs != *outputs || latest->input_values != values.inputs ||
+        latest->output_values != values.outputs) {
+      latest = std::make_shared<const Node::Specs>(
+          Node::Specs{input_specs, std::move(*outputs), std::move(values.inputs),
+                      std::move(values.outputs), std::move(values.body)});
     }
     node.specs_ = latest;
   }

@@ -12,6 +12,7 @@ namespace parton {
 struct ShapeValues {
   std::vector<ShapeValue> inputs{};
   std::vector<ShapeValue> outputs{};
+  std::shared_ptr<const Symbol> body{};  ///< For a subgraph, its body with specs.
 };
 
 /// Whether a tensor of this spec could be a shape value.

@@ -103,19 +103,14 @@ class Carver {
   Symbol carve(const StageContext& context, bool in_body) {
     const Symbol graph = carve_bodies(context);
     const Options& options = context.options();
-    const std::unique_ptr<Partitioner> partitioner = StageAccess::new_partitioner(backend_, stage_);
-    StageAccess::attach(*partitioner, context);
-    call_([] { return "pre_partition()"; },
-          [&] {
-            partitioner->pre_partition(context.graph(), options);
-            return true;
-          });
+    const std::unique_ptr<Partitioner> partitioner = start(context);
 
     // Only a graph that may be exported needs MXNet's default of an input for each use.
     const bool dedup = options.get("dedup_subgraph", mode_.derived || mode_.on_device || in_body);
     std::vector<Cut> accepted;
     std::vector<Node> nodes;
-    for (Cut& cut : cut_clusters(graph, select_clusters(*partitioner, context), dedup)) {
+    const Clusters clusters = select_clusters(*partitioner, context);
+    for (Cut& cut : cut_clusters(graph, clusters, dedup)) {
       std::string name = fmt::format("{}_{}", backend_.name(), subgraphs_);
       Options attrs;
       const Verdict verdict = review(*partitioner, cut, name, graph, attrs);
@@ -134,14 +129,49 @@ class Carver {
 
     Symbol result =
         accepted.empty() ? graph : replace_cuts(graph, accepted, nodes).infer(inputs_of(graph));
-    with_context([] { return "post_partition()"; },
-                 [&] { partitioner->post_partition(result, options); });
+    finish(*partitioner, result, options);
     return result;
   }
 
-  bool read_shapes() const { return call_.read_shapes; }
+  bool selects_alike(const StageContext& context, const Carving& earlier) {
+    const std::unique_ptr<Partitioner> partitioner = start(context);
+    const Candidates candidates = candidates_of(*partitioner, context);
+    finish(*partitioner, earlier.graph, context.options());
+    return !candidates.has_groups && candidates.labels == earlier.labels;
+  }
+
+  bool read_shapes() const { return call_.read_shapes || review_.read_shapes; }
+  std::optional<std::vector<int>> decisive_labels(const Symbol& graph) const {
+    const bool is_decisive = is_core_ && !review_.read_shapes && !finish_.read_shapes &&
+                             !latest_.has_groups && std::ranges::none_of(graph.nodes(), as_control);
+    return is_decisive ? std::optional(latest_.labels) : std::nullopt;
+  }
 
  private:
+  std::unique_ptr<Partitioner> start(const StageContext& context) {
+    std::unique_ptr<Partitioner> partitioner = StageAccess::new_partitioner(backend_, stage_);
+    StageAccess::attach(*partitioner, context);
+    is_core_ = dynamic_cast<const CorePartitioner*>(partitioner.get()) != nullptr;
+    call_([] { return "pre_partition()"; },
+          [&] {
+            partitioner->pre_partition(context.graph(), context.options());
+            return true;
+          });
+    return partitioner;
+  }
+
+  void finish(Partitioner& partitioner, const Symbol& result, const Options& options) {
+    finish_([] { return "post_partition()"; },
+            [&] {
+              partitioner.post_partition(result, options);
+              return true;
+            });
+  }
+
+  Candidates candidates_of(Partitioner& partitioner, const StageContext& context) {
+    return select_candidates(partitioner, call_, context, reserved_, mode_.derived && !is_core_);
+  }
+
   // Each node keeps its index.
   Symbol carve_bodies(const StageContext& context) {
     const Symbol& graph = context.graph();
@@ -168,9 +198,7 @@ class Carver {
 
   Clusters select_clusters(Partitioner& partitioner, const StageContext& context) {
     const Symbol& graph = context.graph();
-    const bool is_core = dynamic_cast<const CorePartitioner*>(&partitioner) != nullptr;
-    const Candidates candidates =
-        select_candidates(partitioner, call_, context, reserved_, mode_.derived && !is_core);
+    const Candidates& candidates = latest_ = candidates_of(partitioner, context);
     for (const Node& node : graph.nodes()) {
       if (!node.is_variable() && candidates.labels[node.index()] == no_label) {
         add_reason(reasons_[node.name()], candidates.reasons[node.index()]);
@@ -178,7 +206,7 @@ class Carver {
     }
     Clusters clusters = acyclic_clusters(graph, candidates.labels);
     const bool joins = mode_.on_device || (mode_.derived && backend_.has_own_memory());
-    if (!joins || !is_core || candidates.has_groups || has_dynamic_nodes(graph)) return clusters;
+    if (!joins || !is_core_ || candidates.has_groups || has_dynamic_nodes(graph)) return clusters;
     // Only the last recipe of a plan may overwrite donated inputs, since a later one could still
     // fail. So the optimizer's updates become one subgraph. A device also saves launches that way.
     return with_sinks_joined(std::move(clusters), context.uses(), [&](int node) {
@@ -198,7 +226,7 @@ class Carver {
       return fmt::format("review() of subgraph '{}', which starts at node '{}'", name,
                          graph.node(cut.members.front()).name());
     };
-    const Verdict verdict = call_(describe, [&] { return partitioner.review(cut.body, attrs); });
+    const Verdict verdict = review_(describe, [&] { return partitioner.review(cut.body, attrs); });
     if (verdict.accepted) return true;
     return Verdict::decline("the review rejected its subgraph" +
                             (verdict.reason.empty() ? "" : ": " + verdict.reason));
@@ -209,7 +237,11 @@ class Carver {
   const CarveMode& mode_;
   const ReservedOptions reserved_;
   Reasons& reasons_;
-  HookCalls call_;
+  HookCalls call_;  // For the hooks that come before the reviews.
+  HookCalls review_;
+  HookCalls finish_;
+  Candidates latest_;
+  bool is_core_ = false;
   int subgraphs_ = 0;  // Numbering goes on from those of earlier stages and steps.
 };
 
@@ -219,7 +251,13 @@ Carving carve(const Backend& backend, int stage, const StageContext& context, Re
               const CarveMode& mode) {
   Carver carver(backend, stage, context, reasons, mode);
   Symbol graph = carver.carve(context, false);
-  return {std::move(graph), carver.read_shapes()};
+  return {std::move(graph), carver.read_shapes(), carver.decisive_labels(context.graph())};
+}
+
+bool selects_alike(const Backend& backend, int stage, const StageContext& context,
+                   const CarveMode& mode, const Carving& earlier) {
+  Reasons unreported;
+  return Carver(backend, stage, context, unreported, mode).selects_alike(context, earlier);
 }
 
 }  // namespace parton

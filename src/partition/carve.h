@@ -21,11 +21,18 @@ struct CarveMode {
 struct Carving {
   Symbol graph;  ///< With specs where the given one had, and the same variables in the same order.
   bool read_shapes;  ///< If not, the partitioner would carve the same for any shapes.
+  /// Which nodes formed which candidates, if that is all that shapes had a say in.
+  std::optional<std::vector<int>> labels{};
 };
 
 /// Partitions context.graph(), and the bodies of its loops and branches, with stage `stage` of
 /// `backend`. It adds to `reasons`.
 Carving carve(const Backend& backend, int stage, const StageContext& context, Reasons& reasons,
               const CarveMode& mode);
+
+/// Whether the partitioner, asked about this graph, chooses the candidates of an earlier carving
+/// that has labels. If so, carving it would give the same subgraphs.
+bool selects_alike(const Backend& backend, int stage, const StageContext& context,
+                   const CarveMode& mode, const Carving& earlier);
 
 }  // namespace parton

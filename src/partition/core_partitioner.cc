@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "graph/analysis.h"
+#include "graph/graph_key.h"
 #include "graph/pure.h"
 #include "partition/composites/recognize.h"
 #include "tensor/lowering/graph_lowering.h"
@@ -126,14 +127,23 @@ Verdict CorePartitioner::supports(const Node& node) {
   }
   const Options& options = context().options();
   if (!node.kernel()) return takes(node, options);
-  Verdict verdict = true;
-  visit_lowered(
-      node.has_effects(false) ? pure_form(node, false) : node,
-      [&](const Node& piece) { return takes(piece, options).accepted; },
-      [&](const Node& piece) {
-        if (verdict.accepted) verdict = judge_lowered(*this, piece, options);
-      });
-  return verdict;
+  const auto judge = [&](const Node& whole) {
+    Verdict verdict = true;
+    visit_lowered(
+        whole, [&](const Node& piece) { return takes(piece, options).accepted; },
+        [&](const Node& piece) {
+          if (verdict.accepted) verdict = judge_lowered(*this, piece, options);
+        });
+    return verdict;
+  };
+  if (node.has_effects(false)) return judge(pure_form(node, false));
+  if (takes(node, options).accepted) return judge(node);
+  GraphKey key;
+  key.add(node);
+  key.add_all(inputs_of(node));
+  const auto [known, is_new] = lowered_verdicts_.try_emplace(std::move(key).take(), false);
+  if (is_new) known->second = judge(node);
+  return known->second;
 }
 
 std::unique_ptr<Recipe> compile_lowered(

@@ -47,8 +47,8 @@ std::vector<ShapeVerdicts> run_stages(const Step& step, const Samples& samples,
     if (StageAccess::is_partitioner(backend, stage)) {
       Carving carving = carve(backend, stage, context, reasons, mode);
       if (carving.read_shapes && !mode.derived) {
-        verdicts.push_back(
-            {samples.specs, step, stage, mode, context.bound(), structure_of(carving.graph)});
+        verdicts.push_back({samples.specs, step, stage, mode, context.bound(),
+                            structure_of(carving.graph), carving});
       }
       context.set_partitioned(std::move(carving.graph));
     } else if (!mode.derived) {
@@ -112,6 +112,8 @@ bool ShapeVerdicts::hold_for(const Samples& samples) const {
   const TracePause eager;
   const std::vector<MadeParameter> none;
   const StepContext context(step, given, samples, none);
+  const auto is_alike = [&] { return selects_alike(*step.backend, stage, context, mode, carving); };
+  if (carving.labels && within_step(step, is_alike)) return true;
   Reasons reasons;
   const Carving again =
       within_step(step, [&] { return carve(*step.backend, stage, context, reasons, mode); });

@@ -54,6 +54,7 @@ struct ShapeVerdicts {
   CarveMode mode{};
   BoundGraph given{};
   std::string outcome{};  ///< The key of its result. Empty if that serves no other shapes.
+  Carving carving{};
 };
 
 struct StepResult {
