@@ -80,7 +80,7 @@ else
 endif
 
 has_command = has_hpu and cli11.found()
-foreach script : ['command/test_command', 'command/test_pictures', 'install/test_install', 'pretrained/test_pretrained']
+foreach script : ['command/test_command', 'command/test_generate', 'command/test_pictures', 'install/test_install', 'pretrained/test_pretrained']
   name = script.split('_')[-1]
   if not has_command
     test(name, python, args: skipped + 'hpu and the command')

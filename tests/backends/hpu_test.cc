@@ -126,8 +126,19 @@ TEST_CASE("hpu runs attention without moving its transposes", "[hpu]") {
   const Tensor x = random::normal({2, 150, 48});
   randomize(net, x);
   const Strings kernels = run_on_hpu(net, {x});
+  CHECK(std::ranges::count(kernels, "fused attention") == 1);
+  CHECK(std::ranges::count(kernels, "copy") == 0);
+}
+
+TEST_CASE("hpu multiplies batches of matrices without moving their transposes", "[hpu]") {
+  NEEDS_BACKEND("hpu");
+  Fn net([](const Tensor& x) {
+    const Tensor heads = transpose(x, {1, 0, 2});
+    return batch_dot(relu(batch_dot(heads, heads, {.transpose_b = true})), heads);
+  });
+  const Strings kernels = run_on_hpu(net, {random::normal({150, 3, 16})});
   CHECK(std::ranges::count(kernels, "batched matrix product") == 2);
-  CHECK(std::ranges::count(kernels, "copy") == 1);
+  CHECK(std::ranges::count(kernels, "copy") == 0);
 }
 
 TEST_CASE("hpu's functions are accurate over their whole range", "[hpu]") {

@@ -140,9 +140,10 @@ TEST_CASE("the gradients of core operators agree with finite differences", "[ops
       {"scatter", {x, indices, x * 2}, {{"axis", 1}, {"combine", "add"}}},
       {"scatter", {x, indices, x * 2}, {{"axis", 1}, {"combine", "replace"}}},
       {"cumsum", {x}, {{"axis", 1}}},
+      {"rms_norm", {x, row}, {{"axis", 1}, {"epsilon", 0.01}}},
       {"matmul", {real({2, 2, 2}, 1), x}, {}}};
   for (const char* name : {"negate", "abs", "floor", "sqrt", "exp", "log", "expm1", "log1p", "sin",
-                           "cos", "tanh", "erf", "sigmoid", "gelu"}) {
+                           "cos", "tanh", "erf", "sigmoid", "gelu", "gelu_slope"}) {
     calls.push_back({name, {row}, {}});
   }
   for (const char* name : {"add", "subtract", "multiply", "divide", "remainder", "maximum",

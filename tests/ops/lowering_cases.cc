@@ -161,6 +161,7 @@ void add_layer_cases(LoweringCases& cases) {
                    cached,
                    {x, pairs, -pairs, eighths({2, 7}) > -1, cache, integers_of({3}, {1})}});
   cases.push_back({"_write_tokens", {}, {cache, eighths({3, 2, 1, 2, 2}), integers_of({2}, {1})}});
+  cases.push_back({"core.rms_norm", {{"axis", 1}, {"epsilon", 0.01}}, {x, channels}});
   cases.push_back({"_contrib_fft", {}, {eighths({2, 4})}});
   cases.push_back({"_contrib_ifft", {}, {eighths({2, 4})}});
   cases.push_back({"_contrib_count_sketch",

@@ -1,4 +1,4 @@
-foreach name : ['carving', 'decoder', 'encoder', 'inference', 'language_training', 'lazy', 'training']
+foreach name : ['carving', 'decoder', 'encoder', 'inference', 'language_training', 'lazy', 'long_attention', 'training']
   executable(name, name + '.cc', dependencies: parton)
 endforeach
 if highway.found()
