@@ -7,9 +7,9 @@
 
 namespace parton {
 
-/// Replaces each LayerNorm that is written in means and arithmetic by `core.layer_norm`, if `takes`
-/// accepts that node. Returns for each node of the new graph the origins of all that it stands for.
-/// `inputs` describe its variables.
+/// Replaces each LayerNorm, RMSNorm and attention that is spelled out by its core operator, if
+/// `takes` accepts that node. Returns for each node of the new graph the origins of all that it
+/// stands for. `inputs` describe its variables.
 std::vector<std::vector<int>> recognize_composites(LoweredGraph& lowered,
                                                    std::span<const GraphInput> inputs,
                                                    FunctionRef<bool(const Node&)> takes);
