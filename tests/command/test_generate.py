@@ -45,7 +45,9 @@ class GenerateTest(CommandCase):
         (self.model / "tokenizer.json").write_text(json.dumps(tokenizer))
 
     def generate(self, *args, prompt=PROMPT, status=0):
-        return self.parton("generate", self.model, "--prompt", text_of(prompt), *args, status=status)
+        return self.parton(
+            "generate", self.model, "--prompt", text_of(prompt), *args, status=status
+        )
 
     def ids(self, *args):
         return json.loads(self.generate("--json", *args))["ids"]
