@@ -76,7 +76,7 @@ Tensor in_bfloat16(const Tensor& x) { return cast(cast(x, DType::bfloat16), DTyp
 
 TEST_CASE("bf16 rounds what is multiplied, and sums in float32", "[hpu]") {
   NEEDS_BACKEND("hpu");
-  const int bits = GENERATE(512, 256, 128, 32);
+  const int bits = GENERATE(from_range(every_vector_width));
   const Tensor x = random::normal({2, 19, 9, 9});
   const Tensor filters = random::normal({21, 19, 3, 3});
   const Tensor dense = random::normal({37, 19 * 81});

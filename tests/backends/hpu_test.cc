@@ -8,7 +8,7 @@ namespace {
 
 TEST_CASE("hpu passes the backend check on every instruction set", "[hpu]") {
   NEEDS_BACKEND("hpu");
-  const int bits = GENERATE(512, 256, 128, 32);
+  const int bits = GENERATE(from_range(every_vector_width));
   const testing::CheckReport report = testing::check_backend(
       "hpu", {.backend_options = {{"max_vector_bits", bits}, {"verify", true}},
               .seed = static_cast<std::uint64_t>(bits),
@@ -21,7 +21,7 @@ TEST_CASE("hpu passes the backend check on every instruction set", "[hpu]") {
 
 TEST_CASE("hpu predicts as the default kernels do on many more graphs", "[hpu]") {
   NEEDS_BACKEND("hpu");
-  const int bits = GENERATE(512, 256, 128, 32);
+  const int bits = GENERATE(from_range(every_vector_width));
   std::vector<testing::Case> cases = testing::operator_cases(bits, 20);
   for (std::uint64_t seed = 0; seed < 400; ++seed)
     cases.push_back(testing::random_graph(bits * 1000000ULL + seed));

@@ -1,9 +1,18 @@
 // What the tests of hpu share.
 #pragma once
 
+#include <array>
+
 #include "support/support.h"
 
 namespace parton::test {
+
+// A value of max_vector_bits for each instruction set. The sanitizers' builds have only two.
+#ifdef __SANITIZE_ADDRESS__
+inline constexpr std::array every_vector_width{256, 32};
+#else
+inline constexpr std::array every_vector_width{512, 256, 128, 32};
+#endif
 
 // Checks that hpu takes the whole block and agrees with the default kernels, in the same bits on
 // any number of threads. Returns the kernels that it runs.
