@@ -156,6 +156,8 @@ class PARTON_API Block {
   virtual Tensor forward(const Tensor& x);
   virtual Tensors forward_many(const Tensors& inputs);
   virtual Tensors forward_cached(const Tensors& inputs, KVCache& cache);
+  /// In the other two: the cache that forward_cached() would get.
+  KVCache& cache_of_call() const;
 
   /// Takes over a child. Names are not empty, hold no dot, and differ among a block's children and
   /// parameters. Using the parameters of a child that was never added is an error.
@@ -229,8 +231,7 @@ class PARTON_API SymbolBlock : public HybridBlock {
                              const std::vector<std::string>& output_nodes = {});
 
  protected:
-  Tensors forward_many(const Tensors& inputs) override;
-  /// For the export of a call with a cache that held tokens.
+  /// Only the export of a call with a cache that held tokens takes a cache.
   Tensors forward_cached(const Tensors& inputs, KVCache& cache) override;
 };
 

@@ -12,6 +12,23 @@
 namespace parton {
 namespace {
 
+// The cache of the innermost forward on this thread. It waits here so that calls with and without
+// one enter by the same virtual function, and no override is passed over.
+struct CacheOffer {
+  static thread_local CacheOffer* innermost;
+
+  CacheOffer(const Block& to, KVCache* offered) : block(&to), cache(offered) { innermost = this; }
+  CacheOffer(const CacheOffer&) = delete;
+  CacheOffer& operator=(const CacheOffer&) = delete;
+  ~CacheOffer() { innermost = outer; }
+
+  const Block* block;
+  KVCache* cache;
+  bool is_taken = false;
+  CacheOffer* outer = innermost;
+};
+thread_local CacheOffer* CacheOffer::innermost = nullptr;
+
 Tensors run_forward(Block::Impl& block, const Tensors& inputs, KVCache* cache) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     require(inputs[i].defined(), "input {} is an undefined tensor", i);
@@ -102,6 +119,23 @@ void within_block(const Block::Impl& block, FunctionRef<void()> work) {
   }
 }
 
+Tensors Block::Impl::forward(const Tensors& inputs, KVCache* cache) const {
+  CacheOffer offer(*self, cache);
+  Tensors outputs = self->forward_many(inputs);
+  if (cache != nullptr && !offer.is_taken) {
+    fail("{} takes no KVCache: it does not override forward_cached()", type_name());
+  }
+  return outputs;
+}
+
+KVCache& Block::cache_of_call() const {
+  static KVCache& none = *new KVCache(absent_cache());  // Never changed, and never destroyed.
+  CacheOffer* const offer = CacheOffer::innermost;
+  if (offer == nullptr || offer->block != this || offer->cache == nullptr) return none;
+  offer->is_taken = true;
+  return *offer->cache;
+}
+
 Block::Block() : impl_(std::make_shared<Impl>(this)) {}
 
 Block::Block(Block&& other) noexcept : impl_(std::move(other.impl_)) {
@@ -144,13 +178,10 @@ Tensors Block::forward_many(const Tensors& inputs) {
     Tensor output = forward(inputs[0]);
     if (!impl().lacks_forward) return {std::move(output)};
   }
-  KVCache none = absent_cache();
-  return forward_cached(inputs, none);
+  return forward_cached(inputs, cache_of_call());
 }
 
-Tensors Block::forward_cached(const Tensors& inputs, KVCache& cache) {
-  require(!cache.is_active(), "{} takes no KVCache: it does not override forward_cached()",
-          impl().type_name());
+Tensors Block::forward_cached(const Tensors& inputs, KVCache& /*cache*/) {
   require(inputs.size() == 1,
           "got {} inputs, but forward() takes one; override forward_many() to take more",
           inputs.size());

@@ -67,9 +67,7 @@ struct [[gnu::visibility("hidden")]] Block::Impl : std::enable_shared_from_this<
   ~Impl();
 
   /// Calls the block's forward, without its hooks. `cache` is an active one, or null.
-  Tensors forward(const Tensors& inputs, KVCache* cache) const {
-    return cache != nullptr ? self->forward_cached(inputs, *cache) : self->forward_many(inputs);
-  }
+  Tensors forward(const Tensors& inputs, KVCache* cache) const;
   std::shared_ptr<Parameter> make_parameter(std::string parameter_name, std::shared_ptr<Cell> cell);
 
   /// The dotted path down from `ancestor`, or nothing if that is not one.

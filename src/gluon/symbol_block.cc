@@ -214,6 +214,31 @@ std::string note_on_weights(const ImportedGraph& imported, const std::string& lo
                          : fmt::format(" ({} came from {})", join(weights), imported.param_file);
 }
 
+Tensors replay_imported(const ImportedGraph& imported, const Tensors& inputs) {
+  require(inputs.size() == imported.input_names.size(), "got {} inputs, but the graph takes {}: {}",
+          inputs.size(), imported.input_names.size(), join(imported.input_names));
+  Tensors values;
+  for (const ImportedGraph::Source& source : imported.sources) {
+    values.push_back(source.parameter != nullptr ? source.parameter->data()
+                                                 : inputs[source.argument]);
+    if (source.fixed_shape && values.back().shape() != *source.fixed_shape) {
+      fail(
+          "input '{}' has shape {}, but the model's forward read that shape, so its export holds "
+          "only for {}",
+          imported.input_names[source.argument], values.back().shape(), *source.fixed_shape);
+    }
+  }
+  match_weights_to_inputs(imported, values);
+  const Symbol graph = graph_as_frozen(imported);
+  try {
+    if (!has_open_extents(graph)) return invoke(graph, values);
+    for (const Tensor& input : inputs) input.shape();  // A trace now holds for these shapes only.
+    return invoke(settle_open_extents(graph, describe(imported, values)), values);
+  } catch (const ErrorLocation& error) {
+    rethrow_at({error.path, error.problem + note_on_weights(imported, error.path)});
+  }
+}
+
 }  // namespace
 
 SymbolBlock::SymbolBlock(const Symbol& graph, const std::vector<std::string>& input_names,
@@ -289,34 +314,9 @@ SymbolBlock SymbolBlock::imports(const std::filesystem::path& symbol_file,
   return block;
 }
 
-Tensors SymbolBlock::forward_many(const Tensors& inputs) {
-  const ImportedGraph& imported = *impl().imported;
-  require(inputs.size() == imported.input_names.size(), "got {} inputs, but the graph takes {}: {}",
-          inputs.size(), imported.input_names.size(), join(imported.input_names));
-  Tensors values;
-  for (const ImportedGraph::Source& source : imported.sources) {
-    values.push_back(source.parameter != nullptr ? source.parameter->data()
-                                                 : inputs[source.argument]);
-    if (source.fixed_shape && values.back().shape() != *source.fixed_shape) {
-      fail(
-          "input '{}' has shape {}, but the model's forward read that shape, so its export holds "
-          "only for {}",
-          imported.input_names[source.argument], values.back().shape(), *source.fixed_shape);
-    }
-  }
-  match_weights_to_inputs(imported, values);
-  const Symbol graph = graph_as_frozen(imported);
-  try {
-    if (!has_open_extents(graph)) return invoke(graph, values);
-    for (const Tensor& input : inputs) input.shape();  // A trace now holds for these shapes only.
-    return invoke(settle_open_extents(graph, describe(imported, values)), values);
-  } catch (const ErrorLocation& error) {
-    rethrow_at({error.path, error.problem + note_on_weights(imported, error.path)});
-  }
-}
-
 Tensors SymbolBlock::forward_cached(const Tensors& inputs, KVCache& cache) {
   const ImportedGraph& imported = *impl().imported;
+  if (!cache.is_active()) return replay_imported(imported, inputs);
   const auto stands_for_cache = [&](const ImportedGraph::Source& source) {
     return source.argument == std::ssize(inputs);
   };
@@ -338,7 +338,7 @@ Tensors SymbolBlock::forward_cached(const Tensors& inputs, KVCache& cache) {
     past = {zeros(layout.shape, layout.dtype), zeros({1}, DType::int64)};
   }
   past.insert(past.begin(), inputs.begin(), inputs.end());
-  Tensors outputs = SymbolBlock::forward_many(past);
+  Tensors outputs = replay_imported(imported, past);
   cache.impl().add(outputs.back());
   outputs.pop_back();
   return outputs;

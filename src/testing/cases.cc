@@ -95,7 +95,7 @@ Term first_operand(CaseBuilder& builder, const CoreMove& core, DType dtype, int 
       variant == 2 ? move.least_rank
                    : builder.integer(std::max(move.least_rank, 1), move.most_rank));
   const Shape shape = core_shape(builder, rank, large);
-  const Term x = builder.input(builder.draw(shape, core.low, core.high, dtype));
+  Term x = builder.input(builder.draw(shape, core.low, core.high, dtype));
   if (variant == 0 || rank < 2 || builder.chance(70)) return x;
   return builder.apply("core.transpose", {x}, {{"axes", builder.permutation(rank)}});
 }

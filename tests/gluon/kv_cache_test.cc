@@ -99,6 +99,29 @@ TEST_CASE("a call that fails leaves the cache as it was") {
   });
 }
 
+TEST_CASE("a call with a cache passes over no override") {
+  struct Residual : nn::HybridSequential {
+    Tensors forward_many(const Tensors& in) override {
+      return {in[0] + HybridSequential::forward_many(in)[0]};
+    }
+  };
+  struct Doubled : nn::MultiHeadAttention {
+    Doubled() : MultiHeadAttention(8, 2, {.causal = true, .head_units = 2}) {}
+    Tensors forward_many(const Tensors& in) override {
+      return {MultiHeadAttention::forward_many(in)[0] * 2};
+    }
+  };
+  Residual net = causal_layers<Residual>();
+  net.add(Doubled()).initialize(init::Xavier());
+  const Tensor x = random::normal({2, 5, 8});
+  const Tensor expected = net(x);
+  in_every_mode(net, [&] {
+    KVCache cache;
+    const Tensor first = net(tokens_of(x, 0, 4), cache);
+    CHECK_CLOSE(concat({first, net(tokens_of(x, 4, 5), cache)}, 1), expected);
+  });
+}
+
 TEST_CASE("a cache that would be ignored or misread is refused") {
   struct Forgetful : HybridBlock {
     nn::MultiHeadAttention& layer = add("layer", nn::MultiHeadAttention(4, 1, {.causal = true}));
@@ -114,7 +137,12 @@ TEST_CASE("a cache that would be ignored or misread is refused") {
   CHECK_ERROR(net({x}, cache), says("no attention layer got the cache"));
   net.reads_length = true;
   CHECK_ERROR(net({x}, cache), says("positions()"));
-  CHECK_ERROR(small_mlp()(x, cache), says("Dense takes no KVCache"));
+  nn::HybridSequential dense;
+  dense.add(nn::Dense(2)).initialize();
+  CHECK_ERROR(dense(x, cache), says("Dense takes no KVCache"));
+  nn::HybridConcatenate branches;
+  branches.add(causal_layers());
+  CHECK_ERROR(branches(x, cache), says("takes no KVCache"));
   nn::MultiHeadAttention two_way(4, 1);
   two_way.initialize();
   CHECK_ERROR(two_way(x, cache), says("only a causal one"));

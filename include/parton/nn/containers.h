@@ -31,13 +31,9 @@ class BasicSequential : public Base {
   Block& operator[](std::size_t index) const { return this->child(index); }
 
  protected:
+  /// In a call with a cache, every child must take one.
   Tensors forward_many(const Tensors& inputs) override {
-    Tensors values = inputs;
-    for (std::size_t index = 0; index < size(); ++index) values = (*this)[index](values);
-    return values;
-  }
-  /// Every child must take a cache.
-  Tensors forward_cached(const Tensors& inputs, KVCache& cache) override {
+    KVCache& cache = this->cache_of_call();
     Tensors values = inputs;
     for (std::size_t index = 0; index < size(); ++index) values = (*this)[index](values, cache);
     return values;
@@ -61,9 +57,6 @@ class BasicConcatenate : public BasicSequential<Base> {
       for (Tensor& part : (*this)[index](inputs)) parts.push_back(std::move(part));
     }
     return {concat(parts, axis_)};
-  }
-  Tensors forward_cached(const Tensors& inputs, KVCache& cache) override {
-    return Base::forward_cached(inputs, cache);  // It refuses, and does not chain the children.
   }
 
  private:
