@@ -139,11 +139,7 @@ Symbol guarded_graph(const Symbol& graph, const Anchors& anchors);
 
 Node with_guarded_graphs(const Node& node) {
   if (!runs_graphs(node)) return node;
-  if (node.subgraph() != nullptr) {
-    Subgraph subgraph = *node.subgraph();
-    subgraph.body = guarded_graph(subgraph.body, {});
-    return Node::call(std::move(subgraph), node.name(), node.inputs(), node.attrs());
-  }
+  if (node.subgraph() != nullptr) return with_body(node, guarded_graph(node.subgraph()->body, {}));
   std::vector<Symbol> graphs;
   for (const Symbol& nested : node.nested_graphs()) {
     graphs.push_back(guarded_body(guarded_graph(nested, {}), 0));

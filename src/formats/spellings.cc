@@ -91,11 +91,8 @@ Symbol with_spellings(const Symbol& graph) {
       return add_spelling(builder, node, *spelling);
     }
     if (node.subgraph() != nullptr) {
-      Subgraph subgraph = *node.subgraph();
-      subgraph.body = with_spellings(subgraph.body);
       return builder.add_all(
-          Node::call(std::move(subgraph), node.name(), node.inputs(), node.attrs())
-              .with_sequence(node.sequence()));
+          with_body(node, with_spellings(node.subgraph()->body)).with_sequence(node.sequence()));
     }
     if (!node.kernel() || node.nested_graphs().empty()) return std::nullopt;
     std::vector<Symbol> bodies = node.nested_graphs();

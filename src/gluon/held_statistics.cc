@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/analysis.h"
 #include "graph/control.h"
 
 namespace parton {
@@ -10,9 +11,7 @@ namespace {
 // `is_held` has an entry for each of the node's inputs.
 Node holding_statistics(const Node& node, const std::vector<bool>& is_held) {
   if (node.subgraph() != nullptr) {
-    Subgraph subgraph = *node.subgraph();
-    subgraph.body = with_statistics_held(subgraph.body, is_held);
-    return Node::call(std::move(subgraph), node.name(), node.inputs(), node.attrs())
+    return with_body(node, with_statistics_held(node.subgraph()->body, is_held))
         .with_block(node.block())
         .with_sequence(node.sequence());
   }

@@ -231,6 +231,12 @@ bool gives_shape_values(const Node& node) {
   return true;
 }
 
+Node with_body(const Node& node, Symbol body) {
+  Subgraph subgraph = *node.subgraph();
+  subgraph.body = std::move(body);
+  return Node::call(std::move(subgraph), node.name(), node.inputs(), node.attrs());
+}
+
 Symbol inferred_body(const Node& node) {
   require(node.subgraph() != nullptr, "node '{}' is not a subgraph", node.name());
   const bool is_known = node.specs_ && node.specs_->body;

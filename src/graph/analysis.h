@@ -24,6 +24,9 @@ std::vector<std::string> inputs_named_data(const Symbol& graph);
 /// The graph without the operators that reach neither an output nor an effect. Variables stay.
 Symbol remove_dead_nodes(const Symbol& graph);
 
+/// A subgraph node like this one, around another body. It has no block or sequence number yet.
+Node with_body(const Node& node, Symbol body);
+
 /// For each node, whether an output of the graph depends on it.
 std::vector<bool> reaches_outputs(const Symbol& graph);
 /// The same for nodes that are not a graph yet.

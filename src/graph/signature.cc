@@ -13,15 +13,14 @@ namespace {
 
 // A body's variables remember which outer ones feed them.
 Node with_sources_renamed(const Node& node, const std::map<std::string, std::string>& new_names) {
-  Subgraph subgraph = *node.subgraph();
-  std::vector<Node> nodes = subgraph.body.nodes();
-  for (const int input : subgraph.body.inputs()) {
+  const Symbol& body = node.subgraph()->body;
+  std::vector<Node> nodes = body.nodes();
+  for (const int input : body.inputs()) {
     const auto renamed = new_names.find(nodes[input].attrs().get("__source__", ""));
     if (renamed == new_names.end()) continue;
     nodes[input] = nodes[input].with_attrs({{"__source__", renamed->second}});
   }
-  subgraph.body = Symbol(std::move(nodes), subgraph.body.outputs());
-  return Node::call(std::move(subgraph), node.name(), node.inputs(), node.attrs());
+  return with_body(node, Symbol(std::move(nodes), body.outputs()));
 }
 
 // What a name means among the nodes of this graph itself: one output, or all of a node's.
