@@ -4,6 +4,8 @@
 #include <parton/nn/attention.h>
 #include <parton/zoo.h>
 
+#include "gluon/zoo/names.h"
+
 namespace parton::zoo {
 namespace {
 
@@ -85,13 +87,9 @@ NameMap transformers_bert_names() {
                 {"encoder.layer.*.intermediate.dense.*", "layers.*.expand.*"},
                 {"encoder.layer.*.output.dense.*", "layers.*.project.*"},
                 {"pooler.dense.*", "pooler.*"}};
-  for (const NameMap::Rule& owner :
-       {NameMap::Rule{"embeddings", "norm"},
-        {"encoder.layer.*.attention.output", "layers.*.attention_norm"},
-        {"encoder.layer.*.output", "layers.*.output_norm"}}) {
-    names.add(owner.in_file + ".LayerNorm.weight", owner.in_block + ".gamma");
-    names.add(owner.in_file + ".LayerNorm.bias", owner.in_block + ".beta");
-  }
+  add_norm_names(names, "embeddings.LayerNorm", "norm");
+  add_norm_names(names, "encoder.layer.*.attention.output.LayerNorm", "layers.*.attention_norm");
+  add_norm_names(names, "encoder.layer.*.output.LayerNorm", "layers.*.output_norm");
   return names;
 }
 

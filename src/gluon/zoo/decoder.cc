@@ -4,6 +4,8 @@
 #include <parton/error.h>
 #include <parton/nn/normalization.h>
 
+#include "gluon/zoo/names.h"
+
 namespace parton::zoo {
 namespace {
 
@@ -207,12 +209,9 @@ NameMap Decoder::transformers_names() const {
         .add(top + "h.*.attn.c_proj.*", "layers.*.output.*")
         .add(top + "h.*.mlp.c_fc.*", "layers.*.expand.*")
         .add(top + "h.*.mlp.c_proj.*", "layers.*.project.*");
-    for (const NameMap::Rule& norm : {NameMap::Rule{"ln_f", "norm"},
-                                      {"h.*.ln_1", "layers.*.attention_norm"},
-                                      {"h.*.ln_2", "layers.*.mlp_norm"}}) {
-      names.add(top + norm.in_file + ".weight", norm.in_block + ".gamma");
-      names.add(top + norm.in_file + ".bias", norm.in_block + ".beta");
-    }
+    add_norm_names(names, top + "ln_f", "norm");
+    add_norm_names(names, top + "h.*.ln_1", "layers.*.attention_norm");
+    add_norm_names(names, top + "h.*.ln_2", "layers.*.mlp_norm");
   }
   return names;
 }

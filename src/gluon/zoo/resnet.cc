@@ -3,6 +3,7 @@
 #include <array>
 
 #include "gluon/zoo/layers.h"
+#include "gluon/zoo/names.h"
 
 namespace parton::zoo {
 namespace {
@@ -87,9 +88,8 @@ class UnitV2 : public HybridBlock {
   nn::Conv2D* downsample_ = nullptr;
 };
 
-void add_norm_names(NameMap& names, const std::string& in_file, const std::string& in_block) {
-  names.add(in_file + ".weight", in_block + ".gamma");
-  names.add(in_file + ".bias", in_block + ".beta");
+void add_batch_norm_names(NameMap& names, const std::string& in_file, const std::string& in_block) {
+  add_norm_names(names, in_file, in_block);
   names.add(in_file + ".num_batches_tracked", "");
   names.add(in_file + ".*", in_block + ".*");
 }
@@ -132,16 +132,16 @@ ImageClassifier resnet(int depth, const ResNetOptions& options) {
 
 NameMap torch_resnet_names() {
   NameMap names{{"conv1.weight", "features.0.weight"}, {"fc.*", "output.*"}};
-  add_norm_names(names, "bn1", "features.1");
+  add_batch_norm_names(names, "bn1", "features.1");
   for (int stage = 1; stage <= 4; ++stage) {
     const std::string theirs = "layer" + std::to_string(stage) + ".*.";
     const std::string ours = "features." + std::to_string(stage + 3) + ".*.";
     names.add(theirs + "conv1.weight", ours + "body.0.weight");
     names.add(theirs + "conv2.weight", ours + "body.3.weight");
     names.add(theirs + "downsample.0.weight", ours + "downsample.0.weight");
-    add_norm_names(names, theirs + "bn1", ours + "body.1");
-    add_norm_names(names, theirs + "bn2", ours + "body.4");
-    add_norm_names(names, theirs + "downsample.1", ours + "downsample.1");
+    add_batch_norm_names(names, theirs + "bn1", ours + "body.1");
+    add_batch_norm_names(names, theirs + "bn2", ours + "body.4");
+    add_batch_norm_names(names, theirs + "downsample.1", ours + "downsample.1");
   }
   return names;
 }

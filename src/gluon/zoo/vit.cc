@@ -5,6 +5,8 @@
 #include <parton/nn/spatial.h>
 #include <parton/zoo.h>
 
+#include "gluon/zoo/names.h"
+
 namespace parton::zoo {
 namespace {
 
@@ -105,13 +107,9 @@ NameMap transformers_vit_names() {
                 {"vit.encoder.layer.*.intermediate.dense.*", "features.1.*.expand.*"},
                 {"vit.encoder.layer.*.output.dense.*", "features.1.*.project.*"},
                 {"classifier.*", "output.*"}};
-  for (const NameMap::Rule& norm :
-       {NameMap::Rule{"vit.layernorm", "features.2.norm"},
-        {"vit.encoder.layer.*.layernorm_before", "features.1.*.attention_norm"},
-        {"vit.encoder.layer.*.layernorm_after", "features.1.*.mlp_norm"}}) {
-    names.add(norm.in_file + ".weight", norm.in_block + ".gamma");
-    names.add(norm.in_file + ".bias", norm.in_block + ".beta");
-  }
+  add_norm_names(names, "vit.layernorm", "features.2.norm");
+  add_norm_names(names, "vit.encoder.layer.*.layernorm_before", "features.1.*.attention_norm");
+  add_norm_names(names, "vit.encoder.layer.*.layernorm_after", "features.1.*.mlp_norm");
   return names;
 }
 
