@@ -8,6 +8,8 @@
 #include <system_error>
 #include <utility>
 
+#include <utf8proc.h>
+
 #include "base/dmlc_bridge.h"
 #include "base/error.h"
 #include "formats/mapped_file.h"
@@ -19,14 +21,10 @@ namespace fs = std::filesystem;
 
 // The length of the UTF-8 sequence that `text` starts with, or 0 for a control or stray byte.
 std::size_t printable_length(std::string_view text) {
-  const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
-  if (byte(0) < 0x80) return byte(0) >= 0x20 && byte(0) != 0x7F ? 1 : 0;
-  const std::size_t length = byte(0) >= 0xF0 ? 4 : byte(0) >= 0xE0 ? 3 : 2;
-  if (byte(0) < 0xC2 || byte(0) > 0xF4 || length > text.size()) return 0;
-  for (std::size_t i = 1; i < length; ++i) {
-    if (byte(i) >> 6 != 2) return 0;
-  }
-  return length;
+  std::int32_t character = 0;
+  const auto length = utf8proc_iterate(reinterpret_cast<const std::uint8_t*>(text.data()),
+                                       std::ssize(text), &character);
+  return length > 0 && character >= 0x20 && character != 0x7F ? length : 0;
 }
 
 }  // namespace
