@@ -156,7 +156,8 @@ Tensor clip(const Tensor& x, double low, double high) {
 }
 Tensor activation(const Tensor& x, const std::string& name) {
   if (name == "silu") return x * sigmoid(x);
-  // (1 + tanh(z)) / 2 is sigmoid(2z).
+  // MXNet 1.9's LeakyReLU lacks it, so exports need it spelled out. (1 + tanh(z)) / 2 is
+  // sigmoid(2z).
   if (name == "gelu_tanh") return x * sigmoid((square(x) * 0.044715 + 1) * x * 1.5957691216057308);
   return name == "gelu" ? gelu(x) : call("Activation", {x}, {{"act_type", name}});
 }

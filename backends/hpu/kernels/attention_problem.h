@@ -18,7 +18,7 @@ struct AttentionProblem : AttentionViews {
   Index groups() const { return keys.shape[1]; }
   Index sharers() const { return heads() / groups(); }
   Index capacity() const { return past_keys ? past_keys.shape[2] : 0; }
-  /// The most that `queries` neighbouring ones see together.
+  /// The most that so many neighbouring queries see together.
   Index most_keys(Index neighbours) const {
     const Index all = capacity() + keys.shape[2];
     return rules.window > 0 && rules.window < all ? std::min(all, rules.window + neighbours) : all;
