@@ -339,7 +339,8 @@ Hybrid::InferenceGraph Hybrid::inference_graph() {
     return {bind_imported(*block_.imported), {}};
   }
   const TensorSpecs specs = *signature_;
-  const CallKind call{.specs = specs, .cache = signature_cache_};
+  const CacheUse cache = signature_cache_;
+  const CallKind call{.specs = specs, .cache = cache};
   const std::shared_ptr<Variant> variant = find_or_trace(*state, call, lock);
   const BoundGraph bound =
       partition_for(*state, *variant, call, Tensors(specs.size()), lock)->bound;
@@ -347,7 +348,7 @@ Hybrid::InferenceGraph Hybrid::inference_graph() {
   lock.unlock();
   return {{bound.graph.infer(bound.describe_inputs(specs)), bound.bindings},
           variant->guards,
-          call.cache.has_past};
+          cache.has_past};
 }
 
 bool Hybrid::is_active() const {

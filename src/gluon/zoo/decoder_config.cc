@@ -41,7 +41,7 @@ class ModelConfig {
   template <class T>
   T positive(const std::string& key, T fallback) {
     const T value = get(key, fallback);
-    require(value > 0 && value <= std::numeric_limits<int>::max(),
+    require(value > 0 && static_cast<double>(value) <= std::numeric_limits<int>::max(),
             "'{}' is {}, but must be given, positive and below 2^31", key, value);
     return value;
   }
