@@ -1,6 +1,7 @@
 // Backends: how they choose subgraphs, rewrite graphs and take options.
 #pragma once
 
+#include <any>
 #include <concepts>
 #include <filesystem>
 #include <functional>
@@ -137,6 +138,24 @@ class PARTON_API PassContext : public StageContext {
   virtual Node add_parameter(const std::string& name, const Tensor& value) = 0;
   /// The same for an auxiliary state, which is not trained.
   virtual Node add_state(const std::string& name, const Tensor& value) = 0;
+
+  /// A pass is replayed for every new trace. This is what it keeps from one run to the next, even
+  /// from a run that failed: empty at first, and alive as long as the step. Other runs of the step
+  /// that ask for it wait until this one ends.
+  virtual std::any& memory() = 0;
+  /// The entry of the option `exclude` that covers the node, if any does.
+  virtual std::optional<std::string> excluded_by(const Node& node) const = 0;
+  /// Says that the new graph is right only in prediction mode. A block then refuses calls in
+  /// training mode, with this reason.
+  virtual void forbid_training(std::string reason) = 0;
+
+  /// For the report: a node that the pass has replaced by an approximation.
+  virtual void report(PartitionReport::RewriteEntry entry) = 0;
+  /// For the report: a node of the kind that the pass replaces, which it has left as it is. If the
+  /// backend has no partitioner, `strict` makes that an error unless the node is excluded.
+  virtual void decline(const Node& node, std::string reason) = 0;
+  /// A line for the report.
+  virtual void note(std::string text) = 0;
 };
 
 /// Any rewriting of the graph. A fresh one serves each call.

@@ -5,6 +5,7 @@
 #include <parton/autograd.h>
 #include <parton/backend.h>
 #include <parton/block.h>
+#include <parton/calibration.h>
 #include <parton/compare.h>
 #include <parton/control_flow.h>
 #include <parton/data.h>

@@ -32,15 +32,35 @@ struct PARTON_API PartitionReport {
     std::vector<std::string> kernels{};
   };
 
+  /// A node that a pass replaced by an approximation, such as a quantized layer.
+  struct RewriteEntry {
+    std::string name;
+    std::string op;
+    std::string block;
+    std::string form;  ///< What it became.
+    double error = 0;  ///< Root mean square, as a share of that of the exact values.
+    /// Of its weights. Those that nodes share count for the first.
+    std::int64_t bytes_before = 0;
+    std::int64_t bytes_after = 0;
+  };
+
   std::string backend{};
-  std::vector<SubgraphEntry> subgraphs{};       ///< Those that this call made.
-  std::vector<NodeEntry> left_out{};            ///< Every other operator, and earlier subgraphs.
+  std::vector<SubgraphEntry> subgraphs{};  ///< Those that this call made.
+  /// Every other operator, and earlier subgraphs. For a backend that has passes alone, and whose
+  /// passes report, the nodes that they declined.
+  std::vector<NodeEntry> left_out{};
   std::vector<std::string> added_parameters{};  ///< By the backend's passes, in this call.
+  std::vector<RewriteEntry> rewritten{};        ///< In the graph's order.
+  std::vector<std::string> notes{};             ///< From the backend's passes.
 
   /// How many nodes the subgraphs hold.
   int claimed_nodes() const;
   /// The subgraphs' share of the arithmetic.
   double claimed_share() const;
+  /// Over all of `rewritten`.
+  std::int64_t bytes_saved() const;
+  /// At most `count` of `rewritten`, by falling error.
+  std::vector<RewriteEntry> largest_errors(std::size_t count) const;
 };
 
 /// What the latest call ran.

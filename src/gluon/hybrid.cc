@@ -108,6 +108,7 @@ struct Hybrid::Draft {
       partition.bound = std::move(result.bound);
       partition.verdicts.insert(partition.verdicts.end(), result.verdicts.begin(),
                                 result.verdicts.end());
+      if (!result.training_refusal.empty()) partition.training_refusal = result.training_refusal;
       made.insert(made.end(), result.made.begin(), result.made.end());
       for (const MadeParameter& old : result.baked) {
         baked.push_back({old.name, step.backend->name(), old.cell, old.cell->version()});
@@ -310,6 +311,8 @@ Tensors Hybrid::call(const Tensors& given, KVCache* cache) {
     variant->guards.captures->note_call();
     adds_to_cache = variant->adds_to_cache;
     partition = partition_for(*state, *variant, call, inputs, lock);
+    require(!call.training || partition->training_refusal.empty(),
+            "{}; hybridize() undoes that, for training", partition->training_refusal);
     warn_of_changed_baked_parameters(*state);
   }
   lock.unlock();

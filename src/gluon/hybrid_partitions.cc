@@ -48,7 +48,7 @@ Partitions Partitions::without_executors() const {
     const Partition& old = *entry.partition;
     if (old.device != nullptr) continue;
     copy.entries_.push_back({std::make_shared<const Partition>(
-        Partition{old.bound, nullptr, old.steps_applied, old.verdicts})});
+        Partition{old.bound, nullptr, old.steps_applied, old.verdicts, old.training_refusal})});
   }
   return copy;
 }

@@ -18,6 +18,7 @@ struct Partition {
   const LazyDevice* device = nullptr;
   std::size_t steps_applied = 0;
   std::vector<ShapeVerdicts> verdicts{};
+  std::string training_refusal{};  ///< Why it is for prediction alone, if it is.
   /// Null while steps are missing, or since the flags have changed.
   std::shared_ptr<Executor> unrecorded{};
   std::shared_ptr<Executor> recorded{};

@@ -5,6 +5,7 @@ library_sources += files(
   'block_impl.cc',
   'block_parameters.cc',
   'checkpoint.cc',
+  'data/calibration.cc',
   'data/datasets.cc',
   'data/image_datasets.cc',
   'data/loader.cc',

@@ -13,6 +13,7 @@ library_sources += files(
   'devices.cc',
   'disk_cache.cc',
   'launch.cc',
+  'loans.cc',
   'mxnet/arrays.cc',
   'mxnet/compute.cc',
   'mxnet/extension.cc',

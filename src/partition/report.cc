@@ -1,6 +1,7 @@
 // Printing a partition report.
 #include <algorithm>
 #include <cctype>
+#include <cstdlib>
 #include <map>
 #include <ostream>
 #include <tuple>
@@ -15,6 +16,7 @@ namespace parton {
 namespace {
 
 using NodeEntry = PartitionReport::NodeEntry;
+using RewriteEntry = PartitionReport::RewriteEntry;
 using SubgraphEntry = PartitionReport::SubgraphEntry;
 using Words = std::vector<std::string>;
 
@@ -111,6 +113,36 @@ void print_equal_subgraphs(std::ostream& out, const std::vector<SubgraphEntry>& 
   for (const std::string& kernel : tally(first.kernels)) out << "    runs " << kernel << '\n';
 }
 
+std::string amount_of(std::int64_t bytes) {
+  const auto amount = static_cast<double>(bytes);
+  if (std::abs(bytes) < 10'000) return fmt::format("{} bytes", bytes);
+  return std::abs(bytes) < 1'000'000 ? fmt::format("{:.1f} kB", amount / 1e3)
+                                     : fmt::format("{:.1f} MB", amount / 1e6);
+}
+
+void print_rewritten(std::ostream& out, const PartitionReport& report) {
+  constexpr std::size_t most_named = 5;
+  std::int64_t before = 0;
+  std::size_t width = 0;
+  for (const RewriteEntry& entry : report.rewritten) {
+    before += entry.bytes_before;
+    width = std::max(width, entry.name.size());
+  }
+  out << fmt::format("backend '{}' rewrote {}: {} of weights became {}, so {} are saved\n",
+                     report.backend, counted(report.rewritten.size(), "node"), amount_of(before),
+                     amount_of(before - report.bytes_saved()), amount_of(report.bytes_saved()));
+  for (const RewriteEntry& entry : report.rewritten) {
+    out << fmt::format("  {:{}}  error {:5.2f}%  saves {:>10}  {}\n", entry.name, width,
+                       100 * entry.error, amount_of(entry.bytes_before - entry.bytes_after),
+                       entry.form);
+  }
+  const auto with_error = [](const RewriteEntry& entry) {
+    return fmt::format("{} ({:.2f}%)", entry.name, 100 * entry.error);
+  };
+  out << "  largest errors: " << join(texts_of(report.largest_errors(most_named), with_error))
+      << '\n';
+}
+
 }  // namespace
 
 int PartitionReport::claimed_nodes() const {
@@ -125,11 +157,27 @@ double PartitionReport::claimed_share() const {
   return share;
 }
 
+std::int64_t PartitionReport::bytes_saved() const {
+  std::int64_t saved = 0;
+  for (const RewriteEntry& entry : rewritten) saved += entry.bytes_before - entry.bytes_after;
+  return saved;
+}
+
+std::vector<RewriteEntry> PartitionReport::largest_errors(std::size_t count) const {
+  std::vector<RewriteEntry> entries = rewritten;
+  std::ranges::stable_sort(entries, std::greater(), &RewriteEntry::error);
+  entries.resize(std::min(count, entries.size()));
+  return entries;
+}
+
 std::ostream& operator<<(std::ostream& out, const PartitionReport& report) {
-  out << fmt::format("backend '{}' claimed {} of {} in {}: {:.1f}% of the arithmetic\n",
-                     report.backend, report.claimed_nodes(),
-                     counted(report.claimed_nodes() + report.left_out.size(), "node"),
-                     counted(report.subgraphs.size(), "subgraph"), 100 * report.claimed_share());
+  if (!report.rewritten.empty()) print_rewritten(out, report);
+  if (report.rewritten.empty() || !report.subgraphs.empty()) {
+    out << fmt::format("backend '{}' claimed {} of {} in {}: {:.1f}% of the arithmetic\n",
+                       report.backend, report.claimed_nodes(),
+                       counted(report.claimed_nodes() + report.left_out.size(), "node"),
+                       counted(report.subgraphs.size(), "subgraph"), 100 * report.claimed_share());
+  }
   const auto content = [](const SubgraphEntry& subgraph) {
     return std::tuple(texts_of(subgraph.nodes, &NodeEntry::op), subgraph.kernels,
                       subgraph.num_inputs, subgraph.num_outputs);
@@ -140,6 +188,7 @@ std::ostream& operator<<(std::ostream& out, const PartitionReport& report) {
     out << fmt::format("  left out: {} ({}): {}\n", abridged(texts_of(equal, &NodeEntry::name)),
                        times(equal.size(), equal[0].op), equal[0].reason);
   }
+  for (const std::string& note : report.notes) out << "  " << note << '\n';
   if (!report.added_parameters.empty()) {
     out << "  added parameters: " << abridged(report.added_parameters) << '\n';
   }

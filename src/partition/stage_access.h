@@ -1,6 +1,7 @@
 // What the core does with a backend's stages, and a plugin cannot.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 
 #include <parton/backend.h>
@@ -12,6 +13,12 @@ struct StageAccess {
   /// False for a pass, and for a stage that the backend does not have.
   static bool is_partitioner(const Backend& backend, int stage) {
     return stage >= 0 && stage < count(backend) && backend.stages_[stage].partitioner;
+  }
+
+  static bool has_passes_alone(const Backend& backend) {
+    return count(backend) > 0 && std::ranges::all_of(backend.stages_, [](const auto& stage) {
+             return stage.pass != nullptr;
+           });
   }
 
   static std::unique_ptr<Partitioner> new_partitioner(const Backend& backend, int stage) {

@@ -9,6 +9,7 @@
 #include "graph/graph_key.h"
 #include "partition/backend_options.h"
 #include "partition/devices.h"
+#include "partition/loans.h"
 #include "partition/stage_access.h"
 #include "partition/step_context.h"
 #include "partition/step_report.h"
@@ -53,15 +54,14 @@ std::vector<ShapeVerdicts> run_stages(const Step& step, const Samples& samples,
       context.set_partitioned(std::move(carving.graph));
     } else if (!mode.derived) {
       with_context([&] { return fmt::format("the graph pass at stage {}", stage); },
-                   [&] {
-                     context.set_rewritten(
-                         StageAccess::new_pass(backend, stage)->run(context.graph(), context));
-                   });
+                   [&] { context.run_pass(stage); });
     }
   }
   const ReservedOptions reserved(step.options);
-  if (reserved.strict &&
-      require_all_claimed(context.graph(), reserved, reasons).for_empty_tensors) {
+  if (!reserved.strict) return verdicts;
+  if (StageAccess::has_passes_alone(backend)) {
+    require_none_left(context.unclaimed(), "unchanged");
+  } else if (require_all_claimed(context.graph(), reserved, reasons).for_empty_tensors) {
     verdicts.push_back({samples.specs, step});
   }
   return verdicts;
@@ -81,6 +81,7 @@ auto within_step(const Step& step, const Work& work) {
 }  // namespace
 
 Step::Step(std::string_view backend_name, const Options& kwargs) : options(kwargs) {
+  memory->lent = take_loans(kwargs);
   const DeviceName name(backend_name);
   backend = &find_backend(name.backend);
   if (name.index) {
@@ -188,10 +189,19 @@ StepResult apply_step(const Step& step, const BoundGraph& source, const Samples&
 
   StepResult result = context.result();
   result.verdicts = std::move(verdicts);
-  result.report = make_report(context.graph(), fresh, reasons);
+  const bool has_passes_alone = StageAccess::has_passes_alone(*step.backend);
+  if (!has_passes_alone || (result.report.rewritten.empty() && result.report.left_out.empty())) {
+    describe_carving(result.report, context.graph(), fresh, reasons);
+  }
   result.report.backend = step.backend->name();
   for (const MadeParameter& made : result.made) result.report.added_parameters.push_back(made.name);
-  if (reserved.verify) within_step(step, [&] { verify_subgraphs(result.bound, samples, fresh); });
+  if (reserved.verify && !(has_passes_alone && fresh.empty())) {
+    within_step(step, [&] { verify_subgraphs(result.bound, samples, fresh); });
+  }
+  if (!samples.on_device) {
+    const std::lock_guard lock(step.memory->mutex);
+    step.memory->lent.clear();
+  }
   return result;
 }
 

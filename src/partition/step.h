@@ -1,7 +1,10 @@
 // A step is one backend with one call's kwargs. It applies whole or not at all.
 #pragma once
 
+#include <any>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -14,6 +17,14 @@ namespace parton {
 
 class DeviceMemory;
 
+/// What the copies of a step share.
+struct StepMemory {
+  std::recursive_mutex mutex;
+  std::map<int, std::any> of_stage;
+  /// What its options name. Only the first application needs that.
+  std::vector<std::shared_ptr<const void>> lent;
+};
+
 struct Step {
   /// Finds the backend and its device, and checks the kwargs, or throws. A name such as "opencl:1"
   /// sets the option `device`.
@@ -22,6 +33,7 @@ struct Step {
   const Backend* backend = nullptr;
   Options options;
   DeviceMemory* device = nullptr;  ///< Null for a backend in the host's memory.
+  std::shared_ptr<StepMemory> memory = std::make_shared<StepMemory>();
 };
 
 /// The names of the backends that these steps gave `strict`.
@@ -65,6 +77,7 @@ struct StepResult {
   std::vector<MadeParameter> baked{};
   /// The result serves other shapes while these hold.
   std::vector<ShapeVerdicts> verdicts{};
+  std::string training_refusal{};  ///< Why the result is for prediction alone, if it is.
 };
 
 /// Runs the step's stages in order, and compiles the subgraphs whose shapes are known. `known` are

@@ -4,12 +4,14 @@
 
 #include "base/error.h"
 #include "graph/analysis.h"
+#include "partition/stage_access.h"
 
 namespace parton {
 
 StepContext::StepContext(const Step& step, const BoundGraph& source, const Samples& samples,
                          const std::vector<MadeParameter>& known)
     : step_(step),
+      reserved_(step.options),
       samples_(samples),
       known_(known),
       bound_{source.graph.infer(source.describe_inputs(samples.specs)), source.bindings} {
@@ -58,6 +60,32 @@ Node StepContext::add(const std::string& name, const Tensor& value, bool is_stat
   return Node::variable(unique, is_state ? Options{{state_key, true}} : Options());
 }
 
+std::any& StepContext::memory() {
+  if (!memory_lock_) memory_lock_ = std::unique_lock(step_.memory->mutex);
+  return step_.memory->of_stage[stage_];
+}
+
+std::optional<std::string> StepContext::excluded_by(const Node& node) const {
+  const std::string* const entry = reserved_.excluding(node);
+  return entry != nullptr ? std::optional(*entry) : std::nullopt;
+}
+
+void StepContext::forbid_training(std::string reason) {
+  training_refusal_ = fmt::format("backend '{}' has made this block fit for prediction alone: {}",
+                                  step_.backend->name(), reason);
+}
+
+void StepContext::decline(const Node& node, std::string reason) {
+  report_.left_out.push_back({node.name(), node.op(), node.block(), std::move(reason)});
+  if (!excluded_by(node)) unclaimed_.push_back(report_.left_out.back());
+}
+
+void StepContext::run_pass(int stage) {
+  stage_ = stage;
+  set_rewritten(StageAccess::new_pass(*step_.backend, stage)->run(graph(), *this));
+  memory_lock_ = {};
+}
+
 void StepContext::set_partitioned(Symbol graph) {
   bound_.graph = std::move(graph);
   uses_.reset();
@@ -92,7 +120,8 @@ void StepContext::set_rewritten(const Symbol& rewritten) {
 }
 
 StepResult StepContext::result() const {
-  StepResult result{.bound = bound_, .report = {}, .made = made_};
+  StepResult result{.bound = bound_, .report = report_, .made = made_};
+  result.training_refusal = training_refusal_;
   std::set<std::string, std::less<>> unused = read_;
   const std::vector<bool> live = reaches_outputs(graph());
   for (const int input : graph().inputs()) {

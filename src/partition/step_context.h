@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 
+#include "partition/backend_options.h"
 #include "partition/step.h"
 
 namespace parton {
@@ -26,19 +27,31 @@ class StepContext final : public PassContext {
   Node add_state(const std::string& name, const Tensor& value) override {
     return add(name, value, true);
   }
+  std::any& memory() override;
+  std::optional<std::string> excluded_by(const Node& node) const override;
+  void forbid_training(std::string reason) override;
+  void report(PartitionReport::RewriteEntry entry) override {
+    report_.rewritten.push_back(std::move(entry));
+  }
+  void decline(const Node& node, std::string reason) override;
+  void note(std::string text) override { report_.notes.push_back(std::move(text)); }
 
   /// Takes a partitioner's result, which has its specs and the same variables.
   void set_partitioned(Symbol graph);
-  /// Takes a pass's result: binds its variables by name, and infers its shapes afresh.
-  void set_rewritten(const Symbol& rewritten);
+  /// Takes the pass's result: binds its variables by name, and infers its shapes afresh.
+  void run_pass(int stage);
+  /// The nodes that passes have declined, although they are not excluded.
+  const std::vector<PartitionReport::NodeEntry>& unclaimed() const { return unclaimed_; }
 
-  /// With an empty report.
+  /// Its report holds only what passes have said.
   StepResult result() const;
 
  private:
   Node add(const std::string& name, const Tensor& value, bool is_state);
+  void set_rewritten(const Symbol& rewritten);
 
   const Step& step_;
+  const ReservedOptions reserved_;
   const Samples& samples_;
   const std::vector<MadeParameter>& known_;
   BoundGraph bound_;
@@ -46,6 +59,11 @@ class StepContext final : public PassContext {
   std::vector<MadeParameter> made_;
   mutable std::set<std::string, std::less<>> read_;
   mutable std::optional<Uses> uses_;
+  int stage_ = 0;  // Of the pass that is running.
+  std::unique_lock<std::recursive_mutex> memory_lock_;
+  PartitionReport report_;
+  std::vector<PartitionReport::NodeEntry> unclaimed_;
+  std::string training_refusal_;
 };
 
 }  // namespace parton

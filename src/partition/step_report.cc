@@ -1,5 +1,8 @@
 #include "partition/step_report.h"
 
+#include <algorithm>
+#include <utility>
+
 #include <parton/threads.h>
 
 #include "base/error.h"
@@ -57,8 +60,12 @@ NameSet subgraph_names(const Symbol& graph) {
   return names;
 }
 
-PartitionReport make_report(const Symbol& graph, const NameSet& fresh, Reasons& reasons) {
-  PartitionReport report;
+void describe_carving(PartitionReport& report, const Symbol& graph, const NameSet& fresh,
+                      Reasons& reasons) {
+  for (const PartitionReport::NodeEntry& declined : std::exchange(report.left_out, {})) {
+    std::string& reason = reasons[declined.name];
+    reason.insert(0, declined.reason + (reason.empty() ? "" : "; "));
+  }
   double total = 0;
   visit_with_bodies(graph, [&](const Node& node, double runs) {
     const double flops = as_control(node) != nullptr ? 0 : runs * flops_of(node);
@@ -74,26 +81,32 @@ PartitionReport make_report(const Symbol& graph, const NameSet& fresh, Reasons& 
     report.left_out.push_back({node.name(), node.op(), node.block(), std::move(reason)});
   });
   for (auto& subgraph : report.subgraphs) subgraph.share = total > 0 ? subgraph.share / total : 0;
-  return report;
 }
 
 Exemptions require_all_claimed(const Symbol& graph, const ReservedOptions& reserved,
                                Reasons& reasons) {
-  constexpr std::size_t most_listed = 8;
   Exemptions exemptions;
-  std::vector<std::string> listed;
-  std::size_t count = 0;
+  std::vector<PartitionReport::NodeEntry> left;
   visit_unclaimed(graph, reserved, [&](const Node& node) {
     if (reads_empty_tensor(node)) {
       exemptions.for_empty_tensors = true;
-    } else if (++count <= most_listed) {
-      listed.push_back(
-          fmt::format("'{}' ({}: {})", node.name(), node.written_op(), reasons[node.name()]));
+    } else {
+      left.push_back({node.name(), node.written_op(), node.block(), reasons[node.name()]});
     }
   });
-  require(count == 0, "strict: {} {} left outside the subgraphs: {}{}", count,
-          count == 1 ? "node was" : "nodes were", join(listed), count > most_listed ? ", ..." : "");
+  require_none_left(left, "outside the subgraphs");
   return exemptions;
+}
+
+void require_none_left(const std::vector<PartitionReport::NodeEntry>& nodes, std::string_view how) {
+  constexpr std::size_t most_listed = 8;
+  std::vector<std::string> listed;
+  for (const auto& node : std::span(nodes).first(std::min(nodes.size(), most_listed))) {
+    listed.push_back(fmt::format("'{}' ({}: {})", node.name, node.op, node.reason));
+  }
+  require(nodes.empty(), "strict: {} {} left {}: {}{}", nodes.size(),
+          nodes.size() == 1 ? "node was" : "nodes were", how, join(listed),
+          nodes.size() > most_listed ? ", ..." : "");
 }
 
 }  // namespace parton

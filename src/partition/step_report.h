@@ -11,11 +11,13 @@ namespace parton {
 
 using NameSet = std::unordered_set<std::string>;
 
-/// All three functions look into the bodies of loops and branches too.
+/// The functions that take a graph look into the bodies of loops and branches too.
 NameSet subgraph_names(const Symbol& graph);
 
-/// Compiles the subgraphs that are named in `fresh` and have specs, to list their kernels.
-PartitionReport make_report(const Symbol& graph, const NameSet& fresh, Reasons& reasons);
+/// Sets the report's `subgraphs` and `left_out`, which may hold what passes have declined. Compiles
+/// the subgraphs that are named in `fresh` and have specs, to list their kernels.
+void describe_carving(PartitionReport& report, const Symbol& graph, const NameSet& fresh,
+                      Reasons& reasons);
 
 struct Exemptions {
   bool for_empty_tensors = false;  ///< A node may stay out only because it reads one.
@@ -23,5 +25,8 @@ struct Exemptions {
 /// Throws for the nodes that `strict` does not allow outside the subgraphs.
 Exemptions require_all_claimed(const Symbol& graph, const ReservedOptions& reserved,
                                Reasons& reasons);
+
+/// The error of `strict`, unless there are no such nodes. `how` says how they were left.
+void require_none_left(const std::vector<PartitionReport::NodeEntry>& nodes, std::string_view how);
 
 }  // namespace parton
