@@ -2,6 +2,7 @@ backends = {}
 subdir('hpu')
 subdir('onednn')
 subdir('opencl')
+subdir('quantize')
 
 # They see the public headers alone, like any plugin.
 backend_modules = []

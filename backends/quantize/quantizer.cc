@@ -1,0 +1,306 @@
+#include "quantizer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include <parton/error.h>
+#include <parton/ops.h>
+
+namespace parton::quantize {
+namespace {
+
+using Kind = Layer::Kind;
+
+bool has_same_bits(const Tensor& a, const Tensor& b) {
+  return a.spec() == b.spec() && (a.data() == b.data() || a.spec().num_bytes() == 0 ||
+                                  std::memcmp(a.data(), b.data(), a.spec().num_bytes()) == 0);
+}
+
+// Its errors reach the logits undamped, and also start the next step.
+bool is_tied_table(const Layer& layer, const std::vector<Layer>& layers) {
+  const auto is_read_as = [&](Kind kind) {
+    return std::ranges::any_of(layers, [&](const Layer& other) {
+      return other.kind == kind && other.weight_key == layer.weight_key;
+    });
+  };
+  return !layer.is_alone && is_read_as(Kind::embedding) && is_read_as(Kind::dense);
+}
+
+WeightFormat format_for(const Layer& layer, const std::vector<Layer>& layers,
+                        const Settings& settings) {
+  if (settings.mode != Mode::w4) return {8, settings.group_size};
+  return is_tied_table(layer, layers) ? WeightFormat{8, usual_w8_group}
+                                      : WeightFormat{4, settings.group_size};
+}
+
+std::string describe(const WeightFormat& format) {
+  return std::to_string(format.bits) + "-bit weights" +
+         (format.group_size > 0 ? " in groups of " + std::to_string(format.group_size) : "");
+}
+
+std::string name_of_weights(const Layer& layer) {
+  const std::vector<std::string> names = layer.weight.program.input_names();
+  return names.empty() ? layer.node.name() + "_weight" : names.front();
+}
+
+// Scales in bfloat16 are chosen with the normalization's factors in the weights. Others get them
+// afterwards, so that layers can share the codes.
+bool has_factors_in_codes(const Layer& layer, const CodedMatrix& coded) {
+  return layer.normalization && coded.scales.dtype() == DType::bfloat16;
+}
+
+double factor_after_codes(const Layer& layer, const CodedMatrix& coded, Index row) {
+  return layer.normalization && !has_factors_in_codes(layer, coded)
+             ? layer.normalization->factors[row]
+             : 1;
+}
+
+double error_of_weights(const Layer& layer, const CodedMatrix& coded) {
+  Deviation deviation;
+  for (Index row = 0; row < layer.rows(); ++row) {
+    const double square = std::pow(factor_after_codes(layer, coded, row), 2);
+    deviation.add_squares(coded.squared_errors[row] * square, coded.squares[row] * square);
+  }
+  return deviation.relative();
+}
+
+void set_operator(QuantizedLayer& quantized, const Layer& layer, const WeightFormat& format) {
+  const Options& old = layer.node.attrs();
+  Options& attrs = quantized.attrs = {{"bits", format.bits}, {"group_size", format.group_size}};
+  if (quantized.data_coding) attrs.set("zero_point", quantized.data_coding->zero_point);
+  switch (layer.kind) {
+    case Kind::dense:
+      quantized.op = "_quantized_dense";
+      attrs.set("flatten", old.get("flatten", false));
+      break;
+    case Kind::convolution:
+      quantized.op = "_quantized_convolution";
+      for (const char* key : {"kernel", "stride", "dilate", "pad", "num_group"}) {
+        attrs.set(key, old.get(key, ""));
+      }
+      break;
+    case Kind::embedding:
+      quantized.op = "_quantized_embedding";
+      attrs.set("output_dim", layer.depth());
+      break;
+  }
+}
+
+// Each is relative to the mean. A floor keeps the columns that the data has hardly touched in view.
+std::vector<float> importances_from(const std::vector<double>& squares) {
+  constexpr double floor = 0.05;
+  const double mean =
+      std::accumulate(squares.begin(), squares.end(), 0.0) / static_cast<double>(squares.size());
+  if (!std::isnormal(mean)) return {};
+  std::vector<float> importances(squares.size());
+  std::ranges::transform(squares, importances.begin(), [&](double x) { return x / mean + floor; });
+  return importances;
+}
+
+}  // namespace
+
+Tensor QuantizedLayer::run(const Tensor& data) const {
+  Tensors inputs{data_coding ? invoke("_quantize", {data}, data_coding->attrs())[0] : data};
+  for (const SharedArray& array : arrays) inputs.push_back(array->value);
+  const Tensor result = invoke(op, inputs, attrs)[0];
+  return rectifies ? relu(result) : result;
+}
+
+std::vector<const QuantizedLayer*> Quantizer::quantize(const StageContext& context,
+                                                       const std::vector<Layer>& layers) {
+  const bool calibrates =
+      !settings_.calibration.empty() && seen_.num_samples == 0 && !layers.empty();
+  if (calibrates) seen_ = calibrate(context, settings_, layers);
+  std::vector<const QuantizedLayer*> forms;
+  for (const Layer& layer : layers) {
+    if (const std::string name = changed_parameter(context, layer); !name.empty()) {
+      const std::string reason = "'" + name + "' has changed since it was quantized";
+      const auto [refused, is_new] = changed_.insert({name, {reason}});
+      if (is_new) warn("quantize: " + reason + ", so new traces leave its layers in floats");
+      forms.push_back(&refused->second);
+      continue;
+    }
+    if (!layers_.contains(layer.key)) {
+      layers_[layer.key] = make(context, layer, format_for(layer, layers, settings_));
+      if (const std::string& refusal = layers_[layer.key].refusal;
+          !refusal.empty() && seen_.num_samples > 0 && !calibrates) {
+        warn("quantize: a new trace leaves '" + layer.node.name() + "' in floats: " + refusal);
+      }
+    }
+    forms.push_back(&layers_[layer.key]);
+  }
+  if (calibrates) measure_errors(context, layers);
+  return forms;
+}
+
+std::optional<AffineCoding> Quantizer::coding_of(const std::string& key) const {
+  const auto range = seen_.ranges.find(key);
+  if (range == seen_.ranges.end() || range->second.is_empty()) return std::nullopt;
+  return AffineCoding(range->second);
+}
+
+std::string Quantizer::describe_errors() const {
+  if (seen_.num_samples == 0)
+    return "errors are those of the weights, since there is no calibration";
+  return "calibrated on " + std::to_string(seen_.num_samples) +
+         " samples; errors are those of each layer's result alone, on the first few";
+}
+
+std::string Quantizer::changed_parameter(const StageContext& context, const Layer& layer) {
+  for (const std::string& name : layer.parameter_names()) {
+    const Tensor value = parameter_value(context, name);
+    if (!has_same_bits(originals_.try_emplace(name, value).first->second, value)) return name;
+  }
+  return "";
+}
+
+QuantizedLayer Quantizer::make(const StageContext& context, const Layer& layer,
+                               const WeightFormat& format) {
+  const StoredMatrix* const matrix = matrix_for(context, layer, format);
+  if (matrix == nullptr) return {"its weights hold NaN or an infinity"};
+  QuantizedLayer quantized{.form = describe(format)};
+  const bool is_table = layer.kind == Kind::embedding;
+  if (settings_.mode == Mode::int8 && !is_table) {
+    // A trace that uses a layer more or less often than the calibrated one gets the range of all
+    // uses.
+    const std::string& key = seen_.ranges.contains(layer.key) ? layer.key : layer.family_key;
+    quantized.data_coding = coding_of(key);
+    if (!quantized.data_coding) {
+      return {seen_.ranges.contains(key) ? "its data was 0 for all the samples"
+                                         : "the calibration saw no finite range of its data"};
+    }
+    quantized.form += " and data";
+  } else if (settings_.mode == Mode::dynamic && !is_table) {
+    quantized.form += ", data scaled at run time";
+  }
+  set_operator(quantized, layer, format);
+  quantized.arrays = {matrix->codes, scales_for(layer, *matrix, quantized.data_coding)};
+  if (format.bits == 4) {
+    if (!levels_) levels_ = store("four_bit_levels", four_bit_levels());
+    quantized.arrays.push_back(levels_);
+  }
+  if (!is_table) {
+    const SharedArray bias = bias_for(context, layer, matrix->coded);
+    quantized.attrs.set("no_bias", !bias);
+    if (bias) quantized.arrays.push_back(bias);
+  }
+  quantized.rectifies = layer.normalization && layer.normalization->rectifies;
+  quantized.error = error_of_weights(layer, matrix->coded);
+  return quantized;
+}
+
+const Quantizer::StoredMatrix* Quantizer::matrix_for(const StageContext& context,
+                                                     const Layer& layer,
+                                                     const WeightFormat& format) {
+  const bool folds = layer.normalization && format.group_size > 0;
+  const std::string key =
+      layer.weight_key + describe(format) + (folds ? layer.normalization->key : "");
+  if (!matrices_.contains(key)) {
+    const Tensor weights = layer.weight.compute(context);
+    std::optional<CodedMatrix> coded =
+        code_matrix(layer.is_transposed ? transpose(weights) : weights,
+                    folds ? layer.normalization->factors : std::vector<double>(), format,
+                    columns_of(context, layer));
+    std::optional<StoredMatrix>& matrix = matrices_[key];
+    if (coded) {
+      const std::string name = name_of_weights(layer);
+      matrix = {*coded, store(name + "_codes", coded->codes)};
+      matrix->scales = std::make_shared<StoredArray>(StoredArray{"", coded->scales});
+    }
+  }
+  return matrices_[key] ? &*matrices_[key] : nullptr;
+}
+
+ColumnStatistics Quantizer::columns_of(const StageContext& context, const Layer& layer) const {
+  ColumnStatistics columns;
+  std::vector<double> squares;
+  if (const auto found = seen_.moments.find(layer.weight_key); found != seen_.moments.end()) {
+    const Moments& moments = found->second;
+    const Index taps = layer.depth() / layer.shape[1];
+    for (std::size_t channel = 0; channel < moments.sums.size(); ++channel) {
+      const auto mean = static_cast<float>(moments.sums[channel] / moments.count);
+      if (!std::isfinite(mean)) return {};
+      columns.means.insert(columns.means.end(), taps, mean);
+      squares.insert(squares.end(), taps, moments.squares[channel]);
+    }
+  } else if (const std::optional<Constant> gain = gain_before(context.graph(), layer)) {
+    squares = gain->compute(context).to_vector<double>();
+    if (std::ssize(squares) != layer.depth()) return {};
+    for (double& x : squares) x *= x;
+  }
+  if (!squares.empty()) columns.importances = importances_from(squares);
+  return columns;
+}
+
+SharedArray Quantizer::scales_for(const Layer& layer, const StoredMatrix& matrix,
+                                  const std::optional<AffineCoding>& data_coding) {
+  const std::string name = name_of_weights(layer) + "_scales";
+  if (!data_coding && (!layer.normalization || has_factors_in_codes(layer, matrix.coded))) {
+    if (matrix.scales->name.empty()) *matrix.scales = *store(name, matrix.coded.scales);
+    return matrix.scales;
+  }
+  std::vector<float> scales = matrix.coded.scales.to_vector();
+  for (Index row = 0; row < layer.rows(); ++row) {
+    const auto scale =
+        static_cast<float>(scales[row] * factor_after_codes(layer, matrix.coded, row) *
+                           (data_coding ? data_coding->scale : 1));
+    scales[row] = std::fpclassify(scale) == FP_SUBNORMAL ? 0 : scale;  // Those are slow.
+  }
+  return store(name, Tensor::from(scales, {layer.rows()}));
+}
+
+// Rounded weights move each output's mean, and the bias can move it back at no cost.
+SharedArray Quantizer::bias_for(const StageContext& context, const Layer& layer,
+                                const CodedMatrix& coded) {
+  if (!layer.bias && !layer.normalization) return nullptr;
+  std::vector<double> bias = layer.bias ? layer.bias->compute(context).to_vector<double>()
+                                        : std::vector<double>(layer.rows());
+  if (std::ssize(bias) != layer.rows()) {
+    throw Error("'" + layer.node.name() + "' has " + std::to_string(layer.rows()) +
+                " outputs, but a bias of " + std::to_string(bias.size()));
+  }
+  for (Index row = 0; row < layer.rows(); ++row) {
+    if (const auto& norm = layer.normalization) {
+      bias[row] = bias[row] * norm->factors[row] + norm->shifts[row];
+    }
+    if (layer.is_alone) bias[row] += coded.mean_errors[row] * factor_after_codes(layer, coded, row);
+  }
+  return store(name_of_weights(layer) + "_bias",
+               cast(Tensor::from(bias, {layer.rows()}), DType::float32));
+}
+
+// The core finds a parameter again by its name, so no name may ever stand for two arrays.
+SharedArray Quantizer::store(const std::string& name, const Tensor& value) {
+  std::string unique = name;
+  for (int number = 1; !names_.insert(unique).second; ++number)
+    unique = name + std::to_string(number);
+  return std::make_shared<StoredArray>(StoredArray{unique, value});
+}
+
+// Each layer gets the float graph's data, so that its error is its own.
+void Quantizer::measure_errors(const StageContext& context, const std::vector<Layer>& layers) {
+  std::map<Value, std::vector<const Layer*>> by_data;
+  std::map<Value, const Layer*> by_result;
+  for (const Layer& layer : layers) {
+    if (!layers_.contains(layer.key) || !layers_[layer.key].refusal.empty()) continue;
+    by_data[layer.data].push_back(&layer);
+    by_result[layer.result] = &layer;
+  }
+  std::map<const Layer*, Tensor> pending;
+  std::map<const Layer*, Deviation> deviations;
+  const auto observe = [&](Value value, const Tensor& x) {
+    if (by_result.contains(value)) {
+      const Layer* const layer = by_result[value];
+      deviations[layer].add(layers_[layer->key].run(std::exchange(pending[layer], {})), x);
+    }
+    if (!by_data.contains(value)) return;
+    for (const Layer* layer : by_data[value]) pending[layer] = x;
+  };
+  for (const Tensors& batch : seen_.first_batches) evaluate(context, batch, observe);
+  for (const auto& [layer, deviation] : deviations)
+    layers_[layer->key].error = deviation.relative();
+}
+
+}  // namespace parton::quantize

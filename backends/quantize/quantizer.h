@@ -1,0 +1,81 @@
+// Making each layer's quantized form once, and keeping it for every later trace.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "calibration.h"
+#include "weights.h"
+
+namespace parton::quantize {
+
+/// A parameter of the quantized graph. Layers may share it.
+struct StoredArray {
+  std::string name;
+  Tensor value;
+};
+using SharedArray = std::shared_ptr<StoredArray>;
+
+struct QuantizedLayer {
+  /// On the default kernels, from floats to floats.
+  Tensor run(const Tensor& data) const;
+
+  std::string refusal{};  ///< If there is one, the layer stays as it is, and nothing else is set.
+  std::string op{};
+  Options attrs{};
+  std::optional<AffineCoding> data_coding{};
+  std::vector<SharedArray> arrays{};  ///< Its inputs after the data.
+  bool rectifies = false;
+  std::string form{};
+  double error = 0;
+};
+
+/// The pass's memory.
+class Quantizer {
+ public:
+  explicit Quantizer(Settings settings) : settings_(std::move(settings)) {}
+
+  /// A form for each of the layers. The first call that has any calibrates, if the settings say so.
+  std::vector<const QuantizedLayer*> quantize(const StageContext& context,
+                                              const std::vector<Layer>& layers);
+
+  /// For an Activation's key.
+  std::optional<AffineCoding> coding_of(const std::string& key) const;
+  /// How the errors were measured.
+  std::string describe_errors() const;
+  /// Hands over a few calibration batches, if there are any.
+  std::vector<Tensors> take_batches() { return std::exchange(seen_.first_batches, {}); }
+
+ private:
+  struct StoredMatrix {
+    CodedMatrix coded;
+    SharedArray codes{};
+    SharedArray scales{};
+  };
+
+  std::string changed_parameter(const StageContext& context, const Layer& layer);
+  QuantizedLayer make(const StageContext& context, const Layer& layer, const WeightFormat& format);
+  const StoredMatrix* matrix_for(const StageContext& context, const Layer& layer,
+                                 const WeightFormat& format);
+  ColumnStatistics columns_of(const StageContext& context, const Layer& layer) const;
+  SharedArray scales_for(const Layer& layer, const StoredMatrix& matrix,
+                         const std::optional<AffineCoding>& data_coding);
+  SharedArray bias_for(const StageContext& context, const Layer& layer, const CodedMatrix& coded);
+  SharedArray store(const std::string& name, const Tensor& value);
+  void measure_errors(const StageContext& context, const std::vector<Layer>& layers);
+
+  Settings settings_;
+  Observations seen_;
+  TensorMap originals_;  // The parameters as they were quantized.
+  std::map<std::string, std::optional<StoredMatrix>> matrices_;
+  std::map<std::string, QuantizedLayer> layers_;
+  std::map<std::string, QuantizedLayer> changed_;  // Refusals, by the parameter that has changed.
+  std::set<std::string> names_;
+  SharedArray levels_;
+};
+
+}  // namespace parton::quantize
