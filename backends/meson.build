@@ -1,4 +1,5 @@
 backends = {}
+backend_optimization = get_option('optimization') == '2' ? ['optimization=3'] : []
 subdir('hpu')
 subdir('onednn')
 subdir('opencl')
@@ -11,7 +12,7 @@ foreach name, backend : backends
     name,
     kwargs: backend,
     name_prefix: '',
-    override_options: get_option('optimization') == '2' ? ['optimization=3'] : [],
+    override_options: backend_optimization,
     gnu_symbol_visibility: 'inlineshidden',
     link_args: '-Wl,--version-script=' + meson.project_source_root() / 'packaging/backend.map',
     install: true,

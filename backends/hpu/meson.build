@@ -1,6 +1,21 @@
 highway = dependency('libhwy', version: '>=1.0.3', include_type: 'system', required: get_option('hpu'))
 
 if highway.found()
+  # Each includes itself once for each instruction set, so it cannot be joined with other files.
+  # The narrow routines round each step as the default kernels do.
+  routines = []
+  foreach name, flags : {'isa': [], 'narrow': ['-ffp-contract=off']}
+    routines += static_library(
+      'hpu_' + name,
+      'simd' / name + '.cc',
+      cpp_args: flags,
+      dependencies: highway,
+      gnu_symbol_visibility: 'inlineshidden',
+      pic: true,
+      override_options: backend_optimization + ['unity=off'],
+    )
+  endforeach
+
   backends += {
     'hpu': {
       'sources': files(
@@ -9,6 +24,7 @@ if highway.found()
         'emit/layers.cc',
         'emit/lines.cc',
         'emit/movement.cc',
+        'emit/rounding.cc',
         'graph/constants.cc',
         'graph/graph.cc',
         'graph/import.cc',
@@ -17,14 +33,20 @@ if highway.found()
         'kernels/batch_product.cc',
         'kernels/block_code.cc',
         'kernels/block_copy.cc',
+        'kernels/code_windows.cc',
         'kernels/direct.cc',
         'kernels/elementwise.cc',
         'kernels/filter_gradient.cc',
         'kernels/folding.cc',
+        'kernels/grouped.cc',
         'kernels/indexing.cc',
+        'kernels/integer_panels.cc',
         'kernels/moments.cc',
+        'kernels/narrow_direct.cc',
+        'kernels/pair_panels.cc',
         'kernels/pipeline.cc',
         'kernels/planes.cc',
+        'kernels/rounding.cc',
         'kernels/rows.cc',
         'kernels/scatter.cc',
         'kernels/stored_panels.cc',
@@ -36,6 +58,7 @@ if highway.found()
         'passes/average_first.cc',
         'passes/bfloat16.cc',
         'passes/chains.cc',
+        'passes/codes.cc',
         'passes/epilogues.cc',
         'passes/formulas.cc',
         'passes/layouts.cc',
@@ -46,10 +69,10 @@ if highway.found()
         'prepared.cc',
         'program.cc',
         'settings.cc',
-        'simd/isa.cc',
         'view.cc',
       ),
       'include_directories': include_directories('.'),
+      'link_with': routines,
       'dependencies': [fmt, highway, parton],
     },
   }

@@ -7,6 +7,7 @@
 #include "emit/emitter.h"
 #include "graph/import.h"
 #include "kernels/pipeline.h"
+#include "kernels/winograd.h"
 #include "passes/passes.h"
 
 namespace parton::hpu {
@@ -18,6 +19,18 @@ bool has_type(const Node& node, std::initializer_list<DType> dtypes) {
   };
   return std::ranges::any_of(node.input_specs(), is_listed) ||
          std::ranges::any_of(node.output_specs(), is_listed);
+}
+
+// A quantized operator that is refused is lowered to float32.
+bool is_better_in_floats(const Node& node, const Options& options) {
+  if (node.op().ends_with("quantize")) return node.output_specs()[0].shape.rank() == 0;
+  if (node.op() != "core.quantized_convolution") return false;
+  const Geometry g = convolution_geometry(node);
+  if (!g.is_planar()) return true;
+  const Settings settings = Settings::from(options);
+  const Isa& isa = choose_isa(settings.max_vector_bits);
+  return settings.winograd && narrow_isa(isa, settings.dot_products).loses_to_winograd &&
+         suits_winograd(g) && best_winograd_size(g, isa, !settings.pack_ahead, 1.5) != 0;
 }
 
 class HpuPartitioner final : public CorePartitioner {
@@ -43,6 +56,7 @@ class HpuPartitioner final : public CorePartitioner {
     // The core puts arithmetic on those between casts.
     if (has_type(node, {DType::float16, DType::bfloat16}) && !node.kernel()->takes_16_bit_floats())
       return false;
+    if (is_better_in_floats(node, options)) return false;
     const bool is_layer_norm = node.op() == "core.layer_norm";
     if (is_layer_norm && !options.get<bool>("allow_op_override")) return false;
     // A fused kernel has no results in between for a bfloat16 policy to round.
@@ -75,13 +89,15 @@ class HpuPartitioner final : public CorePartitioner {
   std::unique_ptr<Recipe> compile(const CompileRequest& request) const override {
     Settings settings = Settings::from(request.options);
     settings.pack_ahead &= !request.weights_change;
+    const Isa& isa = choose_isa(settings.max_vector_bits);
     auto program =
-        std::make_unique<Program>(choose_isa(settings.max_vector_bits), request.num_threads);
+        std::make_unique<Program>(isa, narrow_isa(isa, settings.dot_products), request.num_threads);
     Graph graph = import_graph(request, settings.pack_ahead);
     graph.prune();
     apply_bfloat16_policy(graph, settings);
     simplify(graph);
     split_volume_poolings(graph);
+    keep_codes(graph);
     average_first(graph);
     choose_algorithms(graph, settings, *program);
     fuse_epilogues(graph);
@@ -112,7 +128,7 @@ PARTON_PLUGIN() {
   parton::Backend& backend = parton::register_backend("hpu");
   backend
       .set_summary(std::string("a graph compiler for this processor's vector units (") +
-                   choose_isa(512).name + ")")
+                   narrow_isa(choose_isa(512), true).name + ")")
       .add_partitioner<HpuPartitioner>();
   Settings::declare(backend);
 }

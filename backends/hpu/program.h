@@ -10,6 +10,7 @@
 
 #include <parton/recipe.h>
 
+#include "simd/narrow.h"
 #include "view.h"
 
 namespace parton::hpu {
@@ -18,7 +19,7 @@ namespace parton::hpu {
 struct Frame {
   struct Move {
     int buffer = -1;
-    float* address = nullptr;
+    void* address = nullptr;
   };
 
   float* const* buffers;
@@ -26,17 +27,20 @@ struct Frame {
 
   /// For float32. Null for an empty view.
   float* operator[](const View& view) const {
-    if (!view) return nullptr;
-    for (const Move& move : moved) {
-      if (move.buffer == view.buffer) return move.address + view.offset;
-    }
-    return buffers[view.buffer] + view.offset;
+    return view ? start_of(view.buffer) + view.offset : nullptr;
   }
 
   /// For a view of any type.
   std::byte* bytes(const View& view) const {
-    return reinterpret_cast<std::byte*>(buffers[view.buffer]) +
-           view.offset * static_cast<Index>(size_of(view.dtype));
+    const auto size = static_cast<Index>(view.dtype == DType::uint8 ? 1 : size_of(view.dtype));
+    return reinterpret_cast<std::byte*>(start_of(view.buffer)) + view.offset * size;
+  }
+
+  float* start_of(int buffer) const {
+    for (const Move& move : moved) {
+      if (move.buffer == buffer) return static_cast<float*>(move.address);
+    }
+    return buffers[buffer];
   }
 };
 
@@ -68,6 +72,8 @@ struct Packing {
   std::vector<View> sources;  ///< What `fill` reads.
   Index size;
   std::function<void(const Frame& frame, float* out)> fill;
+  /// For a result whose size depends on the values, so that `size` is only its bound.
+  std::function<Index(const float* filled)> used_size{};
 };
 
 class Program final : public Recipe {
@@ -77,9 +83,11 @@ class Program final : public Recipe {
     std::vector<int> nodes;
   };
 
-  Program(const Isa& isa, int num_threads) : isa_(isa), num_threads_(num_threads) {}
+  Program(const Isa& isa, const NarrowIsa& narrow, int num_threads)
+      : isa_(isa), narrow_(narrow), num_threads_(num_threads) {}
 
   const Isa& isa() const { return isa_; }
+  const NarrowIsa& narrow() const { return narrow_; }
   int num_threads() const { return num_threads_; }
   /// The threads worth using for about this many multiply-adds or moved elements.
   int threads_for(double work) const;
@@ -131,6 +139,7 @@ class Program final : public Recipe {
   bool is_whole(const View& view, Buffer::Kind kind) const;
 
   const Isa& isa_;
+  const NarrowIsa& narrow_;
   int num_threads_;
   std::vector<Buffer> buffers_;
   std::vector<int> bound_buffers_;  // Those in use whose addresses each launch brings.

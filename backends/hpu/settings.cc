@@ -59,6 +59,8 @@ void Settings::declare(Backend& backend) {
                   "use Winograd convolution where it is faster; it needs more memory")
       .add_option("max_vector_bits", defaults.max_vector_bits, "the widest vectors to use",
                   {"32", "128", "256", "512"})
+      .add_option("dot_products", defaults.dot_products,
+                  "use the processor's instructions for products of 8 bits and of bfloat16")
       .add_option("allow_op_override", defaults.allow_op_override,
                   "replace LayerNorm, and its spelled-out pattern, with a fused kernel")
       .add_option("pack_ahead", defaults.pack_ahead,
@@ -74,6 +76,7 @@ void Settings::declare(Backend& backend) {
 Settings Settings::from(const Options& options) {
   Settings settings{.winograd = options.get<bool>("winograd"),
                     .max_vector_bits = options.get<int>("max_vector_bits"),
+                    .dot_products = options.get<bool>("dot_products"),
                     .allow_op_override = options.get<bool>("allow_op_override"),
                     .pack_ahead = options.get<bool>("pack_ahead"),
                     .tune = options.get<bool>("tune")};

@@ -23,6 +23,7 @@ struct Settings {
 
   bool winograd = true;
   int max_vector_bits = 512;
+  bool dot_products = true;
   bool allow_op_override = true;
   bool pack_ahead = true;
   bool tune = false;

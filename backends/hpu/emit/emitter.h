@@ -57,6 +57,8 @@ struct Site {
 };
 
 // Each adds one kind of operation's kernels, and defines its outputs.
+void emit(Emitter& to, Site at, const op::Quantize& quantize);
+void emit(Emitter& to, Site at, const op::RoundRows& rounding);
 void emit(Emitter& to, Site at, const op::Reshape& reshape);
 void emit(Emitter& to, Site at, const op::Transpose& transpose);
 void emit(Emitter& to, Site at, const op::Broadcast& broadcast);

@@ -1,8 +1,11 @@
 // Matrix products, convolutions and poolings, with their gradients.
 #include "emit/emitter.h"
 #include "kernels/batch_product.h"
+#include "kernels/code_windows.h"
 #include "kernels/direct.h"
 #include "kernels/filter_gradient.h"
+#include "kernels/grouped.h"
+#include "kernels/narrow_direct.h"
 #include "kernels/scatter.h"
 #include "kernels/window.h"
 #include "kernels/winograd.h"
@@ -32,7 +35,9 @@ class FollowerViews {
   Result result() const {
     Result result{.bias = map().add_shifts(to_.program),
                   .settings = {.low = followers_.low, .high = followers_.high},
-                  .fused = followers_.names};
+                  .fused = followers_.names,
+                  .codes = followers_.codes,
+                  .residual_codes = followers_.residual_codes};
     if (followers_.residual >= 0) result.residual = to_.rows(at_.input(followers_.residual), axis_);
     if (followers_.slopes >= 0) result.slopes = dense_by_channel(followers_.slopes);
     if (!followers_.tail.steps.empty()) add_tail(result);
@@ -75,19 +80,71 @@ class FollowerViews {
   int axis_;
 };
 
+using Method = op::Layer::Method;
+
+const char* name_of_product(const op::Layer& layer) {
+  return layer.method == Method::dense ? "dense" : "direct convolution";
+}
+
+// As a sum over windows of one pixel, in lines that are worth a task.
+Geometry dequantization_geometry(const View& rows) {
+  constexpr Index task_elements = 1 << 12;
+  const auto [count, channels] = std::pair(rows.shape[0], rows.shape[1]);
+  Index width = std::min(count, ceil_div(task_elements, channels));
+  while (count % width != 0) --width;
+  return {.batch = count / width,
+          .channels = channels,
+          .filters = channels,
+          .groups = channels,
+          .width = width,
+          .output_width = width};
+}
+
+Geometry layer_geometry(const op::Layer& layer, const View& pixels, const Shape& input,
+                        const Shape& output) {
+  if (layer.method == Method::dequantization) return dequantization_geometry(pixels);
+  if (layer.method != Method::dense) return geometry_of(layer.windows, input, output);
+  return {.batch = pixels.shape[0], .channels = pixels.shape[1], .filters = output[-1]};
+}
+
+void emit_on_codes(Emitter& to, Site at, const op::Layer& layer, const op::Integers& integers,
+                   const Geometry& g, const View& pixels, Result result) {
+  Program& program = to.program;
+  if (layer.method == Method::pooling || layer.method == Method::dequantization) {
+    return add_code_pooling(program,
+                            layer.method == Method::pooling ? layer.pooling : WindowRow::Mode::sum,
+                            layer.followers.share, g, pixels, integers.data, result);
+  }
+  const View weights = to.dense(at.input(1));
+  const View scales = to.dense(at.input(2));
+  if (integers.group_size > 0) {
+    const View levels = weights.dtype == DType::uint8 ? to.dense(at.input(3)) : View();
+    return add_grouped(program, pixels,
+                       {weights, scales, levels, integers.channels, integers.group_size}, result);
+  }
+  result.scales = scales;
+  if (integers.has_steps) result.row_scales = to.dense(at.input(3));
+  const int zero_point = integers.data.zero_point;
+  if (layer.method == Method::depthwise)
+    return add_code_depthwise(program, g, pixels, zero_point, weights, result);
+  add_code_direct(program, name_of_product(layer), g, pixels, zero_point, weights, result);
+}
+
 }  // namespace
 
 void emit(Emitter& to, Site at, const op::Layer& layer) {
-  using Method = op::Layer::Method;
+  using Bfloat16 = op::Layer::Bfloat16;
   Program& program = to.program;
   const FollowerViews followers(to, at, layer);
   const Shape& input = to.graph.shape(at.input(0));
-  const View pixels = to.rows(at.input(0), layer.axis(input));
-  const Geometry g = layer.method == Method::dense
-                         ? Geometry{.batch = pixels.shape[0],
-                                    .channels = pixels.shape[1],
-                                    .filters = at.op.shape()[-1]}
-                         : geometry_of(layer.windows, input, at.op.shape());
+  const int axis = layer.axis(input);
+  const View pixels = layer.integers && layer.method == Method::depthwise
+                          ? as_rows(to.dense(at.input(0), with_innermost(input.rank(), axis)), axis)
+                                .value_or(View())
+                          : to.rows(at.input(0), axis);
+  const Geometry g = layer_geometry(layer, pixels, input, at.op.shape());
+  if (layer.integers)
+    return emit_on_codes(to, at, layer, *layer.integers, g, pixels, followers.result());
   if (layer.method == Method::pooling)
     return add_pooling(program, layer.pooling, layer.followers.share, g, pixels,
                        followers.result());
@@ -96,19 +153,21 @@ void emit(Emitter& to, Site at, const op::Layer& layer) {
     const View scales = followers.map().add_scales(program);
     return add_channel_scaling(program, g, pixels, center, scales, followers.result());
   }
-  const Filters filters{to.dense(at.input(1)), followers.map(), layer.bfloat16,
+  const Filters filters{to.dense(at.input(1)), followers.map(), layer.bfloat16 == Bfloat16::narrow,
                         layer.is_transposed ? g.groups : 0};
   if (layer.method == Method::patches) {
     const View bias = filters.map.add_shifts(program);
     return add_scatter(program, g, pixels, filters.weights, bias,
                        to.allocate_dense(at.result(), with_innermost(input.rank(), channel_axis)));
   }
-  const Result result = followers.result();
+  Result result = followers.result();
+  if (layer.bfloat16 != Bfloat16::none) result.fused.insert(0, " in bfloat16");
+  if (layer.bfloat16 == Bfloat16::pairs)
+    return add_pair_direct(program, name_of_product(layer), g, pixels, filters, result);
   if (layer.method == Method::depthwise) return add_depthwise(program, g, pixels, filters, result);
   if (layer.method == Method::winograd)
     return add_winograd(program, layer.winograd_size, g, pixels, filters, result);
-  add_direct(program, layer.method == Method::dense ? "dense" : "direct convolution", g, pixels,
-             filters, result);
+  add_direct(program, name_of_product(layer), g, pixels, filters, result);
 }
 
 void emit(Emitter& to, Site at, const op::BatchProduct& /*product*/) {

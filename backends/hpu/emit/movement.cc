@@ -69,7 +69,7 @@ bool is_packed_as_stored(const Emitter& to, Value table) {
   const auto packs_it = [&](const Op& op) {
     const auto* const layer = op.as<op::Layer>();
     return layer != nullptr && layer->method == op::Layer::Method::dense && !layer->is_transposed &&
-           op.inputs[1] == table;
+           layer->bfloat16 != op::Layer::Bfloat16::pairs && op.inputs[1] == table;
   };
   return size_of(to.graph.spec(table).dtype) == 2 && to.program.is_known_ahead(to.view(table)) &&
          std::ranges::any_of(to.graph.ops, packs_it);

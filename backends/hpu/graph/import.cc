@@ -113,6 +113,20 @@ class Importer {
                 dtype);
   }
 
+  // Layers that read one value, as attention's three projections do, share its rounding.
+  Value rows_rounded(const Node& layer, Index group_size) {
+    const auto [known, is_new] = rounded_rows_.try_emplace({layer.inputs()[0], group_size});
+    if (!is_new) return known->second;
+    Shape shape = layer.input_specs()[0].shape;
+    const TensorSpec steps{{shape.num_elements() / shape[-1]}};
+    if (group_size > 0)
+      shape[-1] = ceil_div(shape[-1], group_size) * (group_size + Index{sizeof(GroupTrailer)});
+    TensorSpecs outputs{{shape, DType::uint8}};
+    if (group_size == 0) outputs.push_back(steps);
+    return known->second =
+               add(layer, op::RoundRows{group_size}, {value_of(layer.inputs()[0])}, outputs);
+  }
+
   Graph graph;
 
  private:
@@ -131,6 +145,7 @@ class Importer {
   std::vector<bool> channels_last_;
   std::map<Value, Value> values_;
   std::map<Value, Value> dense_values_;
+  std::map<std::pair<Value, Index>, Value> rounded_rows_;
 };
 
 // It returns the node's first output.
@@ -333,6 +348,55 @@ void add_layer_rules(Rules& rules) {
   });
 }
 
+Quantization quantization_of(const Node& node) {
+  return {node.attrs().get("scale", 1.0F), node.attrs().get<int>("zero_point")};
+}
+
+// The data, and then the other inputs without gaps.
+std::vector<Value> with_dense_weights(Importer& to, const Node& node, Value data) {
+  std::vector<Value> inputs{data};
+  for (const Value input : std::span(node.inputs()).subspan(1))
+    inputs.push_back(to.dense_value_of(input));
+  return inputs;
+}
+
+Value import_quantized_matmul(Importer& to, const Node& node) {
+  const auto& [shape, dtype] = node.input_specs()[0];
+  op::Integers integers{quantization_of(node)};
+  integers.channels = shape[-1];
+  integers.group_size = node.attrs().get<Index>("group_size");
+  const bool is_rounded = dtype == DType::uint8;
+  const Value data =
+      is_rounded ? to.value_of(node.inputs()[0]) : to.rows_rounded(node, integers.group_size);
+  std::vector<Value> inputs = with_dense_weights(to, node, data);
+  if (!is_rounded && integers.group_size == 0) {
+    integers.data.zero_point = 128;
+    integers.has_steps = true;
+    inputs.push_back({data.node, 1});
+  }
+  return to.add(node, op::Layer{.method = Method::dense, .integers = integers}, inputs);
+}
+
+void add_quantized_rules(Rules& rules) {
+  rules["quantize"] =
+      plain([](const Node& node) -> Operation { return op::Quantize{quantization_of(node)}; });
+  rules["dequantize"] = [](Importer& to, const Node& node) {
+    const Value result = to.add(node, op::Layer{.method = Method::dequantization,
+                                                .integers = op::Integers{quantization_of(node)}});
+    Op& op = to.graph.ops[result.node];
+    op.as<op::Layer>()->is_by_row = !op.is_channels_last;
+    return result;
+  };
+  rules["quantized_matmul"] = import_quantized_matmul;
+  rules["quantized_convolution"] = [](Importer& to, const Node& node) {
+    const op::Layer layer{
+        .method = convolution_geometry(node).is_depthwise() ? Method::depthwise : Method::direct,
+        .windows = filter_windows(node, node.input_specs()[1]),
+        .integers = op::Integers{quantization_of(node)}};
+    return to.add(node, layer, with_dense_weights(to, node, to.value_of(node.inputs()[0])));
+  };
+}
+
 // Null for an operator without one.
 const Rule* rule_for(std::string_view op) {
   static const Rules all = [] {
@@ -341,6 +405,7 @@ const Rule* rule_for(std::string_view op) {
     add_movement_rules(rules);
     add_axis_rules(rules);
     add_layer_rules(rules);
+    add_quantized_rules(rules);
     return rules;
   }();
   const auto found = is_core_operator(op) ? all.find(op.substr(op.find('.') + 1)) : all.end();
@@ -361,6 +426,12 @@ bool widens_16_bits(const Node& cast) {
          cast.output_specs()[0].dtype == DType::float32;
 }
 
+Geometry convolution_geometry(const Node& convolution) {
+  const TensorSpecs& inputs = convolution.input_specs();
+  return geometry_of(filter_windows(convolution, inputs[1]), inputs[0].shape,
+                     convolution.output_specs()[0].shape);
+}
+
 bool can_import(std::string_view op) { return rule_for(op) != nullptr; }
 
 Graph import_graph(const CompileRequest& request, bool weights_are_fixed) {
@@ -377,12 +448,12 @@ std::vector<bool> channels_last_images(const Symbol& graph) {
     };
     if (op == "core.transpose") {
       images.push_back(rank > 2 && tuple(node, "axes")[channel_axis] == rank - 1);
-    } else if (op.starts_with("core.pool") || op == "core.convolution" ||
+    } else if (op.starts_with("core.pool") || op.ends_with("convolution") ||
                op == "core.convolution_input_gradient") {
       images.push_back(true);
     } else {
       const bool keeps_layout = is_core_operator(op) && op != "core.reshape" &&
-                                op != "core.matmul" && !op.starts_with("core.attention") &&
+                                !op.ends_with("matmul") && !op.starts_with("core.attention") &&
                                 op != "core.convolution_filter_gradient" &&
                                 !node.attrs().contains("axes");
       images.push_back(keeps_layout && std::ranges::any_of(node.inputs(), is_such_image));

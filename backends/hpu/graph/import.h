@@ -19,4 +19,7 @@ Graph import_graph(const CompileRequest& request, bool weights_are_fixed);
 /// For each node of a core graph, whether its result is an image that hpu keeps channels-last.
 std::vector<bool> channels_last_images(const Symbol& graph);
 
+/// Of a core convolution, quantized or not.
+Geometry convolution_geometry(const Node& convolution);
+
 }  // namespace parton::hpu

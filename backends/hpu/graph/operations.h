@@ -40,6 +40,15 @@ struct Chain {
   std::string name;
 };
 
+struct Quantize {
+  Quantization to;
+};
+/// Rounds each row to codes around 128, with their steps as a second output. With groups, its one
+/// output has the rows of GroupedProduct::a.
+struct RoundRows {
+  Index group_size;
+};
+
 // ---- Movement. The first four only change a view.
 struct Reshape {};
 struct Transpose {
@@ -133,12 +142,23 @@ struct Followers {
   float share = 1;  ///< Of each term, in a pooling that sums.
   std::vector<ByChannel> folded{};
   int residual = -1;
+  std::optional<Quantization> residual_codes{};  ///< If the residual is in 8 bits.
   float low = -INFINITY;
   float high = INFINITY;
   int slopes = -1;
-  Formula tail{};  ///< Its operand 0 is the result so far.
+  std::optional<Quantization> codes{};  ///< If the result is. It then has no tail.
+  Formula tail{};                       ///< Its operand 0 is the result so far.
   std::vector<int> tail_operands{};
   std::string names{};
+};
+
+/// Of a layer whose data are 8-bit codes. Its weights are followed by their scales, and then by the
+/// steps of RoundRows or by the levels of 4-bit weights, if there are any.
+struct Integers {
+  Quantization data{};  ///< In a product, the scale is part of the weights' scales.
+  bool has_steps = false;
+  Index channels = 0;  ///< If the weights are in groups,
+  Index group_size = 0;
 };
 
 /// Whatever gives rows of channels through an epilogue. Its inputs are the data, the weights or the
@@ -153,6 +173,14 @@ struct Layer {
     patches,
     pooling,
     scaling,  ///< It takes a center off each channel, and a scale follows.
+    dequantization,
+  };
+  /// How a product gets factors of bfloat16.
+  enum class Bfloat16 {
+    none,
+    rounded,  ///< Both come rounded, in float32.
+    narrow,   ///< The data do. Packed weights have 16 bits, and are widened in the registers.
+    pairs,    ///< It rounds both itself, for the processor's instruction.
   };
 
   Method method;
@@ -160,14 +188,16 @@ struct Layer {
   /// Whether the weights are channels x filters: a transposed convolution's, or a matrix that
   /// multiplies from the right.
   bool is_transposed = false;
-  bool bfloat16 = false;
+  Bfloat16 bfloat16 = Bfloat16::none;
+  std::optional<Integers> integers{};
+  bool is_by_row = false;  ///< For a dequantization: whether its channels are the last axis.
   Index winograd_size = 0;
   WindowRow::Mode pooling = WindowRow::Mode::max;
   Followers followers{};
 
   /// The axis of its result that holds the channels.
   int axis(const Shape& result) const {
-    return method == Method::dense ? result.rank() - 1 : channel_axis;
+    return method == Method::dense || is_by_row ? result.rank() - 1 : channel_axis;
   }
 };
 
@@ -182,10 +212,11 @@ struct PoolingGradient {
 }  // namespace op
 
 using Operation =
-    std::variant<op::Input, op::Literal, op::Folded, op::Range, op::Map, op::Chain, op::Reshape,
-                 op::Transpose, op::Broadcast, op::Slice, op::Concatenate, op::Pad, op::Gather,
-                 op::Scatter, op::Check, op::Reduce, op::RunningSum, op::Argmax, op::Argsort,
-                 op::Softmax, op::Moments, op::LayerNorm, op::BatchProduct, op::Attention,
-                 op::Layer, op::FilterGradient, op::PoolingGradient>;
+    std::variant<op::Input, op::Literal, op::Folded, op::Range, op::Map, op::Chain, op::Quantize,
+                 op::RoundRows, op::Reshape, op::Transpose, op::Broadcast, op::Slice,
+                 op::Concatenate, op::Pad, op::Gather, op::Scatter, op::Check, op::Reduce,
+                 op::RunningSum, op::Argmax, op::Argsort, op::Softmax, op::Moments, op::LayerNorm,
+                 op::BatchProduct, op::Attention, op::Layer, op::FilterGradient,
+                 op::PoolingGradient>;
 
 }  // namespace parton::hpu

@@ -93,7 +93,7 @@ class Direct final : public LineKernel {
     });
   }
 
-  void run_lines(const Frame& frame, Index first, Index last) const override {
+  void run_lines(const Frame& frame, Index first, Index last, int /*worker*/) const override {
     const Index end = last * g.output_width;
     for (Index row = first * g.output_width; row < end;) {
       const Index rows = std::min(
@@ -205,9 +205,8 @@ void add_direct(Program& program, const std::string& name, const Geometry& geome
   const Format format = stored == DType::float16        ? Format::float16
                         : is_narrow || filters.bfloat16 ? Format::bfloat16
                                                         : Format::float32;
-  const std::string form = filters.bfloat16 ? " in bfloat16"
-                           : is_narrow      ? " with " + to_string(stored) + " weights"
-                                            : "";
+  const std::string form =
+      is_narrow && !filters.bfloat16 ? " with " + to_string(stored) + " weights" : "";
   const View weights = is_narrow
                            ? add_stored_panels(program, filters.transposed_groups != 0
                                                             ? filters.weights

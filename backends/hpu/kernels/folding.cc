@@ -115,7 +115,12 @@ View Filters::add_packed(Program& program, const std::string& key, Index size, F
                                                                     float* out) {
     std::vector<float> scales(filters.map.channels());
     for (Index i = 0; i < std::ssize(scales); ++i) scales[i] = filters.map.scale(frame, i);
-    const FilterReader given(frame[filters.weights], filters, std::move(scales));
+    const View& stored = filters.weights;
+    std::vector<float> widened(stored.dtype == DType::float32 ? 0 : stored.shape.num_elements());
+    convert_elements(frame.bytes(stored), stored.dtype, widened.data(), DType::float32,
+                     std::ssize(widened));
+    const FilterReader given(widened.empty() ? frame[stored] : widened.data(), filters,
+                             std::move(scales));
     if (!filters.bfloat16) return fill(given, out);
     std::vector<float> wide(size);
     fill(given, wide.data());

@@ -13,7 +13,7 @@ class LineKernel : public Kernel {
       : g(geometry), pixels(pixels), result(std::move(result)) {}
 
   /// Computes output lines on this thread. They are counted through all images of the batch.
-  virtual void run_lines(const Frame& frame, Index first, Index last) const = 0;
+  virtual void run_lines(const Frame& frame, Index first, Index last, int worker) const = 0;
 
   const Geometry g;
   const View pixels;

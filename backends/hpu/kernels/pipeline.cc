@@ -19,7 +19,10 @@ constexpr std::size_t most_stages = 8;
 
 using Stages = std::vector<const LineKernel*>;
 
-Index line_size(const LineKernel& stage) { return stage.g.output_width * stage.g.filters; }
+Index bytes_of_line(const LineKernel& stage) {
+  return stage.g.output_width * stage.g.filters *
+         static_cast<Index>(size_of(stage.result.rows.dtype));
+}
 
 // For each stage, how many of its lines it takes to give `step` lines of the last.
 std::vector<Index> window_heights(const Stages& stages, Index step) {
@@ -35,7 +38,7 @@ Index window_bytes(const Stages& stages, Index step) {
   const std::vector<Index> heights = window_heights(stages, step);
   Index bytes = 0;
   for (std::size_t i = 0; i + 1 < stages.size(); ++i) {
-    bytes += heights[i] * line_size(*stages[i]) * Index{sizeof(float)};
+    bytes += heights[i] * bytes_of_line(*stages[i]);
   }
   return bytes;
 }
@@ -53,10 +56,10 @@ class Pipeline final : public Kernel {
     step_ = ceil_div(band_lines, ceil_div(band_lines, step_));
     const std::vector<Index> heights = window_heights(stages_, step_);
     for (std::size_t i = 0; i + 1 < stages_.size(); ++i) {
-      window_offsets_.push_back(worker_size_);
-      worker_size_ += round_up(heights[i] * line_size(*stages_[i]), 16);
+      window_offsets_.push_back(worker_bytes_);
+      worker_bytes_ += round_up(heights[i] * bytes_of_line(*stages_[i]), 64);
     }
-    windows_ = program.add_temporary(threads_ * worker_size_);
+    windows_ = program.add_temporary({{threads_ * worker_bytes_}, DType::uint8}, row_major(1));
   }
 
   std::vector<View> views() const override {
@@ -84,7 +87,7 @@ class Pipeline final : public Kernel {
     parallel_for(last.batch * bands_, threads_, [&](Index task, int worker) {
       const Index band = task % bands_;
       const Index end = (band + 1) * last.output_height / bands_;
-      Windows windows{.memory = frame[windows_] + worker * worker_size_};
+      Windows windows{.worker = worker, .memory = frame.bytes(windows_) + worker * worker_bytes_};
       for (Index line = band * last.output_height / bands_; line < end; line += step_) {
         advance(frame, task / bands_, {line, std::min(line + step_, end)}, windows);
       }
@@ -97,7 +100,8 @@ class Pipeline final : public Kernel {
     Index last = 0;
   };
   struct Windows {
-    float* memory;
+    int worker;
+    std::byte* memory;
     std::array<Lines, most_stages> held{};
   };
 
@@ -119,14 +123,15 @@ class Pipeline final : public Kernel {
       const Index kept = std::max<Index>(held.last - needed[i].first, 0);
       moved.moved = {moved.moved[1], {}};
       if (i + 1 < stages_.size()) {
-        const Index size = line_size(stage);
-        float* const window = windows.memory + window_offsets_[i];
+        const Index size = bytes_of_line(stage);
+        std::byte* const window = windows.memory + window_offsets_[i];
         if (kept > 0 && needed[i].first > held.first) {
           std::copy_n(window + (needed[i].first - held.first) * size, kept * size, window);
         }
         moved.moved[1] = {stage.result.rows.buffer, window - (above + needed[i].first) * size};
       }
-      stage.run_lines(moved, above + needed[i].first + kept, above + needed[i].last);
+      stage.run_lines(moved, above + needed[i].first + kept, above + needed[i].last,
+                      windows.worker);
     }
   }
 
@@ -135,7 +140,7 @@ class Pipeline final : public Kernel {
   int threads_;
   Index bands_ = 1;
   Index step_ = 1;
-  Index worker_size_ = 0;
+  Index worker_bytes_ = 0;
   std::vector<Index> window_offsets_;
   View windows_;
 };
@@ -172,7 +177,7 @@ class Chains {
            g.height == producer.g.output_height && g.width == producer.g.output_width &&
            g.output_height >= 2 * Index{program_.num_threads()} &&
            g.vertical.pad < g.vertical.reach() &&
-           image.shape.num_elements() * Index{sizeof(float)} >= least_image_bytes;
+           g.batch * g.height * bytes_of_line(producer) >= least_image_bytes;
   }
 
   const Program& program_;

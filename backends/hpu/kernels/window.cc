@@ -26,11 +26,9 @@ class Window final : public LineKernel {
   std::vector<View> views() const override { return result.views_and({pixels, weights_, center_}); }
 
   std::string describe() const override {
-    const char* const name = mode_ == Mode::weighted
-                                 ? (g.taps() == 1 ? "scaling by channel" : "depthwise convolution")
-                             : mode_ == Mode::max                ? "max pooling"
-                             : mode_ == Mode::sum && share_ == 1 ? "sum pooling"
-                                                                 : "average pooling";
+    const char* const name = mode_ != Mode::weighted ? name_of_pooling(mode_, share_)
+                             : g.taps() == 1         ? "scaling by channel"
+                                                     : "depthwise convolution";
     return name + result.fused;
   }
 
@@ -39,7 +37,7 @@ class Window final : public LineKernel {
                  [&](Index line, int /*worker*/) { isa_.window_row(row_of(frame, line)); });
   }
 
-  void run_lines(const Frame& frame, Index first, Index last) const override {
+  void run_lines(const Frame& frame, Index first, Index last, int /*worker*/) const override {
     for (Index line = first; line < last; ++line) isa_.window_row(row_of(frame, line));
   }
 
@@ -106,6 +104,12 @@ class WindowGradient final : public Kernel {
 };
 
 }  // namespace
+
+const char* name_of_pooling(Mode mode, float share) {
+  return mode == Mode::max                 ? "max pooling"
+         : mode == Mode::sum && share == 1 ? "sum pooling"
+                                           : "average pooling";
+}
 
 void add_pooling_gradient(Program& program, Mode mode, const Geometry& geometry, const View& pixels,
                           const View& output_gradient, const View& gradient) {

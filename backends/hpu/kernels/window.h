@@ -17,6 +17,8 @@ void add_channel_scaling(Program& program, const Geometry& geometry, const View&
 void add_pooling(Program& program, WindowRow::Mode mode, float share, const Geometry& geometry,
                  const View& pixels, const Result& result);
 
+const char* name_of_pooling(WindowRow::Mode mode, float share);
+
 /// From a pooling's input and its output's gradient, to its input's gradient, which must be dense.
 void add_pooling_gradient(Program& program, WindowRow::Mode mode, const Geometry& geometry,
                           const View& pixels, const View& output_gradient, const View& gradient);

@@ -231,9 +231,10 @@ bool suits_winograd(const Geometry& g) {
          std::min(g.channels, g.filters) >= 16;
 }
 
-Index best_winograd_size(const Geometry& g, const Isa& isa, bool packs_each_time) {
-  return std::min({Index{0}, Index{2}, Index{4}}, [&](Index a, Index b) {
-    return estimate(g, isa, a, packs_each_time) < estimate(g, isa, b, packs_each_time);
+Index best_winograd_size(const Geometry& g, const Isa& isa, bool packs_each_time,
+                         double direct_gain) {
+  return std::ranges::min({0, 2, 4}, {}, [&](Index size) {
+    return estimate(g, isa, size, packs_each_time) / (size == 0 ? direct_gain : 1);
   });
 }
 

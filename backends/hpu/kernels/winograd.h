@@ -11,8 +11,10 @@ namespace parton::hpu {
 bool suits_winograd(const Geometry& geometry);
 
 /// The tile size that should be fastest for such a convolution: 2 or 4, or 0 if the direct method
-/// is. It does not depend on the number of threads, so neither does the rounding.
-Index best_winograd_size(const Geometry& geometry, const Isa& isa, bool packs_each_time);
+/// is, which a narrower type makes `direct_gain` times as fast. It does not depend on the number
+/// of threads, so neither does the rounding.
+Index best_winograd_size(const Geometry& geometry, const Isa& isa, bool packs_each_time,
+                         double direct_gain);
 
 void add_winograd(Program& program, Index size, const Geometry& geometry, const View& pixels,
                   const Filters& filters, const Result& result);

@@ -1,5 +1,8 @@
 #include <algorithm>
 
+#include <parton/ops.h>
+
+#include "kernels/narrow_direct.h"
 #include "kernels/winograd.h"
 #include "passes/passes.h"
 #include "passes/tuning.h"
@@ -8,6 +11,7 @@ namespace parton::hpu {
 namespace {
 
 using Method = op::Layer::Method;
+using Bfloat16 = op::Layer::Bfloat16;
 
 // Makes the padding a part of the image that `op` reads, and spreads that image's pixels `step`
 // apart. Padding that is negative crops it.
@@ -59,27 +63,71 @@ bool is_better_in_patches(const Geometry& g) {
          g.channels >= 16 && 3 * g.height * g.width <= 2 * g.output_height * g.output_width;
 }
 
+// Ahead of the launches, if the value is known then.
+Value rounded_to_bfloat16(Graph& graph, const Op& reader, Value x, const Settings& settings) {
+  const Op& source = graph.producer(x);
+  const auto* const input = source.as<op::Input>();
+  const auto* const folded = source.as<op::Folded>();
+  if (folded == nullptr && (input == nullptr || !source.is_constant || !settings.pack_ahead)) {
+    return graph.add_part(reader, op::Map{Function::round_to_bfloat16}, {x}, Shape(graph.shape(x)));
+  }
+  Fold fold =
+      folded != nullptr
+          ? folded->fold
+          : Fold{"weight", {input->index}, [](const Tensors& weights) { return weights[0]; }};
+  fold.key += " in bfloat16";
+  fold.compute = [exact = std::move(fold.compute)](const Tensors& weights) {
+    return cast(cast(exact(weights), DType::bfloat16), DType::float32);
+  };
+  return graph.add({.operation = op::Folded{std::move(fold)},
+                    .inputs = {},
+                    .outputs = {graph.spec(x)},
+                    .is_constant = true});
+}
+
+// For the float32 kernels. Widening weights in the registers pays only where memory sets the pace.
+void round_factors(Graph& graph, Op& op, const Settings& settings) {
+  constexpr Index few_rows = 6;
+  auto& layer = std::get<op::Layer>(op.operation);
+  op.inputs[0] = rounded_to_bfloat16(graph, op, op.inputs[0], settings);
+  const bool is_stored_narrow = graph.spec(op.inputs[1]).dtype != DType::float32;
+  if (layer.method == Method::dense &&
+      (is_stored_narrow || op.shape().num_elements() <= few_rows * op.shape()[-1])) {
+    layer.bfloat16 = Bfloat16::narrow;
+  } else {
+    op.inputs[1] = rounded_to_bfloat16(graph, op, op.inputs[1], settings);
+  }
+}
+
 void choose_method(Graph& graph, Op& op, const Settings& settings, const Program& program) {
   auto& layer = std::get<op::Layer>(op.operation);
   const auto geometry = [&] {
     return geometry_of(layer.windows, graph.shape(op.inputs[0]), op.shape());
   };
-  if (layer.is_transposed && !layer.bfloat16 && is_better_in_patches(geometry())) {
+  const bool rounds = layer.bfloat16 != Bfloat16::none;
+  const bool packs_each_time = !settings.pack_ahead || !graph.producer(op.inputs[1]).is_constant;
+  if (layer.is_transposed && is_better_in_patches(geometry())) {
     layer.method = Method::patches;
+    if (rounds) round_factors(graph, op, settings);
     return;
   }
   if (layer.is_transposed) untranspose(graph, op, layer.windows);
   const Geometry g = geometry();
-  // Winograd's transforms would magnify the error of bfloat16.
-  if (settings.winograd && !layer.bfloat16 && suits_winograd(g) &&
-      std::ranges::max(layer.windows.after) <= 2) {
-    const bool packs_each_time = !settings.pack_ahead || !graph.producer(op.inputs[1]).is_constant;
-    layer.winograd_size = settings.tune ? measured_winograd_size(g, program, packs_each_time)
-                                        : best_winograd_size(g, program.isa(), packs_each_time);
+  const bool has_pairs = rounds && suits_pairs(g, program);
+  if (settings.winograd && suits_winograd(g) && std::ranges::max(layer.windows.after) <= 2) {
+    layer.winograd_size =
+        settings.tune && !has_pairs
+            ? measured_winograd_size(g, program, packs_each_time)
+            : best_winograd_size(g, program.isa(), packs_each_time, has_pairs ? 2 : 1);
   }
   layer.method = layer.winograd_size != 0            ? Method::winograd
                  : g.is_depthwise() && g.is_planar() ? Method::depthwise
                                                      : Method::direct;
+  if (layer.method == Method::direct && has_pairs) {
+    layer.bfloat16 = Bfloat16::pairs;
+    return;
+  }
+  if (rounds) round_factors(graph, op, settings);
   if (layer.method == Method::direct) pad_in_memory(graph, op, layer.windows);
 }
 
@@ -87,8 +135,12 @@ void choose_method(Graph& graph, Op& op, const Settings& settings, const Program
 
 void choose_algorithms(Graph& graph, const Settings& settings, const Program& program) {
   graph.rewrite([&](Op op, int /*index*/, Graph& into) {
-    if (op.as<op::Layer>() != nullptr && op.as<op::Layer>()->method == Method::convolution) {
+    auto* const layer = op.as<op::Layer>();
+    if (layer != nullptr && layer->method == Method::convolution) {
       choose_method(into, op, settings, program);
+    } else if (layer != nullptr && layer->bfloat16 != Bfloat16::none) {
+      suits_pairs({}, program) ? void(layer->bfloat16 = Bfloat16::pairs)
+                               : round_factors(into, op, settings);
     } else if (auto* const gradient = op.as<op::FilterGradient>()) {
       pad_in_memory(into, op, gradient->windows);
     }

@@ -6,7 +6,7 @@ namespace {
 bool is_pointwise_convolution(const Op& op, const Graph& graph) {
   const auto* const layer = op.as<op::Layer>();
   if (layer == nullptr || layer->method != op::Layer::Method::convolution || layer->is_transposed ||
-      layer->bfloat16) {
+      layer->bfloat16 != op::Layer::Bfloat16::none) {
     return false;
   }
   const Shape ones = Shape::filled(layer->windows.extents.rank(), 1);
@@ -17,7 +17,7 @@ bool is_pointwise_convolution(const Op& op, const Graph& graph) {
 // Without padding, no window misses the image, whose average would be 0 and not the bias.
 bool is_shrinking_average(const Op& op, const Graph& graph) {
   const auto* const layer = op.as<op::Layer>();
-  if (layer == nullptr || layer->method != op::Layer::Method::pooling ||
+  if (layer == nullptr || layer->method != op::Layer::Method::pooling || layer->integers ||
       layer->pooling != WindowRow::Mode::average) {
     return false;
   }

@@ -5,17 +5,18 @@
 namespace parton::hpu {
 namespace {
 
-// How many of its first inputs a product rounds before it reads them. Weights are rounded as they
-// are packed, and a depthwise convolution is no matrix product.
+// How many of its first inputs a product rounds before it reads them. A layer's way to do that
+// depends on its algorithm, and a depthwise convolution is no matrix product.
 int mark_as_bfloat16(Op& op, const Graph& graph) {
   if (op.as<op::Attention>() != nullptr) return 3;
   auto* const layer = op.as<op::Layer>();
   if (layer == nullptr)
     return op.as<op::BatchProduct>() != nullptr || op.as<op::FilterGradient>() != nullptr ? 2 : 0;
-  layer->bfloat16 =
-      layer->method == op::Layer::Method::dense ||
-      !geometry_of(layer->windows, graph.shape(op.inputs[0]), op.shape()).is_depthwise();
-  return layer->bfloat16 ? 1 : 0;
+  if (layer->method == op::Layer::Method::dense ||
+      !geometry_of(layer->windows, graph.shape(op.inputs[0]), op.shape()).is_depthwise()) {
+    layer->bfloat16 = op::Layer::Bfloat16::rounded;
+  }
+  return 0;
 }
 
 }  // namespace

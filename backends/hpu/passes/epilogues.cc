@@ -26,16 +26,19 @@ class Fusion {
         value_{start} {}
 
   void run() {
+    if (op_.outputs[0].dtype != DType::float32) return;
     if (layer_.method == Method::scaling) absorbed_.push_back(start_);
     if (layer_.method == Method::pooling) absorb(&Fusion::share_out);
-    while (layer_.method != Method::pooling && absorb(&Fusion::fold)) {
+    const bool has_weights =
+        layer_.method != Method::pooling && layer_.method != Method::dequantization;
+    while (has_weights && absorb(&Fusion::fold)) {
     }
     if (layer_.method != Method::patches) {
       absorb(&Fusion::add_residual);
       while (absorb(&Fusion::tighten_clamp)) {
       }
       absorb(&Fusion::add_slopes);
-      add_tail();
+      if (!absorb_quantization()) add_tail();
     }
     const std::string names = names_of(graph_, absorbed_, op_.origin);
     if (!names.empty()) followers_.names = " + " + names;
@@ -119,8 +122,35 @@ class Fusion {
   }
 
   bool add_residual(const Op& map, Value other) {
-    if (!map.applies(F::add) || !is_ready_and_whole(other)) return false;
+    if (!map.applies(F::add) || graph_.spec(other) != op_.outputs[0]) return false;
+    const Op& source = graph_.producer(other);
+    const auto* const widening = source.as<op::Layer>();
+    if (layer_.integers && widening != nullptr && widening->method == Method::dequantization &&
+        !is_fused_[other.node] && source.inputs[0].node < start_) {
+      followers_.residual_codes = widening->integers->data;
+      op_.nodes.insert(op_.nodes.end(), source.nodes.begin(), source.nodes.end());
+      other = source.inputs[0];
+    } else if (!is_ready_and_whole(other)) {
+      return false;
+    }
     followers_.residual = add_input(other);
+    return true;
+  }
+
+  bool absorb_quantization() {
+    const std::optional<int> next = layer_.integers ? readers_.sole(value_) : std::nullopt;
+    const auto* const quantize = next ? graph_.ops[*next].as<op::Quantize>() : nullptr;
+    if (quantize == nullptr) return false;
+    const auto [scale, zero_point] = followers_.codes.emplace(quantize->to);
+    // The codes' range usually makes a ReLU needless.
+    const auto code_of = [factor = 1 / scale, zero = static_cast<float>(zero_point)](float x) {
+      return std::nearbyint(x * factor) + zero;
+    };
+    if (followers_.slopes < 0 && code_of(followers_.low) <= 0) followers_.low = -INFINITY;
+    if (followers_.slopes < 0 && code_of(followers_.high) >= 255) followers_.high = INFINITY;
+    op_.outputs[0].dtype = DType::uint8;
+    absorbed_.push_back(*next);
+    value_ = {*next};
     return true;
   }
 

@@ -7,6 +7,7 @@ namespace {
 
 // Nothing for a function that the user's own operator names as well.
 const char* name_of_map(const Graph& graph, const Op& op) {
+  if (op.as<op::Quantize>() != nullptr) return "quantization";
   const std::optional<float> scalar = graph.scalar(op.inputs.back());
   switch (std::get<op::Map>(op.operation).function) {
     case Function::add: return scalar ? "shift" : "add";

@@ -20,7 +20,8 @@ std::optional<Layout> wanted_by(const Graph& graph, int reader, Value value) {
     return with_innermost(rank, layer->axis(graph.shape(value)));
   if (const auto* const softmax = op.as<op::Softmax>()) return with_innermost(rank, softmax->axis);
   if (const auto* const norm = op.as<op::LayerNorm>()) return with_innermost(rank, norm->axis);
-  if (op.as<op::BatchProduct>() != nullptr || op.as<op::Reshape>() != nullptr)
+  if (op.as<op::BatchProduct>() != nullptr || op.as<op::RoundRows>() != nullptr ||
+      op.as<op::Reshape>() != nullptr)
     return row_major(rank);
   return op.as<op::Pad>() != nullptr ? graph.places.at({reader}).layout : std::nullopt;
 }

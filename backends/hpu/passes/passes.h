@@ -15,6 +15,10 @@ void simplify(Graph& graph);
 /// Pools three axes as two and then one.
 void split_volume_poolings(Graph& graph);
 
+/// Quantizes as early and dequantizes as late as gives the same result, so that concatenations and
+/// poolings work on 8-bit codes.
+void keep_codes(Graph& graph);
+
 /// A 1x1 convolution and an average over whole windows commute, and the average should go first.
 void average_first(Graph& graph);
 

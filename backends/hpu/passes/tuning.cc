@@ -22,7 +22,7 @@ double milliseconds_for(Index size, Geometry g, const Program& like, bool packs_
   const Tensor pixels = ones({g.batch * g.height * g.width, g.channels});
   const Tensor weights = ones({g.filters, g.channels, 3, 3});
 
-  Program trial(like.isa(), like.num_threads());
+  Program trial(like.isa(), like.narrow(), like.num_threads());
   const View image = trial.add_input(0, pixels.spec(), false);
   const Filters filters{trial.add_input(1, weights.spec(), !packs_each_time),
                         ChannelMap(g.filters)};

@@ -7,11 +7,6 @@ HWY_INLINE V unless_nan(V x, V result) {
 }
 
 template <class D, class V>
-HWY_INLINE V leaky(D d, V x, V slope) {
-  return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), x, hn::Mul(x, slope));
-}
-
-template <class D, class V>
 HWY_INLINE V exp_of(D d, V x) {
   // Highway's Exp holds up to 104, and the result overflows well before 100.
   return unless_nan(x, hn::Exp(d, smaller(hn::Set(d, 100.0F), x)));
@@ -89,16 +84,6 @@ HWY_INLINE V erf_of(D d, V x) {
   const V tail = normal_tail(d, hn::Mul(x, hn::Set(d, 1.41421356F)));
   const V far = hn::CopySign(hn::NegMulAdd(tail, hn::Set(d, 2.0F), hn::Set(d, 1.0F)), x);
   return hn::IfThenElse(hn::Lt(squared, hn::Set(d, 0.6F)), near, far);
-}
-
-template <class D, class V>
-HWY_INLINE V rounded_to_bfloat16(D d, V x) {
-  const hn::RebindToUnsigned<D> u;
-  const auto bits = hn::BitCast(u, x);
-  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(u, 1));
-  const auto carried = hn::Add(hn::Add(bits, odd), hn::Set(u, 0x7FFF));
-  return hn::IfThenElse(hn::Eq(x, x), hn::BitCast(d, hn::And(carried, hn::Set(u, 0xFFFF0000))),
-                        hn::Set(d, NAN));
 }
 
 template <Function function, class D, class V = hn::Vec<D>>

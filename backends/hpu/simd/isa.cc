@@ -8,10 +8,8 @@
 #include <utility>
 #include <vector>
 
-// Register tiles are arrays of vectors, which those of scalable size cannot form.
-#ifndef HWY_DISABLED_TARGETS
-#define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV | HWY_SSSE3)
-#endif
+#include "simd/targets.h"
+
 #define HWY_TARGET_INCLUDE "simd/isa.cc"
 
 // clang-format off
@@ -24,6 +22,7 @@ HWY_BEFORE_NAMESPACE();
 #include "simd/functions-inl.h"
 #include "simd/epilogue-inl.h"
 #include "simd/sums-inl.h"
+#include "simd/tiles-inl.h"
 #include "simd/product-inl.h"
 #include "simd/rows-inl.h"
 #include "simd/integers-inl.h"
@@ -37,10 +36,12 @@ namespace parton::hpu::HWY_NAMESPACE {
 
 Isa routines() {
   return {.name = hwy::TargetName(HWY_TARGET),
+          .target = HWY_TARGET,
           .lanes = lanes,
           .panel_width = panel_vectors * lanes,
           .apply = apply,
           .multiply = multiply,
+          .run_tail = run_tail,
           .winograd_filters = winograd_filters,
           .winograd_input = winograd_input,
           .winograd_output = winograd_output,

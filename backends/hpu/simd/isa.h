@@ -159,6 +159,22 @@ struct Slide {
   bool operator==(const Slide& other) const = default;
 };
 
+/// The taps of one window that fall inside the input.
+struct Taps {
+  Taps(const Slide& slide, Index position, Index extent)
+      : start(position * slide.stride - slide.pad) {
+    const auto steps = [&](Index distance) {
+      return slide.dilate == 1 ? distance : ceil_div(distance, slide.dilate);
+    };
+    first = steps(std::max<Index>(0, -start));
+    last = std::max(first, std::min(slide.kernel, steps(std::max<Index>(0, extent - start))));
+  }
+
+  Index start;  ///< Where tap 0 reads.
+  Index first;
+  Index last;
+};
+
 /// One output row of a depthwise convolution or a pooling.
 struct WindowRow {
   enum class Mode { weighted, max, sum, average };
@@ -234,6 +250,7 @@ struct TokenRows {
 
 struct Isa {
   const char* name;
+  std::int64_t target;  ///< Highway's.
   Index lanes;
   Index panel_width;
 
@@ -241,6 +258,9 @@ struct Isa {
   void (*apply)(Function function, const float* a, const float* b, const float* c, float* out,
                 Index count);
   void (*multiply)(const Product& product);
+  /// Applies an epilogue's tail to its rows from `first_row` on, which start at `results`.
+  void (*run_tail)(const Epilogue& epilogue, Index first_row, float* results, Index stride,
+                   Index rows, Index columns);
   /// Transforms one panel of filters, from a row of `width` for each tap of each channel. Position
   /// p goes to out + p * stride.
   void (*winograd_filters)(Index size, const float* taps, Index channels, Index width, float* out,

@@ -1,98 +1,24 @@
 // The matrix product that dense layers and all convolutions but depthwise ones come down to.
 namespace parton::hpu::HWY_NAMESPACE {
 
-// Six rows of two vectors fill 16 registers, and six of four fit in 32. The portable target takes
-// the wide tile, so that every machine tests it.
-constexpr int tile_rows = 6;
-constexpr int panel_vectors =
-    HWY_ARCH_X86 && HWY_TARGET >= HWY_AVX2 && HWY_TARGET <= HWY_SSE4 ? 2 : 4;
-
-constexpr Index cache_line = 64;
 constexpr Index unrolled_steps = 8;
-
-// Walks through the next panel while this one is in use, so weights that come from memory arrive
-// during the arithmetic. It holds an integer because it may run past the end.
-struct Prefetcher {
-  std::uintptr_t address;
-  Index step;
-
-  HWY_INLINE void fetch() {
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-    address += step;
-  }
-};
 
 // Enough that two tiles fetch a whole panel.
 constexpr Index fetches_per_unrolled_steps(Index vectors) {
   return ceil_div(unrolled_steps * vectors * lanes * Index{sizeof(float)}, 2 * cache_line);
 }
 
-// finished(), with each of its questions asked once for all the sums.
-template <class D, int Rows, int Vectors>
-HWY_INLINE void store_sums(D d, hn::Vec<D> (&sums)[Rows][Vectors], const Product& p, Index row,
-                           Index column) {
-  using V = hn::Vec<D>;
-  const Epilogue& epilogue = p.epilogue;
-  const auto each = [&](const auto& change) PARTON_INLINE_LAMBDA {
-    PARTON_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      PARTON_UNROLL
-      for (int v = 0; v < Vectors; ++v) change(sums[r][v], r, v * lanes);
-    }
-  };
-  const auto add = [&](const float* terms, Index row_stride) PARTON_INLINE_LAMBDA {
-    each([&](V& sum, int r, Index i) PARTON_INLINE_LAMBDA {
-      sum = hn::Add(sum, hn::LoadU(d, terms + r * row_stride + i));
-    });
-  };
-  if (epilogue.bias != nullptr) add(epilogue.bias + column, 0);
-  if (epilogue.residual != nullptr) {
-    add(epilogue.residual + row * epilogue.residual_stride + column, epilogue.residual_stride);
-  }
-  if (epilogue.low > -INFINITY) {
-    each([&](V& sum, int, Index)
-             PARTON_INLINE_LAMBDA { sum = larger(hn::Set(d, epilogue.low), sum); });
-  }
-  if (epilogue.high < INFINITY) {
-    each([&](V& sum, int, Index)
-             PARTON_INLINE_LAMBDA { sum = smaller(hn::Set(d, epilogue.high), sum); });
-  }
-  if (epilogue.slopes != nullptr) {
-    each([&](V& sum, int, Index i) PARTON_INLINE_LAMBDA {
-      sum = leaky(d, sum, hn::LoadU(d, epilogue.slopes + column + i));
-    });
-  }
-  const Index stride = p.c_stride;
-  float* const c = p.c + row * stride + column;
-  each([&](V& sum, int r, Index i)
-           PARTON_INLINE_LAMBDA { hn::StoreU(sum, d, c + r * stride + i); });
-}
+struct SumsToProduct {
+  const Product& p;
+  Index row;
 
-// For a tile whose last vector reaches past the columns.
-template <int Rows>
-HWY_NOINLINE void store_spilled(const float (&spilled)[Rows][panel_vectors * lanes],
-                                const Product& p, Index row, Index column) {
-  for_lanes(p.columns - column, [&](auto d, Index i) PARTON_INLINE_LAMBDA {
-    hn::Vec<decltype(d)> sums[Rows][1];
-    PARTON_UNROLL
-    for (int r = 0; r < Rows; ++r) sums[r][0] = hn::LoadU(d, spilled[r] + i);
-    store_sums(d, sums, p, row, column + i);
-  });
-}
-
-template <int Rows, int Vectors>
-HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const Product& p, Index row,
-                           Index column) {
-  const Full d;
-  if (column + Vectors * lanes <= p.columns) return store_sums(d, sums, p, row, column);
-  HWY_ALIGN float spilled[Rows][panel_vectors * lanes];
-  PARTON_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    PARTON_UNROLL
-    for (int v = 0; v < Vectors; ++v) hn::Store(sums[r][v], d, spilled[r] + v * lanes);
+  template <class D, class Sums>
+  HWY_INLINE void operator()(D d, Sums& sums, Index column) const {
+    add_terms(d, sums, p.epilogue, row, column);
+    activate(d, sums, p.epilogue, column);
+    store_floats(d, sums, p.c + row * p.c_stride + column, p.c_stride);
   }
-  store_spilled(spilled, p, row, column);
-}
+};
 
 HWY_INLINE Vector load_weights(const float* b) { return hn::LoadU(Full(), b); }
 HWY_INLINE Vector load_weights(const hwy::bfloat16_t* b) {
@@ -139,7 +65,7 @@ HWY_INLINE void multiply_tile(const Product& p, Index row, Index column, const W
   if (p.run_length == 1) {
     PARTON_UNROLL_BY_FOUR
     for (const Index k : p.run_offsets) step(k);
-    return store_tile(sums, p, row, column);
+    return store_columns(sums, column, p.columns, SumsToProduct{p, row});
   }
   for (Index k : p.run_offsets) {
     const Index end = k + p.run_length;
@@ -152,7 +78,7 @@ HWY_INLINE void multiply_tile(const Product& p, Index row, Index column, const W
     }
     for (; k < end; ++k) step(k);
   }
-  store_tile(sums, p, row, column);
+  store_columns(sums, column, p.columns, SumsToProduct{p, row});
 }
 
 // Down one panel, from `first` to `last`.
@@ -187,7 +113,7 @@ void multiply_row(const Product& p, Index column, const Weight* b, Index depth) 
       }
     }
   }
-  store_sums(d, sums, p, 0, column);
+  SumsToProduct{p, 0}(d, sums, column);
 }
 
 // Returns how many columns it has done. 16-bit weights come from memory faster in fewer streams,

@@ -35,7 +35,8 @@ HWY_INLINE auto load_wide(D d, const float* x) {
 
 /// With nearly all 16 registers in use, GCC otherwise moves a tile's sums about and spills some,
 /// which costs up to a third of the speed.
-HWY_INLINE void keep_in_register([[maybe_unused]] Vector& value) {
+template <class V>
+HWY_INLINE void keep_in_register([[maybe_unused]] V& value) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
   asm volatile("" : "+v"(value.raw));
 #endif
@@ -67,6 +68,21 @@ HWY_INLINE V smaller(V other, V kept) {
 template <class V>
 HWY_INLINE V clamped(V x, V low, V high) {
   return smaller(high, larger(low, x));
+}
+
+template <class D, class V>
+HWY_INLINE V leaky(D d, V x, V slope) {
+  return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), x, hn::Mul(x, slope));
+}
+
+template <class D, class V>
+HWY_INLINE V rounded_to_bfloat16(D d, V x) {
+  const hn::RebindToUnsigned<D> u;
+  const auto bits = hn::BitCast(u, x);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(u, 1));
+  const auto carried = hn::Add(hn::Add(bits, odd), hn::Set(u, 0x7FFF));
+  return hn::IfThenElse(hn::Eq(x, x), hn::BitCast(d, hn::And(carried, hn::Set(u, 0xFFFF0000))),
+                        hn::Set(d, NAN));
 }
 
 }  // namespace parton::hpu::HWY_NAMESPACE

@@ -1,22 +1,6 @@
 // Depthwise convolution and pooling: each channel on its own, so a vector holds channels.
 namespace parton::hpu::HWY_NAMESPACE {
 
-/// The taps of one window that fall inside the input.
-struct Taps {
-  Taps(const Slide& slide, Index position, Index extent)
-      : start(position * slide.stride - slide.pad) {
-    const auto steps = [&](Index distance) {
-      return slide.dilate == 1 ? distance : ceil_div(distance, slide.dilate);
-    };
-    first = steps(std::max<Index>(0, -start));
-    last = std::max(first, std::min(slide.kernel, steps(std::max<Index>(0, extent - start))));
-  }
-
-  Index start;  ///< Where tap 0 reads.
-  Index first;
-  Index last;
-};
-
 HWY_INLINE float share_of_each(const WindowRow& row, const Taps& ys, const Taps& xs) {
   if (row.mode != WindowRow::Mode::average) return row.share;
   const Index count = (ys.last - ys.first) * (xs.last - xs.first);

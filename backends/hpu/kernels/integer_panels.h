@@ -1,0 +1,56 @@
+// Integer weights in the panels that the narrow routines read.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "program.h"
+
+namespace parton::hpu {
+
+/// Which of a filter's weights goes into each byte of its column in a panel.
+struct ByteOrder {
+  static constexpr Index zero = -1;
+
+  std::string name;  ///< All that the order depends on, besides the weights' shape.
+  Index runs;
+  Index run_words;
+  std::function<Index(Index run, Index byte)> position;
+};
+
+/// 8-bit filters for a NarrowProduct.
+class CodePanels {
+ public:
+  /// `weights` is dense, with the filters along its first axis. Their sums will take `zero_point`
+  /// off each code.
+  CodePanels(Program& program, const View& weights, Index groups, int zero_point,
+             const ByteOrder& order, bool takes_remainders);
+
+  std::vector<View> views() const { return {panels_, remainders_}; }
+  /// Sets the product's weights, from filter `first` of a group on, which starts a panel.
+  void bind(const Frame& frame, Index group, Index first, NarrowProduct& product) const;
+
+ private:
+  Index lanes_;
+  Index depth_;           // In words.
+  Index padded_filters_;  // Of one group.
+  Index all_filters_;
+  View panels_;  // After a start for each filter.
+  View remainders_;
+};
+
+/// Weights with a bfloat16 scale for each group of a row, as core.quantized_matmul has them.
+struct GroupedWeights {
+  View weights;  ///< int8, or uint8 with two indices in each. All three are dense.
+  View scales;
+  View levels;  ///< For indices.
+  Index channels;
+  Index group_size;
+
+  Index groups() const { return scales.shape[1]; }
+};
+
+/// GroupedProduct::b.
+View add_grouped_panels(Program& program, const GroupedWeights& source);
+
+}  // namespace parton::hpu

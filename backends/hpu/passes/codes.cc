@@ -1,0 +1,111 @@
+// Quantization keeps the order of values, so it commutes with moving them and with their maximum.
+#include <algorithm>
+#include <utility>
+
+#include "passes/passes.h"
+
+namespace parton::hpu {
+namespace {
+
+const op::Layer* as_layer(const Op& op, op::Layer::Method method) {
+  const auto* const layer = op.as<op::Layer>();
+  return layer != nullptr && layer->method == method ? layer : nullptr;
+}
+
+class CodeKeeper {
+ public:
+  CodeKeeper(Graph& graph, const std::vector<bool>& is_read_once)
+      : graph_(graph), is_read_once_(is_read_once) {}
+
+  Value add(Op op) {
+    return op.as<op::Quantize>() != nullptr ? quantized(op, op.inputs[0])
+           : suits_codes(op)                ? pooled(std::move(op))
+                                            : graph_.add(std::move(op));
+  }
+
+ private:
+  // Whether it is a float32 pooling whose windows all meet the image, and whose sums fit.
+  bool suits_codes(const Op& op) const {
+    const op::Layer* const layer = as_layer(op, op::Layer::Method::pooling);
+    if (layer == nullptr || layer->integers) return false;
+    const Geometry g = geometry_of(layer->windows, graph_.shape(op.inputs[0]), op.shape());
+    const auto meets = [](const Slide& slide, Index extent, Index outputs) {
+      return slide.pad < slide.kernel && (outputs - 1) * slide.stride - slide.pad < extent;
+    };
+    return g.taps() <= 1 << 16 && meets(g.vertical, g.height, g.output_height) &&
+           meets(g.horizontal, g.width, g.output_width);
+  }
+
+  static bool is_maximum(const Op& pooling) {
+    return pooling.as<op::Layer>()->pooling == WindowRow::Mode::max;
+  }
+
+  // The same operation, on codes and for codes.
+  Value on_codes(Op op, std::vector<Value> inputs) {
+    if (auto* const layer = op.as<op::Layer>()) layer->integers.emplace();
+    op.inputs = std::move(inputs);
+    op.outputs[0].dtype = DType::uint8;
+    return graph_.add(std::move(op));
+  }
+
+  Value pooled(Op pooling) {
+    Op source = graph_.producer(pooling.inputs[0]);
+    const op::Layer* const widening = as_layer(source, op::Layer::Method::dequantization);
+    if (widening == nullptr) return graph_.add(std::move(pooling));
+    pooling.nodes.insert(pooling.nodes.end(), source.nodes.begin(), source.nodes.end());
+    if (!is_maximum(pooling)) {
+      pooling.as<op::Layer>()->integers = widening->integers;
+      pooling.inputs = source.inputs;
+      return graph_.add(std::move(pooling));
+    }
+    source.outputs = pooling.outputs;
+    source.inputs = {on_codes(std::move(pooling), source.inputs)};
+    return graph_.add(std::move(source));
+  }
+
+  Value quantized(const Op& quantize, Value x) {
+    Op source = graph_.producer(x);
+    const op::Layer* const widening = as_layer(source, op::Layer::Method::dequantization);
+    if (widening != nullptr && widening->integers->data == quantize.as<op::Quantize>()->to)
+      return source.inputs[0];
+    const bool commutes = source.as<op::Concatenate>() != nullptr ||
+                          source.as<op::Reshape>() != nullptr ||
+                          (suits_codes(source) && is_maximum(source));
+    if (commutes && is_read_once_[x.node]) {
+      std::vector<Value> parts;
+      for (const Value part : source.inputs) parts.push_back(quantized(quantize, part));
+      return on_codes(std::move(source), std::move(parts));
+    }
+    Op moved = quantize;
+    moved.inputs = {x};
+    moved.outputs[0].shape = graph_.shape(x);
+    moved.is_channels_last = source.is_channels_last;
+    return graph_.add(std::move(moved));
+  }
+
+  Graph& graph_;
+  const std::vector<bool>& is_read_once_;  // By operation.
+};
+
+}  // namespace
+
+void keep_codes(Graph& graph) {
+  const auto has_codes = [](const Op& op) {
+    return op.as<op::Quantize>() != nullptr ||
+           as_layer(op, op::Layer::Method::dequantization) != nullptr;
+  };
+  if (std::ranges::none_of(graph.ops, has_codes)) return;
+  const Readers readers(graph);
+  std::vector<bool> is_read_once;
+  graph.rewrite([&](Op op, int index, Graph& into) {
+    const bool once = op.outputs.size() == 1 && readers.sole({index}).has_value();
+    const std::size_t known = into.ops.size();
+    const Value result = CodeKeeper(into, is_read_once).add(std::move(op));
+    is_read_once.resize(into.ops.size());
+    if (std::cmp_greater_equal(result.node, known)) is_read_once[result.node] = once;
+    return result;
+  });
+  graph.prune();
+}
+
+}  // namespace parton::hpu

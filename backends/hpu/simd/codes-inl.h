@@ -1,0 +1,244 @@
+// Between floats and 8-bit codes, and from sums to a Target.
+namespace parton::hpu::HWY_NAMESPACE {
+
+/// For values of at most 2^22. What is lower than -2^22, or NaN, gives something far below 0.
+template <class D, class V>
+HWY_INLINE auto nearest([[maybe_unused]] D d, V x) {
+#if PARTON_X86
+  if constexpr (sizeof(x.raw) == sizeof(Vector)) {
+    return hn::Vec<hn::RebindToSigned<D>>{PARTON_INTRINSIC(cvtps_epi32)(x.raw)};
+  } else
+#endif
+  {
+    const V lowest = hn::Set(d, -0x1p22F);
+    return hn::NearestInt(hn::IfThenElse(hn::Gt(x, lowest), x, lowest));
+  }
+}
+
+/// Stores each as a byte, kept from 0 to 255.
+template <class V, int Vectors>
+HWY_INLINE void store_bytes(const V (&values)[Vectors], Code* out) {
+  using D = hn::DFromV<V>;
+#if PARTON_X86
+  if constexpr (std::is_same_v<D, Ints>) {
+    // Packing works on blocks of 128 bits, so the words must then be brought in order.
+    const auto packed = [&](int first) PARTON_INLINE_LAMBDA {
+      return PARTON_INTRINSIC(packs_epi32)(values[std::min(first, Vectors - 1)].raw,
+                                           values[std::min(first + 1, Vectors - 1)].raw);
+    };
+    const auto low = packed(0);
+    Words bytes{PARTON_INTRINSIC(packus_epi16)(low, Vectors > 2 ? packed(2) : low)};
+#if HWY_TARGET == HWY_AVX3
+    bytes.raw = _mm512_permutexvar_epi32(
+        _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), bytes.raw);
+    if constexpr (Vectors == 3) return _mm512_mask_storeu_epi32(out, 0xFFF, bytes.raw);
+#elif HWY_TARGET == HWY_AVX2
+    bytes.raw = _mm256_permutevar8x32_epi32(bytes.raw, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+#endif
+    std::memcpy(out, &bytes.raw, Vectors * lanes);
+    return;
+  }
+#endif
+  const hn::Rebind<Code, D> codes;
+  for (int v = 0; v < Vectors; ++v) {
+    hn::StoreU(hn::DemoteTo(codes, values[v]), codes, out + v * lanes);
+  }
+}
+
+template <class D, class V, int Rows, int Vectors>
+HWY_INLINE void store_codes(D d, V (&values)[Rows][Vectors], Quantization to, Code* corner,
+                            Index stride) {
+  const hn::RebindToSigned<D> ints;
+  const V factor = hn::Set(d, 1 / to.scale);
+  const auto store = [&](auto has_zero_point) PARTON_INLINE_LAMBDA {
+    PARTON_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      hn::Vec<decltype(ints)> codes[Vectors];
+      PARTON_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        codes[v] = nearest(d, smaller(hn::Set(d, 255.0F), hn::Mul(values[r][v], factor)));
+        if (has_zero_point) codes[v] = hn::Add(codes[v], hn::Set(ints, to.zero_point));
+      }
+      store_bytes(codes, corner + r * stride);
+    }
+  };
+  to.zero_point == 0 ? store(std::false_type()) : store(std::true_type());
+}
+
+template <class D>
+HWY_INLINE auto load_codes(D /*floats*/, const Code* codes) {
+  return hn::PromoteTo(hn::RebindToSigned<D>(), hn::LoadU(hn::Rebind<Code, D>(), codes));
+}
+
+struct SumsToTarget {
+  const Target& target;
+  Index row;
+
+  template <class D, class V, int Rows, int Vectors>
+  HWY_INLINE void operator()(D d, V (&sums)[Rows][Vectors], Index column) const {
+    if (const float* const scales = target.scales) {
+      for_each_sum(sums, [&](V& sum, int, Index i) PARTON_INLINE_LAMBDA {
+        sum = hn::Mul(sum, hn::LoadU(d, scales + column + i));
+      });
+    }
+    if (const float* const scales = target.row_scales) {
+      for_each_sum(sums, [&](V& sum, int r, Index) PARTON_INLINE_LAMBDA {
+        sum = hn::Mul(sum, hn::Set(d, scales[row + r]));
+      });
+    }
+    add_terms(d, sums, target.epilogue, row, column);
+    if (target.residual_codes != nullptr) {
+      const Index stride = target.epilogue.residual_stride;
+      const Code* const codes = target.residual_codes + row * stride + column;
+      const auto zero_point = hn::Set(hn::RebindToSigned<D>(), target.residual.zero_point);
+      const V scale = hn::Set(d, target.residual.scale);
+      for_each_sum(sums, [&](V& sum, int r, Index i) PARTON_INLINE_LAMBDA {
+        const auto steps = hn::Sub(load_codes(d, codes + r * stride + i), zero_point);
+        sum = hn::Add(sum, hn::Mul(hn::ConvertTo(d, steps), scale));
+      });
+    }
+    activate(d, sums, target.epilogue, column);
+    const Index corner = row * target.stride + column;
+    target.codes ? store_codes(d, sums, *target.codes, static_cast<Code*>(target.data) + corner,
+                               target.stride)
+                 : store_floats(d, sums, static_cast<float*>(target.data) + corner, target.stride);
+  }
+};
+
+/// Calls `body.operator()<Vectors>(d, i)` for several whole vectors at once, and then as
+/// for_lanes() does.
+template <class Body>
+HWY_INLINE void for_panels(Index count, const Body& body) {
+  Index first = 0;
+  for (; first + panel_vectors * lanes <= count; first += panel_vectors * lanes) {
+    body.template operator()<panel_vectors>(Full(), first);
+  }
+  for_lanes(
+      count, [&](auto d, Index i) PARTON_INLINE_LAMBDA { body.template operator()<1>(d, i); },
+      first);
+}
+
+inline void quantize(const float* x, Quantization to, Code* out, Index count) {
+  for_panels(count, [&]<int Vectors>(auto d, Index i) PARTON_INLINE_LAMBDA {
+    hn::Vec<decltype(d)> values[1][Vectors];
+    for (int v = 0; v < Vectors; ++v) values[0][v] = hn::LoadU(d, x + i + v * lanes);
+    store_codes(d, values, to, out + i, 0);
+  });
+}
+
+using Codes = hn::ScalableTag<Code>;
+constexpr Index code_lanes = hn::MaxLanes(Codes());
+
+/// for_lanes(), of codes. The last vector overlaps the one before, so a body may come twice.
+template <Index Width = code_lanes, class Body>
+HWY_INLINE void for_code_lanes(Index count, const Body& body) {
+  if constexpr (Width > 1) {
+    if (count < Width) return for_code_lanes<(Width > 16 ? Width / 2 : 1)>(count, body);
+  }
+  for (Index i = 0; i < count; i += Width) {
+    body(hn::CappedTag<Code, Width>(), std::min(i, count - Width));
+  }
+}
+
+inline void quantize_planes(const float* x, Index planes, Index plane_stride, Quantization to,
+                            Code* out, Index count) {
+  constexpr Index block = 256;
+  constexpr Index colours = 3;
+  Code codes[colours][block];
+  for (Index first = 0; first < count; first += block) {
+    const Index pixels = std::min(block, count - first);
+    Code* const target = out + first * planes;
+    for (Index plane = 0; plane < planes; ++plane) {
+      Code* const line = codes[plane % colours];
+      quantize(x + plane * plane_stride + first, to, line, pixels);
+      for (Index i = 0; i < pixels && planes != colours; ++i) target[i * planes + plane] = line[i];
+    }
+    if (planes != colours) continue;
+    for_code_lanes(pixels, [&](auto d, Index i) PARTON_INLINE_LAMBDA {
+      hn::StoreInterleaved3(hn::LoadU(d, codes[0] + i), hn::LoadU(d, codes[1] + i),
+                            hn::LoadU(d, codes[2] + i), d, target + i * colours);
+    });
+  }
+}
+
+inline void interleave_lines(const std::array<const Code*, 4>& lines, Word* out, Index count) {
+  const Code* const first = lines[0];
+  const Code* const second = lines[1];
+  const Code* const third = lines[2];
+  const Code* const fourth = lines[3];
+  for_code_lanes(count, [=](auto d, Index i) PARTON_INLINE_LAMBDA {
+    hn::StoreInterleaved4(hn::LoadU(d, first + i), hn::LoadU(d, second + i),
+                          hn::LoadU(d, third + i), hn::LoadU(d, fourth + i), d,
+                          reinterpret_cast<Code*>(out + i));
+  });
+}
+
+/// What a code of 1 stands for, when the largest of some values gets 127, and the inverse of that.
+struct Range {
+  HWY_INLINE Range(const float* x, Index count) {
+    // As integers, the sizes of floats keep their order, and infinity and NaN are the largest.
+    constexpr Word size_bits = 0x7FFFFFFF;
+    Words most = hn::Zero(Ints());
+    Index i = 0;
+    for (; i + lanes <= count; i += lanes) {
+      const Words bits = hn::BitCast(Ints(), hn::LoadU(Full(), x + i));
+      most = hn::Max(most, hn::And(bits, hn::Set(Ints(), size_bits)));
+    }
+    Word top = hn::GetLane(hn::MaxOfLanes(Ints(), most));
+    for (; i < count; ++i) top = std::max(top, std::bit_cast<Word>(x[i]) & size_bits);
+    const auto largest = std::bit_cast<float>(top);
+    if (!std::isfinite(largest)) {
+      step = NAN;
+    } else if (largest >= 0x1p-120F) {
+      step = largest / 127;
+      factor = 127 / largest;
+    }
+  }
+
+  float step = 0;
+  float factor = 0;
+};
+
+// Stores the low bytes of codes around `middle`, and returns the sum of their distances from it.
+HWY_INLINE Word store_around(Word middle, const float* x, float factor, Code* out, Index count) {
+  Words totals = hn::Zero(Ints());
+  Word total = 0;
+  for_panels(count, [&]<int Vectors>(auto d, Index i) PARTON_INLINE_LAMBDA {
+    const hn::RebindToSigned<decltype(d)> ints;
+    hn::Vec<decltype(ints)> codes[Vectors];
+    for (int v = 0; v < Vectors; ++v) {
+      codes[v] = nearest(d, hn::Mul(hn::LoadU(d, x + i + v * lanes), hn::Set(d, factor)));
+      if constexpr (std::is_same_v<decltype(d), Full>) {
+        totals = hn::Add(totals, codes[v]);
+      } else {
+        total += hn::GetLane(hn::SumOfLanes(ints, codes[v]));
+      }
+      codes[v] = hn::And(hn::Add(codes[v], hn::Set(ints, middle)), hn::Set(ints, 0xFF));
+    }
+    store_bytes(codes, out + i);
+  });
+  return total + hn::GetLane(hn::SumOfLanes(Ints(), totals));
+}
+
+inline float round_row(const float* x, Code* out, Index count) {
+  const Range range(x, count);
+  store_around(128, x, range.factor, out, count);
+  return range.step;
+}
+
+template <class Dots>
+void round_groups(const float* x, Index count, Index group_size, std::byte* out) {
+  const Index group_bytes = group_size + sizeof(GroupTrailer);
+  std::byte* group = out;
+  for (Index first = 0; first < count; first += group_size, group += group_bytes) {
+    const Index size = std::min(group_size, count - first);
+    const Range range(x + first, size);
+    auto* const codes = reinterpret_cast<Code*>(group);
+    const GroupTrailer trailer{
+        range.step, -Dots::weight_offset * store_around(0, x + first, range.factor, codes, size)};
+    std::fill(codes + size, codes + group_size, 0);
+    std::memcpy(group + group_size, &trailer, sizeof trailer);
+  }
+}
+
+}  // namespace parton::hpu::HWY_NAMESPACE

@@ -1,0 +1,99 @@
+// Compiles the narrow routines for every target, and finds this processor's dot products.
+#include "simd/narrow.h"
+
+#include <bit>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
+#include "simd/targets.h"
+
+#define HWY_TARGET_INCLUDE "simd/narrow.cc"
+
+// clang-format off
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+#include "simd/vectors-inl.h"
+#include "simd/tiles-inl.h"
+#include "simd/dots-inl.h"
+#include "simd/codes-inl.h"
+#include "simd/narrow_product-inl.h"
+#include "simd/grouped_product-inl.h"
+#include "simd/code_pooling-inl.h"
+// clang-format on
+
+namespace parton::hpu::HWY_NAMESPACE {
+
+template <class Dots>
+NarrowIsa routines_with(const char* name) {
+  return {.name = name,
+          .code_offset = Dots::code_offset,
+          .weight_offset = Dots::weight_offset,
+          .needs_remainders = Dots::saturates,
+          .loses_to_winograd =
+              std::is_same_v<Dots, PlainDots> && (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON),
+          .multiply_codes = multiply_narrow<CodeSteps<Dots>>,
+          .multiply_by_column = multiply_narrow<ColumnSteps<Dots>>,
+          .multiply_pairs = nullptr,
+          .narrow_to_bfloat16 = nullptr,
+          .multiply_groups = multiply_groups<Dots>,
+          .pool_codes = pool_codes,
+          .quantize = quantize,
+          .quantize_planes = quantize_planes,
+          .round_row = round_row,
+          .round_groups = round_groups<Dots>,
+          .interleave_lines = interleave_lines};
+}
+
+NarrowIsa best_routines() {
+#if HWY_TARGET == HWY_AVX3
+  NarrowIsa isa = __builtin_cpu_supports("avx512vnni") ? routines_with<NativeDots>("AVX-512 VNNI")
+                                                       : routines_with<PlainDots>("AVX3");
+  if (__builtin_cpu_supports("avx512bf16")) {
+    isa.multiply_pairs = multiply_narrow<PairSteps>;
+    isa.narrow_to_bfloat16 = narrow_to_bfloat16;
+  }
+  return isa;
+#else
+#if HWY_TARGET == HWY_AVX2
+  std::array<unsigned, 4> features{};  // Clang 14 cannot ask for it by name.
+  __get_cpuid_count(7, 1, features.data(), &features[1], &features[2], &features[3]);
+  if ((features[0] & bit_AVXVNNI) != 0) return routines_with<NativeDots>("AVX-VNNI");
+#elif HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) return routines_with<NativeDots>("NEON sdot");
+#endif
+  return routines_with<PlainDots>(hwy::TargetName(HWY_TARGET));
+#endif
+}
+
+const NarrowIsa& narrow_routines(bool dot_products) {
+  static const NarrowIsa plain = routines_with<PlainDots>(hwy::TargetName(HWY_TARGET));
+  static const NarrowIsa best = best_routines();
+  return dot_products ? best : plain;
+}
+
+}  // namespace parton::hpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace parton::hpu {
+
+const NarrowIsa& narrow_isa(const Isa& isa, bool dot_products) {
+  const NarrowIsa& (*routines)(bool) = HWY_CHOOSE_FALLBACK(narrow_routines);
+  if (isa.target == HWY_AVX3) routines = HWY_CHOOSE_AVX3(narrow_routines);
+  if (isa.target == HWY_AVX2) routines = HWY_CHOOSE_AVX2(narrow_routines);
+  if (isa.target == HWY_SSE4) routines = HWY_CHOOSE_SSE4(narrow_routines);
+  if (isa.target == HWY_NEON) routines = HWY_CHOOSE_NEON(narrow_routines);
+  return routines(dot_products);
+}
+
+}  // namespace parton::hpu
+#endif
