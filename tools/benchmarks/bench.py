@@ -1,11 +1,15 @@
-"""Times hpu by turns with its peers, on the same graph, weights and threads, in float32.
+"""Times hpu by turns with its peers, on the same graph, weights and threads.
 
-parts:
+parts, of which the first four are in float32:
   inference     a call of each model, and its share of the machine's limits
   startup       time from file to first result, and memory, against ONNX Runtime
   training      a step of SGD, against PyTorch and MXNet
   transformers  a language model against llama.cpp, an encoder against ONNX Runtime, and a step of
                 AdamW against PyTorch; it downloads two models, and builds llama.cpp
+  quantized     int8 against ONNX Runtime and OpenVINO, 8- and 4-bit weights against llama.cpp, and
+                int8 and bfloat16 against hpu's own float32
+  accuracy      what quantizing costs trained models, beside ONNX Runtime and llama.cpp; it
+                downloads four models, and packages with photographs and texts
   prepare       install the peers and convert the models, which the others do when they must
 
 It prints Markdown.
@@ -20,8 +24,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import accuracy
 import contest
 import models
+import quantized_tables
 import transformer_tables
 from contest import LOSS_TOLERANCE, Contest
 from environments import PEERS, python_of
@@ -49,6 +55,14 @@ NETS = {
 }
 INFERENCE_PEERS = ["onnxruntime", "openvino", "mxnet", "torch", "ncnn"]
 PROGRAMS = ["inference", "training", "machine", "decoder", "encoder", "language_training"]
+PROGRAMS += ["encoder_batch", "perplexity"]
+# What each part takes from --models, besides reference models.
+OWN_NAMES = {
+    "training": list(NETS),
+    "transformers": list(WORKS),
+    "quantized": quantized_tables.WORKS,
+    "accuracy": list(accuracy.WORKS),
+}
 TRAINING_MODES = {
     "torch": "eager, channels-last",
     "mxnet": "hybridized with `static_alloc` and `static_shape`",
@@ -84,14 +98,22 @@ def print_shares(rows: list[Contest], folders: list[Path], args: argparse.Namesp
             print_row(f"`{row.model}`", row.threads, *cells)
 
 
-def part_of(name: str) -> str:
-    """The part that takes this name from --models. That of a reference model is inference."""
-    return "training" if name in NETS else "transformers" if name in WORKS else "inference"
+def is_reference(name: str) -> bool:
+    return not any(name in names for names in OWN_NAMES.values())
+
+
+def chosen(part: str, args: argparse.Namespace) -> list[str]:
+    """The names that this part takes from --models, or else its own choice."""
+    usual = {"inference": MODELS, "startup": MODELS, "quantized": quantized_tables.CNNS}
+    if part == "prepare":
+        return [name for other in [*usual, *OWN_NAMES] for name in chosen(other, args)]
+    own = OWN_NAMES.get(part, [])
+    names = args.models or [*usual.get(part, []), *own]
+    return [name for name in names if name in own or (part in usual and is_reference(name))]
 
 
 def reference_folders(args: argparse.Namespace) -> list[Path]:
-    names = [name for name in args.models or MODELS if part_of(name) == "inference"]
-    return [models.unpacked(args.shared, name, args.batch) for name in names]
+    return [models.unpacked(args.shared, name, args.batch) for name in chosen("inference", args)]
 
 
 def inference(args: argparse.Namespace) -> None:
@@ -156,7 +178,7 @@ def startup(args: argparse.Namespace) -> None:
 
 
 def training(args: argparse.Namespace) -> None:
-    if not (nets := [name for name in args.models or NETS if name in NETS]):
+    if not (nets := chosen("training", args)):
         return
     peers = [name for name in TRAINING_MODES if name in args.peers]
     print(
@@ -175,6 +197,16 @@ def training(args: argparse.Namespace) -> None:
     print_peers(rows, {name: TRAINING_MODES[name] for name in peers})
 
 
+def quantized(args: argparse.Namespace) -> None:
+    if names := chosen("quantized", args):
+        quantized_tables.quantized(names, args)
+
+
+def accuracies(args: argparse.Namespace) -> None:
+    if names := chosen("accuracy", args):
+        accuracy.accuracy(names, args)
+
+
 def prepare(args: argparse.Namespace) -> None:
     folders = reference_folders(args)
     for name in (name for name in args.peers if name in INFERENCE_PEERS):
@@ -183,6 +215,7 @@ def prepare(args: argparse.Namespace) -> None:
                 python_of(name)
                 models.convert(folder, name)
     transformer_tables.prepare(args)
+    quantized_tables.prepare(chosen("quantized", args), args)
 
 
 PARTS = {
@@ -190,6 +223,8 @@ PARTS = {
     "startup": startup,
     "training": training,
     "transformers": transformer_tables.transformers,
+    "quantized": quantized,
+    "accuracy": accuracies,
     "prepare": prepare,
 }
 
@@ -209,19 +244,22 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help="by default, all but prepare")
-    others = f"{', '.join(NETS)} for training, and {', '.join(WORKS)} for transformers"
+    others = "; ".join(f"{', '.join(names)} for {part}" for part, names in OWN_NAMES.items())
     add("--models", nargs="+", metavar="NAME", help=f"reference models, or {others}")
     add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="for all but startup")
     add(
         "--threads",
         type=int,
         nargs="+",
-        help="by default 2, or 1 and 2 for transformers and for inference at batch 1",
+        help="by default 2, or 1 and 2 for transformers, quantized and inference at batch 1",
     )
-    add("--batch", type=int, default=1, help="for inference and startup")
+    add("--batch", type=int, default=1, help="for the reference models")
     add("--rounds", type=int, default=5)
     add("--seconds", type=float, default=0.2, help="for each turn, which is at least one call")
     add("--option", action="append", default=[], metavar="KEY=VALUE", help="for hpu")
+    add("--quantize-option", action="append", default=[], metavar="KEY=VALUE", help="for quantize")
+    modes = quantized_tables.MODES
+    add("--modes", nargs="+", choices=modes, default=modes, help="for quantized and accuracy")
     add("--parton", type=Path, default=ROOT / "build", help="the build folder")
     add("--shared", type=Path, default=ROOT.parent / "shared", help="has the reference models")
     args = parser.parse_args()
@@ -231,14 +269,14 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"there is no part {unknown[0]}; there are {', '.join(PARTS)}")
     if min(args.batch, args.rounds, *args.threads or [1]) < 1 or not 0 <= args.seconds < 3600:
         parser.error("--batch, --rounds and --threads start at 1, and --seconds is 0 to 3600")
-    takers = {"inference" if part == "startup" else part for part in args.parts}
-    takers = set(PARTS) if "prepare" in takers else takers
-    for name in args.models or (MODELS if "inference" in takers else []):
-        case = args.shared / "models" / name / "case.json"
-        if part_of(name) == "inference" and not case.exists():
+    taken = [name for part in args.parts for name in chosen(part, args)]
+    for name in args.models or taken:
+        if is_reference(name) and not (args.shared / "models" / name / "case.json").exists():
             parser.error(f"{args.shared} holds no model {name}; --shared names another folder")
-    if args.models and takers.isdisjoint(map(part_of, args.models)):
-        parser.error(f"inference and startup take reference models; there are also {others}")
+    if not taken:
+        parser.error(
+            f"inference, startup and quantized take reference models; there are also {others}"
+        )
     args.parton = args.parton.resolve()
     for program in ("parton", *(f"benchmarks/{name}" for name in PROGRAMS)):
         if args.parts != ["prepare"] and not (args.parton / "tools" / program).exists():
@@ -252,8 +290,10 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if args.parts != ["prepare"]:
         options = f" hpu has the options `{' '.join(args.option)}`." if args.option else ""
+        if args.quantize_option:
+            options += f" quantize has the options `{' '.join(args.quantize_option)}`."
         print(
-            f"Measured in float32 on {processor()}.{options}\nA figure is the median of"
+            f"Measured on {processor()}.{options}\nA time is the median of"
             f" {args.rounds} rounds, with their range. In a round, each engine has one turn."
         )
     try:

@@ -21,11 +21,30 @@ PEER_PROGRAM = Path(__file__).with_name("peers.py")
 LOSS_TOLERANCE = 5e-4
 # As a share of how far the loss moves, so that wrong gradients show where it moves little.
 PROGRESS_TOLERANCE = 0.02
+# Distances of outputs in a narrow type. Unrelated ones are 1.4 away, and float32's about 1e-6.
+NEAREST, FURTHEST = 1e-4, 0.4
+FURTHEST_IN_4_BITS = 0.75  # llama.cpp's Q4_0 is 0.55 away.
 
 
 def peer_of(engine: str) -> str:
     """An engine's name is that of its peer, and then any settings."""
     return engine.split()[0]
+
+
+def hpu_options(engine: str, args: argparse.Namespace) -> list[str]:
+    """For "hpu" in float32, "hpu bf16", or "hpu" and a mode of quantize."""
+    match engine.split()[1:]:
+        case ["bf16"]:
+            return [*args.option, "bf16=true"]
+        case [mode]:
+            for_quantize = f"mode={mode}", *args.quantize_option
+            return [*args.option, *(f"quantize.{option}" for option in for_quantize)]
+    return list(args.option)
+
+
+def distance(actual: np.ndarray, exact: np.ndarray) -> float:
+    """The root mean square of the difference, as a share of the exact values' deviation."""
+    return float(np.sqrt(np.mean((actual - exact) ** 2)) / np.std(exact))
 
 
 @dataclass
@@ -40,7 +59,7 @@ class Contest:
 
     @contextmanager
     def attempt(self, engine: str) -> Iterator[None]:
-        """A peer that fails is named as missing. Without hpu there is nothing to compare."""
+        """An engine that fails is named as missing. Without plain hpu nothing can be compared."""
         try:
             yield
         except Missing as reason:
@@ -62,6 +81,18 @@ class Contest:
 
     def record(self, figure: str, engine: str, value: float) -> None:
         self.samples.setdefault(figure, {}).setdefault(engine, []).append(value)
+
+    def check_near(
+        self, engine: str, actual: np.ndarray, exact: np.ndarray, furthest: float
+    ) -> None:
+        """Outputs in a narrow type must be near float32's, and must show its rounding."""
+        if actual.shape != exact.shape:
+            raise Missing(f"its output has shape {actual.shape}, and float32's {exact.shape}")
+        away = distance(actual, exact)
+        if not NEAREST <= away <= furthest:
+            bounds = f"{NEAREST:g} to {furthest:g}"
+            raise Missing(f"its distance from float32 is {away:.1e}, but must be {bounds}")
+        self.record("distance", engine, away)
 
     def take_turns(self, engines: dict[str, Engine], args: argparse.Namespace) -> None:
         """Round 0 is short and only warms up. Every other round runs in the opposite order."""

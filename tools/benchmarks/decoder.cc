@@ -9,6 +9,17 @@ namespace {
 
 using namespace parton;
 
+// The arrays of an export, which are those that the graph reads.
+double weight_megabytes(const HybridBlock& net, const std::filesystem::path& scratch) {
+  net.export_model(scratch / "export");
+  double bytes = 0;
+  for (const auto& [name, array] : load_tensors(scratch / "export-0000.params")) {
+    bytes += static_cast<double>(array.shape().num_elements()) *
+             static_cast<double>(size_of(array.dtype()));
+  }
+  return bytes / 1e6;
+}
+
 void decode(const std::vector<std::string>& words, const Options& options) {
   const std::string& work = words[0];
   if (work != "prompt" && work != "decoding") {
@@ -19,7 +30,7 @@ void decode(const std::vector<std::string>& words, const Options& options) {
   const auto following = benchmark::load_array(inputs / "following.npy").to_vector<std::int64_t>();
 
   zoo::Decoder net = zoo::Decoder::from_folder(words[1]);
-  net.hybridize(benchmark::on_hpu(), options);
+  benchmark::hybridize(net, options);
   const std::int64_t prompt_length = prompt.shape()[1];
   KVCache cache(prompt_length + std::ssize(following));
   const auto read_prompt = [&] {
@@ -38,7 +49,11 @@ void decode(const std::vector<std::string>& words, const Options& options) {
   Tensor logits = read_prompt();
   if (work == "decoding") logits = read_following();
   save_tensors(words[3], {{"logits", logits}});
-  std::cout << R"({"peak_mb": )" << benchmark::status_megabytes("VmHWM:") << "}\n" << std::flush;
+  std::cout << R"({"peak_mb": )" << benchmark::status_megabytes("VmHWM:");
+  if (options.contains("quantize.mode")) {
+    std::cout << R"(, "weight_mb": )" << weight_megabytes(net, inputs);
+  }
+  std::cout << "}\n" << std::flush;
   benchmark::take_turns([&] { work == "prompt" ? read_prompt() : read_following(); });
 }
 

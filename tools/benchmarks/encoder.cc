@@ -1,8 +1,8 @@
 // Runs MiniLM on hpu, for tools/bench: one request of each length in a list, each timed once. It
 // stores the vector of each request's last token, and takes no turns.
 #include <parton/parton.h>
-#include <parton/zoo.h>
 
+#include "minilm.h"
 #include "turns.h"
 
 namespace {
@@ -12,9 +12,7 @@ using namespace parton;
 void encode(const std::vector<std::string>& words, const Options& options) {
   const std::filesystem::path folder = words[1];
   const Tensor text = benchmark::load_array(folder / "ids.npy");
-  zoo::Bert net({.units = 384, .hidden_units = 1536, .layers = 6, .heads = 12});
-  net.load_parameters(words[0], {.names = zoo::transformers_bert_names()});
-  net.hybridize(benchmark::on_hpu(), options);
+  zoo::Bert net = benchmark::minilm(words[0], options);
 
   std::vector<double> times;
   Tensors last_tokens;

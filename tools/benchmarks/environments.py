@@ -62,16 +62,42 @@ PEERS = {
         (*LLAMA_BUILD, "llama_cpp_python==0.3.38", "gguf==0.19.0"),
     ),
 }
+# What is installed like a peer, and is not timed.
+SUPPLIES = {
+    "nncf": Peer(
+        "NNCF",
+        "OpenVINO's quantizer",
+        "peers-venv",
+        (
+            *PEERS["openvino"].packages,
+            "nncf==3.4.0",
+            "networkx==3.6.1",
+            "packaging==26.4",
+            "psutil==7.2.2",
+            "rich==15.0.0",
+            "safetensors==0.8.0",
+            "scipy==1.17.1",
+            "tabulate==0.10.0",
+        ),
+    ),
+    "skimage": Peer(
+        "scikit-image", "for its photographs", "peers-venv", (*LIGHT, "scikit_image==0.26.0")
+    ),
+    "gensim": Peer("Gensim", "for its texts", "peers-venv", (*LIGHT, "gensim==4.4.0")),
+}
+INSTALLABLE = PEERS | SUPPLIES
 
 
 def installed(name: str, pattern: str) -> list[Path]:
-    return sorted((CACHE / PEERS[name].environment).glob(f"lib/python*/site-packages/{pattern}"))
+    return sorted(
+        (CACHE / INSTALLABLE[name].environment).glob(f"lib/python*/site-packages/{pattern}")
+    )
 
 
 @cache
 def install(name: str) -> Path | Missing:
     """Keeps an environment that is there, so it may come from conda, or hold a `+cpu` build."""
-    peer = PEERS[name]
+    peer = INSTALLABLE[name]
     if not peer.environment:
         return Path(sys.executable)
     python = CACHE / peer.environment / "bin/python"

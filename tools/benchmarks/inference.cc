@@ -21,7 +21,7 @@ void infer(const std::vector<std::string>& words, const Options& options) {
   const double first = benchmark::milliseconds_for([&] {
     net.emplace(
         SymbolBlock::imports(folder / "model-symbol.json", {"data"}, folder / "model-0000.params"));
-    net->hybridize(benchmark::on_hpu(), options);
+    benchmark::hybridize(*net, options);
     outputs = (*net)(inputs);
   });
   const double peak = benchmark::status_megabytes("VmHWM:") - resident;

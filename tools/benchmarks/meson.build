@@ -1,4 +1,5 @@
-foreach name : ['carving', 'decoder', 'encoder', 'inference', 'language_training', 'lazy', 'long_attention', 'training']
+foreach name : ['carving', 'decoder', 'encoder', 'encoder_batch', 'inference', 'language_training', 'lazy',
+                'long_attention', 'perplexity', 'training']
   executable(name, name + '.cc', dependencies: parton)
 endforeach
 if highway.found()

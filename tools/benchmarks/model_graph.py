@@ -64,3 +64,11 @@ def read_graph(folder: Path) -> Graph:
     ]
     weights = dict(np.load(folder / "weights.npz"))
     return Graph(nodes, [names[entry[0]] for entry in symbol["heads"]], weights)
+
+
+def read_batches(file: Path, size: int) -> list[dict[str, np.ndarray]]:
+    """From a file that has an array for each input, with the samples along its first axis."""
+    arrays = dict(np.load(file))
+    count = min(map(len, arrays.values()))
+    starts = range(0, count - size + 1, size)
+    return [{name: array[at : at + size] for name, array in arrays.items()} for at in starts]

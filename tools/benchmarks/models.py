@@ -4,6 +4,7 @@ import hashlib
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -24,29 +25,50 @@ def write_expected(folder: Path) -> None:
     np.savez(folder / "expected.npz", *(output.asnumpy() for output in outputs))
 
 
-def unpacked(shared: Path, name: str, batch: int) -> Path:
-    """A folder with the model, its input and its expected outputs."""
-    sources = [shared / "check_models.py", *sorted((shared / "models" / name).iterdir())]
-    sources += [HERE / "model_graph.py", HERE / "to_onnx.py"]
+def kept(name: str, sources: list[Path], fill: Callable[[Path], None]) -> Path:
+    """A folder with a model, its input and its expected outputs. `fill` writes the first two, and
+    does so again once a source has changed."""
+    sources = [*sources, HERE / "model_graph.py", HERE / "to_onnx.py"]
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
-    folder = CACHE / "bench" / f"batch-{batch}" / name
+    folder = CACHE / "bench" / name
     if (folder / digest).exists():
         return folder
-    print(f"preparing {name} at batch {batch}", file=sys.stderr)
+    print(f"preparing {name}", file=sys.stderr)
     shutil.rmtree(folder, ignore_errors=True)
-    output_of(sys.executable, shared / "check_models.py", "--unpack", folder.parent, name)
-    if [file.name for file in folder.glob("*.npy")] != ["data.npy"]:
-        raise Missing(f"{name}: only a model with one input, named data, can be timed")
-    sample = np.load(folder / "data.npy")[0]
-    np.save(folder / "data.npy", np.stack([np.roll(sample, shift) for shift in range(batch)]))
+    folder.mkdir(parents=True)
+    fill(folder)
     # In a process of its own, so that MXNet's threads and memory are gone before any timing.
     output_of(sys.executable, __file__, "reference", folder)
     (folder / digest).touch()
     return folder
 
 
+def unpacked(shared: Path, name: str, batch: int) -> Path:
+    def unpack(folder: Path) -> None:
+        output_of(sys.executable, shared / "check_models.py", "--unpack", folder.parent, name)
+        if [file.name for file in folder.glob("*.npy")] != ["data.npy"]:
+            raise Missing(f"{name}: only a model with one input, named data, can be timed")
+        sample = np.load(folder / "data.npy")[0]
+        np.save(folder / "data.npy", np.stack([np.roll(sample, shift) for shift in range(batch)]))
+
+    sources = [shared / "check_models.py", *sorted((shared / "models" / name).iterdir())]
+    return kept(f"batch-{batch}/{name}", sources, unpack)
+
+
 def describe_export(folder: Path) -> None:
     output_of(sys.executable, __file__, "describe", folder)
+
+
+def converted(program: str, peer: str, source: Path, name: str | Path, *settings: object) -> Path:
+    """Keeps the result of a converter, which runs in its peer's environment."""
+    file = CACHE / "bench" / name
+    if not file.exists():
+        print(f"preparing {name}", file=sys.stderr)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        partial = file.with_stem("partial")
+        output_of(python_of(peer), HERE / program, source, *settings, partial)
+        partial.replace(file)
+    return file
 
 
 def convert_to_onnx(folder: Path) -> None:

@@ -33,13 +33,12 @@ def onnxruntime_inference(ort: Any, folder: Path, data: np.ndarray, threads: int
     return lambda: session.run(names, feed)
 
 
+def openvino_latency_mode(threads: int) -> dict[str, Any]:
+    return {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1}
+
+
 def openvino_inference(ov: Any, folder: Path, data: np.ndarray, threads: int) -> Call:
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-        "NUM_STREAMS": 1,
-    }
+    settings = openvino_latency_mode(threads) | {"INFERENCE_PRECISION_HINT": "f32"}
     model = ov.Core().compile_model(str(folder / "model.onnx"), "CPU", settings)
     request = model.create_infer_request()
     request.set_input_tensor(ov.Tensor(data))

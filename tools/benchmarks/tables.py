@@ -21,6 +21,16 @@ def cell(samples: Sequence[float] | None) -> str:
     return spread(samples) if samples else "missing"
 
 
+def print_missing(rows: list[Contest], name: str, title: str) -> None:
+    missing: dict[str, dict[str, None]] = {}
+    for row in rows:
+        for engine, reason in row.missing.items():
+            if peer_of(engine) == name:
+                missing.setdefault(reason, {})[f"`{row.model}{engine[len(name) :]}`"] = None
+    for reason, places in missing.items():
+        print(f"- {title} is missing for {', '.join(places)}: {reason}")
+
+
 def print_peers(rows: list[Contest], modes: dict[str, str]) -> None:
     print()
     for name, mode in modes.items():
@@ -30,11 +40,5 @@ def print_peers(rows: list[Contest], modes: dict[str, str]) -> None:
         if wrong := {f"`{row.model}`": None for row in rows if name in row.on_fallback}:
             fallback = PEERS[name].fallback
             print(f"- {title} has `{fallback}` for {', '.join(wrong)}, as it is wrong without.")
-        missing: dict[str, dict[str, None]] = {}
-        for row in rows:
-            for engine, reason in row.missing.items():
-                if peer_of(engine) == name:
-                    missing.setdefault(reason, {})[f"`{row.model}{engine[len(name) :]}`"] = None
-        for reason, places in missing.items():
-            where = ", ".join(places)
-            print(f"- {title} is missing for {where}: {reason}")
+        print_missing(rows, name, title)
+    print_missing(rows, "hpu", "hpu")

@@ -8,23 +8,11 @@ float32. The file has no tokenizer, as the benchmark gives ids.
 
 import json
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import gguf
 import numpy as np
-
-
-def read_bfloat16(file: Path) -> Iterator[tuple[str, np.ndarray]]:
-    """The safetensors package cannot give that type to NumPy."""
-    content = np.memmap(file, mode="r")
-    start = 8 + int(content[:8].view("<u8")[0])
-    for name, entry in json.loads(bytes(content[8:start])).items():
-        if name != "__metadata__":
-            if entry["dtype"] != "BF16":
-                sys.exit(f"{name} is {entry['dtype']}, but must be BF16")
-            halves = content[start:][slice(*entry["data_offsets"])].view("<u2")
-            yield name, (halves.astype("u4") << 16).view("f4").reshape(entry["shape"])
+from safetensors_file import read_floats
 
 
 def interleaved(weight: np.ndarray, head_size: int) -> np.ndarray:
@@ -50,7 +38,7 @@ def convert(folder: Path, type_name: str, output: Path) -> None:
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, weight in read_bfloat16(folder / "model.safetensors"):
+    for name, weight in read_floats(folder / "model.safetensors"):
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             weight = interleaved(weight, head_size)
         stored = gguf.GGMLQuantizationType[type_name if weight.ndim == 2 else "F32"]

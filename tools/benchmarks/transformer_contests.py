@@ -4,19 +4,19 @@ import argparse
 import json
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 
 import hub
 import numpy as np
-from contest import Contest, check_losses
-from environments import CACHE, python_of
-from turns import TOLERANCE, Engine, output_of
+from contest import FURTHEST, FURTHEST_IN_4_BITS, Contest, check_losses, hpu_options
+from environments import python_of
+from models import converted
+from turns import TOLERANCE, Engine
 
-HERE = Path(__file__).parent
-PEER_PROGRAM = HERE / "transformer_peers.py"
+PEER_PROGRAM = Path(__file__).with_name("transformer_peers.py")
 
 PROMPT_TOKENS = 256
 DECODED_TOKENS = 64
@@ -42,21 +42,11 @@ def downloaded(get: Callable[[], Path]) -> Path:
         raise NoModel(f"its model does not download: {error}") from error
 
 
-def converted(program: str, peer: str, source: Path, name: str, *settings: str) -> Path:
-    """Keeps the result of a converter, which runs in its peer's environment."""
-    file = CACHE / "bench" / name
-    if not file.exists():
-        print(f"preparing {name}", file=sys.stderr)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        partial = file.with_stem("partial")
-        output_of(python_of(peer), HERE / program, source, *settings, partial)
-        partial.replace(file)
-    return file
-
-
 def gguf_file(weight_type: str) -> Path:
     folder = downloaded(hub.SMOLLM2.folder)
     name = f"{folder.name}-{weight_type}.gguf"
+    if weight_type.startswith("Q"):
+        return converted("quantize_gguf.py", "llama_cpp", gguf_file("F16"), name, weight_type)
     return converted("to_gguf.py", "llama_cpp", folder, name, weight_type)
 
 
@@ -77,8 +67,15 @@ def check_same(contest: Contest, scratch: Path, peer: str, tolerance: float) -> 
         sys.exit(f"{contest.model}: hpu differs from {peer} by {error:.1e} of the largest")
 
 
-def decoder(work: str, threads: int, args: argparse.Namespace) -> Contest:
-    """`work` is "prompt" or "decoding". Each of llama.cpp's settings is an engine of its own."""
+def decoder(
+    work: str,
+    threads: int,
+    args: argparse.Namespace,
+    weight_types: Sequence[str],
+    modes: Sequence[str] = (),
+) -> Contest:
+    """`work` is "prompt" or "decoding". Each of llama.cpp's settings is an engine of its own, and
+    so is hpu in each of quantize's `modes`."""
     contest = Contest(work, threads)
     folder = downloaded(hub.SMOLLM2.folder)
     vocabulary = json.loads((folder / "config.json").read_text())["vocab_size"]
@@ -92,17 +89,33 @@ def decoder(work: str, threads: int, args: argparse.Namespace) -> Contest:
         def start(name: str, program: list[object], *options: str) -> None:
             command = [*program, scratch, scratch / f"{name}.npy", threads, *options]
             engines[name] = stack.enter_context(Engine(command, threads))
-            contest.record("peak_mb", name, contest.greet(name, engines[name])["peak_mb"])
+            facts = contest.greet(name, engines[name])
+            for size in facts.keys() & {"peak_mb", "weight_mb"}:
+                contest.record(size, name, facts[size])
 
-        with contest.attempt("hpu"):
-            start("hpu", [args.parton / "tools/benchmarks/decoder", work, folder], *args.option)
-        weight_types = WEIGHT_TYPES[work] if "llama_cpp" in args.peers else ()
+        def check_near(name: str) -> None:
+            # Rounding shifts all logits alike by much, and that changes no probability.
+            both = (np.load(scratch / f"{x}.npy") for x in (name, "hpu"))
+            actual, exact = (logits - logits.mean() for logits in both)
+            in_4_bits = name.split()[1] in ("w4", "Q4_0")
+            contest.check_near(name, actual, exact, FURTHEST_IN_4_BITS if in_4_bits else FURTHEST)
+
+        for name in ["hpu", *(f"hpu {mode}" for mode in modes)]:
+            with contest.attempt(name):
+                ours = [args.parton / "tools/benchmarks/decoder", work, folder]
+                start(name, ours, *hpu_options(name, args))
+                if name != "hpu":
+                    check_near(name)
+        weight_types = weight_types if "llama_cpp" in args.peers else ()
         for weight_type, attention in product(weight_types, ATTENTIONS):
             with contest.attempt(name := f"llama_cpp {weight_type} {attention}"):
                 program = [python_of("llama_cpp"), PEER_PROGRAM, "llama_cpp"]
                 start(name, [*program, work, gguf_file(weight_type), attention])
-                types = weight_type, attention.split("-")[1]
-                check_same(contest, scratch, name, max(TOLERANCES[x] for x in types))
+                if weight_type in TOLERANCES:
+                    types = weight_type, attention.split("-")[1]
+                    check_same(contest, scratch, name, max(TOLERANCES[x] for x in types))
+                else:
+                    check_near(name)
         contest.take_turns(engines, args)
     return contest
 

@@ -1,6 +1,7 @@
-"""The peers' side of decoder.cc, encoder.cc and language_training.cc, in their environments.
+"""The peers' side of decoder.cc, perplexity.cc, encoder.cc and language_training.cc.
 
 transformer_peers.py llama_cpp prompt|decoding MODEL.gguf ATTENTION INPUTS OUTPUT.npy THREADS
+transformer_peers.py llama_cpp perplexity MODEL.gguf INPUTS.npz OUTPUT.npz THREADS
 transformer_peers.py onnxruntime MODEL.onnx INPUTS OUTPUT.npy THREADS
 transformer_peers.py torch FOLDER SETTINGS THREADS
 """
@@ -39,6 +40,7 @@ class Llama:
         self.context = api.llama_init_from_model(model, settings)
         if not self.context:
             raise RuntimeError(f"llama.cpp makes no context with {attention} attention")
+        self.weight_mb = api.llama_model_size(model) / 1e6
         self.vocabulary = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model))
 
     def read(self, start: int, batches: list[Any]) -> np.ndarray:
@@ -50,6 +52,19 @@ class Llama:
                 raise RuntimeError(f"llama_decode returns {status}")
         logits = api.llama_get_logits_ith(self.context, -1)
         return np.ctypeslib.as_array(logits, (1, self.vocabulary))
+
+    def losses(self, ids: np.ndarray) -> np.ndarray:
+        """For each token but the first of a new text, its negative log-likelihood."""
+        given, count = (ctypes.c_int32 * len(ids))(*ids), len(ids) - 1
+        self.api.llama_memory_clear(self.api.llama_get_memory(self.context), False)
+        batch = self.api.llama_batch_get_one(given, count)
+        batch.logits = (ctypes.c_int8 * count)(*[1] * count)
+        if status := self.api.llama_decode(self.context, batch):
+            raise RuntimeError(f"llama_decode returns {status}")
+        shape = count, self.vocabulary
+        logits = np.ctypeslib.as_array(self.api.llama_get_logits(self.context), shape)
+        logits = logits - logits.max(1, keepdims=True)
+        return np.log(np.exp(logits).sum(1)) - logits[np.arange(count), ids[1:]]
 
 
 def start_llama_cpp(
@@ -65,7 +80,15 @@ def start_llama_cpp(
         llama.read(0, [prompt])
     start, batches = (len(prompt), following) if work == "decoding" else (0, [prompt])
     np.save(output, llama.read(start, batches))
-    return lambda: llama.read(start, batches), {"peak_mb": status_megabytes("VmHWM:")}
+    sizes = {"peak_mb": status_megabytes("VmHWM:"), "weight_mb": llama.weight_mb}
+    return lambda: llama.read(start, batches), sizes
+
+
+def start_perplexity(file: str, inputs: str, output: str, threads: str) -> tuple[None, dict]:
+    windows = np.load(inputs)["ids"]
+    llama = Llama(file, "flash-F16", windows.shape[1], int(threads))
+    np.savez(output, losses=np.stack([llama.losses(ids) for ids in windows]))
+    return None, {}
 
 
 def start_onnxruntime(file: str, inputs: str, output: str, threads: str) -> tuple[None, dict]:
@@ -104,4 +127,7 @@ STARTS: dict[str, Any] = {
 
 if __name__ == "__main__":
     peer, *words = sys.argv[1:]
-    serve(peer, lambda: STARTS[peer](*words))
+    if words[0] == "perplexity":
+        serve(peer, lambda: start_perplexity(*words[1:]))
+    else:
+        serve(peer, lambda: STARTS[peer](*words))

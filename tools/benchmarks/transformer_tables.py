@@ -17,17 +17,19 @@ def thread_counts(args: argparse.Namespace) -> list[int]:
     return list(args.threads or [1, 2])
 
 
+def rate(row: Contest, engine: str, tokens: int) -> str:
+    return cell([tokens * 1000 / ms for ms in row.samples["ms"].get(engine, [])])
+
+
+def llama_rate(row: Contest, weight_type: str, tokens: int) -> str:
+    best = row.fastest(f"llama_cpp {weight_type} ")
+    return f"{rate(row, best, tokens)}, {best.split()[2]}" if best else "missing"
+
+
 def rate_cells(row: Contest, tokens: int) -> list[str]:
     """For hpu and each of llama.cpp's types, tokens a second; and then hpu's lead."""
-
-    def rate(engine: str) -> str:
-        return cell([tokens * 1000 / ms for ms in row.samples["ms"].get(engine, [])])
-
-    cells = [rate("hpu")]
-    for weight_type in WEIGHT_TYPES[row.model]:
-        best = row.fastest(f"llama_cpp {weight_type} ")
-        cells.append(f"{rate(best)}, {best.split()[2]}" if best else "missing")
-    return [*cells, cell(row.ratios(row.fastest("llama_cpp"), "hpu"))]
+    theirs = [llama_rate(row, weight_type, tokens) for weight_type in WEIGHT_TYPES[row.model]]
+    return [rate(row, "hpu", tokens), *theirs, cell(row.ratios(row.fastest("llama_cpp"), "hpu"))]
 
 
 def rate_titles(work: str) -> list[str]:
@@ -71,7 +73,7 @@ def decoding(args: argparse.Namespace) -> None:
     rows = []
     for threads in thread_counts(args):
         before = machine_limits(threads, args)["gb_per_s"]
-        rows.append(row := contests.decoder("decoding", threads, args))
+        rows.append(row := contests.decoder("decoding", threads, args, WEIGHT_TYPES["decoding"]))
         bandwidth = max(before, machine_limits(threads, args)["gb_per_s"])
         share = file_mb * DECODED_TOKENS / row.median("hpu") / bandwidth
         print_row(threads, *rate_cells(row, DECODED_TOKENS), bandwidth, f"{share:.0%}")
@@ -87,7 +89,7 @@ def prompt(args: argparse.Namespace) -> None:
     print_header("threads", *rate_titles("prompt"))
     rows = []
     for threads in thread_counts(args):
-        rows.append(row := contests.decoder("prompt", threads, args))
+        rows.append(row := contests.decoder("prompt", threads, args, WEIGHT_TYPES["prompt"]))
         print_row(threads, *rate_cells(row, PROMPT_TOKENS))
     print_llama(rows)
 

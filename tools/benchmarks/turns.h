@@ -9,6 +9,7 @@
 #include <iostream>
 #include <sstream>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <parton/block.h>
@@ -64,6 +65,24 @@ inline void take_turns(parton::FunctionRef<void()> call) {
 
 inline parton::HybridizeFlags on_hpu() {
   return {.backend = "hpu", .static_alloc = true, .static_shape = true};
+}
+
+/// Options that start with "quantize." are for that backend, which then comes before hpu.
+inline void hybridize(parton::Block& net, const parton::Options& options) {
+  constexpr std::string_view prefix = "quantize.";
+  parton::Options for_quantize;
+  parton::Options for_hpu;
+  for (const auto& [key, value] : options) {
+    if (key.starts_with(prefix)) {
+      for_quantize.set(key.substr(prefix.size()), value);
+    } else {
+      for_hpu.set(key, value);
+    }
+  }
+  if (!for_quantize.empty()) net.hybridize({.backend = "quantize"}, for_quantize);
+  parton::HybridizeFlags flags = on_hpu();
+  flags.clear = for_quantize.empty();
+  net.hybridize(flags, for_hpu);
 }
 
 /// Reads a command line of `operands` words, a thread count and hpu's options, and runs `program`.
