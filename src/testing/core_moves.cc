@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "tensor/lowering/node_lowering.h"
+#include "tensor/values/tensor_impl.h"
 #include "testing/moves.h"
 
 namespace parton::testing {
@@ -322,6 +323,49 @@ struct Windows {
   Options attrs;
 };
 
+// Scales that are powers of 2 meet ties, and the others meet saturation.
+Terms recode(CaseBuilder& b, Op op, const Term& x) {
+  return b.apply_all(
+      op, {x}, {{"scale", b.pick({1.0F, 2.0F, 0.013F})}, {"zero_point", b.pick({0, 3, 128, 255})}});
+}
+
+// Any values of the type.
+Term codes(CaseBuilder& b, const Shape& shape, DType dtype) {
+  const Tensor bytes = converted(b.draw(shape, 0, 256), dtype);
+  return b.chance(80) ? b.weight(bytes) : b.input(bytes);
+}
+
+Term scales(CaseBuilder& b, const Shape& shape, DType dtype) {
+  return b.weight(b.draw(shape, 1e-4, 1e-2, dtype));
+}
+
+// With odd multiples of one number, each is far from a tie whichever of them is the largest. So a
+// division that is off in its last bit cannot move a code.
+Term safely_rounded(CaseBuilder& b, const Shape& shape) {
+  std::vector<float> values = b.draw(shape, -8, 8).to_vector();
+  const float unit = b.pick({0.01F, 0.125F, 3.0F});
+  for (float& value : values) value = (2 * std::floor(value) + 1) * unit;
+  return b.input(Tensor::from(values, shape));
+}
+
+Terms quantized_matmul(CaseBuilder& b, Op op, const Term& x, int bits, bool has_groups) {
+  const std::int64_t depth = x.shape()[-1];
+  const std::int64_t width = extent_beside(b, x);
+  const std::int64_t group_size = has_groups ? b.pick({8, 16, 24, 32, 32, 64}) : 0;
+  const bool is_coded = x.dtype() == DType::uint8;
+  Terms inputs{is_coded ? x : safely_rounded(b, x.shape()),
+               bits == 4 ? codes(b, {width, (depth + 1) / 2}, DType::uint8)
+                         : codes(b, {width, depth}, DType::int8),
+               has_groups
+                   ? scales(b, {width, (depth + group_size - 1) / group_size}, DType::bfloat16)
+                   : scales(b, {width}, DType::float32)};
+  if (bits == 4) inputs.push_back(codes(b, {16}, DType::int8));
+  return b.apply_all(op, inputs,
+                     {{"zero_point", is_coded ? b.pick({0, 3, 128, 255}) : 0},
+                      {"group_size", group_size},
+                      {"bits", bits}});
+}
+
 Terms convolve(CaseBuilder& b, Op op, const Term& x) {
   Windows windows(b, x.shape(), true);
   const std::int64_t channels = x.shape()[1];
@@ -336,6 +380,11 @@ Terms convolve(CaseBuilder& b, Op op, const Term& x) {
   attrs.set("groups", groups);
   if (op == "core.convolution") {
     return b.apply_all(op, {x, factor(b, filters, fan_in, x.dtype())}, attrs);
+  }
+  if (op == "core.quantized_convolution") {
+    attrs.set("zero_point", b.pick({0, 3, 128, 255}));
+    return b.apply_all(
+        op, {x, codes(b, filters, DType::int8), scales(b, {outputs}, DType::float32)}, attrs);
   }
   if (op == "core.convolution_filter_gradient") {
     attrs.set("shape", filters);
@@ -373,6 +422,7 @@ class Table {
     add_sources_and_movement();
     add_along_axes();
     add_products_and_windows();
+    add_quantized();
   }
 
   std::vector<CoreMove> all;
@@ -473,6 +523,22 @@ class Table {
       add({"pool_gradient"},
           {{"", make, 3, 5, false, 0}, floats, sums, {2}, -2, 2, variety});  // With ties.
     }
+  }
+
+  // No random graph has them, since rounding can turn a last bit into a whole step.
+  void add_quantized() {
+    const auto product = [](int bits, bool has_groups) {
+      const auto make = [=](CaseBuilder& b, Op op, const Term& x) {
+        return quantized_matmul(b, op, x, bits, has_groups);
+      };
+      return move(make, 2, 0);
+    };
+    add({"quantize"}, {move(recode, 0, 0), {float32}, exact, joined(special, {1.5, -2.5, 3})});
+    add({"dequantize"}, {move(recode, 0, 0), {uint8}, exact, special});
+    add({"quantized_convolution"}, {{"", convolve, 3, 5, false, 0}, {uint8}, sums, special});
+    add({"quantized_matmul"}, {product(8, false), {uint8, float32}, sums});
+    add({"quantized_matmul"}, {product(8, true), {float32}, sums, {}, -2, 2, "-in-groups"});
+    add({"quantized_matmul"}, {product(4, true), {float32}, sums, {}, -2, 2, "-4-bits"});
   }
 
   const Types floats{float32, float64, float16, bfloat16};
