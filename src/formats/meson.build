@@ -20,6 +20,7 @@ library_sources += files(
   'images.cc',
   'json.cc',
   'mapped_file.cc',
+  'mkldnn_nodes.cc',
   'name_map.cc',
   'npy.cc',
   'npz_reader.cc',

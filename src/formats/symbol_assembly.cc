@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/guards.h"
+#include "formats/mkldnn_nodes.h"
 #include "formats/spellings.h"
 #include "formats/symbol_json.h"
 #include "graph/checks.h"
@@ -75,9 +76,8 @@ std::optional<Node> make_foreign_subgraph(const RawNode& raw) {
   if (raw.graphs.size() != 1) return std::nullopt;
   const Symbol& body = raw.graphs[0];
   if (raw.op.starts_with("_sg_mkldnn_") || raw.op.starts_with("_sg_onednn_")) {
-    if (raw.attrs.get("quantized", false) || raw.inputs.size() != body.inputs().size()) {
-      return std::nullopt;
-    }
+    if (raw.attrs.get("quantized", false)) return read_quantized_mkldnn_node(raw);
+    if (raw.inputs.size() != body.inputs().size()) return std::nullopt;
     return Node::call({body}, raw.name, raw.inputs);
   }
   if (!raw.name.starts_with("_op")) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "formats/symbol_json.h"
 
@@ -55,6 +56,18 @@ void add_default_initializers(std::vector<RawNode>& nodes, const RawNode& node) 
   }
 }
 
+// MXNet finds the type of the weights that it has quantized from the operator that reads them.
+void declare_quantized_weights(std::vector<RawNode>& nodes, const RawNode& node) {
+  if (!node.op.starts_with("_contrib_quantized_") && !node.op.starts_with("_sg_")) return;
+  for (const Value input : node.inputs) {
+    RawNode& source = nodes[input.node];
+    if (source.op == "null" && source.name.ends_with("_quantize") &&
+        !source.attrs.contains("__dtype__")) {
+      source.attrs.set("__dtype__", mxnet_flag(DType::int8));
+    }
+  }
+}
+
 void mark_unknown_extents(RawNode& node) {
   const char* const key = declared_shape_key(node.op);
   if (key == nullptr || !node.attrs.contains(key)) return;
@@ -82,6 +95,7 @@ void upgrade_nodes(std::vector<RawNode>& nodes, FileDialect dialect) {
                    if (dialect.mxnet_version < 900) add_state_variables(nodes, index);
                    RawNode& node = nodes[index];
                    if (dialect.mxnet_version < 904) add_default_initializers(nodes, node);
+                   declare_quantized_weights(nodes, node);
                    const bool meant_no_axis =
                        dialect.mxnet_version < 905 && (node.op == "argmax" || node.op == "argmin");
                    if (meant_no_axis && node.attrs.get("axis", "") == "-1") {

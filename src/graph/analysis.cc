@@ -140,19 +140,21 @@ Node inferred_alone(const Node& node, std::span<const GraphInput> inputs) {
 void require_known_operators(const Symbol& graph) {
   std::set<std::string> unknown;
   std::set<std::string> python_operators;
-  bool quantized = false;
+  std::set<std::string> quantized;
   visit_nested(graph, [&](const Node& node) {
     if (!node.is_unknown()) return;
     if (node.op() == "Custom") {
       python_operators.insert(node.attrs().get("op_type", "?"));
     } else {
-      unknown.insert(node.op());
+      const bool is_quantized = lower_case(node.attrs().get("quantized", "")) == "true";
+      (is_quantized ? quantized : unknown).insert(node.op());
     }
-    quantized |= node.op().find("quantize") != std::string::npos ||
-                 node.attrs().get("quantized", "false") == "true";
   });
   std::vector<std::string> problems;
-  if (quantized) problems.emplace_back("quantized models are not supported");
+  if (!quantized.empty()) {
+    problems.push_back("its quantized " + join({quantized.begin(), quantized.end()}) +
+                       " nodes are not in a form that MXNet 1.x writes");
+  }
   if (!unknown.empty()) {
     problems.push_back("unknown operators: " + join({unknown.begin(), unknown.end()}) +
                        " (load the library that defines them, if there is one)");

@@ -170,6 +170,76 @@ void add_layer_cases(LoweringCases& cases) {
                     Tensor::from(Floats{1, -1, -1}, {1, 3})}});
 }
 
+Tensor codes_of(const Shape& shape, DType dtype) { return cast(eighths(shape, 3) * 56, dtype); }
+
+void add_quantized_cases(LoweringCases& cases) {
+  const Options affine{{"scale", 0.25}, {"zero_point", 7}};
+  const Tensor bytes = codes_of({2, 3, 4}, DType::uint8);
+  cases.push_back({"_quantize", affine, {eighths({2, 9})}});
+  cases.push_back({"_dequantize", affine, {bytes}});
+  const Tensor scales = eighths({5}, 1);
+  const Tensor narrow_scales = cast(eighths({5, 2}, 1), DType::bfloat16);
+  const Tensor matrix = codes_of({5, 12}, DType::int8);
+  for (const Tensor& x : {bytes, eighths({2, 3, 4})}) {
+    cases.push_back({"_quantized_dense", {}, {x, matrix, scales, scales}});
+    cases.push_back({"_quantized_convolution",
+                     {{"kernel", Shape{4}}, {"pad", Shape{2}}},
+                     {x, codes_of({5, 3, 4}, DType::int8), scales, scales}});
+  }
+  cases.push_back({"_quantized_dense",
+                   {{"group_size", 8}, {"bits", 4}, {"no_bias", true}},
+                   {eighths({2, 11}), codes_of({5, 6}, DType::uint8), narrow_scales,
+                    codes_of({16}, DType::int8)}});
+  cases.push_back({"_quantized_embedding",
+                   {{"output_dim", 12}, {"group_size", 8}},
+                   {eighths({2, 3}) * 4, matrix, narrow_scales}});
+}
+
+void add_mxnet_quantized_cases(LoweringCases& cases) {
+  const auto add = [&](const std::string& op, const Options& attrs, Tensors inputs) {
+    while (std::ssize(inputs) < Operator::create(op, attrs)->num_inputs()) {
+      inputs.insert(inputs.end(), {vector_of({-1}), vector_of({2})});
+    }
+    cases.push_back({op, attrs, inputs});
+  };
+  const Shape image{2, 3, 4, 4};
+  const Tensor bytes = codes_of(image, DType::uint8);
+  const Tensor codes = codes_of(image, DType::int8);
+  const Tensor channels = abs(eighths({3})) + 0.5;
+  const Options calibrated{{"min_calib_range", -2}, {"max_calib_range", 3}};
+  for (const Options& attrs : {Options(), calibrated}) {
+    add("_contrib_quantize_v2", attrs, {eighths(image)});
+    add("_contrib_quantize_asym", attrs, {eighths(image)});
+    add("_contrib_requantize", attrs, {codes_of(image, DType::int32) * 1'000'000});
+    add("_contrib_quantized_elemwise_add", attrs, {bytes, codes});
+    add("_contrib_quantized_elemwise_mul", attrs, {codes, codes});
+  }
+  add("_contrib_quantize", {}, {eighths(image)});
+  add("_contrib_dequantize", {}, {codes});
+  add("_contrib_quantized_act", {{"act_type", "relu"}}, {codes});
+  add("_contrib_quantized_flatten", {}, {codes});
+  add("_contrib_quantized_pooling", {{"kernel", Shape{2, 2}}, {"pool_type", "avg"}}, {bytes});
+  add("_contrib_quantized_concat", {{"num_args", 2}}, {bytes, codes});
+  add("_contrib_quantized_batch_norm", calibrated, {bytes, channels, channels, channels, channels});
+  const Tensor matrix = codes_of({3, 48}, DType::int8);
+  add("_contrib_quantized_embedding", {{"input_dim", 3}, {"output_dim", 48}}, {channels, matrix});
+  const Options dense{{"num_hidden", 3}};
+  add("_contrib_quantized_fully_connected", dense, {codes, matrix, codes_of({3}, DType::int8)});
+  add("_mkldnn_dense", dense, {bytes, matrix, channels});
+  const Options window{{"kernel", Shape{4, 4}}, {"num_filter", 2}, {"no_bias", true}};
+  add("_contrib_quantized_conv", window, {bytes, codes});
+  add("_mkldnn_convolution", window, {codes, codes});
+  add("_mkldnn_convolution_input", window, {codes, eighths(image)});
+  add("_mkldnn_dense_input", dense, {bytes, eighths({3, 48}), channels});
+  add("_mkldnn_quantize_sum", calibrated, {eighths(image), bytes});
+  add("_mkldnn_sums", {}, {eighths(image), bytes, codes});
+  add("_mkldnn_weights", {}, {eighths({3, 4}), channels});
+  const Tensor state = eighths({1, 2, 1});
+  add("_contrib_quantized_rnn", {{"mode", "lstm"}, {"state_size", 1}, {"num_layers", 1}},
+      {codes_of({3, 2, 4}, DType::uint8), eighths({28}), state, state, vector_of({100}),
+       vector_of({128})});
+}
+
 LoweringCase in_pure_form(const LoweringCase& call, bool training) {
   LoweringCase pure{"_pure", call.attrs, call.inputs};
   pure.attrs.set("pure_op", call.op);
@@ -196,8 +266,9 @@ std::vector<LoweringCase> lowering_cases() {
   for (const MxnetAnswer& answer : mxnet_answers()) {
     calls.push_back({answer.op, answer.attrs, answer.inputs, answer.outputs});
   }
-  for (const auto add : {add_arithmetic_cases, add_movement_cases, add_check_cases,
-                         add_optimizer_cases, add_random_cases, add_layer_cases}) {
+  for (const auto add :
+       {add_arithmetic_cases, add_movement_cases, add_check_cases, add_optimizer_cases,
+        add_random_cases, add_layer_cases, add_quantized_cases, add_mxnet_quantized_cases}) {
     add(calls);
   }
   LoweringCases cases;

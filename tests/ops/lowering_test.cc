@@ -89,7 +89,9 @@ std::string broken_promise(const Node& node, const Node& written) {
   const bool moves = moving.contains(node.op()) && node.attrs().get("combine", "") != "add";
   for (const TensorSpec& input : node.input_specs()) {
     if (input.shape.num_elements() == 0) return node.op() + " reads an empty tensor";
-    if (size_of(input.dtype) == 2 && !moves) return node.op() + " computes on 16-bit floats";
+    const bool is_scales = node.op() == "core.quantized_matmul" && &input == &node.input_specs()[2];
+    if (size_of(input.dtype) == 2 && !moves && !is_scales)
+      return node.op() + " computes on 16-bit floats";
   }
   const bool is_float32 = has_type(written.output_specs(), DType::float32) &&
                           !has_type(written.input_specs(), DType::float64);

@@ -6,5 +6,7 @@ test_sources += files(
   'lowering_cases.cc',
   'lowering_test.cc',
   'mxnet_answers_test.cc',
+  'mxnet_quantized_test.cc',
+  'quantized_test.cc',
   'tensor_operators_test.cc',
 )

@@ -58,7 +58,6 @@ class OddFilesTest(OracleTest):
         for name, shown, reason in [
             ("lightened-moon", "MoonOutput (unknown)", "unknown operators: MoonOutput"),
             ("sockeye-parabank", "Custom", "were Python code.*register_operator"),
-            ("gluoncv-mobilenet-int8", "(_sg_mkldnn_conv)", "quantized models are not supported"),
         ]:
             self.assertIn(shown, run(PARTON, "inspect", ODD / name))
             text = run(PARTON, "run", ODD / name, "--input", "data=1x3x8x8", status=1)

@@ -68,6 +68,7 @@ Tensor UnrolledPass::run(const Tensor& x, RecurrentState& carried) const {
     RecurrentState next =
         lower_cell(cell, steps[t], biases_apart ? recurrent + bias[1] : recurrent, carried);
     if (shape.projected) next.state = core::matmul(next.state, projection);
+    if (stored) next.state = stored(next.state);
     if (running.defined()) {
       const Tensor runs = core::narrow(running, 0, t * shape.batch, shape.batch);
       next.state = core::select(runs, next.state, carried.state);

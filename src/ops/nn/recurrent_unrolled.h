@@ -1,6 +1,8 @@
 // One layer of a recurrent network in one direction, for lowering: a few operators for each step.
 #pragma once
 
+#include <functional>
+
 #include "ops/nn/recurrent_pass.h"
 
 namespace parton::ops {
@@ -20,6 +22,7 @@ struct UnrolledPass {
   Tensor matrices;  ///< This pass's part of the weights, as is `biases`.
   Tensor biases;
   Tensor running;  ///< With lengths: for each step and sample, a row that says if it is within.
+  std::function<Tensor(const Tensor&)> stored{};  ///< If it is set, it rounds each new state.
 };
 
 }  // namespace parton::ops
