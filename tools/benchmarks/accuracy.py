@@ -121,11 +121,11 @@ def minilm(args: argparse.Namespace) -> None:
         f" {samples.NEWS_CREDIT}, {samples.REVIEW_CREDIT},\nand {len(samples.OTHER_SENTENCES)}"
         " queries and scraps of other kinds."
     )
-    print_header("engine", "least cosine", "mean cosine")
+    print_header("engine", "least cosine", "mean cosine", "sentences below 0.99")
     for name, tokens in outputs.items():
         sums = (tokens * mask[:, :, None]).sum(1)
         cosines = (sums * embedded["output"]).sum(1) / np.linalg.norm(sums, axis=1)
-        print_row(name, f"{cosines.min():.5f}", f"{cosines.mean():.5f}")
+        print_row(name, f"{cosines.min():.5f}", f"{cosines.mean():.5f}", np.sum(cosines < 0.99))
     print_peers([row], {})
 
 
