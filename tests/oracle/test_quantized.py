@@ -102,7 +102,7 @@ class QuantizedTest(OracleTest):
     def test_mxnet_refuses_the_export_of_fused_nodes(self):
         for options in ([], ["--flatten"]):
             data = self.export("residual", *options)
-            with self.assertRaisesRegex(mx.MXNetError, "_mkldnn_convolution_input"):
+            with self.assertRaisesRegex(mx.MXNetError, r"_mkldnn_\w+ is not registered"):
                 answer(self.folder / "again", data)
 
 

@@ -47,8 +47,10 @@ struct CoreQuantize final : CoreAffine {
     const auto zero = static_cast<double>(zero_point);
     const Tensor scaled = core::apply("multiply", args.inputs[0], 1.0F / scale);
     const Tensor lowest = core::scalar(-zero, DType::float32);
+    const Tensor highest = core::scalar(UINT8_MAX - zero, DType::float32);
     const Tensor above = core::select(core::apply("less", {lowest, scaled}), scaled, lowest);
-    const Tensor codes = nearest_even(core::apply("minimum", above, UINT8_MAX - zero));
+    const Tensor codes =
+        nearest_even(core::select(core::apply("less", {above, highest}), above, highest));
     return {core::cast(core::apply("add", codes, zero), DType::uint8)};
   }
 };

@@ -104,7 +104,7 @@ struct QuantizedDense final : QuantizedLayerWithBias {
   Tensors lower(const LoweringArgs& args) const override {
     const Shape x = args.inputs[0].shape();
     const Shape& shape = args.outputs[0].shape;
-    Tensors operands(args.inputs.begin(), args.inputs.begin() + QuantizedLayer::num_inputs());
+    Tensors operands(args.inputs.begin(), args.inputs.begin() + 1 + coding.num_inputs());
     if (flatten || x.rank() == 1) {
       operands[0] = core::reshape(operands[0], {x.num_elements() / depth_of(x), depth_of(x)});
     }
