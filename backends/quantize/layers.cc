@@ -36,12 +36,18 @@ bool has_weights(const Node& node) {
 }
 
 bool holds_layers(const Node& node) {
-  const auto has_one = [](const Symbol& body) {
+  if (node.subgraph() != nullptr) {
+    const Symbol body = inferred_body(node);
     return std::ranges::any_of(
         body.nodes(), [](const Node& inner) { return has_weights(inner) || holds_layers(inner); });
-  };
-  return node.subgraph() != nullptr ? has_one(inferred_body(node))
-                                    : std::ranges::any_of(node.nested_graphs(), has_one);
+  }
+  // The body of a loop or a branch does not tell which of its variables are parameters.
+  return std::ranges::any_of(node.nested_graphs(), [](const Symbol& body) {
+    return std::ranges::any_of(body.nodes(), [&](const Node& inner) {
+      return has_weights(inner) || holds_layers(inner) ||
+             (is_product(inner) && body.producer(inner.inputs()[1]).is_variable());
+    });
+  });
 }
 
 class LayerFinder {
@@ -249,15 +255,6 @@ LayerSearch find_layers(const PassContext& context, const Settings& settings) {
   }
   assign_keys(search.layers);
   return search;
-}
-
-std::optional<Constant> gain_before(const Symbol& graph, const Layer& layer) {
-  const Node& node = graph.producer(layer.data);
-  if (layer.kind != Kind::dense || !is_among(node, {"LayerNorm", "broadcast_mul"}) ||
-      !node.is_constant_input(1) || node.attrs().get("axis", -1) != -1) {
-    return std::nullopt;
-  }
-  return Constant(graph, node.inputs()[1]);
 }
 
 bool is_add(const Node& node) {

@@ -61,9 +61,6 @@ struct LayerSearch {
 };
 LayerSearch find_layers(const PassContext& context, const Settings& settings);
 
-/// The vector by which a normalization has just multiplied the layer's data, if any.
-std::optional<Constant> gain_before(const Symbol& graph, const Layer& layer);
-
 bool is_add(const Node& node);
 
 }  // namespace parton::quantize

@@ -88,15 +88,17 @@ void set_operator(QuantizedLayer& quantized, const Layer& layer, const WeightFor
   }
 }
 
-// Each is relative to the mean. A floor keeps the columns that the data has hardly touched in view.
-std::vector<float> importances_from(const std::vector<double>& squares) {
-  constexpr double floor = 0.05;
-  const double mean =
-      std::accumulate(squares.begin(), squares.end(), 0.0) / static_cast<double>(squares.size());
-  if (!std::isnormal(mean)) return {};
-  std::vector<float> importances(squares.size());
-  std::ranges::transform(squares, importances.begin(), [&](double x) { return x / mean + floor; });
-  return importances;
+// A few evenly spaced samples of a layer's data or result, which has that many features if the
+// layer is dense. They tell its error well enough, and the default kernels are slow.
+Tensor few_samples_of(const Tensor& x, const Layer& layer, Index features) {
+  if (layer.kind == Kind::embedding) return x;
+  const Index most = layer.kind == Kind::dense ? 32 : 4;
+  const Tensor samples = layer.kind == Kind::dense ? reshape(x, {-1, features}) : x;
+  const Index count = samples.shape()[0];
+  if (count <= most) return samples;
+  std::vector<Index> places(most);
+  for (Index i = 0; i < most; ++i) places[i] = (2 * i + 1) * count / (2 * most);
+  return take(samples, Tensor::from(places, {most}));
 }
 
 }  // namespace
@@ -199,10 +201,9 @@ const Quantizer::StoredMatrix* Quantizer::matrix_for(const StageContext& context
       layer.weight_key + describe(format) + (folds ? layer.normalization->key : "");
   if (!matrices_.contains(key)) {
     const Tensor weights = layer.weight.compute(context);
-    std::optional<CodedMatrix> coded =
-        code_matrix(layer.is_transposed ? transpose(weights) : weights,
-                    folds ? layer.normalization->factors : std::vector<double>(), format,
-                    columns_of(context, layer));
+    std::optional<CodedMatrix> coded = code_matrix(
+        layer.is_transposed ? transpose(weights) : weights,
+        folds ? layer.normalization->factors : std::vector<double>(), format, columns_of(layer));
     std::optional<StoredMatrix>& matrix = matrices_[key];
     if (coded) {
       const std::string name = name_of_weights(layer);
@@ -213,24 +214,23 @@ const Quantizer::StoredMatrix* Quantizer::matrix_for(const StageContext& context
   return matrices_[key] ? &*matrices_[key] : nullptr;
 }
 
-ColumnStatistics Quantizer::columns_of(const StageContext& context, const Layer& layer) const {
+ColumnStatistics Quantizer::columns_of(const Layer& layer) const {
+  const auto found = seen_.moments.find(layer.weight_key);
+  if (found == seen_.moments.end()) return {};
+  const auto& [sums, squares, count] = found->second;
+  const double mean_square =
+      std::accumulate(squares.begin(), squares.end(), 0.0) / static_cast<double>(squares.size());
+  if (!std::isnormal(mean_square)) return {};
+  // Other data may touch the columns that the samples have not.
+  constexpr double least_importance = 0.01;
+  const Index taps = layer.depth() / layer.shape[1];
   ColumnStatistics columns;
-  std::vector<double> squares;
-  if (const auto found = seen_.moments.find(layer.weight_key); found != seen_.moments.end()) {
-    const Moments& moments = found->second;
-    const Index taps = layer.depth() / layer.shape[1];
-    for (std::size_t channel = 0; channel < moments.sums.size(); ++channel) {
-      const auto mean = static_cast<float>(moments.sums[channel] / moments.count);
-      if (!std::isfinite(mean)) return {};
-      columns.means.insert(columns.means.end(), taps, mean);
-      squares.insert(squares.end(), taps, moments.squares[channel]);
-    }
-  } else if (const std::optional<Constant> gain = gain_before(context.graph(), layer)) {
-    squares = gain->compute(context).to_vector<double>();
-    if (std::ssize(squares) != layer.depth()) return {};
-    for (double& x : squares) x *= x;
+  for (std::size_t channel = 0; channel < sums.size(); ++channel) {
+    columns.means.insert(columns.means.end(), taps, static_cast<float>(sums[channel] / count));
+    columns.importances.insert(
+        columns.importances.end(), taps,
+        static_cast<float>(squares[channel] / mean_square + least_importance));
   }
-  if (!squares.empty()) columns.importances = importances_from(squares);
   return columns;
 }
 
@@ -291,9 +291,11 @@ void Quantizer::measure_errors(const StageContext& context, const std::vector<La
   std::map<const Layer*, Tensor> pending;
   std::map<const Layer*, Deviation> deviations;
   const auto observe = [&](Value value, const Tensor& x) {
-    if (by_result.contains(value)) {
+    if (by_result.contains(value) && x.shape().num_elements() > 0) {
       const Layer* const layer = by_result[value];
-      deviations[layer].add(layers_[layer->key].run(std::exchange(pending[layer], {})), x);
+      const Tensor data = few_samples_of(std::exchange(pending[layer], {}), *layer, layer->depth());
+      deviations[layer].add(layers_[layer->key].run(data),
+                            few_samples_of(x, *layer, layer->rows()));
     }
     if (!by_data.contains(value)) return;
     for (const Layer* layer : by_data[value]) pending[layer] = x;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "calibration.h"
@@ -61,7 +62,7 @@ class Quantizer {
   QuantizedLayer make(const StageContext& context, const Layer& layer, const WeightFormat& format);
   const StoredMatrix* matrix_for(const StageContext& context, const Layer& layer,
                                  const WeightFormat& format);
-  ColumnStatistics columns_of(const StageContext& context, const Layer& layer) const;
+  ColumnStatistics columns_of(const Layer& layer) const;
   SharedArray scales_for(const Layer& layer, const StoredMatrix& matrix,
                          const std::optional<AffineCoding>& data_coding);
   SharedArray bias_for(const StageContext& context, const Layer& layer, const CodedMatrix& coded);

@@ -53,14 +53,15 @@ double divergence(const Bins& bins, const Range& range) {
   for (const Bin& bin : bins) {
     const double first = (bin.low - range.low) / cell_width;
     const double last = (bin.high - range.low) / cell_width;
-    if (last <= 0 || first >= num_cells) {
-      (last <= 0 ? below : above) += bin.count;
-      continue;
+    const auto share_below = [&](double place) {
+      return place >= last ? 1 : place <= first ? 0 : (place - first) / (last - first);
+    };
+    below += bin.count * share_below(0);
+    above += bin.count * (1 - share_below(num_cells));
+    const auto start = static_cast<int>(std::clamp<double>(std::ceil(first) - 1, 0, num_cells));
+    for (int cell = start; cell < num_cells && cell < last; ++cell) {
+      within[cell] += bin.count * (share_below(cell + 1) - share_below(cell));
     }
-    const int first_cell = static_cast<int>(std::max(first, 0.0));
-    const auto end =
-        static_cast<int>(std::clamp<double>(std::ceil(last), first_cell + 1, num_cells));
-    for (int cell = first_cell; cell < end; ++cell) within[cell] += bin.count / (end - first_cell);
   }
   std::vector<double> clipped = within;
   clipped.front() += below;
@@ -78,6 +79,8 @@ double divergence(const Bins& bins, const Range& range) {
     for (const double actual : std::span(clipped).subspan(first, cells_in_step)) {
       if (actual > 0) sum += actual * std::log(actual * used / std::max(count, least_count));
     }
+    // Chance alone adds this much, which would favour wide ranges where samples are few.
+    sum -= std::max(std::min<double>(used, count) - 1, 0.0) / 2;
   }
   return sum;
 }

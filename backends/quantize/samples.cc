@@ -1,6 +1,7 @@
 #include "samples.h"
 
 #include <algorithm>
+#include <utility>
 
 #include <parton/calibration.h>
 #include <parton/error.h>

@@ -190,7 +190,9 @@ StepResult apply_step(const Step& step, const BoundGraph& source, const Samples&
   StepResult result = context.result();
   result.verdicts = std::move(verdicts);
   const bool has_passes_alone = StageAccess::has_passes_alone(*step.backend);
-  if (!has_passes_alone || (result.report.rewritten.empty() && result.report.left_out.empty())) {
+  const bool passes_report = !result.report.rewritten.empty() || !result.report.left_out.empty() ||
+                             !result.report.notes.empty();
+  if (!has_passes_alone || !passes_report) {
     describe_carving(result.report, context.graph(), fresh, reasons);
   }
   result.report.backend = step.backend->name();

@@ -6,4 +6,6 @@ test_sources += files(
   'hpu_test.cc',
   'hpu_training_test.cc',
   'onednn_test.cc',
+  'quantize_calibration_test.cc',
+  'quantize_test.cc',
 )

@@ -96,6 +96,44 @@ TEST_CASE("changing a weight that a pass has replaced draws a warning", "[passes
   CHECK_THAT(warnings.messages.at(0), says("parameter 'weight' has changed") && says("clear=true"));
 }
 
+TEST_CASE("a pass's memory lives with its step", "[passes]") {
+  const auto count_runs = [](const Symbol& graph, PassContext& context) {
+    std::any& runs = context.memory();
+    runs = runs.has_value() ? std::any_cast<int>(runs) + 1 : 1;
+    SymbolBuilder builder;
+    for (const Node& node : graph.nodes()) builder.add(node);
+    const Options attrs{{"scalar", std::any_cast<int>(runs)}};
+    return builder.build({builder.add(Node::apply("_plus_scalar", "", graph.outputs(), attrs))});
+  };
+  const std::string backend = add_pass(add_pass(new_backend(), count_runs), count_runs).name();
+  Fn net([](const Tensor& x) { return zeros(x.shape()); });
+  net.hybridize({.backend = backend});
+  CHECK(net(ones({1})).item() == 2);  // Each stage has its own.
+  CHECK(net(ones({1, 1})).item() == 4);
+  net.hybridize({.backend = backend});
+  CHECK(net(ones({1})).item() == 2);
+}
+
+TEST_CASE("what a pass says joins a partitioner's report", "[passes]") {
+  Backend& backend = add_pass(new_backend(), [](const Symbol& graph, PassContext& context) {
+    const Node& node = graph.producer(graph.outputs()[0]);
+    context.decline(node, context.excluded_by(node).value_or("too steep"));
+    context.report({"log", "log", "", "a table", 0.25, 100, 30});
+    context.note("a remark");
+    return graph;
+  });
+  add_script(backend, {.supports = only({"log"})});
+  Fn net([](const Tensor& x) { return exp(log(x)); });
+  const PartitionReport report = net.optimize_for(ones({1}), {.backend = backend.name()});
+  CHECK(report.bytes_saved() == 70);
+  CHECK_THAT(printed(report), says("error 25.00%") && says("claimed 1 of 2") &&
+                                  says("(exp): too steep") && says("a remark"));
+  net.hybridize();
+  CHECK_THAT(
+      printed(net.optimize_for(ones({1}), {.backend = backend.name()}, {{"exclude", "exp"}})),
+      says("(exp): exp"));
+}
+
 TEST_CASE("a faulty pass is refused, and leaves nothing behind", "[passes]") {
   Fn net([](const Tensor& x) { return exp(x); });
   const auto error_for = [&](const PassScript& pass) {
