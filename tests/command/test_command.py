@@ -187,6 +187,39 @@ class CommandTest(CommandCase):
         self.assertEqual(operators("flat"), operators("nét"))
         self.assertEqual(self.parton("run", "flat", *INPUT), self.parton("run", "nét", *INPUT))
 
+    def quantize_with_samples(self):
+        """As NumPy saves them by default, and more than fill two batches."""
+        write_npy(self.folder / "a.npy", "f8", (5, 2, 4, 4), [i % 23 / 22 for i in range(160)])
+        with zipfile.ZipFile(self.folder / "samples.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.write(self.folder / "a.npy", "arr_0.npy")
+        return ["--backend", "quantize", "--option", "calibration=samples.npz", "--backend", "hpu"]
+
+    def test_a_quantized_export_runs_without_its_samples(self):
+        backends = self.quantize_with_samples()
+        report = self.parton("optimize", "nét", *INPUT, *backends, "--output", "small")
+        for part in ("rewrote 2 nodes", "largest errors", "on 5 samples", "'hpu' claimed"):
+            self.assertIn(part, report)
+        self.parton("run", "nét", *INPUT, *backends, "--output", "direct.npz")
+        (self.folder / "samples.npz").unlink()
+        self.assertIn("samples.npz", self.parton("run", "nét", *INPUT, *backends, status=1))
+        self.parton("run", "small", *INPUT, "--output", "small.npz")
+        self.parton("run", "nét", *INPUT, "--output", "plain.npz")
+        plain, direct, small = (
+            read_floats(self.folder / f"{name}.npz", "output0", 8)
+            for name in ("plain", "direct", "small")
+        )
+        self.assertEqual(small, direct)
+        self.assertNotEqual(small, plain)
+        for actual, exact in zip(small, plain, strict=True):
+            self.assertAlmostEqual(actual, exact, delta=0.03 * max(map(abs, plain)))
+
+    def test_a_quantized_model_is_drawn_and_profiled_elsewhere(self):
+        backends = self.quantize_with_samples()
+        self.assertIn("_quantized_dense", self.parton("inspect", "nét", *INPUT, *backends, "--dot"))
+        elsewhere = ["--via", "env -C /", "--runs", "1"]
+        profile = self.parton("profile", "nét", *INPUT, *backends[:4], *elsewhere)
+        self.assertIn("_quantized_convolution", profile)
+
     def test_help_has_examples_and_mistyped_names_get_suggestions(self):
         self.assertRegex(self.parton("--version"), r"^parton \d+\.\d+\.\d+\n$")
         for command in [

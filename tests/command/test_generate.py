@@ -57,6 +57,12 @@ class GenerateTest(CommandCase):
             text = self.generate("--max-tokens", "16", "--ignore-eos", *backend)
             self.assertEqual(text, text_of(GREEDY) + "\n")
 
+    def test_it_quantizes_the_model_first(self):
+        w8 = ["--max-tokens", "4", "--ignore-eos", "--backend", "quantize", "--option", "mode=w8"]
+        for then in ([], ["--backend", "hpu"], ["--backend", "cpu"]):
+            self.assertEqual(self.ids(*w8, "--option", "strict=true", *then), GREEDY[:4])
+        self.assertIn("multiple of 8", self.generate(*w8, "--option", "group_size=3", status=1))
+
     def test_it_stops_at_an_end_token(self):
         end = next(token for token in GREEDY if token != GREEDY[0])
         (self.model / "generation_config.json").write_text(json.dumps({"eos_token_id": [end]}))

@@ -19,16 +19,19 @@ namespace {
 constexpr int failed = 1;
 constexpr int misused = 2;
 
-constexpr std::array<std::string_view, 13> examples{
+constexpr std::array<std::string_view, 15> examples{
     "inspect resnet",
     "inspect resnet --input data=1x3x224x224 --backend hpu --profile --html resnet.html",
     "run resnet --input data=photo.npy --backend hpu --output scores.npz",
     "run resnet --input all.npz --output-node pool1",
     "optimize resnet --input data=1x3x224x224 --backend hpu --option bf16=true --output fast",
+    "optimize resnet --input data=1x3x224x224 --backend quantize --option calibration=photos.npz "
+    "--backend hpu --output small",
     "bench fast --input data=1x3x224x224 --threads 2",
     "profile resnet --input data=1x3x224x224 --backend hpu --trace run.json",
     "profile resnet --input data=1x3x224x224 --metric os::page_faults --csv",
     "generate SmolLM2-135M-Instruct --prompt 'Why is the sky blue?'",
+    "generate SmolLM2-135M-Instruct --prompt Hello --backend quantize --option mode=w4",
     "generate distilgpt2 --prompt 'Once upon a time' --temperature 0.8 --top-p 0.9 --seed 7",
     "backends --library ./mine.so",
     "ops",

@@ -87,6 +87,8 @@ void send_parameters(std::ostream& out, const fs::path& file) {
   send_stream(out, "params", joined);
 }
 
+std::string calibration_part(std::size_t backend) { return fmt::format("calibration{}", backend); }
+
 void write_request(const std::string& file, const Arguments& arguments,
                    const std::vector<std::string>& command_line) {
   std::ofstream out(file, std::ios::binary);
@@ -99,6 +101,10 @@ void write_request(const std::string& file, const Arguments& arguments,
     const InputSource source(input);
     send_text(out, "input", input.substr(0, input.size() - source.file.size()));
     if (!source.file.empty()) send_file(out, "input_file", source.file);
+  }
+  for (std::size_t i = 0; i < arguments.backends.size(); ++i) {
+    const std::string samples = arguments.backends[i].options.get("calibration", "");
+    if (!samples.empty()) send_file(out, calibration_part(i), samples);
   }
   send_text(out, "end", "");
   if (!out.flush()) throw Error("--via: cannot write the message; is the disk full?");
@@ -176,6 +182,10 @@ int serve(FunctionRef<void(const std::vector<std::string>&, Redirect)> execute) 
     arguments.model = paths["symbol"];
     if (paths.contains("params")) arguments.params = paths["params"];
     arguments.inputs = inputs;
+    for (std::size_t i = 0; i < arguments.backends.size(); ++i) {
+      const auto sent = paths.find(calibration_part(i));
+      if (sent != paths.end()) arguments.backends[i].options.set("calibration", sent->second);
+    }
     if (!arguments.trace.empty())
       results["trace"] = arguments.trace = folder.emplace() / "trace.json";
     if (!arguments.dump.empty()) {  // It excludes --trace.
