@@ -1,5 +1,5 @@
-// A node becomes: the rounding of any float weights, an integer product with a float result, the
-// float operators that follow it in the body, and the rounding of their result.
+// A quantized node becomes: the rounding of any float weights, an integer product with a float
+// result, the float operators that follow it in the body, and the rounding of their result.
 #include "formats/mkldnn_nodes.h"
 
 #include <algorithm>
@@ -8,6 +8,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "graph/shape_rule.h"
+#include "graph/splice.h"
 
 namespace parton {
 namespace {
@@ -59,7 +61,8 @@ class QuantizedNodeReader {
       if (chain_[i]->inputs().size() > 1) inputs.push_back(floats_of(coded(num_operands() - 1, 1)));
       y = builder_.add(chain_[i]->with_inputs(inputs));
     }
-    return Node::call({builder_.build(add_outputs(y))}, raw_.name, raw_.inputs);
+    return Node::call({builder_.build(add_outputs(y))}, raw_.name, raw_.inputs,
+                      {{mkldnn_op_key, raw_.op}});
   }
 
  private:
@@ -218,6 +221,15 @@ class QuantizedNodeReader {
 };
 
 }  // namespace
+
+Symbol with_mkldnn_nodes_opened(const Symbol& graph) {
+  return rewrite(graph, [](const Node& node, SymbolBuilder& builder) -> Replacement {
+    if (node.subgraph() == nullptr || !node.attrs().contains(mkldnn_op_key)) return std::nullopt;
+    return splice(node.subgraph()->body, node.inputs(), [&](const Node& part) {
+      return builder.add_all(part.with_name(join_path(node.name(), part.name())));
+    });
+  });
+}
 
 std::optional<Node> read_quantized_mkldnn_node(const RawNode& raw) {
   return QuantizedNodeReader(raw).read();

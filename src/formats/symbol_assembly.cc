@@ -78,7 +78,7 @@ std::optional<Node> make_foreign_subgraph(const RawNode& raw) {
   if (raw.op.starts_with("_sg_mkldnn_") || raw.op.starts_with("_sg_onednn_")) {
     if (raw.attrs.get("quantized", false)) return read_quantized_mkldnn_node(raw);
     if (raw.inputs.size() != body.inputs().size()) return std::nullopt;
-    return Node::call({body}, raw.name, raw.inputs);
+    return Node::call({body}, raw.name, raw.inputs, {{mkldnn_op_key, raw.op}});
   }
   if (!raw.name.starts_with("_op")) {
     return std::nullopt;  // MXNet's name for an extension's subgraph.

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "formats/files.h"
+#include "formats/mkldnn_nodes.h"
 #include "gluon/block_impl.h"
 #include "gluon/cache_impl.h"
 #include "gluon/held_statistics.h"
@@ -245,8 +246,8 @@ SymbolBlock::SymbolBlock(const Symbol& graph, const std::vector<std::string>& in
                          const std::optional<TensorMap>& arrays) {
   require_known_operators(graph);
   require(!graph.outputs().empty(), "the graph has no outputs");
-  auto imported = std::make_unique<ImportedGraph>(
-      ImportedGraph{without_unfed_labels(graph, input_names), input_names});
+  auto imported = std::make_unique<ImportedGraph>(ImportedGraph{
+      without_unfed_labels(with_mkldnn_nodes_opened(graph), input_names), input_names});
   check_names(imported->graph, input_names, arrays);
   if (arrays) check_shapes(imported->graph, input_names, *arrays);
   warn_of_missing_backends(imported->graph);

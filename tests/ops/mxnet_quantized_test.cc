@@ -41,10 +41,7 @@ TEST_CASE("hpu claims MXNet's quantized files, and gives its answers", "[ops][qu
   NEEDS_BACKEND("hpu");
   const QuantizedFixture file(any_quantized_fixture());
   CAPTURE(file.prefix);
-  const TempFolder folder;
-  flatten_subgraphs(Symbol::load(file.prefix + "-symbol.json")).save(folder / "flat.json");
-  SymbolBlock model =
-      SymbolBlock::imports(folder / "flat.json", {"data"}, file.prefix + "-0000.params");
+  SymbolBlock model = file.model();
   CHECK(model.optimize_for(file.data(), {.backend = "hpu"}).subgraphs.size() == 1);
   CHECK_CLOSE(model(file.data()), file.output());
   CHECK_CLOSE(TempFolder().round_trip(model)(file.data()), file.output());

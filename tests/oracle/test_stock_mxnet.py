@@ -7,7 +7,7 @@ import unittest
 from pathlib import Path
 
 import mxnet as mx
-from harness import BUILD, OracleTest, arrays_in, run
+from harness import BUILD, PARTON, OracleTest, arrays_in, run
 
 PARTITIONED = ("partitioned", "deduplicated", "chained")
 
@@ -59,6 +59,9 @@ class StockMxnetTest(OracleTest):
                     self.folder / name, {"data": data.asnumpy()}, *backend
                 )
                 self.assert_close(outputs, expected)
+            files = ("--input", "data=1x3x64x64", "--output", self.folder / "fast")
+            report = run(PARTON, "optimize", self.folder / name, "--backend", "hpu", *files)
+            self.assertIn("100.0% of the arithmetic", report)
 
 
 if __name__ == "__main__":
