@@ -91,7 +91,7 @@ foreach script : ['command/test_command', 'command/test_generate', 'command/test
   endif
 endforeach
 with_mxnet = find_program('../tools/python')
-foreach name : ['architectures', 'control_flow', 'extensions', 'guards', 'odd_files', 'old_models', 'operators', 'reference_models', 'stock_mxnet', 'zoo']
+foreach name : ['architectures', 'control_flow', 'extensions', 'guards', 'odd_files', 'old_models', 'operators', 'quantized', 'reference_models', 'stock_mxnet', 'zoo']
   if has_command
     test(name, with_mxnet, args: ['--or-skip', files('oracle/test_' + name + '.py')], env: script_env, suite: 'oracle', timeout: 900)
   else

@@ -282,5 +282,19 @@ TEST_CASE("a gradient through a quantized layer is an error", "[ops][quantized]"
   CHECK_ERROR(y.backward(), says("_quantized_dense") && says("train the float model"));
 }
 
+TEST_CASE("a gradient through codes is an error, even beside a path of floats",
+          "[ops][quantized]") {
+  const Options attrs{{"scale", 1}, {"zero_point", 0}};
+  Fn net([&](const Tensor& x) {
+    return x + call("_dequantize", {transpose(call("_quantize", {x}, attrs))}, attrs);
+  });
+  net.hybridize({.active = GENERATE(false, true)});
+  Tensor x = ones({2, 2});
+  x.attach_grad();
+  const autograd::Record recording;
+  const Tensor y = net(x);
+  CHECK_ERROR(y.backward(), says("train the float model"));
+}
+
 }  // namespace
 }  // namespace parton::test

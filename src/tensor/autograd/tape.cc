@@ -28,6 +28,16 @@ Tensor zero_gradient(const Tensor& output) {
   return invoke("_zeros", {}, {{"shape", spec_of(output).shape}, {"dtype", output.dtype()}})[0];
 }
 
+// Other integers end a backward pass. Codes stand for floats, so it must go on to the operator that
+// refuses it, or their share of the gradient would be lost without a word.
+bool gives_codes(const TapeNode& node) {
+  for (std::size_t i = 0; i < node.origins.size(); ++i) {
+    if (node.origins[i] && !is_floating(node.input_specs[i].dtype)) return true;
+  }
+  return node.name == "_quantize" || node.name == "core.quantize" ||
+         node.name.starts_with("_contrib_quantize");
+}
+
 }  // namespace
 
 TapeNode::TapeNode(std::string name, const Tensors& inputs, const Tensors& outputs,
@@ -66,7 +76,7 @@ TapeNode::~TapeNode() {
 
 bool wants_gradient(const Tensor& tensor) {
   const Origin& origin = tensor.impl().origin;
-  return is_floating(tensor.dtype()) &&
+  return (is_floating(tensor.dtype()) || (origin.node && gives_codes(*origin.node))) &&
          (origin.node || (origin.slot && origin.slot->request() != GradReq::null));
 }
 
