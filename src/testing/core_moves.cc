@@ -340,11 +340,13 @@ Term scales(CaseBuilder& b, const Shape& shape, DType dtype) {
 }
 
 // With odd multiples of one number, each is far from a tie whichever of them is the largest. So a
-// division that is off in its last bit cannot move a code.
-Term safely_rounded(CaseBuilder& b, const Shape& shape) {
+// division that is off in its last bit cannot move a code. A whole row is scaled by its span, which
+// doubling the negative ones keeps odd.
+Term safely_rounded(CaseBuilder& b, const Shape& shape, bool has_groups) {
   std::vector<float> values = b.draw(shape, -8, 8).to_vector();
   const float unit = b.pick({0.01F, 0.125F, 3.0F});
-  for (float& value : values) value = (2 * std::floor(value) + 1) * unit;
+  for (float& value : values)
+    value = (2 * std::floor(value) + 1) * (value < 0 && !has_groups ? 2 : 1) * unit;
   return b.input(Tensor::from(values, shape));
 }
 
@@ -353,7 +355,7 @@ Terms quantized_matmul(CaseBuilder& b, Op op, const Term& x, int bits, bool has_
   const std::int64_t width = extent_beside(b, x);
   const std::int64_t group_size = has_groups ? b.pick({8, 16, 24, 32, 32, 64}) : 0;
   const bool is_coded = x.dtype() == DType::uint8;
-  Terms inputs{is_coded ? x : safely_rounded(b, x.shape()),
+  Terms inputs{is_coded ? x : safely_rounded(b, x.shape(), has_groups),
                bits == 4 ? codes(b, {width, (depth + 1) / 2}, DType::uint8)
                          : codes(b, {width, depth}, DType::int8),
                has_groups

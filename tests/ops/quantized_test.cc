@@ -125,14 +125,14 @@ TEST_CASE("a product of codes is that of their values", "[ops][quantized]") {
 TEST_CASE("a product rounds each row of floats to its own step", "[ops][quantized]") {
   const Tensor weights = typed({1, 10, 100, 0, 0, 0}, {2, 3}, DType::int8);
   const Tensor x = Tensor::from(
-      Floats{254, 1, 3, -127, 2.5, -0.51F, 0, 0, 0, 0x1p-121F, 0, 0, 1, NAN, 1, 1, INFINITY, 1},
+      Floats{510, 1, 3, -255, -2.5, -0.51F, 0, 0, 0, 0x1p-121F, 0, 0, 1, NAN, 1, 1, INFINITY, 1},
       {6, 3});
-  // The codes are 127, 0, 2 with a step of 2, and -127, 2, -1 with a step of 1.
+  // The codes are 255, 0, 2 with a step of 2, and -255, -2, -1 with a step of 1.
   const OperatorCall product{
       "core.quantized_matmul", product_attrs(0), {x, weights, full({2}, 0.5)}};
   for (const Tensors& y : {product.by_kernel(), product.by_lowering(false)}) {
     const Floats values = y[0].to_vector();
-    CHECK(Floats(values.begin(), values.begin() + 8) == Floats{327, 0, -103.5, 0, 0, 0, 0, 0});
+    CHECK(Floats(values.begin(), values.begin() + 8) == Floats{455, 0, -187.5, 0, 0, 0, 0, 0});
     for (int i = 8; i < 12; ++i) CHECK(std::isnan(values[i]));
   }
 }

@@ -32,6 +32,27 @@ float round_to_codes(std::span<const float> x, WideCode* codes) {
   return largest / largest_code;
 }
 
+// The same for codes that span the values and 0, less their zero point.
+float round_to_span(std::span<const float> x, WideCode* codes) {
+  float above = 0;
+  float below = 0;
+  for (const float value : x) {
+    above = std::isnan(value) ? INFINITY : std::max(above, value);
+    below = std::max(below, -value);
+  }
+  const float step = above / UINT8_MAX + below / UINT8_MAX;
+  if (!std::isnormal(step)) {
+    std::fill_n(codes, x.size(), 0);
+    return std::isfinite(step) ? 0 : std::numeric_limits<float>::quiet_NaN();
+  }
+  const float factor = 1 / step;
+  const long zero_point = std::lrint(below * factor);
+  for (const float value : x) {
+    *codes++ = static_cast<WideCode>(std::min(std::lrint(value * factor), UINT8_MAX - zero_point));
+  }
+  return step;
+}
+
 float exact_dot(const WideCode* a, const WideCode* b, Index count) {
   std::int32_t sum = 0;
   for (Index i = 0; i < count; ++i) sum += a[i] * b[i];
@@ -92,8 +113,8 @@ class QuantizedProduct {
     }
     for (Index group = 0; group < groups_; ++group) {
       const Index first = start + group * coding_.group_size;
-      steps_[row * groups_ + group] =
-          round_to_codes(std::span(x.as<float>() + first, group_length(group)), codes_ + first);
+      steps_[row * groups_ + group] = (coding_.group_size > 0 ? round_to_codes : round_to_span)(
+          std::span(x.as<float>() + first, group_length(group)), codes_ + first);
     }
   }
 
@@ -202,8 +223,22 @@ struct CoreQuantizedMatmul final : WithoutGradient<Operator> {
       return core::apply("multiply", {core::matmul(codes, weights), inputs[2]});
     };
     if (x.dtype() == DType::uint8) return product(centered(x, zero_point));
-    const RunTimeScale scale(x);
-    return core::apply("multiply", {product(nearest_even(scale.scaled)), scale.steps});
+    const Tensor zero = core::scalar(0, DType::float32);
+    const auto extent = [&](const Tensor& side) {
+      return core::apply("maximum", core::reduce("max", side, {1}), 0);
+    };
+    const Tensor below = extent(core::apply("negate", {x}));
+    const Tensor span = core::apply("add", {core::apply("divide", extent(x), UINT8_MAX),
+                                            core::apply("divide", below, UINT8_MAX)});
+    const Tensor is_tiny = core::apply("less", span, std::numeric_limits<float>::min());
+    const Tensor factors = core::select(is_tiny, zero, core::apply("divide", 1, span));
+    const auto in_steps = [&](const Tensor& values) {
+      return nearest_even(core::apply("multiply", {values, factors}));
+    };
+    // An infinity meets a factor of 0, and so makes its row NaN.
+    const Tensor codes =
+        core::apply("minimum", {in_steps(x), core::apply("subtract", UINT8_MAX, in_steps(below))});
+    return core::apply("multiply", {product(codes), core::select(is_tiny, zero, span)});
   }
 
   Tensors lower(const LoweringArgs& args) const override {
