@@ -63,6 +63,7 @@ if highway.found()
         'passes/formulas.cc',
         'passes/layouts.cc',
         'passes/simplify.cc',
+        'passes/subsampling.cc',
         'passes/tuning.cc',
         'passes/volumes.cc',
         'plugin.cc',

@@ -98,6 +98,7 @@ class HpuPartitioner final : public CorePartitioner {
     simplify(graph);
     split_volume_poolings(graph);
     keep_codes(graph);
+    skip_unread_pixels(graph);
     average_first(graph);
     choose_algorithms(graph, settings, *program);
     fuse_epilogues(graph);

@@ -1,5 +1,6 @@
 #include "partition/verify.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include <parton/autograd.h>
@@ -27,12 +28,12 @@ namespace {
 // All bits set is NaN, so whatever a recipe forgets to write, or reads unwritten, shows.
 constexpr std::byte poison{0xFF};
 
-// The first `count` of them, with the last bit of each float32 in doubt. One run on the default
-// kernels can be nearly exact by luck.
-Tensors rounded_otherwise(const Tensors& inputs, std::size_t count) {
+// The first `count` of them, with the last bit of each float32 in doubt, or the bit worth `share`.
+// One run on the default kernels can be nearly exact by luck.
+Tensors rounded_otherwise(const Tensors& inputs, std::size_t count, double share = 0x1p-23) {
   Tensors others(inputs.begin(), inputs.begin() + static_cast<std::ptrdiff_t>(count));
   for (Tensor& x : others) {
-    if (x.dtype() == DType::float32) x += x * random::uniform(x.shape(), -0x1p-23, 0x1p-23);
+    if (x.dtype() == DType::float32) x += x * random::uniform(x.shape(), -share, share);
   }
   return others;
 }
@@ -71,6 +72,19 @@ bool is_mere_rounding(const Symbol& body, const Tensors& inputs, std::size_t out
   }
 }
 
+// A difference in a float's last bit can move an 8-bit code by a step, which moves others in turn.
+// There the backend need only be about as near as the default kernels are when codes move.
+bool is_moved_codes(const Symbol& body, const Tensors& inputs, std::size_t output, double error,
+                    const Tensor& expected) {
+  constexpr double allowed_ratio = 2;
+  const auto rounds = [](const Node& node) {
+    return node.op().find("quantize") != std::string::npos;
+  };
+  if (std::ranges::none_of(body.nodes(), rounds)) return false;
+  const Tensors nudged = rounded_otherwise(inputs, body.inputs().size(), 0x1p-9);
+  return error <= allowed_ratio * relative_error(invoke(body, nudged)[output], expected);
+}
+
 void verify(const Node& node, const Tensors& inputs, const Tensors& expected) {
   if (node.has_effects(false)) {
     const Node pure = pure_form(node, false);
@@ -87,7 +101,8 @@ void verify(const Node& node, const Tensors& inputs, const Tensors& expected) {
   const Symbol& body = node.subgraph()->body;
   for (std::size_t i = 0; i < actual.size(); ++i) {
     const double error = relative_error(actual[i], expected[i]);
-    require(error <= backend_tolerance || is_mere_rounding(body, inputs, i, actual[i], expected[i]),
+    require(error <= backend_tolerance || is_moved_codes(body, inputs, i, error, expected[i]) ||
+                is_mere_rounding(body, inputs, i, actual[i], expected[i]),
             "subgraph '{}' differs from the default kernels: its output {} ({}) is off by {:.2g} "
             "of its largest value, and {} is allowed",
             node.name(), i, body.name_of(body.outputs()[i]), error, +backend_tolerance);

@@ -299,5 +299,40 @@ TEST_CASE("a quantized layer without a quicker integer kernel runs in floats", "
   for (std::size_t i = 0; i < actual.size(); ++i) CHECK_CLOSE(actual[i], expected[i]);
 }
 
+TEST_CASE("layers skip the pixels that a strided one does not read", "[hpu]") {
+  NEEDS_BACKEND("hpu");
+  const CodeLayer wide({8, 8, 3, 3}, {{"pad", Shape{1, 1}}});
+  const CodeLayer narrow({8, 8, 1, 1});
+  const Options strided{{"stride", Shape{2, 3}}};
+  const CodeLayer first({4, 8, 1, 1}, strided);
+  const CodeLayer second({4, 8, 1, 1}, strided);
+  Fn net([&](const Tensors& in) {
+    const Tensor y = narrow(quantize(wide(in[0]), 0.01)) + dequantize(in[0], 0.01);
+    const Tensor sum = quantize(relu(y), 0.02);
+    return Tensors{first(sum), second(sum)};
+  });
+  const Strings kernels = run_to_the_bit(net, {bytes_like({2, 8, 7, 8}, DType::uint8)}, {});
+  CHECK(kernels.at(1) == "8-bit direct convolution + add + relu + quantization");
+}
+
+TEST_CASE("verify allows for a code that rounds the other way", "[hpu]") {
+  NEEDS_BACKEND("hpu");
+  // Averages of four codes are often ties.
+  Fn net([](const Tensor& x) {
+    const Tensor mean = invoke("Pooling", {dequantize(quantize(x, 0.013, 128), 0.013, 128)},
+                               {{"kernel", Shape{2, 2}}, {"pool_type", "avg"}})[0];
+    return dequantize(quantize(mean, 0.013, 128), 0.013, 128);
+  });
+  const Tensor x = random::normal({1, 8, 20, 20});
+  const Tensor expected = net(x);
+  CHECK(net.optimize_for(x, {.backend = "hpu"}, {{"verify", true}}).claimed_nodes() == 5);
+  CHECK(max(abs(net(x) - expected)).item() == Approx(0.013).epsilon(1e-3));
+
+  RecipeCounts counts;
+  const std::string wrong = backend_of({.compile = interpreting(counts, 0.1)});
+  CHECK_ERROR(net.optimize_for(x, {.backend = wrong, .clear = true}, {{"verify", true}}),
+              says("differs from the default kernels"));
+}
+
 }  // namespace
 }  // namespace parton::test

@@ -77,26 +77,39 @@ Tensor in_bfloat16(const Tensor& x) { return cast(cast(x, DType::bfloat16), DTyp
 TEST_CASE("bf16 rounds what is multiplied, and sums in float32", "[hpu]") {
   NEEDS_BACKEND("hpu");
   const int bits = GENERATE(from_range(every_vector_width));
+  const bool dot_products = GENERATE(true, false);
   const Tensor x = random::normal({2, 19, 9, 9});
   const Tensor filters = random::normal({21, 19, 3, 3});
+  const Tensor grouped = random::normal({70, 6, 2, 3});
   const Tensor dense = random::normal({37, 19 * 81});
+  const Tensor stored = cast(random::normal({37, 9}), DType::bfloat16);
   const Tensor bias = random::normal({37});
   const auto forward = [&](const Tensor& in, const auto& round) {
     const Tensor rows = round(reshape(in, {2, 19, 81}));
+    const Tensor some = round(slice_axis(in, 1, 0, 12));
     return Tensors{convolution(round(in), round(filters), {}, {.pad = {1, 1}}),
+                   convolution(round(in), round(filters), {}, {.stride = {2, 2}, .pad = {1, 2}}),
+                   convolution(some, round(grouped), {}, {.dilate = {2, 1}, .num_group = 2}),
                    fully_connected(round(in), round(dense), bias),
-                   batch_dot(rows, rows, {.transpose_b = true}), softmax(in)};
+                   fully_connected(round(in), cast(stored, DType::float32), bias, false),
+                   dot(rows, round(reshape(dense, {81, -1}))),
+                   batch_dot(rows, rows, {.transpose_b = true}),
+                   softmax(in)};
   };
   Fn net([&](const Tensors& in) { return forward(in[0], std::identity()); });
   const Tensors exact = net(Tensors{x});
-  const PartitionReport report = net.optimize_for(
-      x, {.backend = "hpu"}, {{"bf16", true}, {"strict", true}, {"max_vector_bits", bits}});
+  const PartitionReport report = net.optimize_for(x, {.backend = "hpu"},
+                                                  {{"bf16", true},
+                                                   {"strict", true},
+                                                   {"max_vector_bits", bits},
+                                                   {"dot_products", dot_products}});
   CHECK_THAT(printed(report), says("convolution in bfloat16") && says("dense in bfloat16"));
   const Tensors expected = forward(x, in_bfloat16);
   const Tensors actual = net(Tensors{x});
   for (std::size_t i = 0; i < actual.size(); ++i) {
+    CAPTURE(i);
     CHECK_CLOSE(actual[i], expected[i]);
-    CHECK((relative_error(actual[i], exact[i]) > 1e-4) == (i < 3));
+    CHECK((relative_error(actual[i], exact[i]) > 1e-4) == (i + 1 < actual.size()));
   }
 }
 

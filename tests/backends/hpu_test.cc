@@ -332,5 +332,23 @@ TEST_CASE("hpu scatters a transposed convolution that enlarges a batch", "[hpu]"
         Strings{"transposed convolution by patches"});
 }
 
+TEST_CASE("only the pixels that strided 1x1 convolutions read are computed", "[hpu]") {
+  NEEDS_BACKEND("hpu");
+  const Tensor wide = random::normal({32, 32, 3, 3}) / 16;
+  const Tensor narrow = random::normal({32, 32, 1, 1}) / 4;
+  const Tensor bias = random::normal({32});
+  // With a reader that needs other pixels, the first layer keeps Winograd's method.
+  const std::int64_t other_stride = GENERATE(2, 3, 1);
+  Fn net([&](const Tensors& in) {
+    const Tensor y = relu(convolution(in[0], wide, bias, {.pad = {1, 1}}));
+    const Tensor sum = relu(convolution(y, narrow, bias) + in[0]);
+    return Tensors{convolution(sum, narrow, {}, {.stride = {2, 2}}),
+                   convolution(sum, narrow, bias, {.stride = {other_stride, 2}})};
+  });
+  const Strings kernels = without_copies(run_on_hpu(net, {random::normal({2, 32, 17, 16})}));
+  CHECK(kernels.at(0).starts_with("Winograd") == (other_stride != 2));
+  CHECK(kernels.at(1) == "direct convolution + add + relu");
+}
+
 }  // namespace
 }  // namespace parton::test

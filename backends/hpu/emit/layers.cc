@@ -123,11 +123,16 @@ void emit_on_codes(Emitter& to, Site at, const op::Layer& layer, const op::Integ
                        {weights, scales, levels, integers.channels, integers.group_size}, result);
   }
   result.scales = scales;
-  if (integers.has_steps) result.row_scales = to.dense(at.input(3));
   const int zero_point = integers.data.zero_point;
+  View row_zero_points;
+  if (integers.has_steps) {
+    result.row_scales = to.dense(at.input(3));
+    row_zero_points = to.dense(at.input(4));
+  }
   if (layer.method == Method::depthwise)
     return add_code_depthwise(program, g, pixels, zero_point, weights, result);
-  add_code_direct(program, name_of_product(layer), g, pixels, zero_point, weights, result);
+  add_code_direct(program, name_of_product(layer), g, {pixels, zero_point, row_zero_points},
+                  weights, result);
 }
 
 }  // namespace

@@ -118,11 +118,12 @@ class Importer {
     const auto [known, is_new] = rounded_rows_.try_emplace({layer.inputs()[0], group_size});
     if (!is_new) return known->second;
     Shape shape = layer.input_specs()[0].shape;
-    const TensorSpec steps{{shape.num_elements() / shape[-1]}};
+    const Shape rows{shape.num_elements() / shape[-1]};
     if (group_size > 0)
       shape[-1] = ceil_div(shape[-1], group_size) * (group_size + Index{sizeof(GroupTrailer)});
     TensorSpecs outputs{{shape, DType::uint8}};
-    if (group_size == 0) outputs.push_back(steps);
+    if (group_size == 0)
+      outputs.insert(outputs.end(), {{rows, DType::float32}, {rows, DType::int32}});
     return known->second =
                add(layer, op::RoundRows{group_size}, {value_of(layer.inputs()[0])}, outputs);
   }
@@ -370,9 +371,8 @@ Value import_quantized_matmul(Importer& to, const Node& node) {
       is_rounded ? to.value_of(node.inputs()[0]) : to.rows_rounded(node, integers.group_size);
   std::vector<Value> inputs = with_dense_weights(to, node, data);
   if (!is_rounded && integers.group_size == 0) {
-    integers.data.zero_point = 128;
     integers.has_steps = true;
-    inputs.push_back({data.node, 1});
+    inputs.insert(inputs.end(), {{data.node, 1}, {data.node, 2}});
   }
   return to.add(node, op::Layer{.method = Method::dense, .integers = integers}, inputs);
 }

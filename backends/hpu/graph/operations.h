@@ -43,7 +43,7 @@ struct Chain {
 struct Quantize {
   Quantization to;
 };
-/// Rounds each row to codes around 128, with their steps as a second output. With groups, its one
+/// Rounds each row to codes, whose steps and zero points are two more outputs. With groups, its one
 /// output has the rows of GroupedProduct::a.
 struct RoundRows {
   Index group_size;
@@ -153,7 +153,7 @@ struct Followers {
 };
 
 /// Of a layer whose data are 8-bit codes. Its weights are followed by their scales, and then by the
-/// steps of RoundRows or by the levels of 4-bit weights, if there are any.
+/// steps and zero points of RoundRows or by the levels of 4-bit weights, if there are any.
 struct Integers {
   Quantization data{};  ///< In a product, the scale is part of the weights' scales.
   bool has_steps = false;

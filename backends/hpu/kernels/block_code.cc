@@ -34,11 +34,15 @@ void copy_between(const Block& from, const Block& to, DType dtype, Index rows, I
   }
   with_element_size(dtype, [&]<Index bytes>() {
     for (Index row = 0; row < rows; ++row) {
+      std::byte* const target = to.data + (to.offset + row * to.row_stride) * bytes;
+      const std::byte* const source = from.data + (from.offset + row * from.row_stride) * bytes;
+      if (from.column_stride == 1 && to.column_stride == 1) {
+        std::memcpy(target, source, columns * bytes);
+        continue;
+      }
       for (Index i = 0; i < columns; ++i) {
-        std::memcpy(
-            to.data + (to.offset + row * to.row_stride + i * to.column_stride) * bytes,
-            from.data + (from.offset + row * from.row_stride + i * from.column_stride) * bytes,
-            bytes);
+        std::memcpy(target + i * to.column_stride * bytes, source + i * from.column_stride * bytes,
+                    bytes);
       }
     }
   });

@@ -94,8 +94,8 @@ View add_remainders(Program& program, const std::string& key, const View& weight
 
 }  // namespace
 
-CodePanels::CodePanels(Program& program, const View& weights, Index groups, int zero_point,
-                       const ByteOrder& order, bool takes_remainders)
+CodePanels::CodePanels(Program& program, const View& weights, Index groups,
+                       std::optional<int> zero_point, const ByteOrder& order, bool takes_remainders)
     : lanes_(program.isa().lanes),
       depth_(order.runs * order.run_words),
       padded_filters_(round_up(weights.shape[0] / groups, lanes_)),
@@ -105,8 +105,8 @@ CodePanels::CodePanels(Program& program, const View& weights, Index groups, int 
   const Index filters = weights.shape[0] / groups;
   const Index panel_width = program.isa().panel_width;
   const Index panels = ceil_div(filters, panel_width);
-  const auto fill = [=, shift = narrow.code_offset - zero_point, depth = depth_,
-                     padded = padded_filters_,
+  const int shift = zero_point ? narrow.code_offset - *zero_point : 1;
+  const auto fill = [=, depth = depth_, padded = padded_filters_,
                      threads = program.threads_to_pack(weights)](const Frame& frame, float* out) {
     const OrderedFilters source(frame, weights, order);
     parallel_for(groups * panels, threads, [&](Index task, int /*worker*/) {
@@ -130,7 +130,7 @@ CodePanels::CodePanels(Program& program, const View& weights, Index groups, int 
   };
   const std::string key = fmt::format("{} {} {}", narrow.name, order.name, groups);
   panels_ = program.add_packed(
-      {fmt::format("{} around {}", key, zero_point), {weights}, all_filters_ * (1 + depth_), fill});
+      {fmt::format("{} shifted by {}", key, shift), {weights}, all_filters_ * (1 + depth_), fill});
   if (splits) remainders_ = add_remainders(program, key, weights, groups, order);
 }
 

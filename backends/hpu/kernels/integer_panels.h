@@ -22,8 +22,8 @@ struct ByteOrder {
 class CodePanels {
  public:
   /// `weights` is dense, with the filters along its first axis. Their sums will take `zero_point`
-  /// off each code.
-  CodePanels(Program& program, const View& weights, Index groups, int zero_point,
+  /// off each code, or else NarrowProduct::row_zero_points.
+  CodePanels(Program& program, const View& weights, Index groups, std::optional<int> zero_point,
              const ByteOrder& order, bool takes_remainders);
 
   std::vector<View> views() const { return {panels_, remainders_}; }

@@ -18,7 +18,7 @@ namespace {
 class NarrowDirect : public LineKernel {
  public:
   std::vector<View> views() const final {
-    std::vector<View> all = weight_views();
+    std::vector<View> all = own_views();
     all.insert(all.end(), {pixels, bands_});
     return result.views_and(std::move(all));
   }
@@ -80,12 +80,12 @@ class NarrowDirect : public LineKernel {
         program.add_temporary({{program.num_threads() * band_bytes_}, DType::uint8}, row_major(1));
   }
 
-  virtual std::vector<View> weight_views() const = 0;
+  virtual std::vector<View> own_views() const = 0;
   /// Brings `count` pixels, from the image's pixel `first` on, into the form of a band.
   virtual void copy_pixels(const Frame& frame, Index first, Index count, std::byte* out) const = 0;
-  /// Sets the weights from filter `first` of a group on, and returns the routine for them.
-  virtual auto bind(const Frame& frame, Index group, Index first, NarrowProduct& product) const
-      -> void (*)(const NarrowProduct&) = 0;
+  /// Gives the product the weights from filter `first` of a group on, and runs it.
+  virtual void compute(const Frame& frame, Index row, Index group, Index first,
+                       NarrowProduct& product) const = 0;
 
   Index depth_words() const { return std::ssize(run_offsets_) * run_words(); }
   Index run_words() const { return ceil_div(run_taps_ * group_bytes_, word_bytes); }
@@ -185,11 +185,9 @@ class NarrowDirect : public LineKernel {
           .row_offsets = offsets.data(),
           .run_offsets = run_offsets_,
           .run_words = run_words(),
+          .next_offset = same_weights_next ? 0 : round_up(columns, isa_.lanes) * depth_words(),
           .target = result.target(frame, row, column)};
-      const auto routine = bind(frame, group, first, product);
-      product.next_b =
-          product.b + (same_weights_next ? 0 : round_up(columns, isa_.lanes) * depth_words());
-      routine(product);
+      compute(frame, row, group, first, product);
       finish(isa_, product.target, rows, columns);
     }
   }
@@ -213,9 +211,13 @@ class NarrowDirect : public LineKernel {
 class CodeDirect final : public NarrowDirect {
  public:
   CodeDirect(Program& program, const std::string& name, const Geometry& geometry,
-             const View& pixels, int zero_point, const View& weights, const Result& result)
-      : NarrowDirect(program, name, geometry, pixels, result, geometry.channels, 1, zero_point),
-        panels_(program, weights, g.groups, zero_point, byte_order(), true) {}
+             const CodePixels& pixels, const View& weights, const Result& result)
+      : NarrowDirect(program, name, geometry, pixels.codes, result, geometry.channels, 1,
+                     pixels.zero_point),
+        row_zero_points_(pixels.row_zero_points),
+        panels_(program, weights, g.groups,
+                row_zero_points_ ? std::nullopt : std::optional(pixels.zero_point), byte_order(),
+                true) {}
 
  private:
   ByteOrder byte_order() const {
@@ -228,7 +230,11 @@ class CodeDirect final : public NarrowDirect {
             }};
   }
 
-  std::vector<View> weight_views() const override { return panels_.views(); }
+  std::vector<View> own_views() const override {
+    std::vector<View> all = panels_.views();
+    all.push_back(row_zero_points_);
+    return all;
+  }
 
   void copy_pixels(const Frame& frame, Index first, Index count, std::byte* out) const override {
     const Index stride = pixels.strides[0];
@@ -239,12 +245,15 @@ class CodeDirect final : public NarrowDirect {
     }
   }
 
-  auto bind(const Frame& frame, Index group, Index first, NarrowProduct& product) const
-      -> void (*)(const NarrowProduct&) override {
+  void compute(const Frame& frame, Index row, Index group, Index first,
+               NarrowProduct& product) const override {
     panels_.bind(frame, group, first, product);
-    return narrow_.multiply_codes;
+    if (row_zero_points_)
+      product.row_zero_points = reinterpret_cast<const Word*>(frame.bytes(row_zero_points_)) + row;
+    narrow_.multiply_codes(product);
   }
 
+  View row_zero_points_;
   CodePanels panels_;
 };
 
@@ -256,7 +265,7 @@ class PairDirect final : public NarrowDirect {
         panels_(add_pair_panels(program, g, filters)) {}
 
  private:
-  std::vector<View> weight_views() const override { return {panels_}; }
+  std::vector<View> own_views() const override { return {panels_}; }
 
   void copy_pixels(const Frame& frame, Index first, Index count, std::byte* out) const override {
     const Index stride = pixels.strides[0];
@@ -271,11 +280,11 @@ class PairDirect final : public NarrowDirect {
     }
   }
 
-  auto bind(const Frame& frame, Index group, Index first, NarrowProduct& product) const
-      -> void (*)(const NarrowProduct&) override {
+  void compute(const Frame& frame, Index /*row*/, Index group, Index first,
+               NarrowProduct& product) const override {
     const Index column = group * round_up(g.filters / g.groups, isa_.lanes) + first;
     product.b = reinterpret_cast<const Word*>(frame[panels_]) + column * depth_words();
-    return narrow_.multiply_pairs;
+    narrow_.multiply_pairs(product);
   }
 
   View panels_;
@@ -284,10 +293,9 @@ class PairDirect final : public NarrowDirect {
 }  // namespace
 
 void add_code_direct(Program& program, const std::string& name, const Geometry& geometry,
-                     const View& pixels, int zero_point, const View& weights,
-                     const Result& result) {
-  program.add_kernel(std::make_unique<CodeDirect>(program, "8-bit " + name, geometry, pixels,
-                                                  zero_point, weights, result));
+                     const CodePixels& pixels, const View& weights, const Result& result) {
+  program.add_kernel(
+      std::make_unique<CodeDirect>(program, "8-bit " + name, geometry, pixels, weights, result));
 }
 
 bool suits_pairs(const Geometry& g, const Program& program) {

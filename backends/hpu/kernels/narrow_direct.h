@@ -8,9 +8,15 @@
 
 namespace parton::hpu {
 
-/// `pixels` has codes around `zero_point`, and `weights` is dense int8.
+struct CodePixels {
+  View codes;
+  int zero_point;
+  View row_zero_points;  ///< In its place, for a dense layer whose rows have their own.
+};
+
+/// `weights` is dense int8.
 void add_code_direct(Program& program, const std::string& name, const Geometry& geometry,
-                     const View& pixels, int zero_point, const View& weights, const Result& result);
+                     const CodePixels& pixels, const View& weights, const Result& result);
 
 /// Whether add_pair_direct() can compute it on this processor.
 bool suits_pairs(const Geometry& geometry, const Program& program);

@@ -84,8 +84,13 @@ class Fusion {
 
   // If it is not computed yet, its own layer or chain gets the chance.
   bool is_ready_and_whole(Value operand) const {
-    return graph_.spec(operand) == op_.outputs[0] &&
-           (operand.node < start_ || graph_.producer(operand).is_constant);
+    return graph_.spec(operand) == op_.outputs[0] && is_ready(operand);
+  }
+
+  bool is_ready(Value operand) const {
+    const Op& source = graph_.producer(operand);
+    return operand.node < start_ || source.is_constant ||
+           (source.as<op::Slice>() != nullptr && is_ready(source.inputs[0]));
   }
 
   bool can_scale_weights(const Op& map, Value factor) const {
@@ -126,7 +131,7 @@ class Fusion {
     const Op& source = graph_.producer(other);
     const auto* const widening = source.as<op::Layer>();
     if (layer_.integers && widening != nullptr && widening->method == Method::dequantization &&
-        !is_fused_[other.node] && source.inputs[0].node < start_) {
+        !is_fused_[other.node] && is_ready(source.inputs[0])) {
       followers_.residual_codes = widening->integers->data;
       op_.nodes.insert(op_.nodes.end(), source.nodes.begin(), source.nodes.end());
       other = source.inputs[0];

@@ -19,6 +19,9 @@ void split_volume_poolings(Graph& graph);
 /// poolings work on 8-bit codes.
 void keep_codes(Graph& graph);
 
+/// Computes only the pixels that strided 1x1 convolutions read.
+void skip_unread_pixels(Graph& graph);
+
 /// A 1x1 convolution and an average over whole windows commute, and the average should go first.
 void average_first(Graph& graph);
 

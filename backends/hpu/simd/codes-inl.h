@@ -45,30 +45,56 @@ HWY_INLINE void store_bytes(const V (&values)[Vectors], Code* out) {
   }
 }
 
-template <class D, class V, int Rows, int Vectors>
-HWY_INLINE void store_codes(D d, V (&values)[Rows][Vectors], Quantization to, Code* corner,
+/// Stores `steps_at(row, column)`, which is at most 255. It asks for a row at a time.
+template <int Rows, int Vectors, bool HasZeroPoint = true, class D, class Source>
+HWY_INLINE void store_steps(D d, const Source& steps_at, int zero_point, Code* corner,
                             Index stride) {
   const hn::RebindToSigned<D> ints;
-  const V factor = hn::Set(d, 1 / to.scale);
-  const auto store = [&](auto has_zero_point) PARTON_INLINE_LAMBDA {
+  PARTON_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    hn::Vec<decltype(ints)> codes[Vectors];
     PARTON_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      hn::Vec<decltype(ints)> codes[Vectors];
-      PARTON_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        codes[v] = nearest(d, smaller(hn::Set(d, 255.0F), hn::Mul(values[r][v], factor)));
-        if (has_zero_point) codes[v] = hn::Add(codes[v], hn::Set(ints, to.zero_point));
-      }
-      store_bytes(codes, corner + r * stride);
+    for (int v = 0; v < Vectors; ++v) {
+      codes[v] = nearest(d, steps_at(r, v * lanes));
+      if (HasZeroPoint) codes[v] = hn::Add(codes[v], hn::Set(ints, zero_point));
     }
+    store_bytes(codes, corner + r * stride);
+  }
+}
+
+template <int Rows, int Vectors, class D, class Source>
+HWY_INLINE void store_codes(D d, const Source& value_at, Quantization to, Code* corner,
+                            Index stride) {
+  const auto factor = hn::Set(d, 1 / to.scale);
+  const auto steps_at = [&](int r, Index i) PARTON_INLINE_LAMBDA {
+    return smaller(hn::Set(d, 255.0F), hn::Mul(value_at(r, i), factor));
   };
-  to.zero_point == 0 ? store(std::false_type()) : store(std::true_type());
+  store_steps<Rows, Vectors>(d, steps_at, to.zero_point, corner, stride);
 }
 
 template <class D>
 HWY_INLINE auto load_codes(D /*floats*/, const Code* codes) {
   return hn::PromoteTo(hn::RebindToSigned<D>(), hn::LoadU(hn::Rebind<Code, D>(), codes));
 }
+
+template <class D>
+struct ResidualCodes {
+  HWY_INLINE ResidualCodes(const Target& target, Index row, Index column)
+      : stride(target.epilogue.residual_stride),
+        corner(target.residual_codes + row * stride + column),
+        meaning(target.residual) {}
+
+  HWY_INLINE auto operator()(int r, Index i) const {
+    const D d;
+    const auto steps = hn::Sub(load_codes(d, corner + r * stride + i),
+                               hn::Set(hn::RebindToSigned<D>(), meaning.zero_point));
+    return hn::Mul(hn::ConvertTo(d, steps), hn::Set(d, meaning.scale));
+  }
+
+  Index stride;
+  const Code* corner;
+  Quantization meaning;
+};
 
 struct SumsToTarget {
   const Target& target;
@@ -88,21 +114,73 @@ struct SumsToTarget {
     }
     add_terms(d, sums, target.epilogue, row, column);
     if (target.residual_codes != nullptr) {
-      const Index stride = target.epilogue.residual_stride;
-      const Code* const codes = target.residual_codes + row * stride + column;
-      const auto zero_point = hn::Set(hn::RebindToSigned<D>(), target.residual.zero_point);
-      const V scale = hn::Set(d, target.residual.scale);
-      for_each_sum(sums, [&](V& sum, int r, Index i) PARTON_INLINE_LAMBDA {
-        const auto steps = hn::Sub(load_codes(d, codes + r * stride + i), zero_point);
-        sum = hn::Add(sum, hn::Mul(hn::ConvertTo(d, steps), scale));
-      });
+      const ResidualCodes<D> residual(target, row, column);
+      for_each_sum(sums, [&](V& sum, int r, Index i)
+                             PARTON_INLINE_LAMBDA { sum = hn::Add(sum, residual(r, i)); });
     }
     activate(d, sums, target.epilogue, column);
     const Index corner = row * target.stride + column;
-    target.codes ? store_codes(d, sums, *target.codes, static_cast<Code*>(target.data) + corner,
-                               target.stride)
-                 : store_floats(d, sums, static_cast<float*>(target.data) + corner, target.stride);
+    if (!target.codes)
+      return store_floats(d, sums, static_cast<float*>(target.data) + corner, target.stride);
+    store_codes<Rows, Vectors>(
+        d, [&](int r, Index i) PARTON_INLINE_LAMBDA { return sums[r][i / lanes]; }, *target.codes,
+        static_cast<Code*>(target.data) + corner, target.stride);
   }
+};
+
+/// SumsToTarget for the usual target between two 8-bit layers, which short sums spend much of their
+/// time on. It spreads the same steps over all vector units.
+class Requantization {
+ public:
+  HWY_INLINE explicit Requantization(const Target& target) : target_(target) {
+    const Epilogue& epilogue = target.epilogue;
+    if (!target.codes || target.row_scales != nullptr || epilogue.bias == nullptr ||
+        epilogue.residual != nullptr || epilogue.slopes != nullptr || epilogue.low > -INFINITY) {
+      return;
+    }
+    factor_ = 1 / target.codes->scale;
+    most_steps_ = std::min(epilogue.high * factor_, 255.0F);
+  }
+
+  bool applies() const { return most_steps_ > 0; }
+
+  template <int Rows, int Vectors>
+  HWY_INLINE void operator()(const Words (&sums)[Rows][Vectors], Index row, Index column) const {
+    const Full d;
+    const float* const scales = target_.scales + column;
+    const float* const bias = target_.epilogue.bias + column;
+    Vector one = hn::Set(d, 1.0F);  // It moves an addition to the multipliers.
+    keep_in_register(one);
+    const auto biased = [&](int r, Index i) PARTON_INLINE_LAMBDA {
+      const Vector scaled = hn::Mul(hn::ConvertTo(d, sums[r][i / lanes]), hn::LoadU(d, scales + i));
+      return HWY_NATIVE_FMA ? hn::MulAdd(scaled, one, hn::LoadU(d, bias + i))
+                            : hn::Add(scaled, hn::LoadU(d, bias + i));
+    };
+    const auto in_steps = [&](Vector x) PARTON_INLINE_LAMBDA {
+      const Words bits = hn::BitCast(Ints(), hn::Mul(x, hn::Set(d, factor_)));
+      return hn::BitCast(d, hn::Min(bits, hn::BitCast(Ints(), hn::Set(d, most_steps_))));
+    };
+    const auto plain = [&](int r, Index i) PARTON_INLINE_LAMBDA { return in_steps(biased(r, i)); };
+    const int zero_point = target_.codes->zero_point;
+    const Index stride = target_.stride;
+    Code* const corner = static_cast<Code*>(target_.data) + row * stride + column;
+    if (target_.residual_codes != nullptr) {
+      const ResidualCodes<Full> residual(target_, row, column);
+      const auto joined = [&](int r, Index i) PARTON_INLINE_LAMBDA {
+        return in_steps(hn::Add(biased(r, i), residual(r, i)));
+      };
+      store_steps<Rows, Vectors>(d, joined, zero_point, corner, stride);
+    } else if (zero_point != 0) {
+      store_steps<Rows, Vectors>(d, plain, zero_point, corner, stride);
+    } else {
+      store_steps<Rows, Vectors, false>(d, plain, 0, corner, stride);
+    }
+  }
+
+ private:
+  const Target& target_;
+  float factor_ = 0;
+  float most_steps_ = 0;
 };
 
 /// Calls `body.operator()<Vectors>(d, i)` for several whole vectors at once, and then as
@@ -120,9 +198,9 @@ HWY_INLINE void for_panels(Index count, const Body& body) {
 
 inline void quantize(const float* x, Quantization to, Code* out, Index count) {
   for_panels(count, [&]<int Vectors>(auto d, Index i) PARTON_INLINE_LAMBDA {
-    hn::Vec<decltype(d)> values[1][Vectors];
-    for (int v = 0; v < Vectors; ++v) values[0][v] = hn::LoadU(d, x + i + v * lanes);
-    store_codes(d, values, to, out + i, 0);
+    store_codes<1, Vectors>(
+        d, [&](int, Index j) PARTON_INLINE_LAMBDA { return hn::LoadU(d, x + i + j); }, to, out + i,
+        0);
   });
 }
 
@@ -142,7 +220,7 @@ HWY_INLINE void for_code_lanes(Index count, const Body& body) {
 
 inline void quantize_planes(const float* x, Index planes, Index plane_stride, Quantization to,
                             Code* out, Index count) {
-  constexpr Index block = 256;
+  constexpr Index block = 2048;
   constexpr Index colours = 3;
   Code codes[colours][block];
   for (Index first = 0; first < count; first += block) {
@@ -199,8 +277,8 @@ struct Range {
   float factor = 0;
 };
 
-// Stores the low bytes of codes around `middle`, and returns the sum of their distances from it.
-HWY_INLINE Word store_around(Word middle, const float* x, float factor, Code* out, Index count) {
+// Stores signed codes, and returns their sum.
+HWY_INLINE Word store_signed(const float* x, float factor, Code* out, Index count) {
   Words totals = hn::Zero(Ints());
   Word total = 0;
   for_panels(count, [&]<int Vectors>(auto d, Index i) PARTON_INLINE_LAMBDA {
@@ -213,17 +291,40 @@ HWY_INLINE Word store_around(Word middle, const float* x, float factor, Code* ou
       } else {
         total += hn::GetLane(hn::SumOfLanes(ints, codes[v]));
       }
-      codes[v] = hn::And(hn::Add(codes[v], hn::Set(ints, middle)), hn::Set(ints, 0xFF));
+      codes[v] = hn::And(codes[v], hn::Set(ints, 0xFF));
     }
     store_bytes(codes, out + i);
   });
   return total + hn::GetLane(hn::SumOfLanes(Ints(), totals));
 }
 
-inline float round_row(const float* x, Code* out, Index count) {
-  const Range range(x, count);
-  store_around(128, x, range.factor, out, count);
-  return range.step;
+inline Quantization round_row(const float* x, Code* out, Index count) {
+  // The bits of the highest float are the largest signed integer, and those of the lowest the
+  // largest unsigned one. Either is that of a NaN if there is one.
+  const hn::RebindToUnsigned<Full> naturals;
+  constexpr auto minus_zero = std::bit_cast<std::uint32_t>(-0.0F);
+  Words highs = hn::Zero(Ints());
+  auto lows = hn::Set(naturals, minus_zero);
+  Index i = 0;
+  for (; i + lanes <= count; i += lanes) {
+    highs = hn::Max(highs, hn::BitCast(Ints(), hn::LoadU(Full(), x + i)));
+    lows = hn::Max(lows, hn::BitCast(naturals, hn::LoadU(Full(), x + i)));
+  }
+  Word high = hn::GetLane(hn::MaxOfLanes(Ints(), highs));
+  std::uint32_t low = hn::GetLane(hn::MaxOfLanes(naturals, lows));
+  for (; i < count; ++i) {
+    high = std::max(high, std::bit_cast<Word>(x[i]));
+    low = std::max(low, std::bit_cast<std::uint32_t>(x[i]));
+  }
+  const float below = -std::bit_cast<float>(low);
+  const float step = std::bit_cast<float>(high) / 255 + below / 255;
+  if (!std::isnormal(step)) {
+    std::fill_n(out, count, 0);
+    return {std::isfinite(step) ? 0 : NAN, 0};
+  }
+  const Quantization meaning{step, static_cast<int>(std::nearbyint(below * (1 / step)))};
+  quantize(x, meaning, out, count);
+  return meaning;
 }
 
 template <class Dots>
@@ -235,7 +336,7 @@ void round_groups(const float* x, Index count, Index group_size, std::byte* out)
     const Range range(x + first, size);
     auto* const codes = reinterpret_cast<Code*>(group);
     const GroupTrailer trailer{
-        range.step, -Dots::weight_offset * store_around(0, x + first, range.factor, codes, size)};
+        range.step, -Dots::weight_offset * store_signed(x + first, range.factor, codes, size)};
     std::fill(codes + size, codes + group_size, 0);
     std::memcpy(group + group_size, &trailer, sizeof trailer);
   }

@@ -60,8 +60,10 @@ struct NarrowProduct {
   std::span<const Index> run_offsets;
   Index run_words;
   const Word* b = nullptr;
-  const Word* next_b = nullptr;
+  Index next_offset = 0;         ///< From `b` to what the next product will read.
   const Word* starts = nullptr;  ///< By column, for whole vectors: what integer sums start from.
+  /// If rows have their own, `starts` are the sums of the weights.
+  const Word* row_zero_points = nullptr;
   Remainders remainders{};
   Target target;
 };
@@ -129,8 +131,8 @@ struct NarrowIsa {
   /// From planes of `count` pixels to channels-last.
   void (*quantize_planes)(const float* x, Index planes, Index plane_stride, Quantization to,
                           Code* out, Index count);
-  /// Rounds to codes around 128 that use the whole range, and returns their step.
-  float (*round_row)(const float* x, Code* out, Index count);
+  /// Rounds to codes that just span the values and 0, and returns their meaning.
+  Quantization (*round_row)(const float* x, Code* out, Index count);
   /// Makes a row of GroupedProduct::a.
   void (*round_groups)(const float* x, Index count, Index group_size, std::byte* out);
   /// Makes a word of each four codes at one position of the lines.

@@ -10,6 +10,7 @@ HWY_INLINE Words spread_word(const std::byte* from) {
 template <class Dots>
 struct CodeSteps {
   using Sum = Words;
+  static constexpr int code_offset = Dots::code_offset;
   static constexpr bool is_by_column = false;
   static constexpr bool has_remainders = Dots::saturates;
 
@@ -68,7 +69,8 @@ HWY_INLINE void add_remainders(const NarrowProduct& p, const std::byte* const (&
 
 template <class Steps, int Rows, int Vectors>
 HWY_INLINE void multiply_narrow_tile(const NarrowProduct& p, Index row, Index column, const Word* b,
-                                     Prefetcher& prefetcher) {
+                                     const Requantization& requantize, Prefetcher& prefetcher) {
+  constexpr bool is_of_codes = std::is_same_v<typename Steps::Sum, Words>;
   const std::byte* a[Rows];
   typename Steps::Sum sums[Rows][Vectors];
   PARTON_UNROLL
@@ -77,6 +79,13 @@ HWY_INLINE void multiply_narrow_tile(const NarrowProduct& p, Index row, Index co
   }
   for_each_sum(sums, [&](auto& sum, int, Index i)
                          PARTON_INLINE_LAMBDA { sum = Steps::start(p, column + i); });
+  if constexpr (is_of_codes && !Steps::is_by_column) {
+    if (p.row_zero_points != nullptr) {
+      for_each_sum(sums, [&](Words& sum, int r, Index) PARTON_INLINE_LAMBDA {
+        sum = hn::Mul(sum, hn::Set(Ints(), Steps::code_offset - p.row_zero_points[row + r]));
+      });
+    }
+  }
   const auto step = [&](Index k) PARTON_INLINE_LAMBDA {
     Words weights[Vectors];
     PARTON_UNROLL
@@ -102,6 +111,10 @@ HWY_INLINE void multiply_narrow_tile(const NarrowProduct& p, Index row, Index co
     }
   }
   if constexpr (Steps::has_remainders) add_remainders<Steps>(p, a, column, sums);
+  if constexpr (is_of_codes) {
+    if (requantize.applies() && column + Vectors * lanes <= p.columns)
+      return requantize(sums, row, column);
+  }
   Vector values[Rows][Vectors];
   for_each_sum(values, [&](Vector& value, int r, Index i)
                            PARTON_INLINE_LAMBDA { value = Steps::value_of(sums[r][i / lanes]); });
@@ -112,8 +125,9 @@ HWY_INLINE void multiply_narrow_tile(const NarrowProduct& p, Index row, Index co
 template <class Steps, int Vectors, int Rows = tile_rows>
 HWY_NOINLINE void multiply_narrow_panel(const NarrowProduct& p, Index row, Index column,
                                         const Word* b, Prefetcher prefetcher) {
+  const Requantization requantize(p.target);
   for (; row + Rows <= p.rows; row += Rows) {
-    multiply_narrow_tile<Steps, Rows, Vectors>(p, row, column, b, prefetcher);
+    multiply_narrow_tile<Steps, Rows, Vectors>(p, row, column, b, requantize, prefetcher);
   }
   if constexpr (Rows > 1) {
     if (row == p.rows) return;
@@ -139,7 +153,7 @@ void multiply_narrow(const NarrowProduct& p) {
   for (Index column = 0; column < p.columns; column += panel_vectors * lanes) {
     const Index vectors = std::min<Index>(panel_vectors, ceil_div(p.columns - column, lanes));
     const Word* const after = b + depth * vectors * lanes;
-    const Word* const next = column + vectors * lanes >= p.columns ? p.next_b : after;
+    const Word* const next = column + vectors * lanes >= p.columns ? p.b + p.next_offset : after;
     panels[vectors - 1](p, 0, column, b, {reinterpret_cast<std::uintptr_t>(next), fetch_step});
     b = after;
   }
