@@ -18,13 +18,15 @@ class PARTON_API Calibration {
   explicit Calibration(const data::DataLoader& loader);
 
   /// The option's text, which has a meaning only in this process.
-  operator std::string_view() const;
+  operator std::string_view() const { return lent_name(); }
 
   /// For a backend: the loader that an option's text names, or null if it is other text, such as a
   /// file's name. Throws if the loader is gone.
   static std::shared_ptr<const data::DataLoader> loader_of(std::string_view text);
 
  private:
+  const std::string& lent_name() const;
+
   std::shared_ptr<const data::DataLoader> loader_;
   std::string name_;
 };

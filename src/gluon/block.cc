@@ -190,6 +190,10 @@ Tensors Block::forward_cached(const Tensors& inputs, KVCache& /*cache*/) {
 
 void Block::hybridize(const HybridizeFlags& flags, const Options& kwargs) {
   const HybridizeRequest request(flags, kwargs);
+  require(impl().hybrid || !kwargs.contains("calibration"),
+          "hybridize: {} is no HybridBlock, so its children would each take the calibration's "
+          "samples for their own inputs; apply the backend to each, with samples of its own",
+          impl().type_name());
   std::vector<Hybrid*> targets;
   collect_hybrids(impl(), targets);
   if (targets.empty() && flags.active) {

@@ -150,7 +150,11 @@ std::shared_ptr<Hybrid::State> Hybrid::after(const HybridizeRequest& request) co
       request.clear ? State{.structure_version = block_.structure_version} : *state_);
   next->active = request.active;
   request.update_flags(next->flags);
-  if (request.step) next->steps.push_back(*request.step);
+  if (request.step) {  // One request may serve several blocks, and each needs a memory of its own.
+    Step& step = next->steps.emplace_back(*request.step);
+    step.memory = std::make_shared<StepMemory>();
+    step.memory->lent = request.step->memory->lent;
+  }
   for (std::shared_ptr<Variant>& variant : next->variants) {
     variant = std::make_shared<Variant>(Variant{variant->guards, variant->source, variant->cache,
                                                 variant->adds_to_cache,

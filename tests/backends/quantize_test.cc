@@ -331,6 +331,21 @@ TEST_CASE("a block with BatchNorm folded refuses training mode", "[quantize]") {
   net(x).backward();
 }
 
+TEST_CASE("the hybrid children of a plain block are quantized each by itself", "[quantize]") {
+  random::seed(1);
+  nn::Sequential net;
+  const nn::Dense& first = net.add(nn::Dense(8));
+  const nn::Dense& second = net.add(nn::Dense(8));
+  net.initialize(init::Xavier());
+  const Tensor x = random::normal({8, 8});
+  const Tensor exact = net(x);
+  CHECK_ERROR(net.hybridize({.backend = "quantize"}, {{"calibration", calibration_of({x})}}),
+              says("samples of its own"));
+  net.hybridize({.backend = "quantize"});
+  CHECK(rms_error(net(x), exact) < 0.03);
+  CHECK(count_of(first, "_quantized_dense") + count_of(second, "_quantized_dense") == 2);
+}
+
 TEST_CASE("a quantized layer refuses to give gradients", "[quantize]") {
   nn::HybridSequential net = small_mlp();
   Tensor x = ones({2, 4});

@@ -14,7 +14,7 @@ Calibration::Calibration(const data::DataLoader& loader)
     : loader_(std::make_shared<const data::DataLoader>(loader)),
       name_(fmt::format("{}{}>", loader_name_start, next_loan_number())) {}
 
-Calibration::operator std::string_view() const {
+const std::string& Calibration::lent_name() const {
   lend(name_, loader_);
   return name_;
 }
