@@ -89,7 +89,7 @@ TEST_CASE("bf16 rounds what is multiplied, and sums in float32", "[hpu]") {
     const Tensor some = round(slice_axis(in, 1, 0, 12));
     return Tensors{convolution(round(in), round(filters), {}, {.pad = {1, 1}}),
                    convolution(round(in), round(filters), {}, {.stride = {2, 2}, .pad = {1, 2}}),
-                   convolution(some, round(grouped), {}, {.dilate = {2, 1}, .num_group = 2}),
+                   convolution(some, round(grouped), {}, {.dilate = {2, 1}, .groups = 2}),
                    fully_connected(round(in), round(dense), bias),
                    fully_connected(round(in), cast(stored, DType::float32), bias, false),
                    dot(rows, round(reshape(dense, {81, -1}))),
