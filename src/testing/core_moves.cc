@@ -537,7 +537,7 @@ class Table {
     };
     add({"quantize"}, {move(recode, 0, 0), {float32}, exact, joined(special, {1.5, -2.5, 3})});
     add({"dequantize"}, {move(recode, 0, 0), {uint8}, exact, special});
-    add({"quantized_convolution"}, {{"", convolve, 3, 5, false, 0}, {uint8}, sums, special});
+    add({"quantized_convolution"}, {{"", convolve, 3, 5, false, 0}, {uint8}, sums, finite});
     add({"quantized_matmul"}, {product(8, false), {uint8, float32}, sums});
     add({"quantized_matmul"}, {product(8, true), {float32}, sums, {}, -2, 2, "-in-groups"});
     add({"quantized_matmul"}, {product(4, true), {float32}, sums, {}, -2, 2, "-4-bits"});

@@ -2,6 +2,7 @@ test_sources += files(
   'hpu_accuracy_test.cc',
   'hpu_attention_test.cc',
   'hpu_core_test.cc',
+  'hpu_integer_test.cc',
   'hpu_options_test.cc',
   'hpu_test.cc',
   'hpu_training_test.cc',
