@@ -97,10 +97,10 @@ class HpuPartitioner final : public CorePartitioner {
     apply_bfloat16_policy(graph, settings);
     simplify(graph);
     split_volume_poolings(graph);
-    keep_codes(graph);
     skip_unread_pixels(graph);
     average_first(graph);
     choose_algorithms(graph, settings, *program);
+    keep_narrow(graph);
     fuse_epilogues(graph);
     form_chains(graph);
     choose_layouts(graph);

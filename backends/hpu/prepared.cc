@@ -1,7 +1,5 @@
 #include "prepared.h"
 
-#include <cstring>
-
 #include <fmt/format.h>
 
 namespace parton::hpu {
@@ -68,12 +66,9 @@ Tensor Prepared::packed(const Packing& packing, const Tensors& weights) const {
               ? addresses_[source.buffer]
               : folds.emplace_back(folded(program_.folds_[buffer.index], weights)).data());
     }
-    const auto fill = [&](void* out) { packing.fill({table.data()}, static_cast<float*>(out)); };
-    if (!packing.used_size) return create_packed({{packing.size}}, fill);
-    const Tensor roomy = Tensor::create({{packing.size}}, fill);
-    const Index size = packing.used_size(roomy.values().data());
-    return create_packed({{size}},
-                         [&](void* out) { std::memcpy(out, roomy.data(), size * sizeof(float)); });
+    return create_packed({{packing.size}}, [&](void* out) {
+      packing.fill({table.data()}, static_cast<float*>(out));
+    });
   });
 }
 

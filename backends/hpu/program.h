@@ -72,8 +72,6 @@ struct Packing {
   std::vector<View> sources;  ///< What `fill` reads.
   Index size;
   std::function<void(const Frame& frame, float* out)> fill;
-  /// For a result whose size depends on the values, so that `size` is only its bound.
-  std::function<Index(const float* filled)> used_size{};
 };
 
 class Program final : public Recipe {

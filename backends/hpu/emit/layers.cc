@@ -33,11 +33,12 @@ class FollowerViews {
   }
 
   Result result() const {
-    Result result{.bias = map().add_shifts(to_.program),
-                  .settings = {.low = followers_.low, .high = followers_.high},
-                  .fused = followers_.names,
-                  .codes = followers_.codes,
-                  .residual_codes = followers_.residual_codes};
+    Result result{
+        .bias = map().add_shifts(to_.program),
+        .settings = {.low = followers_.low, .high = followers_.high, .rounds = followers_.rounds},
+        .fused = followers_.names,
+        .codes = followers_.codes,
+        .residual_codes = followers_.residual_codes};
     if (followers_.residual >= 0) result.residual = to_.rows(at_.input(followers_.residual), axis_);
     if (followers_.slopes >= 0) result.slopes = dense_by_channel(followers_.slopes);
     if (!followers_.tail.steps.empty()) add_tail(result);

@@ -146,6 +146,7 @@ struct Followers {
   float low = -INFINITY;
   float high = INFINITY;
   int slopes = -1;
+  bool rounds = false;                  ///< To bfloat16.
   std::optional<Quantization> codes{};  ///< If the result is. It then has no tail.
   Formula tail{};                       ///< Its operand 0 is the result so far.
   std::vector<int> tail_operands{};

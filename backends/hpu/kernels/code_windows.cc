@@ -42,48 +42,47 @@ class CodeLineKernel : public LineKernel {
   int threads_;
 };
 
-// Each four lines of a window are interleaved in a band, so that a word holds a column of one
-// channel. A 3x3 filter is then three dot products.
+// The lines of a window are interleaved in strips, so that a word holds a column of one channel.
+// With four codes in a word, a 3x3 filter is three dot products.
 class CodeDepthwise final : public CodeLineKernel {
  public:
   CodeDepthwise(Program& program, const Geometry& geometry, const View& pixels, int zero_point,
                 const View& weights, const Result& result)
       : CodeLineKernel(program, geometry, pixels, result),
-        quads_(ceil_div(g.vertical.kernel, word_bytes)),
-        padding_(zero_point * 0x01010101),
-        panels_(program, weights, 1, zero_point, byte_order(), false) {
+        strip_lines_(word_bytes / narrow_.code_bytes),
+        strips_(ceil_div(g.vertical.kernel, strip_lines_)),
+        padding_(zero_point * (strip_lines_ == 4 ? 0x01010101 : 0x00010001)),
+        panels_(program, weights, 1, zero_point, weight_order()) {
     constexpr Index band_bytes = 12 << 10;  // A part of the first-level cache.
     const Index pixel_bytes = g.channels * word_bytes;
     const Index tiles =
-        std::max<Index>(band_bytes / (quads_ * 6 * g.horizontal.stride * pixel_bytes), 1);
+        std::max<Index>(band_bytes / (strips_ * 6 * g.horizontal.stride * pixel_bytes), 1);
     part_width_ = g.output_width <= 6 * tiles + 2 ? g.output_width : 6 * tiles;
-    quad_words_ = round_up(reach_of(part_width_) * g.channels, isa_.lanes) + isa_.lanes;
+    strip_words_ = round_up(reach_of(part_width_) * g.channels, isa_.lanes) + isa_.lanes;
     for (Index x = 0; x < part_width_; ++x)
       row_offsets_.push_back(x * g.horizontal.stride * pixel_bytes);
-    for (Index quad = 0; quad < quads_; ++quad) {
+    for (Index strip = 0; strip < strips_; ++strip) {
       for (Index x = 0; x < g.horizontal.kernel; ++x)
-        run_offsets_.push_back(quad * quad_words_ * word_bytes +
+        run_offsets_.push_back(strip * strip_words_ * word_bytes +
                                x * g.horizontal.dilate * pixel_bytes);
     }
     const std::vector<Code> line(reach_of(part_width_) * g.channels, zero_point);
     padding_line_ = program.add_literal({{std::ssize(line)}, DType::uint8}, line.data());
-    bands_ = program.add_temporary(program.num_threads() * quads_ * quad_words_);
+    bands_ = program.add_temporary(program.num_threads() * strips_ * strip_words_);
   }
 
   std::vector<View> views() const override {
-    std::vector<View> all = panels_.views();
-    all.insert(all.end(), {pixels, padding_line_, bands_});
-    return result.views_and(std::move(all));
+    return result.views_and({pixels, panels_.view(), padding_line_, bands_});
   }
   std::string describe() const override { return "8-bit depthwise convolution" + result.fused; }
 
  private:
-  ByteOrder byte_order() const {
+  WeightOrder weight_order() const {
     const Index width = g.horizontal.kernel;
-    return {"columns", quads_ * width, 1,
-            [width, height = g.vertical.kernel](Index run, Index byte) {
-              const Index y = run / width * word_bytes + byte;
-              return y < height ? y * width + run % width : ByteOrder::zero;
+    return {"columns", strips_ * width, 1,
+            [width, height = g.vertical.kernel, lines = strip_lines_](Index run, Index place) {
+              const Index y = run / width * lines + place;
+              return y < height ? y * width + run % width : WeightOrder::zero;
             }};
   }
 
@@ -98,10 +97,10 @@ class CodeDepthwise final : public CodeLineKernel {
     const Index inside = std::clamp<Index>(g.width - left - before, 0, count - before);
     const Index top = line % g.output_height * g.vertical.stride - g.vertical.pad;
     const Code* const image = image_of(frame, line);
-    for (Index quad = 0; quad < quads_; ++quad, band += quad_words_) {
-      std::array<const Code*, word_bytes> lines;
-      for (Index i = 0; i < word_bytes; ++i) {
-        const Index tap = quad * word_bytes + i;
+    for (Index strip = 0; strip < strips_; ++strip, band += strip_words_) {
+      std::array<const Code*, word_bytes> lines{};
+      for (Index i = 0; i < strip_lines_; ++i) {
+        const Index tap = strip * strip_lines_ + i;
         const Index y = top + tap * g.vertical.dilate;
         lines[i] = tap >= g.vertical.kernel ? lines[0]
                    : y < 0 || y >= g.height
@@ -115,7 +114,7 @@ class CodeDepthwise final : public CodeLineKernel {
   }
 
   void run_line(const Frame& frame, Index line, int worker) const override {
-    Word* const band = reinterpret_cast<Word*>(frame[bands_]) + worker * quads_ * quad_words_;
+    Word* const band = reinterpret_cast<Word*>(frame[bands_]) + worker * strips_ * strip_words_;
     for (Index x = 0; x < g.output_width; x += part_width_) {
       const Index outputs = std::min(part_width_, g.output_width - x);
       fill_band(frame, line, x, outputs, band);
@@ -132,11 +131,12 @@ class CodeDepthwise final : public CodeLineKernel {
     }
   }
 
-  Index quads_;
+  Index strip_lines_;
+  Index strips_;
   Word padding_;
   CodePanels panels_;
   Index part_width_ = 0;  // The outputs that one band serves.
-  Index quad_words_ = 0;
+  Index strip_words_ = 0;
   std::vector<Index> row_offsets_;
   std::vector<Index> run_offsets_;
   View padding_line_;

@@ -8,14 +8,14 @@
 
 namespace parton::hpu {
 
-/// Which of a filter's weights goes into each byte of its column in a panel.
-struct ByteOrder {
+/// Which of a filter's weights goes into each place of its column in a panel.
+struct WeightOrder {
   static constexpr Index zero = -1;
 
   std::string name;  ///< All that the order depends on, besides the weights' shape.
   Index runs;
   Index run_words;
-  std::function<Index(Index run, Index byte)> position;
+  std::function<Index(Index run, Index place)> position;
 };
 
 /// 8-bit filters for a NarrowProduct.
@@ -24,19 +24,17 @@ class CodePanels {
   /// `weights` is dense, with the filters along its first axis. Their sums will take `zero_point`
   /// off each code, or else NarrowProduct::row_zero_points.
   CodePanels(Program& program, const View& weights, Index groups, std::optional<int> zero_point,
-             const ByteOrder& order, bool takes_remainders);
+             const WeightOrder& order);
 
-  std::vector<View> views() const { return {panels_, remainders_}; }
+  const View& view() const { return panels_; }
   /// Sets the product's weights, from filter `first` of a group on, which starts a panel.
   void bind(const Frame& frame, Index group, Index first, NarrowProduct& product) const;
 
  private:
-  Index lanes_;
   Index depth_;           // In words.
   Index padded_filters_;  // Of one group.
   Index all_filters_;
   View panels_;  // After a start for each filter.
-  View remainders_;
 };
 
 /// Weights with a bfloat16 scale for each group of a row, as core.quantized_matmul has them.

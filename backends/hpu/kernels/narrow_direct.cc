@@ -60,7 +60,7 @@ class NarrowDirect : public LineKernel {
     const Index height = (g.output_height - 1) * g.vertical.stride + g.vertical.reach();
     const Index width = (g.output_width - 1) * g.horizontal.stride + g.horizontal.reach();
     // A run that ends inside a word reads on, which only a band has room for.
-    const bool has_band = pixels.dtype != DType::uint8 || group_bytes_ % word_bytes != 0 ||
+    const bool has_band = element_bytes > 1 || group_bytes_ % word_bytes != 0 ||
                           g.vertical.pad > 0 || g.horizontal.pad > 0 || height > g.height ||
                           width > g.width;
     pixel_bytes_ = has_band ? channels * element_bytes : pixels.strides[0];
@@ -210,38 +210,46 @@ class NarrowDirect : public LineKernel {
 
 class CodeDirect final : public NarrowDirect {
  public:
+  // Widening takes the zero point off.
   CodeDirect(Program& program, const std::string& name, const Geometry& geometry,
              const CodePixels& pixels, const View& weights, const Result& result)
-      : NarrowDirect(program, name, geometry, pixels.codes, result, geometry.channels, 1,
-                     pixels.zero_point),
+      : NarrowDirect(program, name, geometry, pixels.codes, result, geometry.channels,
+                     program.narrow().code_bytes,
+                     program.narrow().code_bytes == 1 ? pixels.zero_point : 0),
+        zero_point_(pixels.zero_point),
         row_zero_points_(pixels.row_zero_points),
         panels_(program, weights, g.groups,
-                row_zero_points_ ? std::nullopt : std::optional(pixels.zero_point), byte_order(),
-                true) {}
+                row_zero_points_ ? std::nullopt : std::optional(widens() ? 0 : zero_point_),
+                weight_order()) {}
 
  private:
-  ByteOrder byte_order() const {
+  bool widens() const { return narrow_.code_bytes > 1; }
+
+  WeightOrder weight_order() const {
     const Index channels = g.channels / g.groups;
     return {fmt::format("runs of {}", run_taps_), g.taps() / run_taps_, run_words(),
-            [channels, taps = g.taps(), run_taps = run_taps_](Index run, Index byte) {
-              return byte < run_taps * channels
-                         ? byte % channels * taps + run * run_taps + byte / channels
-                         : ByteOrder::zero;
+            [channels, taps = g.taps(), run_taps = run_taps_](Index run, Index place) {
+              return place < run_taps * channels
+                         ? place % channels * taps + run * run_taps + place / channels
+                         : WeightOrder::zero;
             }};
   }
 
-  std::vector<View> own_views() const override {
-    std::vector<View> all = panels_.views();
-    all.push_back(row_zero_points_);
-    return all;
-  }
+  std::vector<View> own_views() const override { return {panels_.view(), row_zero_points_}; }
 
   void copy_pixels(const Frame& frame, Index first, Index count, std::byte* out) const override {
     const Index stride = pixels.strides[0];
     const Index run = stride == g.channels ? count : 1;
     for (Index i = 0; i < count; i += run) {
-      std::memcpy(out + i * g.channels, frame.bytes(pixels) + (first + i) * stride,
-                  run * g.channels);
+      const Code* const codes =
+          reinterpret_cast<const Code*>(frame.bytes(pixels)) + (first + i) * stride;
+      if (widens()) {
+        narrow_.widen_codes(codes, zero_point_,
+                            reinterpret_cast<std::int16_t*>(out) + i * g.channels,
+                            run * g.channels);
+      } else {
+        std::memcpy(out + i * g.channels, codes, run * g.channels);
+      }
     }
   }
 
@@ -253,6 +261,7 @@ class CodeDirect final : public NarrowDirect {
     narrow_.multiply_codes(product);
   }
 
+  int zero_point_;
   View row_zero_points_;
   CodePanels panels_;
 };

@@ -63,8 +63,12 @@ bool is_better_in_patches(const Geometry& g) {
          g.channels >= 16 && 3 * g.height * g.width <= 2 * g.output_height * g.output_width;
 }
 
-// Ahead of the launches, if the value is known then.
+// Once for all its readers, and ahead of the launches if the value is known then.
 Value rounded_to_bfloat16(Graph& graph, const Op& reader, Value x, const Settings& settings) {
+  const auto first = std::find_if(graph.ops.begin() + x.node, graph.ops.end(), [&](const Op& op) {
+    return op.applies(Function::round_to_bfloat16) && op.inputs[0] == x;
+  });
+  if (first != graph.ops.end()) return {static_cast<int>(first - graph.ops.begin())};
   const Op& source = graph.producer(x);
   const auto* const input = source.as<op::Input>();
   const auto* const folded = source.as<op::Folded>();

@@ -17,7 +17,7 @@ bool is_pointwise_convolution(const Op& op, const Graph& graph) {
 // Without padding, no window misses the image, whose average would be 0 and not the bias.
 bool is_shrinking_average(const Op& op, const Graph& graph) {
   const auto* const layer = op.as<op::Layer>();
-  if (layer == nullptr || layer->method != op::Layer::Method::pooling || layer->integers ||
+  if (layer == nullptr || layer->method != op::Layer::Method::pooling ||
       layer->pooling != WindowRow::Mode::average) {
     return false;
   }

@@ -38,7 +38,7 @@ class Fusion {
       while (absorb(&Fusion::tighten_clamp)) {
       }
       absorb(&Fusion::add_slopes);
-      if (!absorb_quantization()) add_tail();
+      if (!absorb_rounding()) add_tail();
     }
     const std::string names = names_of(graph_, absorbed_, op_.origin);
     if (!names.empty()) followers_.names = " + " + names;
@@ -142,21 +142,30 @@ class Fusion {
     return true;
   }
 
-  bool absorb_quantization() {
-    const std::optional<int> next = layer_.integers ? readers_.sole(value_) : std::nullopt;
-    const auto* const quantize = next ? graph_.ops[*next].as<op::Quantize>() : nullptr;
-    if (quantize == nullptr) return false;
-    const auto [scale, zero_point] = followers_.codes.emplace(quantize->to);
-    // The codes' range usually makes a ReLU needless.
-    const auto code_of = [factor = 1 / scale, zero = static_cast<float>(zero_point)](float x) {
-      return std::nearbyint(x * factor) + zero;
-    };
-    if (followers_.slopes < 0 && code_of(followers_.low) <= 0) followers_.low = -INFINITY;
-    if (followers_.slopes < 0 && code_of(followers_.high) >= 255) followers_.high = INFINITY;
-    op_.outputs[0].dtype = DType::uint8;
+  bool absorb_rounding() {
+    const std::optional<int> next = readers_.sole(value_);
+    if (!next) return false;
+    const auto* const quantize = graph_.ops[*next].as<op::Quantize>();
+    if (quantize != nullptr && layer_.integers) {
+      give_codes(quantize->to);
+    } else if (is_free_map(*next) && graph_.ops[*next].applies(F::round_to_bfloat16)) {
+      followers_.rounds = true;
+    } else {
+      return false;
+    }
     absorbed_.push_back(*next);
     value_ = {*next};
     return true;
+  }
+
+  void give_codes(Quantization to) {
+    followers_.codes = to;
+    // The codes' range usually makes a ReLU needless.
+    const auto code_of = [factor = 1 / to.scale, zero = static_cast<float>(to.zero_point)](
+                             float x) { return std::nearbyint(x * factor) + zero; };
+    if (followers_.slopes < 0 && code_of(followers_.low) <= 0) followers_.low = -INFINITY;
+    if (followers_.slopes < 0 && code_of(followers_.high) >= 255) followers_.high = INFINITY;
+    op_.outputs[0].dtype = DType::uint8;
   }
 
   bool tighten_clamp(const Op& map, Value other) {

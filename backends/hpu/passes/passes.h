@@ -15,10 +15,6 @@ void simplify(Graph& graph);
 /// Pools three axes as two and then one.
 void split_volume_poolings(Graph& graph);
 
-/// Quantizes as early and dequantizes as late as gives the same result, so that concatenations and
-/// poolings work on 8-bit codes.
-void keep_codes(Graph& graph);
-
 /// Computes only the pixels that strided 1x1 convolutions read.
 void skip_unread_pixels(Graph& graph);
 
@@ -27,6 +23,10 @@ void average_first(Graph& graph);
 
 /// Gives each convolution its method, and the padding that this method needs in memory.
 void choose_algorithms(Graph& graph, const Settings& settings, const Program& program);
+
+/// Rounds as early and dequantizes as late as gives the same result. Layers then absorb the
+/// rounding, and concatenations and poolings work on 8-bit codes.
+void keep_narrow(Graph& graph);
 
 /// Absorbs what follows each layer into its weights and its epilogue.
 void fuse_epilogues(Graph& graph);

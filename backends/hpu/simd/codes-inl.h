@@ -239,7 +239,25 @@ inline void quantize_planes(const float* x, Index planes, Index plane_stride, Qu
   }
 }
 
-inline void interleave_lines(const std::array<const Code*, 4>& lines, Word* out, Index count) {
+inline void widen_codes(const Code* codes, int zero_point, std::int16_t* out, Index count) {
+  for_code_lanes<(code_lanes + 1) / 2>(count, [=](auto d, Index i) PARTON_INLINE_LAMBDA {
+    const hn::Rebind<std::int16_t, decltype(d)> wide;
+    const auto values = hn::PromoteTo(wide, hn::LoadU(d, codes + i));
+    hn::StoreU(hn::Sub(values, hn::Set(wide, static_cast<std::int16_t>(zero_point))), wide,
+               out + i);
+  });
+}
+
+inline void interleave_two(const std::array<const Code*, 4>& lines, Word* out, Index count) {
+  const Code* const first = lines[0];
+  const Code* const second = lines[1];
+  for_lanes(count, [=](auto d, Index i) PARTON_INLINE_LAMBDA {
+    hn::StoreU(hn::Or(load_codes(d, first + i), hn::ShiftLeft<16>(load_codes(d, second + i))),
+               hn::RebindToSigned<decltype(d)>(), out + i);
+  });
+}
+
+inline void interleave_four(const std::array<const Code*, 4>& lines, Word* out, Index count) {
   const Code* const first = lines[0];
   const Code* const second = lines[1];
   const Code* const third = lines[2];

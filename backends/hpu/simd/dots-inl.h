@@ -16,58 +16,53 @@ using Words = hn::Vec<Ints>;
 #define PARTON_INTRINSIC(name) _mm_##name
 #endif
 
-/// Each form of dot products has these. `add` gives sums + the products of the four unsigned bytes
-/// of `x`, less code_offset, with the signed ones of `w`. `add_signed` is for an `x` from -127 to
-/// 127, and a `w` that is weight_offset too high, which the caller makes up for.
-struct PortableDots {
+/// The sums, plus the products of the signed parts of `x` and `w`.
+template <int Bits, int Shift = 32 - Bits>
+HWY_INLINE Words add_products_of_parts(Words sums, Words x, Words w) {
+  const auto part = [](Words words) PARTON_INLINE_LAMBDA {
+    return hn::ShiftRight<32 - Bits>(hn::ShiftLeft<Shift>(words));
+  };
+  sums = hn::Add(sums, hn::Mul(part(x), part(w)));
+  if constexpr (Shift > 0) return add_products_of_parts<Bits, Shift - Bits>(sums, x, w);
+  return sums;
+}
+
+/// Each form of dot products has these. `add` is for a NarrowProduct. `add_signed` is for bytes:
+/// those of `x` are from -127 to 127, and the caller makes up for the weight_offset in `w`.
+struct PlainDots {
+  static constexpr Index code_bytes = 2;
   static constexpr int code_offset = 0;
   static constexpr int weight_offset = 0;
-  static constexpr bool saturates = false;
-
-  template <int Byte, bool Signed>
-  static HWY_INLINE Words byte_of(Words x) {
-    const Words top = hn::ShiftRight<24>(hn::ShiftLeft<24 - 8 * Byte>(x));
-    return Signed ? top : hn::And(top, hn::Set(Ints(), 0xFF));
-  }
-  template <bool Signed, int Byte = 0>
-  static HWY_INLINE Words add_bytes(Words sums, Words x, Words w) {
-    sums = hn::Add(sums, hn::Mul(byte_of<Byte, Signed>(x), byte_of<Byte, true>(w)));
-    if constexpr (Byte < 3) return add_bytes<Signed, Byte + 1>(sums, x, w);
-    return sums;
-  }
-  static HWY_INLINE Words add(Words sums, Words x, Words w) { return add_bytes<false>(sums, x, w); }
-  static HWY_INLINE Words add_signed(Words sums, Words x, Words w) {
-    return add_bytes<true>(sums, x, w);
-  }
-};
 
 #if PARTON_X86
-/// `add` is exact only where no two neighbouring weights add up to more than 128 in size.
-struct PlainDots : PortableDots {
-  static constexpr bool saturates = true;
-
   static HWY_INLINE Words add(Words sums, Words x, Words w) {
-    const auto pairs = PARTON_INTRINSIC(maddubs_epi16)(x.raw, w.raw);
-    return hn::Add(sums,
-                   Words{PARTON_INTRINSIC(madd_epi16)(pairs, PARTON_INTRINSIC(set1_epi16)(1))});
+    return hn::Add(sums, Words{PARTON_INTRINSIC(madd_epi16)(x.raw, w.raw)});
   }
-  // With the sign moved to x, a pair is at most 2 * 128 * 127.
+  // With the sign moved to x, two products are at most 2 * 128 * 127, which fits in 16 bits.
   static HWY_INLINE Words add_signed(Words sums, Words x, Words w) {
 #if HWY_TARGET == HWY_AVX3
     x.raw = _mm512_mask_sub_epi8(x.raw, _mm512_movepi8_mask(w.raw), _mm512_setzero_si512(), x.raw);
 #else
     x.raw = PARTON_INTRINSIC(sign_epi8)(x.raw, w.raw);
 #endif
-    return add(sums, Words{PARTON_INTRINSIC(abs_epi8)(w.raw)}, x);
+    const Words pairs{PARTON_INTRINSIC(maddubs_epi16)(PARTON_INTRINSIC(abs_epi8)(w.raw), x.raw)};
+    return add(sums, pairs, hn::Set(Ints(), 0x00010001));
   }
-};
 #else
-using PlainDots = PortableDots;
+  static HWY_INLINE Words add(Words sums, Words x, Words w) {
+    return add_products_of_parts<16>(sums, x, w);
+  }
+  static HWY_INLINE Words add_signed(Words sums, Words x, Words w) {
+    return add_products_of_parts<8>(sums, x, w);
+  }
 #endif
+};
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 /// AVX-512 VNNI, or AVX-VNNI.
-struct NativeDots : PortableDots {
+struct NativeDots {
+  static constexpr Index code_bytes = 1;
+  static constexpr int code_offset = 0;
   static constexpr int weight_offset = 128;
 
   static HWY_INLINE Words add(Words sums, Words x, Words w) {
@@ -81,8 +76,10 @@ struct NativeDots : PortableDots {
   static HWY_INLINE Words add_signed(Words sums, Words x, Words w) { return add(sums, w, x); }
 };
 #elif HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64
-struct NativeDots : PortableDots {
+struct NativeDots {
+  static constexpr Index code_bytes = 1;
   static constexpr int code_offset = 128;
+  static constexpr int weight_offset = 0;
 
   static HWY_INLINE Words add(Words sums, Words x, Words w) {
     return add_signed(sums, hn::Xor(x, hn::Set(Ints(), static_cast<Word>(0x80808080))), w);
@@ -94,8 +91,6 @@ struct NativeDots : PortableDots {
     return sums;
   }
 };
-#else
-using NativeDots = PlainDots;
 #endif
 
 #if HWY_TARGET == HWY_AVX3

@@ -9,7 +9,8 @@ HWY_INLINE V finished(D d, V sum, const Epilogue& epilogue, Index row, Index col
     sum = hn::Add(sum, hn::LoadU(d, epilogue.residual + row * epilogue.residual_stride + column));
   }
   sum = clamped(sum, hn::Set(d, epilogue.low), hn::Set(d, epilogue.high));
-  return epilogue.slopes == nullptr ? sum : leaky(d, sum, hn::LoadU(d, epilogue.slopes + column));
+  if (epilogue.slopes != nullptr) sum = leaky(d, sum, hn::LoadU(d, epilogue.slopes + column));
+  return epilogue.rounds ? rounded_to_bfloat16(d, sum) : sum;
 }
 
 inline void run_tail(const Epilogue& epilogue, Index first_row, float* results, Index stride,

@@ -44,6 +44,14 @@ class FourBitWeights {
   alignas(16) Code levels_[16];
 };
 
+// Few rows wait for memory, and the processor's own prefetcher stops at each page.
+HWY_INLINE void fetch_ahead(const Word* b, Index vectors) {
+  constexpr std::uintptr_t distance = 4096;
+  for (Index byte = 0; byte < vectors * lanes * word_bytes; byte += cache_line)
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(b) + distance + byte));
+}
+
 template <class Dots, class Weights, int Rows>
 HWY_INLINE void multiply_grouped_tile(const GroupedProduct& p, const Weights& format, Index row,
                                       Index column, const Word* b, Prefetcher& prefetcher) {
@@ -63,16 +71,16 @@ HWY_INLINE void multiply_grouped_tile(const GroupedProduct& p, const Weights& fo
     });
     const auto step = [&]() PARTON_INLINE_LAMBDA {
       Words weights[2];
+      if constexpr (Rows <= 2) fetch_ahead(b, Weights::vectors_per_row);
       format.load(std::exchange(b, b + Weights::vectors_per_row * lanes), weights);
       for_each_sum(sums, [&](Words& sum, int r, Index i) PARTON_INLINE_LAMBDA {
         sum = Dots::add_signed(sum, spread_word(a + r * stride), weights[i / lanes]);
+        keep_in_register(sum);
       });
-      for_each_sum(sums,
-                   [](Words& sum, int, Index) PARTON_INLINE_LAMBDA { keep_in_register(sum); });
       a += word_bytes;
     };
     do {
-      prefetcher.fetch();
+      if constexpr (Rows > 2) prefetcher.fetch();
       step();
       step();
     } while (a < trailer);

@@ -81,8 +81,9 @@ struct Tail {
   std::vector<Step> steps;
 };
 
-/// What happens to a result on its way to memory: bias, residual, clamp, slopes and tail, in that
-/// order. Results are rows of columns, and the pointers are those of row 0 and column 0.
+/// What happens to a result on its way to memory: bias, residual, clamp, slopes, rounding and
+/// tail, in that order. Results are rows of columns, and the pointers are those of row 0 and column
+/// 0.
 struct Epilogue {
   const float* bias = nullptr;  ///< By column.
   const float* residual = nullptr;
@@ -90,6 +91,7 @@ struct Epilogue {
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
   const float* slopes = nullptr;  ///< By column: the factor for what is not positive.
+  bool rounds = false;            ///< To bfloat16.
   const Tail* tail = nullptr;
   float* const* buffers = nullptr;  ///< Those that the tail's operands name,
   Index first_row = 0;              ///< and where among their elements this part starts.

@@ -35,13 +35,14 @@ namespace parton::hpu::HWY_NAMESPACE {
 template <class Dots>
 NarrowIsa routines_with(const char* name) {
   return {.name = name,
+          .code_bytes = Dots::code_bytes,
           .code_offset = Dots::code_offset,
           .weight_offset = Dots::weight_offset,
-          .needs_remainders = Dots::saturates,
+          // The portable form is there to be exact, not fast.
           .loses_to_winograd =
-              std::is_same_v<Dots, PlainDots> && (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON),
-          .multiply_codes = multiply_narrow<CodeSteps<Dots>>,
-          .multiply_by_column = multiply_narrow<ColumnSteps<Dots>>,
+              Dots::code_bytes > 1 && HWY_TARGET != HWY_EMU128 && HWY_TARGET != HWY_SCALAR,
+          .multiply_codes = multiply_narrow<CodeSteps<Dots, false>>,
+          .multiply_by_column = multiply_narrow<CodeSteps<Dots, true>>,
           .multiply_pairs = nullptr,
           .narrow_to_bfloat16 = nullptr,
           .multiply_groups = multiply_groups<Dots>,
@@ -50,7 +51,8 @@ NarrowIsa routines_with(const char* name) {
           .quantize_planes = quantize_planes,
           .round_row = round_row,
           .round_groups = round_groups<Dots>,
-          .interleave_lines = interleave_lines};
+          .widen_codes = widen_codes,
+          .interleave_lines = Dots::code_bytes == 1 ? interleave_four : interleave_two};
 }
 
 NarrowIsa best_routines() {

@@ -1,5 +1,6 @@
 // The vector routines for 8-bit, 4-bit and bfloat16 operands. They read them in words of 32 bits:
-// four codes, or two bfloat16. An integer sum is exact on every instruction set.
+// four codes, two that are widened, or two bfloat16. An integer sum is exact on every instruction
+// set.
 #pragma once
 
 #include <cstddef>
@@ -40,17 +41,6 @@ inline void finish(const Isa& isa, const Target& target, Index rows, Index colum
   isa.run_tail(target.epilogue, 0, static_cast<float*>(target.data), target.stride, rows, columns);
 }
 
-/// Without a dot instruction, x86 adds two products in 16 bits. The second weight of a pair that
-/// could saturate there is taken out of its panel, and multiplied on its own.
-struct Remainders {
-  /// An entry is a run, a byte in that run, and a vector of words.
-  static constexpr Index header_words = 2;
-
-  /// For each vector of columns and one more, where its entries start among `words`.
-  const Word* begins = nullptr;
-  const Word* words = nullptr;
-};
-
 /// A Product in words. Offsets count bytes, and a row of a panel has a word for each column.
 struct NarrowProduct {
   Index rows;
@@ -64,7 +54,6 @@ struct NarrowProduct {
   const Word* starts = nullptr;  ///< By column, for whole vectors: what integer sums start from.
   /// If rows have their own, `starts` are the sums of the weights.
   const Word* row_zero_points = nullptr;
-  Remainders remainders{};
   Target target;
 };
 
@@ -108,11 +97,13 @@ struct CodeWindowRow {
 
 struct NarrowIsa {
   const char* name;
+  /// How many bytes a code or a weight takes in a NarrowProduct. It is 2 without a dot instruction,
+  /// since x86 would add the products of bytes in 16 bits, where they saturate.
+  Index code_bytes;
   /// What multiply_codes() takes off each code, which NarrowProduct::starts must make up for.
   int code_offset;
   /// What the 8-bit weights of a GroupedProduct are stored above their values.
   int weight_offset;
-  bool needs_remainders;
   /// Whether its products of codes gain so little that Winograd's method in float32 is faster.
   bool loses_to_winograd;
 
@@ -135,7 +126,9 @@ struct NarrowIsa {
   Quantization (*round_row)(const float* x, Code* out, Index count);
   /// Makes a row of GroupedProduct::a.
   void (*round_groups)(const float* x, Index count, Index group_size, std::byte* out);
-  /// Makes a word of each four codes at one position of the lines.
+  /// Takes the zero point off.
+  void (*widen_codes)(const Code* codes, int zero_point, std::int16_t* out, Index count);
+  /// Makes a word of the codes at each position of as many lines as a word holds.
   void (*interleave_lines)(const std::array<const Code*, 4>& lines, Word* out, Index count);
 };
 

@@ -7,12 +7,11 @@ HWY_INLINE Words spread_word(const std::byte* from) {
   return hn::Set(Ints(), word);
 }
 
-template <class Dots>
+template <class Dots, bool IsByColumn>
 struct CodeSteps {
   using Sum = Words;
   static constexpr int code_offset = Dots::code_offset;
-  static constexpr bool is_by_column = false;
-  static constexpr bool has_remainders = Dots::saturates;
+  static constexpr bool is_by_column = IsByColumn;
 
   static HWY_INLINE Sum start(const NarrowProduct& p, Index column) {
     return hn::LoadU(Ints(), p.starts + column);
@@ -21,24 +20,10 @@ struct CodeSteps {
   static HWY_INLINE Vector value_of(Sum sum) { return hn::ConvertTo(Full(), sum); }
 };
 
-template <class Dots>
-struct ColumnSteps : CodeSteps<Dots> {
-  static constexpr bool is_by_column = true;
-  static constexpr bool has_remainders = false;
-
-  // Small filters have large weights, so most pairs could saturate.
-  static HWY_INLINE Words add(Words sum, Words x, Words w) {
-    if constexpr (!Dots::saturates) return Dots::add(sum, x, w);
-    const Words firsts = hn::Set(Ints(), 0x00FF00FF);
-    return Dots::add(Dots::add(sum, x, hn::And(firsts, w)), x, hn::AndNot(firsts, w));
-  }
-};
-
 #if HWY_TARGET == HWY_AVX3
 struct PairSteps {
   using Sum = Vector;
   static constexpr bool is_by_column = false;
-  static constexpr bool has_remainders = false;
 
   static HWY_INLINE Sum start(const NarrowProduct& /*p*/, Index /*column*/) {
     return hn::Zero(Full());
@@ -47,25 +32,6 @@ struct PairSteps {
   static HWY_INLINE Vector value_of(Sum sum) { return sum; }
 };
 #endif
-
-template <class Steps, int Rows, int Vectors>
-HWY_INLINE void add_remainders(const NarrowProduct& p, const std::byte* const (&a)[Rows],
-                               Index column, Words (&sums)[Rows][Vectors]) {
-  const Word* const begins = p.remainders.begins + column / lanes;
-  const Word* entry = p.remainders.words + begins[0];
-  PARTON_UNROLL
-  for (int v = 0; v < Vectors; ++v) {
-    for (; entry < p.remainders.words + begins[v + 1]; entry += Remainders::header_words + lanes) {
-      const Index k = p.run_offsets[entry[0]] + entry[1];
-      const Words weights = hn::LoadU(Ints(), entry + Remainders::header_words);
-      PARTON_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        sums[r][v] = Steps::add(sums[r][v], spread_word(a[r] + k), weights);
-        keep_in_register(sums[r][v]);
-      }
-    }
-  }
-}
 
 template <class Steps, int Rows, int Vectors>
 HWY_INLINE void multiply_narrow_tile(const NarrowProduct& p, Index row, Index column, const Word* b,
@@ -96,8 +62,8 @@ HWY_INLINE void multiply_narrow_tile(const NarrowProduct& p, Index row, Index co
                           ? hn::LoadU(Ints(), reinterpret_cast<const Word*>(a[r] + k) + i)
                           : spread_word(a[r] + k);
       sum = Steps::add(sum, x, weights[i / lanes]);
+      keep_in_register(sum);
     });
-    for_each_sum(sums, [](auto& sum, int, Index) PARTON_INLINE_LAMBDA { keep_in_register(sum); });
   };
   for (Index k : p.run_offsets) {
     if constexpr (Steps::is_by_column) {
@@ -110,7 +76,6 @@ HWY_INLINE void multiply_narrow_tile(const NarrowProduct& p, Index row, Index co
       } while ((k += word_bytes) < end);
     }
   }
-  if constexpr (Steps::has_remainders) add_remainders<Steps>(p, a, column, sums);
   if constexpr (is_of_codes) {
     if (requantize.applies() && column + Vectors * lanes <= p.columns)
       return requantize(sums, row, column);

@@ -61,6 +61,10 @@ HWY_INLINE void activate(D d, V (&sums)[Rows][Vectors], const Epilogue& epilogue
       sum = leaky(d, sum, hn::LoadU(d, epilogue.slopes + column + i));
     });
   }
+  if (epilogue.rounds) {
+    for_each_sum(
+        sums, [&](V& sum, int, Index) PARTON_INLINE_LAMBDA { sum = rounded_to_bfloat16(d, sum); });
+  }
 }
 
 template <class D, class V, int Rows, int Vectors>

@@ -85,9 +85,10 @@ struct CoreQuantizedConvolution final : WithoutGradient<Operator> {
   }
 
   Tensors lower(const LoweringArgs& args) const override {
+    const Tensor values =
+        call("core.dequantize", {args.inputs[0]}, {{"scale", 1}, {"zero_point", zero_point}});
     const Tensor sums =
-        call("core.convolution",
-             {centered(args.inputs[0], zero_point), core::cast(args.inputs[1], DType::float32)},
+        call("core.convolution", {values, core::cast(args.inputs[1], DType::float32)},
              of_floats->attrs());
     return {core::apply("multiply", {sums, core::reshape(args.inputs[2], along(sums.shape(), 1))})};
   }

@@ -1,4 +1,4 @@
-// Quantization keeps the order of values, so it commutes with moving them and with their maximum.
+// Rounding keeps the order of values, so it commutes with moving them and with their maximum.
 #include <algorithm>
 #include <utility>
 
@@ -12,15 +12,19 @@ const op::Layer* as_layer(const Op& op, op::Layer::Method method) {
   return layer != nullptr && layer->method == method ? layer : nullptr;
 }
 
-class CodeKeeper {
+bool rounds(const Op& op) {
+  return op.as<op::Quantize>() != nullptr || op.applies(Function::round_to_bfloat16);
+}
+
+class NarrowKeeper {
  public:
-  CodeKeeper(Graph& graph, const std::vector<bool>& is_read_once)
+  NarrowKeeper(Graph& graph, const std::vector<bool>& is_read_once)
       : graph_(graph), is_read_once_(is_read_once) {}
 
   Value add(Op op) {
-    return op.as<op::Quantize>() != nullptr ? quantized(op, op.inputs[0])
-           : suits_codes(op)                ? pooled(std::move(op))
-                                            : graph_.add(std::move(op));
+    return rounds(op)        ? rounded(op, op.inputs[0])
+           : suits_codes(op) ? pooled(std::move(op))
+                             : graph_.add(std::move(op));
   }
 
  private:
@@ -63,20 +67,23 @@ class CodeKeeper {
     return graph_.add(std::move(source));
   }
 
-  Value quantized(const Op& quantize, Value x) {
+  Value rounded(const Op& rounding, Value x) {
     Op source = graph_.producer(x);
+    const auto* const quantize = rounding.as<op::Quantize>();
     const op::Layer* const widening = as_layer(source, op::Layer::Method::dequantization);
-    if (widening != nullptr && widening->integers->data == quantize.as<op::Quantize>()->to)
+    if (quantize != nullptr && widening != nullptr && widening->integers &&
+        widening->integers->data == quantize->to) {
       return source.inputs[0];
+    }
+    // Floats are fewer after a pooling, and no smaller for being rounded.
     const bool commutes = source.as<op::Concatenate>() != nullptr ||
                           source.as<op::Reshape>() != nullptr ||
-                          (suits_codes(source) && is_maximum(source));
+                          (quantize != nullptr && suits_codes(source) && is_maximum(source));
     if (commutes && is_read_once_[x.node]) {
-      std::vector<Value> parts;
-      for (const Value part : source.inputs) parts.push_back(quantized(quantize, part));
-      return on_codes(std::move(source), std::move(parts));
+      for (Value& part : source.inputs) part = rounded(rounding, part);
+      return quantize != nullptr ? on_codes(source, source.inputs) : graph_.add(std::move(source));
     }
-    Op moved = quantize;
+    Op moved = rounding;
     moved.inputs = {x};
     moved.outputs[0].shape = graph_.shape(x);
     moved.is_channels_last = source.is_channels_last;
@@ -89,18 +96,17 @@ class CodeKeeper {
 
 }  // namespace
 
-void keep_codes(Graph& graph) {
-  const auto has_codes = [](const Op& op) {
-    return op.as<op::Quantize>() != nullptr ||
-           as_layer(op, op::Layer::Method::dequantization) != nullptr;
+void keep_narrow(Graph& graph) {
+  const auto is_narrow = [](const Op& op) {
+    return rounds(op) || as_layer(op, op::Layer::Method::dequantization) != nullptr;
   };
-  if (std::ranges::none_of(graph.ops, has_codes)) return;
+  if (std::ranges::none_of(graph.ops, is_narrow)) return;
   const Readers readers(graph);
   std::vector<bool> is_read_once;
   graph.rewrite([&](Op op, int index, Graph& into) {
     const bool once = op.outputs.size() == 1 && readers.sole({index}).has_value();
     const std::size_t known = into.ops.size();
-    const Value result = CodeKeeper(into, is_read_once).add(std::move(op));
+    const Value result = NarrowKeeper(into, is_read_once).add(std::move(op));
     is_read_once.resize(into.ops.size());
     if (std::cmp_greater_equal(result.node, known)) is_read_once[result.node] = once;
     return result;
