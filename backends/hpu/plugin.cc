@@ -27,10 +27,11 @@ bool is_better_in_floats(const Node& node, const Options& options) {
   if (node.op() != "core.quantized_convolution") return false;
   const Geometry g = convolution_geometry(node);
   if (!g.is_planar()) return true;
+  constexpr double widened_gain = 1.5;  // Of products in 16 bits over those in float32.
   const Settings settings = Settings::from(options);
   const Isa& isa = choose_isa(settings.max_vector_bits);
   return settings.winograd && narrow_isa(isa, settings.dot_products).loses_to_winograd &&
-         suits_winograd(g) && best_winograd_size(g, isa, !settings.pack_ahead, 1.5) != 0;
+         suits_winograd(g) && best_winograd_size(g, isa, !settings.pack_ahead, widened_gain) != 0;
 }
 
 class HpuPartitioner final : public CorePartitioner {

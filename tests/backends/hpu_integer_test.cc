@@ -201,6 +201,12 @@ TEST_CASE("codes are made, added and averaged without a layer", "[hpu]") {
   Fn edges([](const Tensor& x) { return quantize(x, 0.5, 3); });
   CHECK(run_to_the_bit(edges, {vector_of(special)}, options) == Strings{"quantization"});
 
+  Fn largest([](const Tensor& x) {
+    return quantize(invoke("Pooling", {x}, {{"kernel", Shape{1, 2}}})[0], 0.5, 3);
+  });
+  CHECK(run_to_the_bit(largest, {Tensor::from(Floats{1, NAN, 2, 3}, {1, 1, 1, 4})}, options) ==
+        Strings{"max pooling", "quantization"});
+
   const Tensor a = bytes_like({2, 85, 4, 6}, DType::uint8);
   const Tensor b = bytes_like(a.shape(), DType::uint8, Fill::extremes);
   Fn sum([](const Tensors& in) {

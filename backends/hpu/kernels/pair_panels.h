@@ -8,6 +8,6 @@ namespace parton::hpu {
 
 /// Each group's filters in panels, with rows ordered by tap and then by pair of channels. An odd
 /// number of channels gets one more, of zeros.
-View add_pair_panels(Program& program, const Geometry& geometry, const Filters& filters);
+View add_pair_panels(Program& program, const Geometry& geometry, const Filters& source);
 
 }  // namespace parton::hpu

@@ -233,9 +233,11 @@ bool suits_winograd(const Geometry& g) {
 
 Index best_winograd_size(const Geometry& g, const Isa& isa, bool packs_each_time,
                          double direct_gain) {
-  return std::ranges::min({0, 2, 4}, {}, [&](Index size) {
+  const auto cycles = [&](Index size) {
     return estimate(g, isa, size, packs_each_time) / (size == 0 ? direct_gain : 1);
-  });
+  };
+  return std::min({Index{0}, Index{2}, Index{4}},
+                  [&](Index a, Index b) { return cycles(a) < cycles(b); });
 }
 
 void add_winograd(Program& program, Index size, const Geometry& geometry, const View& pixels,

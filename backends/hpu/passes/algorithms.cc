@@ -117,12 +117,13 @@ void choose_method(Graph& graph, Op& op, const Settings& settings, const Program
   }
   if (layer.is_transposed) untranspose(graph, op, layer.windows);
   const Geometry g = geometry();
+  constexpr double pair_gain = 2;
   const bool has_pairs = rounds && suits_pairs(g, program);
   if (settings.winograd && suits_winograd(g) && std::ranges::max(layer.windows.after) <= 2) {
     layer.winograd_size =
         settings.tune && !has_pairs
             ? measured_winograd_size(g, program, packs_each_time)
-            : best_winograd_size(g, program.isa(), packs_each_time, has_pairs ? 2 : 1);
+            : best_winograd_size(g, program.isa(), packs_each_time, has_pairs ? pair_gain : 1);
   }
   layer.method = layer.winograd_size != 0            ? Method::winograd
                  : g.is_depthwise() && g.is_planar() ? Method::depthwise

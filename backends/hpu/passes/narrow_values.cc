@@ -44,6 +44,21 @@ class NarrowKeeper {
     return pooling.as<op::Layer>()->pooling == WindowRow::Mode::max;
   }
 
+  // Whether it comes straight from codes. A NaN would win a maximum of floats, but not of codes.
+  bool lacks_nan(Value x) const {
+    const Op& op = graph_.producer(x);
+    const auto* const layer = op.as<op::Layer>();
+    if (layer != nullptr && layer->integers)
+      return !layer->integers->has_steps && layer->integers->group_size == 0;
+    const bool only_passes_nan = op.as<op::Concatenate>() != nullptr || op.applies(Function::add) ||
+                                 op.applies(Function::maximum) || op.applies(Function::clamp) ||
+                                 op.applies(Function::leaky_relu) ||
+                                 as_layer(op, op::Layer::Method::pooling) != nullptr;
+    return op.is_constant ||
+           (only_passes_nan && is_read_once_[x.node] &&
+            std::ranges::all_of(op.inputs, [&](Value input) { return lacks_nan(input); }));
+  }
+
   // The same operation, on codes and for codes.
   Value on_codes(Op op, std::vector<Value> inputs) {
     if (auto* const layer = op.as<op::Layer>()) layer->integers.emplace();
@@ -76,9 +91,9 @@ class NarrowKeeper {
       return source.inputs[0];
     }
     // Floats are fewer after a pooling, and no smaller for being rounded.
-    const bool commutes = source.as<op::Concatenate>() != nullptr ||
-                          source.as<op::Reshape>() != nullptr ||
-                          (quantize != nullptr && suits_codes(source) && is_maximum(source));
+    const bool commutes =
+        source.as<op::Concatenate>() != nullptr || source.as<op::Reshape>() != nullptr ||
+        (quantize != nullptr && suits_codes(source) && is_maximum(source) && lacks_nan(x));
     if (commutes && is_read_once_[x.node]) {
       for (Value& part : source.inputs) part = rounded(rounding, part);
       return quantize != nullptr ? on_codes(source, source.inputs) : graph_.add(std::move(source));
