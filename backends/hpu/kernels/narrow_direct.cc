@@ -307,7 +307,13 @@ void add_code_direct(Program& program, const std::string& name, const Geometry& 
       std::make_unique<CodeDirect>(program, "8-bit " + name, geometry, pixels, weights, result));
 }
 
-bool suits_pairs(const Geometry& g, const Program& program) {
+bool suits_pairs(const Geometry& g, const Program& program, bool packs_each_time) {
+  // Narrowing the pixels and packing the weights must be small beside the product.
+  constexpr Index least_channels = 4;
+  constexpr Index least_rows_to_pack_for = 256;
+  if (g.channels < least_channels ||
+      (packs_each_time && g.output_pixels() < least_rows_to_pack_for))
+    return false;
   return program.narrow().multiply_pairs != nullptr && g.is_planar() &&
          (g.groups == 1 || g.channels / g.groups % 2 == 0);
 }

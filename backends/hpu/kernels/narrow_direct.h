@@ -18,8 +18,8 @@ struct CodePixels {
 void add_code_direct(Program& program, const std::string& name, const Geometry& geometry,
                      const CodePixels& pixels, const View& weights, const Result& result);
 
-/// Whether add_pair_direct() can compute it on this processor.
-bool suits_pairs(const Geometry& geometry, const Program& program);
+/// Whether add_pair_direct() can compute it on this processor, and gains by that.
+bool suits_pairs(const Geometry& geometry, const Program& program, bool packs_each_time);
 /// `pixels` is float32, and is rounded as it is read.
 void add_pair_direct(Program& program, const std::string& name, const Geometry& geometry,
                      const View& pixels, const Filters& filters, const Result& result);

@@ -103,13 +103,27 @@ void round_factors(Graph& graph, Op& op, const Settings& settings) {
   }
 }
 
+bool is_packed_each_time(const Graph& graph, const Op& layer, const Settings& settings) {
+  return !settings.pack_ahead || !graph.producer(layer.inputs[1]).is_constant;
+}
+
+void choose_dense_factors(Graph& graph, Op& op, const Settings& settings, const Program& program) {
+  const Shape& input = graph.shape(op.inputs[0]);
+  const Geometry g{.batch = input.num_elements() / input[-1], .channels = input[-1]};
+  if (suits_pairs(g, program, is_packed_each_time(graph, op, settings))) {
+    op.as<op::Layer>()->bfloat16 = Bfloat16::pairs;
+  } else {
+    round_factors(graph, op, settings);
+  }
+}
+
 void choose_method(Graph& graph, Op& op, const Settings& settings, const Program& program) {
   auto& layer = std::get<op::Layer>(op.operation);
   const auto geometry = [&] {
     return geometry_of(layer.windows, graph.shape(op.inputs[0]), op.shape());
   };
   const bool rounds = layer.bfloat16 != Bfloat16::none;
-  const bool packs_each_time = !settings.pack_ahead || !graph.producer(op.inputs[1]).is_constant;
+  const bool packs_each_time = is_packed_each_time(graph, op, settings);
   if (layer.is_transposed && is_better_in_patches(geometry())) {
     layer.method = Method::patches;
     if (rounds) round_factors(graph, op, settings);
@@ -118,7 +132,7 @@ void choose_method(Graph& graph, Op& op, const Settings& settings, const Program
   if (layer.is_transposed) untranspose(graph, op, layer.windows);
   const Geometry g = geometry();
   constexpr double pair_gain = 2;
-  const bool has_pairs = rounds && suits_pairs(g, program);
+  const bool has_pairs = rounds && suits_pairs(g, program, packs_each_time);
   if (settings.winograd && suits_winograd(g) && std::ranges::max(layer.windows.after) <= 2) {
     layer.winograd_size =
         settings.tune && !has_pairs
@@ -140,12 +154,13 @@ void choose_method(Graph& graph, Op& op, const Settings& settings, const Program
 
 void choose_algorithms(Graph& graph, const Settings& settings, const Program& program) {
   graph.rewrite([&](Op op, int /*index*/, Graph& into) {
+    if (op.applies(Function::round_to_bfloat16))
+      return rounded_to_bfloat16(into, op, op.inputs[0], settings);
     auto* const layer = op.as<op::Layer>();
     if (layer != nullptr && layer->method == Method::convolution) {
       choose_method(into, op, settings, program);
     } else if (layer != nullptr && layer->bfloat16 != Bfloat16::none) {
-      suits_pairs({}, program) ? void(layer->bfloat16 = Bfloat16::pairs)
-                               : round_factors(into, op, settings);
+      choose_dense_factors(into, op, settings, program);
     } else if (auto* const gradient = op.as<op::FilterGradient>()) {
       pad_in_memory(into, op, gradient->windows);
     }
