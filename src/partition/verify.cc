@@ -80,7 +80,7 @@ bool is_moved_codes(const Symbol& body, const Tensors& inputs, std::size_t outpu
   const auto rounds = [](const Node& node) {
     return node.op().find("quantize") != std::string::npos;
   };
-  if (std::ranges::none_of(body.nodes(), rounds)) return false;
+  if (!std::isfinite(error) || std::ranges::none_of(body.nodes(), rounds)) return false;
   const Tensors nudged = rounded_otherwise(inputs, body.inputs().size(), 0x1p-9);
   return error <= allowed_ratio * relative_error(invoke(body, nudged)[output], expected);
 }
