@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <bit>
 #include <cmath>
 
 #include <parton/threads.h>
@@ -47,8 +46,10 @@ class NearestLevel {
 constexpr NearestLevel nearest_level;
 
 float nearest_bfloat16(float x) {
-  const auto bits = std::bit_cast<std::uint32_t>(x);
-  return std::bit_cast<float>((bits + 0x7FFFU + (bits >> 16 & 1U)) & 0xFFFF0000U);
+  std::uint16_t narrow = 0;
+  convert_elements(&x, DType::float32, &narrow, DType::bfloat16, 1);
+  convert_elements(&narrow, DType::bfloat16, &x, DType::float32, 1);
+  return x;
 }
 
 float peak_of(Floats weights) {

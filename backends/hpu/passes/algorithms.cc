@@ -1,9 +1,8 @@
 #include <algorithm>
 
-#include <parton/ops.h>
-
 #include "kernels/narrow_direct.h"
 #include "kernels/winograd.h"
+#include "passes/bfloat16.h"
 #include "passes/passes.h"
 #include "passes/tuning.h"
 
@@ -61,46 +60,6 @@ void untranspose(Graph& graph, Op& op, op::Windows& windows) {
 bool is_better_in_patches(const Geometry& g) {
   return g.is_planar() && g.groups == 1 && g.horizontal.dilate == 1 && g.batch >= 4 &&
          g.channels >= 16 && 3 * g.height * g.width <= 2 * g.output_height * g.output_width;
-}
-
-// Once for all its readers, and ahead of the launches if the value is known then.
-Value rounded_to_bfloat16(Graph& graph, const Op& reader, Value x, const Settings& settings) {
-  const auto first = std::find_if(graph.ops.begin() + x.node, graph.ops.end(), [&](const Op& op) {
-    return op.applies(Function::round_to_bfloat16) && op.inputs[0] == x;
-  });
-  if (first != graph.ops.end()) return {static_cast<int>(first - graph.ops.begin())};
-  const Op& source = graph.producer(x);
-  const auto* const input = source.as<op::Input>();
-  const auto* const folded = source.as<op::Folded>();
-  if (folded == nullptr && (input == nullptr || !source.is_constant || !settings.pack_ahead)) {
-    return graph.add_part(reader, op::Map{Function::round_to_bfloat16}, {x}, Shape(graph.shape(x)));
-  }
-  Fold fold =
-      folded != nullptr
-          ? folded->fold
-          : Fold{"weight", {input->index}, [](const Tensors& weights) { return weights[0]; }};
-  fold.key += " in bfloat16";
-  fold.compute = [exact = std::move(fold.compute)](const Tensors& weights) {
-    return cast(cast(exact(weights), DType::bfloat16), DType::float32);
-  };
-  return graph.add({.operation = op::Folded{std::move(fold)},
-                    .inputs = {},
-                    .outputs = {graph.spec(x)},
-                    .is_constant = true});
-}
-
-// For the float32 kernels. Widening weights in the registers pays only where memory sets the pace.
-void round_factors(Graph& graph, Op& op, const Settings& settings) {
-  constexpr Index few_rows = 6;
-  auto& layer = std::get<op::Layer>(op.operation);
-  op.inputs[0] = rounded_to_bfloat16(graph, op, op.inputs[0], settings);
-  const bool is_stored_narrow = graph.spec(op.inputs[1]).dtype != DType::float32;
-  if (layer.method == Method::dense &&
-      (is_stored_narrow || op.shape().num_elements() <= few_rows * op.shape()[-1])) {
-    layer.bfloat16 = Bfloat16::narrow;
-  } else {
-    op.inputs[1] = rounded_to_bfloat16(graph, op, op.inputs[1], settings);
-  }
 }
 
 bool is_packed_each_time(const Graph& graph, const Op& layer, const Settings& settings) {
