@@ -17,15 +17,6 @@ Options convolution_attrs(const ops::Sliding& sliding, Index groups) {
           {"groups", groups}};
 }
 
-Shape counts_of(const Call& call, std::string_view key, int count, Index least) {
-  const Integers entries = call.integers(key, {});
-  if (entries.empty()) return Shape::filled(count, least);
-  require(std::ssize(entries) == count, "'{}' has {} entries, but must have {}", key,
-          entries.size(), count);
-  for (const Index entry : entries) ops::require_count(key, entry, least);
-  return Shape(entries);
-}
-
 Shape window_of(const Call& call, const Shape& filters) {
   require(filters.rank() >= 3, "the filters {} must have three axes or more", filters);
   const Shape window = filters.slice(2);
@@ -49,8 +40,7 @@ ops::Sliding sliding_of(const Call& call, const Shape& x, const Shape& window) {
   const ops::Sliding stated = stated_sliding(call, x, window);
   const std::string mode = call.text("auto_pad");
   if (mode == "NOTSET") return stated;
-  const Shape none = Shape::filled(stated.rank(), 0);
-  ops::Sliding sliding{window, stated.strides, none, none, stated.dilations};
+  ops::Sliding sliding = without_padding(stated);
   for (int axis = 0; axis < sliding.rank() && pads_to_same(call); ++axis) {
     const Index extent = x[axis + 2], stride = sliding.strides[axis];
     const Index last_start = (extent - 1) / stride * stride;
@@ -59,15 +49,27 @@ ops::Sliding sliding_of(const Call& call, const Shape& x, const Shape& window) {
     sliding.after[axis] = total - sliding.before[axis];
   }
   // Some exporters write both.
-  const auto pads_with = [&](const Shape& before, const Shape& after) {
-    return stated.before == before && stated.after == after;
+  const auto pads_like = [&](const ops::Sliding& other) {
+    return stated.before == other.before && stated.after == other.after;
   };
-  require(pads_with(none, none) || pads_with(sliding.before, sliding.after),
+  require(pads_like(without_padding(stated)) || pads_like(sliding),
           "'pads' contradicts auto_pad='{}'", mode);
   return sliding;
 }
 
 bool pads_to_same(const Call& call) { return call.text("auto_pad").starts_with("SAME"); }
+
+ops::Sliding without_padding(ops::Sliding sliding) {
+  sliding.before = sliding.after = Shape::filled(sliding.rank(), 0);
+  return sliding;
+}
+
+Shape padded_shape(Shape image, const ops::Sliding& sliding) {
+  for (int axis = 0; axis < sliding.rank(); ++axis) {
+    image[axis + 2] += sliding.before[axis] + sliding.after[axis];
+  }
+  return image;
+}
 
 Tensor with_channel_bias(const Tensor& y, const Tensor& bias) {
   if (!bias.defined()) return y;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/nn/window.h"
-#include "ops/onnx/definition.h"
+#include "ops/onnx/extents.h"
 
 namespace parton::onnx {
 
@@ -14,9 +14,6 @@ inline constexpr const char* convolution_attributes =
 Options convolution_attrs(const Call& call, const Shape& x, const Shape& filters);
 Options convolution_attrs(const ops::Sliding& sliding, Index groups);
 
-/// An attribute or a setting with `count` entries of at least `least`, which is also their default.
-Shape counts_of(const Call& call, std::string_view key, int count, Index least);
-
 /// The window of `filters`, with which 'kernel_shape' must agree.
 Shape window_of(const Call& call, const Shape& filters);
 
@@ -27,6 +24,10 @@ ops::Sliding sliding_of(const Call& call, const Shape& x, const Shape& window);
 
 /// Whether 'auto_pad' is one of the two that keep an image's size.
 bool pads_to_same(const Call& call);
+
+/// The same windows over an image that has been padded already, and the shape of that image.
+ops::Sliding without_padding(ops::Sliding sliding);
+Shape padded_shape(Shape image, const ops::Sliding& sliding);
 
 /// `y` plus an element of `bias` for each channel, unless that is undefined.
 Tensor with_channel_bias(const Tensor& y, const Tensor& bias);
