@@ -78,6 +78,17 @@ struct ExportOptions {
   bool recipes = false;
 };
 
+/// How HybridBlock::export_onnx() writes the model.
+struct OnnxOptions {
+  /// One for each argument and output, in place of the model's own or "data" and "output0", ...
+  std::vector<std::string> input_names{};
+  std::vector<std::string> output_names{};
+  /// Takes only the shapes of the latest call, where batch and length would be left open.
+  bool fixed_shapes = false;
+  /// Puts the weights in FILE.data, as is done anyway for a model above 2 GB.
+  bool external_data = false;
+};
+
 class Block;
 /// What a hook throws reaches the block's caller.
 using ForwardPreHook = std::function<void(const Block& block, const Tensors& inputs)>;
@@ -209,6 +220,9 @@ class PARTON_API HybridBlock : public Block {
   /// digits are the epoch. A failure or a kill leaves both earlier files, or both new ones.
   void export_model(const std::filesystem::path& prefix, int epoch = 0,
                     const ExportOptions& options = {}) const;
+  /// Writes symbol() and its parameters as an ONNX model, with the same care. One error names all
+  /// the operators that ONNX cannot express.
+  void export_onnx(const std::filesystem::path& file, const OnnxOptions& options = {}) const;
 
   /// What the latest call ran. Throws if the block has not yet run as a graph.
   PlanReport plan() const;
@@ -229,6 +243,15 @@ class PARTON_API SymbolBlock : public HybridBlock {
                              const std::vector<std::string>& input_names,
                              const std::filesystem::path& param_file = {},
                              const std::vector<std::string>& output_nodes = {});
+  /// Reads an ONNX model. With `outputs`, which are names of its values, it takes only what those
+  /// need. One error lists all that is not supported. The weights are mapped: while the block
+  /// lives, its files may be deleted or replaced, but must not be written to.
+  static SymbolBlock from_onnx(const std::filesystem::path& file,
+                               const std::vector<std::string>& outputs = {});
+
+  /// In the order of a call's arguments, and of its results.
+  const std::vector<std::string>& input_names() const;
+  const std::vector<std::string>& output_names() const;
 
  protected:
   /// Only the export of a call with a cache that held tokens takes a cache.

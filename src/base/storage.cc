@@ -7,6 +7,7 @@
 #include <mutex>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <utility>
 
 #include <parton/memory.h>
 
@@ -24,6 +25,7 @@ std::atomic<std::int64_t> allocations;
 std::atomic<std::size_t> live_bytes;
 std::atomic<std::size_t> peak_bytes;
 std::atomic<RemoteMemory*> first_remote_memory;
+thread_local Storage::PassingReads* passing_reads = nullptr;
 
 // The system takes a large block back when it is freed, and a training step would spend much of its
 // time on the page faults of getting it again. So blocks of sizes that recur are kept, up to a
@@ -151,6 +153,9 @@ Storage::Storage(std::size_t bytes, Streamed /*use*/) : size_(bytes), version_(+
 Storage::Storage(std::byte* foreign, std::size_t bytes, std::function<void()> release)
     : data_(foreign), size_(bytes), version_(++versions), release_(std::move(release)) {}
 
+Storage::Storage(std::shared_ptr<const Storage> mapped, Misaligned /*use*/)
+    : size_(mapped->size()), version_(++versions), misaligned_(std::move(mapped)) {}
+
 Storage::Storage(std::size_t bytes, RemoteMemory& home)
     : size_(bytes), version_(++versions), home_(&home), has_remote_copy_(true) {}
 
@@ -166,14 +171,28 @@ Storage::~Storage() {
   }
 }
 
-// Threads that read at once each download, and the first to finish gives its memory to all.
-std::byte* Storage::download() const {
-  Storage fresh(size_);
-  home_->download(*this, fresh.data());
+// Threads that read at once each fetch, and the first to finish gives its memory to all.
+std::byte* Storage::fetch() const {
+  PassingReads* const passing = misaligned_ ? passing_reads : nullptr;
+  if (passing != nullptr && passing->copies_.contains(version_)) {
+    return passing->copies_[version_]->data();
+  }
+  auto fresh = std::make_unique<Storage>(size_);
+  if (misaligned_) {
+    std::copy_n(misaligned_->data(), size_, fresh->data());
+    misaligned_->evict();
+  } else {
+    home_->download(*this, fresh->data());
+  }
+  if (passing != nullptr) return (passing->copies_[version_] = std::move(fresh))->data();
   std::byte* present = nullptr;
-  if (!data_.compare_exchange_strong(present, fresh.data())) return present;
-  return fresh.data_.exchange(nullptr);
+  if (!data_.compare_exchange_strong(present, fresh->data())) return present;
+  return fresh->data_.exchange(nullptr);
 }
+
+Storage::PassingReads::PassingReads() : outer_(std::exchange(passing_reads, this)) {}
+
+Storage::PassingReads::~PassingReads() { passing_reads = outer_; }
 
 void Storage::forget_remote_copies() const noexcept {
   if (!has_remote_copy_.load(std::memory_order_relaxed)) return;

@@ -84,7 +84,7 @@ FileFormat format_of_bytes(std::string_view start) {
   // Protocol buffers: the version of the format, then the tag of another field of a model.
   if (start[0] == 8 && start[1] >= 1 && start[1] < 32 &&
       "\x12\x1A\x22\x28\x32\x3A\x42"sv.find(start[2]) != std::string_view::npos) {
-    return {FileKind::unread, "an ONNX model"};
+    return {FileKind::onnx, "an ONNX model"};
   }
   return {};
 }

@@ -14,6 +14,7 @@ enum class FileKind {
   json,
   records,
   gzip,
+  onnx,
   jpeg,
   png,
   bmp,

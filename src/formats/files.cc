@@ -80,9 +80,9 @@ void ByteReader::skip(std::uint64_t bytes, std::string_view what) {
 
 std::shared_ptr<Storage> ByteReader::try_view(std::size_t bytes, std::size_t alignment,
                                               std::string_view what) {
-  if (!mapping_ || bytes == 0 || position_ % alignment != 0) return nullptr;
+  if (!mapping_ || bytes == 0) return nullptr;
   skip(bytes, what);
-  return mapping_->storage_at(position_ - bytes, bytes);
+  return mapping_->storage_at(position_ - bytes, bytes, alignment);
 }
 
 std::string ByteReader::read_text(std::uint64_t bytes, std::string_view what) {

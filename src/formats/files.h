@@ -34,7 +34,7 @@ class ByteReader {
   void read(void* destination, std::size_t bytes, std::string_view what);
   void skip(std::uint64_t bytes, std::string_view what);
   std::string read_text(std::uint64_t bytes, std::string_view what);
-  /// The next bytes where they lie, if the file is mapped and they are aligned so. Otherwise null.
+  /// The next bytes where they lie, if the file is mapped. Otherwise null.
   std::shared_ptr<Storage> try_view(std::size_t bytes, std::size_t alignment,
                                     std::string_view what);
   template <class T>

@@ -25,11 +25,13 @@ MappedFile::MappedFile(const std::filesystem::path& file) {
 
 MappedFile::~MappedFile() { munmap(bytes_.data(), bytes_.size()); }
 
-std::shared_ptr<Storage> MappedFile::storage_at(std::size_t offset, std::size_t count) const {
+std::shared_ptr<Storage> MappedFile::storage_at(std::size_t offset, std::size_t count,
+                                                std::size_t alignment) const {
   auto storage =
       std::make_shared<Storage>(bytes_.data() + offset, count, [file = shared_from_this()] {});
   storage->set_mapped();
-  return storage;
+  return offset % alignment == 0 ? storage
+                                 : std::make_shared<Storage>(storage, Storage::Misaligned());
 }
 
 }  // namespace parton

@@ -17,8 +17,10 @@ class MappedFile : public std::enable_shared_from_this<MappedFile> {
   ~MappedFile();
 
   std::span<std::byte> bytes() const { return bytes_; }
-  /// Some of those, as a storage that keeps the mapping alive.
-  std::shared_ptr<Storage> storage_at(std::size_t offset, std::size_t count) const;
+  /// Some of those, as a storage that keeps the mapping alive. If `offset` is no multiple of
+  /// `alignment`, they are copied when they are read.
+  std::shared_ptr<Storage> storage_at(std::size_t offset, std::size_t count,
+                                      std::size_t alignment) const;
 
  private:
   std::span<std::byte> bytes_;

@@ -1,4 +1,5 @@
 cxx.has_header('dlpack/dlpack.h', required: true)
+cxx.has_header('protozero/pbf_reader.hpp', required: true)
 assert(
   cxx.has_header_symbol('dlpack/dlpack.h', 'DLPACK_MAJOR_VERSION')
   or cxx.compute_int('DLPACK_VERSION', prefix: '#include <dlpack/dlpack.h>') >= 60,

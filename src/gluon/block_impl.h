@@ -58,6 +58,7 @@ struct ImportedGraph {
     std::optional<Shape> fixed_shape{};
   };
   std::vector<Source> sources{};
+  std::vector<std::string> output_names{};
   std::string param_file{};  ///< Where the parameters' shapes came from, for messages.
 };
 

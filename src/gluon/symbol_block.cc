@@ -273,8 +273,17 @@ SymbolBlock::SymbolBlock(const Symbol& graph, const std::vector<std::string>& in
     parameter.impl().attrs = variable.attrs();
     imported->sources.push_back({.parameter = &parameter});
   }
+  imported->output_names = imported->graph.output_names();
   impl().imported = std::move(imported);
   hybridize();
+}
+
+const std::vector<std::string>& SymbolBlock::input_names() const {
+  return impl().imported->input_names;
+}
+
+const std::vector<std::string>& SymbolBlock::output_names() const {
+  return impl().imported->output_names;
 }
 
 SymbolBlock SymbolBlock::imports(const std::filesystem::path& symbol_file,

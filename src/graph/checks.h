@@ -19,7 +19,8 @@ struct Check {
 };
 
 inline const Check* find_check(std::string_view op) {
-  static constexpr std::array<Check, 3> checks{{{"_check_values", "_copy", 0},
+  static constexpr std::array<Check, 4> checks{{{"_check_values", "_copy", 0},
+                                                {"_check_shape", "_copy", {}},
                                                 {"_pick_label", "pick", 1},
                                                 {"_reshape_labels", "reshape_like", {}}}};
   const auto* const found = std::ranges::find(checks, op, &Check::op);

@@ -25,6 +25,8 @@ class ControlOperator : public DynamicOperator {
   /// evaluate(), but with the caller's way to run a body.
   virtual Tensors run(const Tensors& inputs, RunBody run_body) const = 0;
   virtual std::vector<BodyInput> body_inputs(int body) const = 0;
+  /// For a branch that a trace takes at once if this input, its condition, is a shape value.
+  virtual std::optional<int> deciding_input() const { return std::nullopt; }
   /// How often a body runs at most.
   virtual std::int64_t most_runs(const TensorSpecs& inputs) const = 0;
 };

@@ -100,7 +100,7 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
 
   std::shared_ptr<const Node::Specs> latest;
   TensorSpecs input_specs;
-  std::vector<bool> guessed(nodes.size());  // Whether its shapes only stand in for the real ones.
+  std::vector<bool> guessed(nodes.size());  // Whether its shapes and values only stand in.
   for (Node& node : nodes) {
     if (node.is_variable()) continue;
     input_specs.clear();
@@ -140,7 +140,6 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
       Node& source = nodes[node.inputs()[i].node];
       if (!source.has_specs()) settle(source, input_specs[i]);
     }
-    if (guessed[node.index()]) values.outputs.clear();
     // Runs of operators on one shape are common, and share one record of it.
     if (!latest || latest->body || values.body || latest->inputs != input_specs ||
         latest->outputs != *outputs || latest->input_values != values.inputs ||

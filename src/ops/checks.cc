@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "graph/shape_rule.h"
 #include "ops/call.h"
 #include "ops/core/core.h"
 #include "ops/gradients.h"
@@ -123,6 +124,24 @@ struct CheckValues final : Operator {
   }
 };
 
+struct CheckShape final : Operator {
+  std::string what;
+  Shape extents;
+
+  void fields(Fields& fields) override {
+    fields.required("what", what);
+    fields.required("extents", extents);
+  }
+
+  TensorSpecs infer(ShapeInputs& inputs) const override {
+    require(is_compatible(extents, inputs[0].shape), "{} must have shape {}{}", what, extents,
+            extents.is_known() ? "" : ", where -1 is any extent");
+    return {inputs[0]};
+  }
+
+  Tensors gradient(const GradientArgs& args) const override { return args.output_grads; }
+};
+
 struct ReshapeLabels final : Operator {
   TensorSpecs infer(ShapeInputs& inputs) const override {
     require_labels_fit(inputs[0].shape, inputs[1].shape);
@@ -181,6 +200,7 @@ struct PickLabel final : Operator {
 
 void register_checks() {
   register_operator<CheckValues>({"_check_values", {"data"}});
+  register_operator<CheckShape>({"_check_shape", {"data"}, OpKind::view});
   register_operator<ReshapeLabels>({"_reshape_labels", {"labels", "like"}, OpKind::view});
   register_operator<PickLabel>({"_pick_label", {"scores", "labels"}});
 }

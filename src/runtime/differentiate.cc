@@ -8,6 +8,7 @@
 #include "graph/analysis.h"
 #include "graph/splice.h"
 #include "tensor/autograd/backward.h"
+#include "tensor/dispatch/shape_tensors.h"
 #include "tensor/tracing/trace.h"
 
 namespace parton {
@@ -63,10 +64,13 @@ class Differentiation {
     int binding = 0;
     for (const Node& node : graph.nodes()) {
       Tensors outputs;
+      std::vector<ShapeValue> known;
       for (int i = 0; i < node.num_outputs(); ++i) {
         outputs.push_back(
             add_argument(node.output_specs()[i], {SourceKind::saved, 0, {node.index(), i}}));
+        known.push_back(node.output_value(i));
       }
+      outputs = with_shape_values(std::move(outputs), known);
       if (!node.is_variable()) {
         const SiteScope site({node.block()});
         outputs =

@@ -39,6 +39,7 @@ struct Arguments {
   std::string output;
   int epoch = 0;
   ExportOptions export_options;
+  OnnxOptions onnx_options;                     ///< Its names are those of `export_options`.
   std::map<std::string, std::string> pictures;  ///< By format, a file, or "" for standard output.
   bool show_times = false;
   bool json = false;

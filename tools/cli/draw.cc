@@ -51,8 +51,10 @@ Reasons reasons_of_file(const Symbol& graph, Arguments arguments) {
 
 int draw(const Arguments& given, Symbol graph, std::set<std::string> inputs) {
   Arguments arguments = given;
-  const ModelFiles files = find_files(arguments);
-  if (files.params.empty()) arguments.params = "random";  // Weights are not in the picture.
+  const bool is_onnx = is_onnx_file(arguments.model);
+  const ModelFiles files = is_onnx ? ModelFiles{arguments.model, {}} : find_files(arguments);
+  // Weights are not in the picture.
+  if (!is_onnx && files.params.empty()) arguments.params = "random";
   Reasons reasons = reasons_of_file(graph, arguments);
   std::vector<profiler::Row> kernels;
   if (!arguments.backends.empty() || arguments.show_times) {
@@ -60,7 +62,7 @@ int draw(const Arguments& given, Symbol graph, std::set<std::string> inputs) {
     for (const PartitionReport& report : model.reports) add_reasons(reasons, report);
     if (arguments.show_times) kernels = profiler::profile([&] { model.block(model.inputs); }).rows;
     graph = model.block.symbol();
-    inputs = std::set(model.input_names.begin(), model.input_names.end());
+    inputs = std::set(model.block.input_names().begin(), model.block.input_names().end());
   }
   const Picture picture =
       picture_of(files.symbol.filename().string(), graph, inputs, reasons, std::move(kernels));

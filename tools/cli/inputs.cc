@@ -97,7 +97,7 @@ InputSource::InputSource(const std::string& text) {
 }
 
 std::vector<Input> read_inputs(const Arguments& arguments,
-                               const std::filesystem::path& symbol_file) {
+                               FunctionRef<std::vector<std::string>()> variables) {
   random::seed(0);
   const std::vector<InputSource> sources(arguments.inputs.begin(), arguments.inputs.end());
   std::vector<Input> inputs;
@@ -107,9 +107,9 @@ std::vector<Input> read_inputs(const Arguments& arguments,
     } else if (!source.name.empty()) {
       inputs.push_back({source.name, read_one(source)});
     } else {
-      std::vector<std::string> variables = load_graph(arguments, symbol_file).input_names();
-      for (const InputSource& named : sources) std::erase(variables, named.name);
-      add_all(source.file, variables, inputs);
+      std::vector<std::string> unnamed = variables();
+      for (const InputSource& named : sources) std::erase(unnamed, named.name);
+      add_all(source.file, unnamed, inputs);
     }
   }
   return inputs;

@@ -21,8 +21,8 @@ struct Input {
   Tensor value;
   bool is_sample = false;  ///< A shape stands for seeded random numbers from 0 to 1.
 };
-/// The graph is read only if a file must be matched with its variables.
+/// `variables` is called only if a file must be matched with the graph's.
 std::vector<Input> read_inputs(const Arguments& arguments,
-                               const std::filesystem::path& symbol_file);
+                               FunctionRef<std::vector<std::string>()> variables);
 
 }  // namespace parton::cli

@@ -3,8 +3,10 @@
 #include <iostream>
 #include <map>
 #include <set>
+#include <sstream>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <parton/error.h>
 #include <parton/rewrite.h>
@@ -52,6 +54,20 @@ std::string spec_text(const Symbol& graph, Value value) {
   return graph.producer(value).has_specs() ? "  " + to_string(graph.spec_of(value)) : "";
 }
 
+// What an ONNX file says of an input: "int64 (batch, ?, 3)".
+std::string declared_text(const Node& variable) {
+  std::istringstream names(variable.attrs().get("__axis_names__", ""));
+  const TensorSpec spec = variable.declared_spec();
+  std::vector<std::string> axes;
+  for (const std::int64_t extent : spec.shape) {
+    std::string name;
+    std::getline(names, name, '|');
+    axes.push_back(extent >= 0 ? std::to_string(extent) : name.empty() ? "?" : name);
+  }
+  return fmt::format("  {}{}", to_string(spec.dtype),
+                     spec.shape.rank() < 0 ? "" : fmt::format(" ({})", fmt::join(axes, ", ")));
+}
+
 void print_subgraphs(const Symbol& graph) {
   const char* heading = "subgraphs:\n";
   for (const Node& node : graph.nodes()) {
@@ -70,11 +86,34 @@ void print_subgraphs(const Symbol& graph) {
   }
 }
 
-Specs read_specs(const std::filesystem::path& params) {
-  Specs specs;
-  if (params.empty()) return specs;
-  for (const auto& [name, value] : load_parameter_file(params)) specs.emplace(name, value.spec());
-  return specs;
+struct Contents {
+  ModelFiles files;
+  Symbol graph;
+  Specs stored{};
+  std::vector<std::string> output_names{};
+};
+
+Contents read_contents(const Arguments& arguments) {
+  if (is_onnx_file(arguments.model)) {
+    const SymbolBlock block = import_onnx(arguments);
+    Contents contents{
+        {arguments.model, arguments.params.empty() ? arguments.model : arguments.params},
+        block.symbol(),
+        {},
+        block.output_names()};
+    for (const auto& [name, parameter] : block.collect_params()) {
+      contents.stored.emplace(name, parameter->data().spec());
+    }
+    return contents;
+  }
+  const ModelFiles files = find_files(arguments);
+  Contents contents{files, load_graph(arguments, files.symbol)};
+  contents.output_names = contents.graph.output_names();
+  if (files.params.empty()) return contents;
+  for (const auto& [name, value] : load_parameter_file(files.params)) {
+    contents.stored.emplace(name, value.spec());
+  }
+  return contents;
 }
 
 std::string describe_parameters(const std::filesystem::path& params, const Specs& specs) {
@@ -134,13 +173,11 @@ int inspect(const Arguments& arguments) {
                             [](const auto& picture) { return picture.second.empty(); }) > 1) {
     throw UsageError("only one picture can go to standard output; give the others a file");
   }
-  const ModelFiles files = find_files(arguments);
-  Symbol graph = load_graph(arguments, files.symbol);
-  const Specs stored = read_specs(files.params);
+  auto [files, graph, stored, output_names] = read_contents(arguments);
 
   Specs given;
   const std::vector<std::string> variables = graph.input_names();
-  for (const Input& input : read_inputs(arguments, files.symbol)) {
+  for (const Input& input : read_inputs(arguments, [&] { return variables; })) {
     if (std::ranges::count(variables, input.name) == 0) {
       throw Error(fmt::format("{}: the graph has no input '{}'{}", files.symbol.string(),
                               input.name, suggest(input.name, variables)));
@@ -166,13 +203,15 @@ int inspect(const Arguments& arguments) {
   std::cout << "graph: " << files.symbol.string() << '\n'
             << "parameters: " << describe_parameters(files.params, stored) << "\ninputs:\n";
   for (const int input : inputs) {
-    std::cout << "  " << graph.node(input).name() << spec_text(graph, {input}) << '\n';
+    const Node& variable = graph.node(input);
+    const bool is_declared = is_onnx_file(arguments.model) && !variable.has_specs();
+    std::cout << "  " << variable.name()
+              << (is_declared ? declared_text(variable) : spec_text(graph, {input})) << '\n';
   }
   std::cout << "outputs:\n";
   const Symbol running = as_it_runs(graph, stored, given);
   for (std::size_t i = 0; i < graph.outputs().size(); ++i) {
-    std::cout << "  " << graph.name_of(graph.outputs()[i])
-              << spec_text(running, running.outputs()[i]) << '\n';
+    std::cout << "  " << output_names[i] << spec_text(running, running.outputs()[i]) << '\n';
   }
   std::map<std::string, int> counts;
   count_operators(graph, counts);

@@ -19,7 +19,7 @@ namespace {
 constexpr int failed = 1;
 constexpr int misused = 2;
 
-constexpr std::array<std::string_view, 15> examples{
+constexpr std::array<std::string_view, 17> examples{
     "inspect resnet",
     "inspect resnet --input data=1x3x224x224 --backend hpu --profile --html resnet.html",
     "run resnet --input data=photo.npy --backend hpu --output scores.npz",
@@ -27,6 +27,8 @@ constexpr std::array<std::string_view, 15> examples{
     "optimize resnet --input data=1x3x224x224 --backend hpu --option bf16=true --output fast",
     "optimize resnet --input data=1x3x224x224 --backend quantize --option calibration=photos.npz "
     "--backend hpu --output small",
+    "optimize resnet --input data=1x3x224x224 --output resnet.onnx",
+    "bench minilm.onnx --input tokens.npz --backend hpu",
     "bench fast --input data=1x3x224x224 --threads 2",
     "profile resnet --input data=1x3x224x224 --backend hpu --trace run.json",
     "profile resnet --input data=1x3x224x224 --metric os::page_faults --csv",
@@ -44,7 +46,7 @@ std::string examples_of(std::string_view command) {
     if (example.starts_with(command)) text.append("  parton ").append(example).append("\n");
   }
   if (text.find("resnet") != std::string::npos) {
-    text += "A model is named by its -symbol.json file, or by that file's prefix.\n";
+    text += "A model is named by its .onnx file, its -symbol.json file, or that file's prefix.\n";
   }
   return text + "\nExit status: 0 done, 1 failed, 2 wrong usage.";
 }
@@ -82,8 +84,9 @@ class CommandLine {
     CLI::App& optimize_command =
         model_command("optimize", "Partition a model and export it", optimize);
     optimize_command
-        .add_option("--output", arguments_.output, "Write PREFIX-symbol.json and its parameters")
-        ->type_name("PREFIX")
+        .add_option("--output", arguments_.output,
+                    "Write PREFIX-symbol.json and its parameters, or an ONNX model")
+        ->type_name("PREFIX|FILE.onnx")
         ->required();
     optimize_command
         .add_option("--epoch", arguments_.epoch, "The number in the parameter file's name")
@@ -93,6 +96,10 @@ class CommandLine {
                               "Write no subgraphs, for tools that know only plain MXNet graphs");
     optimize_command.add_flag("--store-recipes", arguments_.export_options.recipes,
                               "Also write the compiled subgraphs, to PREFIX-recipes.npz");
+    optimize_command.add_flag("--fixed-shapes", arguments_.onnx_options.fixed_shapes,
+                              "For ONNX: leave neither batch nor length open");
+    optimize_command.add_flag("--external-data", arguments_.onnx_options.external_data,
+                              "For ONNX: put the weights in FILE.onnx.data");
     optimize_command
         .add_option("--input-name", arguments_.export_options.input_names,
                     "A new name; repeat it for each input, in their order")
@@ -202,7 +209,10 @@ class CommandLine {
   }
 
   CLI::Option* add_model(CLI::App& command) {
-    command.add_option("MODEL", arguments_.model, "A -symbol.json file or its prefix")->required();
+    command
+        .add_option("MODEL", arguments_.model,
+                    "An .onnx file, or a -symbol.json file or its prefix")
+        ->required();
     command
         .add_option("--params", arguments_.params,
                     "The parameters, if they are not beside the model, or 'random'")

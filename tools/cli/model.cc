@@ -1,10 +1,12 @@
 #include "model.h"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <map>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <parton/parton.h>
 
@@ -97,7 +99,58 @@ SymbolBlock import(const ModelFiles& files, const std::vector<std::string>& inpu
   throw Error(fmt::format("{} (no --input was given)", error.what()));
 }
 
+// The file decides their order.
+std::vector<Input> in_order_of(const SymbolBlock& block, const std::vector<Input>& given,
+                               const std::string& file) {
+  const std::vector<std::string>& names = block.input_names();
+  for (const Input& input : given) {
+    if (std::ranges::count(names, input.name) == 0) {
+      throw Error(fmt::format("{}: it has no input '{}'; its inputs are: {}", file, input.name,
+                              fmt::join(names, ", ")));
+    }
+    if (std::ranges::count(given, input.name, &Input::name) > 1) {
+      throw Error(fmt::format("the input '{}' is given twice", input.name));
+    }
+  }
+  std::vector<Input> ordered;
+  std::vector<std::string> missing;
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(given, name, &Input::name);
+    found != given.end() ? ordered.push_back(*found) : missing.push_back(name);
+  }
+  if (missing.empty()) return ordered;
+  throw Error(fmt::format("{}: it needs --input for {}", file, fmt::join(missing, ", ")));
+}
+
+std::pair<SymbolBlock, std::vector<Input>> import_with_inputs(const Arguments& arguments) {
+  if (is_onnx_file(arguments.model)) {
+    SymbolBlock block = import_onnx(arguments);
+    std::vector<Input> inputs = in_order_of(
+        block, read_inputs(arguments, [&] { return block.input_names(); }), arguments.model);
+    return {std::move(block), std::move(inputs)};
+  }
+  const ModelFiles files = find_files(arguments);
+  std::vector<Input> inputs =
+      read_inputs(arguments, [&] { return load_graph(arguments, files.symbol).input_names(); });
+  std::vector<std::string> names;
+  names.reserve(inputs.size());
+  for (const Input& input : inputs) names.push_back(input.name);
+  return {import(files, names, arguments.output_nodes), std::move(inputs)};
+}
+
 }  // namespace
+
+bool is_onnx_file(const fs::path& file) {
+  return std::ranges::equal(file.extension().string(), std::string_view(".onnx"), {},
+                            [](unsigned char letter) { return std::tolower(letter); });
+}
+
+SymbolBlock import_onnx(const Arguments& arguments) {
+  if (arguments.params == "random") throw UsageError("an ONNX model has its own parameters");
+  SymbolBlock block = SymbolBlock::from_onnx(arguments.model, arguments.output_nodes);
+  if (!arguments.params.empty()) block.load_parameters(arguments.params);
+  return block;
+}
 
 std::optional<std::int64_t> parse_count(std::string_view text) {
   std::int64_t value = 0;
@@ -133,12 +186,8 @@ Symbol load_graph(const Arguments& arguments, const fs::path& symbol_file) {
 }
 
 Model load_model(const Arguments& arguments, const HybridizeFlags& flags) {
-  const ModelFiles files = find_files(arguments);
-  const std::vector<Input> inputs = read_inputs(arguments, files.symbol);
-  std::vector<std::string> names;
-  names.reserve(inputs.size());
-  for (const Input& input : inputs) names.push_back(input.name);
-  Model model{import(files, names, arguments.output_nodes), names, {}, {}};
+  auto [block, inputs] = import_with_inputs(arguments);
+  Model model{std::move(block), {}, {}};
   const Symbol graph = model.block.symbol();
   for (const Input& input : inputs) {
     model.inputs.push_back(converted_input(input, input_type(graph, model.block, input)));

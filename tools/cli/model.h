@@ -7,6 +7,12 @@
 
 namespace parton::cli {
 
+/// By its extension, in any letter case.
+bool is_onnx_file(const std::filesystem::path& file);
+/// MODEL, which is such a file, up to any --output-node and with any --params.
+SymbolBlock import_onnx(const Arguments& arguments);
+
+/// Those of a MODEL that is no ONNX file.
 struct ModelFiles {
   std::filesystem::path symbol;
   std::filesystem::path params;  ///< Empty if there are none.
@@ -22,7 +28,6 @@ Symbol load_graph(const Arguments& arguments, const std::filesystem::path& symbo
 
 struct Model {
   SymbolBlock block;
-  std::vector<std::string> input_names;
   Tensors inputs;
   std::vector<PartitionReport> reports;  ///< One for each backend.
 };

@@ -22,11 +22,27 @@ int run(const Arguments& arguments) {
 }
 
 int optimize(const Arguments& arguments) {
-  const Model model = load_model(arguments, arguments.flags);
-  model.block.export_model(arguments.output, arguments.epoch, arguments.export_options);
+  const bool writes_onnx = is_onnx_file(arguments.output);
+  OnnxOptions onnx = arguments.onnx_options;
+  if (writes_onnx && (arguments.epoch != 0 || arguments.export_options.recipes)) {
+    throw UsageError("--epoch and --store-recipes are not for an ONNX file");
+  }
+  if (!writes_onnx && (onnx.fixed_shapes || onnx.external_data)) {
+    throw UsageError("--fixed-shapes and --external-data need --output FILE.onnx");
+  }
+  Model model = load_model(arguments, arguments.flags);
+  if (writes_onnx) {
+    if (model.reports.empty()) model.block.optimize_for(model.inputs, {});  // It notes the shapes.
+    onnx.input_names = arguments.export_options.input_names;
+    onnx.output_names = arguments.export_options.output_names;
+    model.block.export_onnx(arguments.output, onnx);
+  } else {
+    model.block.export_model(arguments.output, arguments.epoch, arguments.export_options);
+  }
   for (const PartitionReport& report : model.reports) std::cout << report;
-  std::cout << fmt::format("wrote {0}-symbol.json and {0}-{1:04}.params\n", arguments.output,
-                           arguments.epoch);
+  std::cout << (writes_onnx ? fmt::format("wrote {}\n", arguments.output)
+                            : fmt::format("wrote {0}-symbol.json and {0}-{1:04}.params\n",
+                                          arguments.output, arguments.epoch));
   return 0;
 }
 

@@ -87,6 +87,26 @@ void send_parameters(std::ostream& out, const fs::path& file) {
   send_stream(out, "params", joined);
 }
 
+// An ONNX model may have further files, so it travels as an export, which has two.
+void send_model(std::ostream& out, const Arguments& arguments) {
+  if (!is_onnx_file(arguments.model)) {
+    const ModelFiles files = find_files(arguments);
+    send_file(out, "symbol", files.symbol);
+    if (!files.params.empty()) send_parameters(out, files.params);
+    return;
+  }
+  std::ifstream symbol;
+  std::ifstream params;
+  {
+    const TemporaryFolder folder;
+    import_onnx(arguments).export_model(folder / "model");
+    symbol.open(folder / "model-symbol.json", std::ios::binary);
+    params.open(folder / "model-0000.params", std::ios::binary);
+  }
+  send_stream(out, "symbol", symbol);
+  send_stream(out, "params", params);
+}
+
 std::string calibration_part(std::size_t backend) { return fmt::format("calibration{}", backend); }
 
 void write_request(const std::string& file, const Arguments& arguments,
@@ -94,9 +114,7 @@ void write_request(const std::string& file, const Arguments& arguments,
   std::ofstream out(file, std::ios::binary);
   out << request_line << '\n';
   for (const std::string& word : command_line) send_text(out, "word", word);
-  const ModelFiles files = find_files(arguments);
-  send_file(out, "symbol", files.symbol);
-  if (!files.params.empty()) send_parameters(out, files.params);
+  send_model(out, arguments);
   for (const std::string& input : arguments.inputs) {
     const InputSource source(input);
     send_text(out, "input", input.substr(0, input.size() - source.file.size()));

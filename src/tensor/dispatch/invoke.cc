@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "graph/analysis.h"
+#include "graph/control.h"
 #include "graph/overrides.h"
 #include "graph/shape_rule.h"
 #include "tensor/autograd/tape.h"
@@ -19,6 +20,19 @@
 namespace parton {
 namespace {
 
+TensorSpecs unknown_outputs(int count, const TensorSpecs& inputs) {
+  return TensorSpecs(count, {Shape::unknown(), inputs.at(0).dtype});
+}
+
+// The condition of a branch, if it follows from the shapes that are being traced.
+const Tensor* known_condition(const Node& node, const Tensors& inputs) {
+  const ControlOperator* const control = as_control(node);
+  const std::optional<int> input = control != nullptr ? control->deciding_input() : std::nullopt;
+  const bool is_known =
+      input && inputs[*input].impl().shape_value && !has_guessed_shape(inputs[*input]);
+  return is_known ? &inputs[*input] : nullptr;
+}
+
 // Runs a shape rule, which also settles the parameters among the inputs.
 TensorSpecs infer_from(const Tensors& inputs, std::string_view op, int num_outputs,
                        FunctionRef<TensorSpecs(TensorSpecs&)> rule) {
@@ -31,8 +45,7 @@ TensorSpecs infer_from(const Tensors& inputs, std::string_view op, int num_outpu
     outputs = rule(specs);
   } catch (const Error&) {
     if (is_out_of_memory() || std::ranges::none_of(inputs, has_guessed_shape)) throw;
-    outputs.assign(num_outputs, {Shape::unknown(), specs[0].dtype});  // The real shapes may fit.
-    return outputs;
+    return unknown_outputs(num_outputs, specs);  // The real shapes may fit.
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Tensor::Impl& input = inputs[i].impl();
@@ -94,12 +107,18 @@ Tensors invoke_node(const Node& node, const Tensors& inputs) {
     const Symbol& body = node.subgraph()->body;
     return invoke(body, Tensors(inputs.begin(), inputs.begin() + std::ssize(body.inputs())));
   }
+  if (const Tensor* const condition = trace != nullptr ? known_condition(node, inputs) : nullptr) {
+    trace->guard_shape_of(*condition);
+    return as_control(node)->evaluate(inputs);
+  }
   ShapeValues values{shape_values_of(node.kernel().get(), inputs)};
   const TensorSpecs outputs =
       infer_from(inputs, node.op(), node.num_outputs(), [&](TensorSpecs& specs) {
-        return infer_node(node, specs, true, &values).value_or(TensorSpecs());
+        const bool may_not_know = as_dynamic(node) != nullptr && !specs.empty() &&
+                                  std::ranges::all_of(specs, &Shape::is_known, &TensorSpec::shape);
+        std::optional<TensorSpecs> known = infer_node(node, specs, !may_not_know, &values);
+        return known ? std::move(*known) : unknown_outputs(node.num_outputs(), specs);
       });
-  if (std::ranges::any_of(inputs, has_guessed_shape)) values.outputs.clear();
   std::string block = join_path(current_site.block, location_of(node));
   if (trace != nullptr) {
     const Node named = node.with_name(join_path(current_site.block, node.name()));

@@ -39,8 +39,9 @@ std::vector<ShapeValue> shape_values_from(const Operator& op, const Tensors& inp
                                           std::span<const ShapeValue> values,
                                           const TensorSpecs& outputs) {
   const bool is_traced_source = inputs.empty() && Trace::current() != nullptr;
+  const auto is_known = [](const TensorSpec& spec) { return spec.shape.is_known(); };
   if ((values.empty() && !op.reads_only_shapes() && !is_traced_source) ||
-      std::ranges::any_of(inputs, has_guessed_shape)) {
+      !std::ranges::all_of(specs_of(inputs), is_known)) {
     return {};
   }
   const TracePause eager;  // A kernel may compute with other operators.

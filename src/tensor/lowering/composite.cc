@@ -12,6 +12,7 @@
 #include "tensor/dispatch/conversion.h"
 #include "tensor/dispatch/eager.h"
 #include "tensor/dispatch/observer.h"
+#include "tensor/dispatch/shape_tensors.h"
 #include "tensor/lowering/node_lowering.h"
 #include "tensor/tracing/trace.h"
 #include "tensor/values/tensor_impl.h"
@@ -22,6 +23,10 @@ namespace {
 std::optional<Symbol> lowering_for(const Operator& op, const Tensors& inputs, bool training) {
   std::vector<GraphInput> described;
   for (const Tensor& input : inputs) described.push_back({spec_of(input)});
+  if (const std::vector<int> read = op.shape_inputs(); !read.empty()) {
+    const std::vector<ShapeValue> values = shape_values_of(&op, inputs);
+    for (const int input : read) described[input].value = values[input];
+  }
   return lowering_of(op, described, training);
 }
 

@@ -13,6 +13,7 @@
 #include "graph/graph_key.h"
 #include "graph/shape_rule.h"
 #include "tensor/dispatch/conversion.h"
+#include "tensor/dispatch/shape_tensors.h"
 #include "tensor/tracing/trace.h"
 #include "tensor/values/tensor_impl.h"
 
@@ -95,10 +96,7 @@ std::optional<Symbol> trace_lowering(const Operator& op, std::span<const GraphIn
   const autograd::ModeScope prediction(false);
   Trace trace;
   const SiteScope site({.lowering = true});
-  Tensors operands;
-  for (const GraphInput& variable : variables) {
-    operands.push_back(trace.add_argument(fmt::format("input{}", operands.size()), variable.spec));
-  }
+  Tensors operands = add_operands(trace, variables, op.shape_inputs());
   const Tensor key = behavior.random ? operands.back() : Tensor();
   operands.resize(inputs.size());
   const Tensors lowered = lower_operator(op, {operands, outputs, training, key}, results);
@@ -126,6 +124,17 @@ std::string as_tuple(const Tensor& elements) {
 }
 
 }  // namespace
+
+Tensors add_operands(Trace& trace, std::span<const GraphInput> inputs,
+                     const std::vector<int>& shape_inputs) {
+  Tensors operands;
+  for (const GraphInput& input : inputs) {
+    operands.push_back(trace.add_argument(fmt::format("input{}", operands.size()), input.spec));
+  }
+  std::vector<ShapeValue> values(inputs.size());
+  for (const int input : shape_inputs) values[input] = inputs[input].value;
+  return with_shape_values(std::move(operands), values);
+}
 
 std::optional<Symbol> lowering_of(const Operator& op, std::span<const GraphInput> inputs,
                                   bool training) {

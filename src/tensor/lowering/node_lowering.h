@@ -14,6 +14,11 @@ namespace parton {
 std::optional<Symbol> lowering_of(const Operator& op, std::span<const GraphInput> inputs,
                                   bool training);
 
+class Trace;
+/// An argument of `trace` for each input. Those that decide shapes carry their values.
+Tensors add_operands(Trace& trace, std::span<const GraphInput> inputs,
+                     const std::vector<int>& shape_inputs);
+
 /// The attributes of the `core.constant` that gives these elements.
 Options constant_attrs(const Tensor& elements);
 

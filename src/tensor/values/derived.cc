@@ -74,6 +74,7 @@ Tensor derive_once(std::string_view key, const Tensors& sources, FunctionRef<Ten
                      : "|";
   }
   if (Tensor found = derived.find(whole_key); found.defined()) return found;
+  const Storage::PassingReads only_for_this;
   Tensor made = derived.keep(whole_key, read_only(make()));
   for (const Tensor& source : sources) {  // Calls will read the result in their place.
     if (source.defined()) storage_of(source)->evict();

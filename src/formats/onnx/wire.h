@@ -1,0 +1,67 @@
+// Reading one message of Protocol Buffers, whose fields may have any type in a damaged file.
+#pragma once
+
+#include <cstdint>
+#include <protozero/pbf_reader.hpp>
+#include <string_view>
+
+#include "base/error.h"
+
+namespace parton::onnx {
+
+class MessageReader {
+ public:
+  explicit MessageReader(std::string_view bytes) : reader_(bytes.data(), bytes.size()) {}
+
+  /// Each field must then be read or skipped.
+  bool next() { return reader_.next(); }
+  std::uint32_t field() const { return reader_.tag(); }
+  void skip() { reader_.skip(); }
+
+  /// Text, or a message.
+  std::string_view bytes() {
+    expect(Wire::length_delimited);
+    const protozero::data_view view = reader_.get_view();
+    return {view.data(), view.size()};
+  }
+
+  /// `T` is std::int64_t for any integer, or float or double.
+  template <class T>
+  T number() {
+    if constexpr (std::is_same_v<T, float>) {
+      expect(Wire::fixed32);
+      return reader_.get_float();
+    } else if constexpr (std::is_same_v<T, double>) {
+      expect(Wire::fixed64);
+      return reader_.get_double();
+    } else {
+      expect(Wire::varint);
+      return reader_.get_int64();
+    }
+  }
+
+  /// A repeated field, which writers may pack or not.
+  template <class T, class Take>
+  void numbers(const Take& take) {
+    if (reader_.wire_type() != Wire::length_delimited) {
+      take(number<T>());
+    } else if constexpr (std::is_same_v<T, float>) {
+      for (const T value : reader_.get_packed_float()) take(value);
+    } else if constexpr (std::is_same_v<T, double>) {
+      for (const T value : reader_.get_packed_double()) take(value);
+    } else {
+      for (const T value : reader_.get_packed_int64()) take(value);
+    }
+  }
+
+ private:
+  using Wire = protozero::pbf_wire_type;
+
+  void expect(Wire type) const {
+    require(reader_.wire_type() == type, "it is damaged: field {} has the wrong type", field());
+  }
+
+  protozero::pbf_reader reader_;
+};
+
+}  // namespace parton::onnx
