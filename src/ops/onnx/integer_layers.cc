@@ -20,7 +20,7 @@ struct CodedOperand {
     require(is_8_bit(given.dtype()) || given.dtype() == DType::int32,
             "'{}' is {}, but must hold codes", name, given.dtype());
     const auto spread = [&](const std::string& part, const Tensor& fallback) {
-      const Tensor input = call.has(part) ? call.input(part) : fallback;
+      Tensor input = call.has(part) ? call.input(part) : fallback;
       if (input.shape().num_elements() == 1) return core::reshape(input, {});
       if (input.shape().rank() > 1) return input;
       const Shape shape = given.shape();
