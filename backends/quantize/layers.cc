@@ -29,10 +29,17 @@ bool is_matrix_transpose(const Node& node) {
   return node.input_specs()[0].shape.rank() == 2 && (axes.rank() == 0 || axes == Shape{1, 0});
 }
 
+// The imported ones are those for which MXNet has no operator.
+bool lacks_quantized_form(const Node& node) {
+  return is_among(node, {"Deconvolution", "RNN", "onnx.Conv", "onnx.ConvTranspose", "onnx.Gemm",
+                         "onnx.RNN", "onnx.GRU", "onnx.LSTM"});
+}
+
 // What a user would call a layer with weights, whether or not it can be quantized.
 bool has_weights(const Node& node) {
   if (is_product(node)) return node.is_constant_input(0) || node.is_constant_input(1);
-  return is_among(node, {"FullyConnected", "Convolution", "Embedding", "Deconvolution", "RNN"});
+  return is_among(node, {"FullyConnected", "Convolution", "Embedding"}) ||
+         lacks_quantized_form(node);
 }
 
 bool holds_layers(const Node& node) {
@@ -55,6 +62,14 @@ class LayerFinder {
   LayerFinder(const PassContext& context, const Settings& settings)
       : context_(context), graph_(context.graph()), settings_(settings) {}
 
+  // Whether it gathers the rows of a constant matrix of floats.
+  bool gathers_rows(const Node& node) const {
+    if (!is_gather(node) || !node.is_constant_input(0)) return false;
+    const auto axis = node.attrs().get<Index>("axis", 0);
+    const auto [shape, dtype] = spec_of_constant(node.inputs()[0]);
+    return shape.rank() == 2 && is_floating(dtype) && (axis == 0 || axis == -2);
+  }
+
   // The layer, or why there is none.
   std::variant<Layer, std::string> read(const Node& node) const {
     if (const auto entry = context_.excluded_by(node)) return "excluded by '" + *entry + "'";
@@ -75,7 +90,8 @@ class LayerFinder {
   static std::string obstacle_in(const Node& node) {
     if (node.subgraph() != nullptr) return "its layers are in a subgraph from an earlier step";
     if (!node.nested_graphs().empty()) return "its layers are in a loop or a branch";
-    if (is_among(node, {"Deconvolution", "RNN"})) return "the operator has no quantized form";
+    if (lacks_quantized_form(node)) return "the operator has no quantized form";
+    if (is_gather(node)) return "";
     if (!node.is_constant_input(1)) {
       return is_product(node) ? "its weights are the left operand"
                               : "its weights depend on the inputs";
@@ -114,10 +130,11 @@ class LayerFinder {
   // It looks through casts and transposes, so that a tied table is recognized, and no wide copy of
   // a narrow matrix is made.
   Layer with_weights(const Node& node) const {
-    const Kind kind = node.op() == "Convolution" ? Kind::convolution
-                      : node.op() == "Embedding" ? Kind::embedding
-                                                 : Kind::dense;
-    Value weight = node.inputs()[1];
+    const Kind kind = node.op() == "Convolution"                    ? Kind::convolution
+                      : node.op() == "Embedding" || is_gather(node) ? Kind::embedding
+                                                                    : Kind::dense;
+    const Value data = node.inputs()[is_gather(node) ? 1 : 0];
+    Value weight = node.inputs()[is_gather(node) ? 0 : 1];
     auto [shape, dtype] = spec_of_constant(weight);
     if (node.has_specs()) {
       dtype = node.output_specs()[0].dtype;
@@ -133,8 +150,8 @@ class LayerFinder {
         break;
       }
     }
-    return {kind,  node, node.inputs()[0], {node.index()}, Constant(graph_, weight), is_transposed,
-            shape, dtype};
+    return {kind,          node,  data, {node.index()}, Constant(graph_, weight),
+            is_transposed, shape, dtype};
   }
 
   const Node* sole_reader(const Layer& layer) const {
@@ -245,7 +262,8 @@ LayerSearch find_layers(const PassContext& context, const Settings& settings) {
   LayerSearch search;
   for (const Node& node : context.graph().nodes()) {
     // What depends on parameters alone is computed once, and may be part of a layer's weights.
-    if (node.is_constant() || !(has_weights(node) || holds_layers(node))) continue;
+    if (node.is_constant()) continue;
+    if (!has_weights(node) && !holds_layers(node) && !finder.gathers_rows(node)) continue;
     std::variant<Layer, std::string> found = finder.read(node);
     if (Layer* const layer = std::get_if<Layer>(&found)) {
       search.layers.push_back(std::move(*layer));
@@ -256,6 +274,8 @@ LayerSearch find_layers(const PassContext& context, const Settings& settings) {
   assign_keys(search.layers);
   return search;
 }
+
+bool is_gather(const Node& node) { return node.op() == "onnx.Gather" && node.inputs().size() == 2; }
 
 bool is_add(const Node& node) {
   return node.inputs().size() == 2 &&

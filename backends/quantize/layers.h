@@ -62,5 +62,7 @@ struct LayerSearch {
 LayerSearch find_layers(const PassContext& context, const Settings& settings);
 
 bool is_add(const Node& node);
+/// An imported look-up. Its table comes before its indices, which may count from the end.
+bool is_gather(const Node& node);
 
 }  // namespace parton::quantize

@@ -24,11 +24,15 @@ using SharedArray = std::shared_ptr<StoredArray>;
 struct QuantizedLayer {
   /// On the default kernels, from floats to floats.
   Tensor run(const Tensor& data) const;
+  /// The attributes of the `core.range` that numbers its rows.
+  Options row_numbers() const { return {{"count", arrays[0]->value.shape()[0]}}; }
 
   std::string refusal{};  ///< If there is one, the layer stays as it is, and nothing else is set.
   std::string op{};
   Options attrs{};
   std::optional<AffineCoding> data_coding{};
+  /// Of an imported look-up, which goes on checking its indices, in a table of the rows' numbers.
+  std::optional<Options> gather_attrs{};
   std::vector<SharedArray> arrays{};  ///< Its inputs after the data.
   bool rectifies = false;
   std::string form{};

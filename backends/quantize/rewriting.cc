@@ -84,6 +84,11 @@ class Rewriter {
   Value add_layer(const Node& node, const Replaced& replaced, SymbolBuilder& builder) {
     const auto& [layer, form, _] = replaced;
     std::vector<Value> inputs{node.inputs()[0]};
+    if (form->gather_attrs) {
+      const Value rows = add_beside(node, "core.range", "_rows", {}, form->row_numbers(), builder);
+      inputs[0] = add_beside(node, node.op(), "_indices", {rows, node.inputs()[1]},
+                             *form->gather_attrs, builder);
+    }
     if (form->data_coding) {
       const Rounding& rounding = roundings_.at(layer->data);
       inputs[0] = rounding.codes[std::ranges::find(rounding.codings, *form->data_coding) -
