@@ -40,13 +40,12 @@ Tensors convolve_transposed(const Call& call) {
   const Index groups = call.integer("group", 1);
   ops::require_count("group", groups, 1);
 
-  // A convolution's gradient has less than a stride past the last window. The rest is `unreached`.
+  // The output may go on past the last window.
   Shape reached{x[0], Shape{filters.shape()[1], groups}.num_elements()};
   Shape unreached{0, 0};
   for (int axis = 0; axis < sliding.rank(); ++axis) {
     ops::require_count("the input's extent", x[axis + 2], 1);
-    const Index stride = sliding.strides[axis];
-    const Index covered = (x[axis + 2] - 1) * stride + sliding.reach(axis);
+    const Index covered = (x[axis + 2] - 1) * sliding.strides[axis] + sliding.reach(axis);
     Index extent = covered + extra[axis] - sliding.before[axis] - sliding.after[axis];
     if (requested.rank() > 0) {
       extent = requested[axis];
@@ -54,10 +53,10 @@ Tensors convolve_transposed(const Call& call) {
       sliding.before[axis] = call.text("auto_pad") == "SAME_UPPER" ? total / 2 : total - total / 2;
     }
     const Index rest = covered - sliding.before[axis];
-    reached.push_back(std::min(extent, rest + stride - 1));
+    reached.push_back(std::min(extent, rest));
     require(reached[-1] > 0, "the padding leaves nothing of axis {}", axis + 2);
     unreached.push_back(extent - reached[-1]);
-    sliding.after[axis] = std::max<Index>(0, rest - extent);
+    sliding.after[axis] = rest - reached[-1];
   }
   Options attrs = convolution_attrs(sliding, groups);
   attrs.set("shape", reached);
@@ -97,7 +96,7 @@ Tensor deformed_windows(const Call& call, const ops::Sliding& sliding, const Sha
         core::reshape(core::narrow(offsets, 2, axis, 1), points);
     neighbors.push_back(linear_taps(near_axis(position, x[axis + 2])));
   }
-  const Tensor windows =
+  Tensor windows =
       sample(core::reshape(call.x(), joined({images, x[1] / groups}, x.slice(2))), neighbors);
   if (!call.has("mask")) return windows;
   return windows * core::reshape(by_tap("mask", 1), {images, 1, points[1]});

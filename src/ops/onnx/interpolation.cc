@@ -60,7 +60,7 @@ Tensor interpolate(const Tensor& x, const Taps& taps, int axis) {
   const Index count = taps.pixels.shape()[0];
   const Shape positions = taps.pixels.shape().slice(1);
   const auto weighted = [&](Index first, Index some, const Shape& shape) {
-    const Tensor values =
+    Tensor values =
         core::gather(x, core::reshape(core::narrow(taps.pixels, 0, first, some), shape), axis);
     if (!taps.weights.defined()) return values;
     const Tensor weights = core::cast(core::narrow(taps.weights, 0, first, some), x.dtype());

@@ -93,7 +93,9 @@ class RecurrentDirection {
   Tensors run(const Tensor& x, const Tensors& states, const Tensor& lengths) const {
     const Tensor biases =
         call_.has("B") ? own("B", {2, width_}) : core::full({2, width_}, 0, x.dtype());
-    return is_fused() ? fused(x, biases, states, lengths) : unrolled(x, biases, states, lengths);
+    const bool has_steps = x.shape()[0] > 0;
+    return has_steps && !is_fused() ? unrolled(x, biases, states, lengths)
+                                    : fused(x, biases, states, lengths);
   }
 
  private:

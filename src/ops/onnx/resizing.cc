@@ -207,7 +207,7 @@ class Resizer {
     }
     const Taps taps =
         mode_ == "nearest" ? nearest_taps(position, axis) : filter_taps(position, axis);
-    const Tensor y = interpolate(x, taps, axis.axis);
+    Tensor y = interpolate(x, taps, axis.axis);
     if (!crops()) return y;
     return core::select(core::reshape(is_inside, ops::along(y.shape(), axis.axis)), y,
                         core::scalar(call_.real("extrapolation_value", 0), y.dtype()));

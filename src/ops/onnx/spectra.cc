@@ -183,6 +183,9 @@ Tensors mel_weights(const Call& call) {
   constexpr Index most_bands = 1 << 16;
   const Index bands = length_of(call, "num_mel_bins", 0), length = length_of(call, "dft_length", 0);
   require(bands <= most_bands, "'num_mel_bins' is {}, but may be {} at most", bands, +most_bands);
+  constexpr Index most_samples = 1 << 24;  // Up to which float32 counts the bins exactly.
+  require(length <= most_samples, "'dft_length' is {}, but may be {} at most", length,
+          +most_samples);
   const DType dtype = type_for_table(call);
   const Tensor edges =
       core::constant(converted(Tensor::from(mel_edges(call, bands, length), {bands + 2}), dtype));
