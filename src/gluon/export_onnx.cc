@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "formats/onnx/export/export.h"
 #include "formats/onnx/import.h"
 #include "gluon/hybrid.h"
@@ -12,20 +13,42 @@
 namespace parton {
 namespace {
 
+// Which axes of an argument the trace and the model's own file leave open.
+onnx::ExportedModel::Source onnx_argument(const Hybrid::InferenceGraph& source,
+                                          const Node& variable, int argument,
+                                          const ImportedGraph* imported) {
+  const Shape& sample = variable.output_specs()[0].shape;
+  if (source.guards.shapes[argument]) return {.argument = argument, .extents = sample};
+  if (source.reads_cache && argument + 2 == std::ssize(source.guards.shapes)) {
+    return {argument, {}, {sample[0], -1, sample[2], -1, sample[4]}, {"", "", "", "capacity"}};
+  }
+  onnx::ExportedModel::Source open{argument, {}, Shape::filled(sample.rank(), -1)};
+  if (imported == nullptr) return open;
+  for (const Node& node : imported->graph.nodes()) {
+    if (node.op() == "_check_shape" &&
+        imported->graph.producer(node.inputs()[0]).name() == variable.name()) {
+      const Shape declared = node.attrs().get<Shape>("extents");
+      if (declared.rank() == sample.rank()) open.extents = declared;
+    } else if (node.is_variable() && node.name() == variable.name()) {
+      const std::string names = node.attrs().get(onnx::axis_names_key, "");
+      for (const std::string_view name : split(names, '|')) open.axis_names.emplace_back(name);
+    }
+  }
+  return open;
+}
+
 // The arguments, and whatever the outputs depend on.
 onnx::ExportedModel model_for_onnx(const Hybrid::InferenceGraph& source,
                                    const ImportedGraph* imported, bool fixed_shapes) {
-  require(!source.guards.dtypes.empty() ||
-              std::ranges::all_of(source.bound.graph.nodes(), &Node::has_specs),
+  require(source.guards.captures != nullptr,
           "it has no input signature yet; call it, or optimize_for, on a sample first");
   const Symbol& graph = source.bound.graph;
   std::vector<bool> kept = reaches_outputs(graph);
-  std::vector<Node> nodes = graph.nodes();
   std::vector<GraphInput> inputs;
   onnx::ExportedModel model;
   for (std::size_t i = 0; i < graph.inputs().size(); ++i) {
     const Binding& binding = source.bound.bindings[i];
-    Node& variable = nodes[graph.inputs()[i]];
+    const Node& variable = graph.node(graph.inputs()[i]);
     if (!binding.is_argument() && !kept[variable.index()]) continue;
     kept[variable.index()] = true;
     inputs.push_back(describe(graph, {variable.index()}));
@@ -33,21 +56,12 @@ onnx::ExportedModel model_for_onnx(const Hybrid::InferenceGraph& source,
       model.sources.push_back({.weight = binding.weight()});
       continue;
     }
-    const std::size_t argument = binding.argument;
-    model.sources.push_back(
-        {binding.argument, {}, fixed_shapes || source.guards.shapes[argument].has_value()});
-    model.input_names.resize(std::max(model.input_names.size(), argument + 1));
-    model.input_names[argument] = variable.name();
-    if (imported == nullptr) continue;
-    for (const int input :
-         imported->graph.inputs()) {  // A trace's variables lack the file's notes.
-      const Node& own = imported->graph.node(input);
-      if (own.name() != variable.name()) continue;
-      variable =
-          variable.with_attrs({{onnx::axis_names_key, own.attrs().get(onnx::axis_names_key, "")}});
-    }
+    model.sources.push_back(onnx_argument(source, variable, binding.argument, imported));
+    if (fixed_shapes) model.sources.back().extents = inputs.back().spec.shape;
+    model.input_names.resize(std::max<std::size_t>(model.input_names.size(), binding.argument + 1));
+    model.input_names[binding.argument] = variable.name();
   }
-  model.graph = keep_nodes(Symbol(std::move(nodes), graph.outputs()), kept).infer(inputs);
+  model.graph = keep_nodes(graph, kept).infer(inputs);
   return model;
 }
 

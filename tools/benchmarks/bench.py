@@ -213,7 +213,7 @@ def prepare(args: argparse.Namespace) -> None:
         for folder in folders:
             with suppress(Missing):  # The part that needs it gives the reason.
                 python_of(name)
-                models.convert(folder, name)
+                models.convert(folder, name, args.parton)
     transformer_tables.prepare(args)
     quantized_tables.prepare(chosen("quantized", args), args)
 

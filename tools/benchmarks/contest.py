@@ -130,7 +130,7 @@ def start_inference(
     if name == "hpu":
         program = args.parton / "tools/benchmarks/inference"
         return Engine([program, folder, output, threads, *args.option], threads)
-    models.convert(folder, name)
+    models.convert(folder, name, args.parton)
     command = [python_of(name), PEER_PROGRAM, "inference", name, folder, output, threads]
     return Engine(["env", *settings, *command], threads)
 

@@ -13,6 +13,7 @@ from model_graph import describe
 from turns import TOLERANCE, Missing, output_of
 
 HERE = Path(__file__).parent
+ONNX_EXPORTER = HERE.resolve().parents[1] / "src/formats/onnx/export"
 
 
 def write_expected(folder: Path) -> None:
@@ -28,7 +29,7 @@ def write_expected(folder: Path) -> None:
 def kept(name: str, sources: list[Path], fill: Callable[[Path], None]) -> Path:
     """A folder with a model, its input and its expected outputs. `fill` writes the first two, and
     does so again once a source has changed."""
-    sources = [*sources, HERE / "model_graph.py", HERE / "to_onnx.py"]
+    sources = [*sources, HERE / "model_graph.py", *sorted(ONNX_EXPORTER.iterdir())]
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
     folder = CACHE / "bench" / name
     if (folder / digest).exists():
@@ -71,23 +72,20 @@ def converted(program: str, peer: str, source: Path, name: str | Path, *settings
     return file
 
 
-def convert_to_onnx(folder: Path) -> None:
-    from to_onnx import to_onnx
-
+def convert_to_onnx(folder: Path, build: Path) -> None:
+    """With fixed shapes, which let a peer do the most ahead of a call."""
     if not (folder / "model.onnx").exists():
-        try:
-            (folder / "partial.onnx").write_bytes(to_onnx(folder))
-        except ValueError as error:
-            raise Missing(str(error)) from error
-        (folder / "partial.onnx").rename(folder / "model.onnx")
+        source = folder / "model-symbol.json", "--input", f"data={folder / 'data.npy'}"
+        target = "--fixed-shapes", "--output", folder / "model.onnx"
+        output_of(build / "tools/parton", "optimize", *source, *target)
 
 
-def convert_to_ncnn(folder: Path) -> None:
+def convert_to_ncnn(folder: Path, build: Path) -> None:
     if len(np.load(folder / "data.npy", mmap_mode="r")) > 1:
         raise Missing("its conversion drops the batch axis")
     if (folder / "model.ncnn.param").exists():
         return
-    convert_to_onnx(folder)
+    convert_to_onnx(folder, build)
     python_of("ncnn")
     # pnnx writes several more forms of the model beside its input.
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -101,11 +99,11 @@ def convert_to_ncnn(folder: Path) -> None:
             source.with_name(name).rename(folder / name)
 
 
-def convert(folder: Path, peer: str) -> None:
+def convert(folder: Path, peer: str, build: Path) -> None:
     if peer in ("onnxruntime", "openvino"):
-        convert_to_onnx(folder)
+        convert_to_onnx(folder, build)
     elif peer == "ncnn":
-        convert_to_ncnn(folder)
+        convert_to_ncnn(folder, build)
 
 
 def check_outputs(folder: Path, result: Path) -> None:

@@ -55,7 +55,7 @@ def exported(folder: Path, args: argparse.Namespace) -> Network:
     """For a folder that models.kept() gave."""
 
     def onnx(_: str) -> Path:
-        models.convert_to_onnx(folder)
+        models.convert_to_onnx(folder, args.parton)
         return folder / "model.onnx"
 
     data, calibration = np.load(folder / "data.npy"), folder / "calibration.npz"

@@ -19,6 +19,12 @@ Term Draft::input(std::string name, DType dtype) {
   return term;
 }
 
+void Draft::loop_counters() {
+  for (const Term& counter : {input("step", DType::int64), input("goes_on", DType::boolean)}) {
+    entries_[counter.id].dimensions.emplace();
+  }
+}
+
 Term Draft::weight(std::string name, const Tensor& elements) {
   return add_entry({.name = std::move(name), .dtype = elements.dtype(), .elements = elements});
 }

@@ -84,6 +84,8 @@ class Draft {
 
   /// An input of the graph that is being written.
   Term input(std::string name, DType dtype);
+  /// Adds the two inputs that the body of a Loop has before its states.
+  void loop_counters();
   Term weight(std::string name, const Tensor& elements);
   Term literal(const Tensor& elements);
   Term number(double value, DType dtype);
@@ -113,6 +115,8 @@ class Draft {
   const std::vector<int>& readers() const { return readers_; }
 
   Origin origin;
+  /// Set if an extent depends on data, and so may be 0 though it is in no probe.
+  bool has_counted_extents = false;
 
  private:
   struct Scope {

@@ -103,6 +103,7 @@ class SequenceNumbers {
     const bool joins = node.op() == "core.concatenate";
     Options attrs = node.attrs();
     if (joins) attrs.erase("count");
+    attrs.erase(message_key);
     std::string text = node.op() + to_string(attrs);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const TensorSpec& spec = node.input_specs()[i];

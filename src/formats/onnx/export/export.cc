@@ -40,7 +40,7 @@ struct CountedModel : ExportedModel {
           while (std::ranges::count(names, name) > 0) name += '_';
           nodes.push_back(Node::variable(name));
           masks[sources.size()] = mask;
-          sources.emplace_back();
+          sources.push_back({.extents = {-1}});
           inputs.push_back({{node.input_specs()[1].shape, DType::int64}});
         }
         next = Node::apply("take", node.name(), {next.inputs()[0], {positions[mask]}},
@@ -63,18 +63,8 @@ class ModelWriter {
         axes_(std::move(axes)),
         probes_(probes_for(model.graph, axes_)),
         writer_(draft_, probes_.num_typical) {
-    const std::vector<Term> arguments = write_inputs();
-    const Operands outputs = writer_.write(
-        probes_.graphs, [&](std::size_t position, const std::vector<Operands>& earlier) {
-          const ExportedModel::Source& source = model.sources[position];
-          if (source.argument >= 0) return arguments[source.argument];
-          if (source.weight.defined()) return draft_.weight(name_at(position), source.weight);
-          const Value mask = model.masks.at(position);
-          return kept_by(earlier[mask.node][mask.output], position);
-        });
-    if (const std::set<std::string>& refused = writer_.refused(); !refused.empty()) {
-      fail("these operators cannot be written as ONNX: {}", join({refused.begin(), refused.end()}));
-    }
+    draft_.has_counted_extents = !model.masks.empty();
+    const Operands outputs = write_graph(write_inputs());
     draft_.finish({outputs.begin(), outputs.end()}, model.output_names);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       draft_.entry(draft_.bodies()[0].outputs[i]).dimensions =
@@ -103,48 +93,91 @@ class ModelWriter {
     return dimensions;
   }
 
-  // Where the model refuses an extent, ONNX's operators might clamp or broadcast. So the input
-  // passes a Reshape that then fails, and whose name says why.
-  Term within_limits(const Operand& input, std::size_t position) {
-    Term x = input;
+  // Runtimes check neither an axis's range nor that its name stands for one extent, and ONNX's
+  // operators might then clamp or broadcast. So the input passes a Reshape that fails, and whose
+  // name says why.
+  Term guarded(const Terms& inputs, std::size_t position) {
+    const auto shape_at = [&](std::size_t variable) {
+      return op_giving(DType::int64, "Shape", {inputs[model_.sources[variable].argument]});
+    };
+    const auto extent_at = [&](OpenAxis::Place place) {
+      return op("Gather", {shape_at(place.variable), draft_.integer(place.axis)});
+    };
+    Term x = inputs[model_.sources[position].argument];
+    const auto refuse = [&](std::string rule, FunctionRef<Term()> is_broken) {
+      draft_.origin.name = std::move(rule);
+      const Term excess = as_type(is_broken(), DType::int64);
+      x = op("Reshape", {x, shape_at(position) + excess});
+    };
     for (const OpenAxis& axis : axes_) {
-      if (axis.least == 1 && !axis.has_limit) continue;
-      const auto place = std::ranges::find(axis.places, position, &OpenAxis::Place::variable);
-      if (place == axis.places.end()) continue;
-      draft_.origin.name =
-          axis.has_limit ? fmt::format("{} must be from {} to {}", axis.name, axis.least, axis.most)
-                         : fmt::format("{} must be at least {}", axis.name, axis.least);
-      const Term shape = op_giving(DType::int64, "Shape", {input});
-      const Term extent = op("Gather", {shape, draft_.integer(place->axis)});
-      Term is_outside = holds("Less", {extent, draft_.integer(axis.least)});
-      if (axis.has_limit) {
-        is_outside = op("Or", {is_outside, holds("Less", {draft_.integer(axis.most), extent})});
+      for (const OpenAxis::Place& place : axis.places) {
+        if (place.variable != position) continue;
+        if (&place != axis.places.data()) {
+          refuse(axis.name + " must be the same in all inputs", [&] {
+            return op("Not", {holds("Equal", {extent_at(place), extent_at(axis.places[0])})});
+          });
+        }
+        if (axis.least <= 1 && !axis.has_limit) continue;
+        refuse(
+            axis.has_limit
+                ? fmt::format("{} must be from {} to {}", axis.name, axis.least, axis.most)
+                : fmt::format("{} must be at least {}", axis.name, axis.least),
+            [&] {
+              const Term is_short = holds("Less", {extent_at(place), draft_.integer(axis.least)});
+              if (!axis.has_limit) return is_short;
+              return op("Or",
+                        {is_short, holds("Less", {draft_.integer(axis.most), extent_at(place)})});
+            });
       }
-      x = op("Reshape", {x, shape + as_type(is_outside, DType::int64)});
     }
     return x;
   }
 
+  // Gives the terms that the graph reads, by argument.
   Terms write_inputs() {
     for (const OpenAxis& axis : axes_) {
-      const auto [position, index] = axis.places[0];
-      axis_names_[variable_at(position, {}).shape[index].values()] = axis.name;
+      const OpenAxis::Place place = axis.places[0];
+      axis_names_[variable_at(place.variable, {}).shape[place.axis].values()] = axis.name;
+    }
+    std::vector<std::size_t> positions;
+    Terms inputs;
+    for (const std::string& name : model_.input_names) {
+      const auto source =
+          std::ranges::find(model_.sources, std::ssize(inputs), &ExportedModel::Source::argument);
+      positions.push_back(source - model_.sources.begin());
+      const Value variable{model_.graph.inputs().at(positions.back())};
+      inputs.push_back(draft_.input(name, model_.graph.spec_of(variable).dtype));
     }
     Terms arguments;
-    for (const std::string& name : model_.input_names) {
-      const auto source = std::ranges::find(model_.sources, std::ssize(arguments),
-                                            &ExportedModel::Source::argument);
-      const auto position = static_cast<std::size_t>(source - model_.sources.begin());
-      const DType dtype = model_.graph.spec_of({model_.graph.inputs().at(position)}).dtype;
-      const Operand input = variable_at(position, draft_.input(name, dtype));
-      arguments.push_back(within_limits(input, position));
-      for (const int id : {input.id, arguments.back().id}) {
-        draft_.entry(id).dimensions = dimensions_of(input.shape, name);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const Operand argument = variable_at(positions[i], guarded(inputs, positions[i]));
+      for (const int id : {inputs[i].id, argument.id}) {
+        draft_.entry(id).dimensions = dimensions_of(argument.shape, model_.input_names[i]);
       }
-      draft_.origin.name = name;
-      writer_.declare(variable_at(position, arguments.back()));
+      draft_.origin.name = model_.input_names[i];
+      writer_.declare(argument);
+      arguments.push_back(argument);
     }
     return arguments;
+  }
+
+  Operands write_graph(const Terms& arguments) {
+    const auto variable = [&](std::size_t position, const std::vector<Operands>& earlier) {
+      const ExportedModel::Source& source = model_.sources[position];
+      if (source.argument >= 0) return arguments[source.argument];
+      if (source.weight.defined()) return draft_.weight(name_at(position), source.weight);
+      const Value mask = model_.masks.at(position);
+      return kept_by(earlier[mask.node][mask.output], position);
+    };
+    const std::set<std::string>& refused = writer_.refused();
+    Operands outputs;
+    try {
+      outputs = writer_.write(probes_.graphs, variable);
+    } catch (const Error&) {  // The shapes after a refused operator may be mere guesses.
+      if (refused.empty() || is_out_of_memory()) throw;
+    }
+    if (refused.empty()) return outputs;
+    fail("these operators cannot be written as ONNX: {}", join({refused.begin(), refused.end()}));
   }
 
   Term kept_by(Term mask, std::size_t position) {

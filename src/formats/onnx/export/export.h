@@ -14,7 +14,9 @@ struct ExportedModel {
   struct Source {
     int argument = -1;
     Tensor weight{};  ///< Unless it is an argument.
-    bool has_fixed_shape = false;
+    /// Of an argument: -1 for each axis that may be left open, and the names of the first axes.
+    Shape extents{};
+    std::vector<std::string> axis_names{};
   };
 
   Symbol graph;  ///< With the specs of a sample.

@@ -103,7 +103,8 @@ Term with_shape(const Operand& x, const Extents& shape) {
   Draft& draft = *x.draft;
   const auto is_open = [](const Extent& extent) { return !extent.is_constant(); };
   const bool has_several_open = std::ranges::count_if(shape, is_open) > 1;
-  const bool may_be_empty = std::ranges::count(product_of(shape).values(), 0) > 0;
+  const bool may_be_empty = (draft.has_counted_extents && has_several_open) ||
+                            std::ranges::count(product_of(shape).values(), 0) > 0;
   Integers codes;
   for (const Extent& extent : shape) {
     const std::size_t axis = codes.size();

@@ -28,7 +28,7 @@ std::optional<Integers> integers_in(std::string_view text) {
 }
 
 bool differ_only_in_integers(const Options::Entry& a, const Options::Entry& b) {
-  if (a == b) return true;
+  if (a == b || a.first == message_key) return true;
   const std::optional<Integers> first = integers_in(a.second);
   const std::optional<Integers> second = integers_in(b.second);
   return a.first == b.first && first && second && first->size() == second->size();
@@ -40,6 +40,29 @@ bool have_one_form(const Pieces& a, const Pieces& b) {
            return first.op() == second.op() && first.inputs() == second.inputs() &&
                   std::ranges::equal(first.attrs(), second.attrs(), differ_only_in_integers);
          });
+}
+
+// The probes whose pieces share the fullest form. Shortcuts are likeliest at an extent of 1.
+std::vector<std::size_t> probes_to_fit(const std::vector<Pieces>& pieces,
+                                       const std::vector<Node>& probes) {
+  const auto fullness = [&](std::size_t probe) {
+    std::ptrdiff_t ones = 0;
+    for (const TensorSpecs* specs : {&probes[probe].input_specs(), &probes[probe].output_specs()}) {
+      for (const TensorSpec& spec : *specs) ones += std::ranges::count(spec.shape, 1);
+    }
+    return std::pair(-ones, pieces[probe].nodes.size());
+  };
+  std::size_t fullest = 0;
+  for (std::size_t probe = 1; probe < pieces.size(); ++probe) {
+    if (fullness(probe) > fullness(fullest)) fullest = probe;
+  }
+  std::vector<std::size_t> fitted;
+  for (std::size_t probe = 0; probe < pieces.size(); ++probe) {
+    if (fullness(probe) == fullness(fullest) && have_one_form(pieces[probe], pieces[fullest])) {
+      fitted.push_back(probe);
+    }
+  }
+  return fitted;
 }
 
 // A formula for each attribute of one piece that differs among the `fitted` probes.
@@ -55,6 +78,10 @@ Site::OpenAttributes find_open_attributes(const std::vector<Pieces>& pieces, std
       return attrs_in(probe).get<std::string>(attribute.first);
     };
     if (std::ranges::count(fitted, attribute.second, text_in) == std::ssize(fitted)) continue;
+    if (attribute.first == message_key) {
+      open[message_key] = {};
+      continue;
+    }
     std::vector<std::vector<Observation>> items(tuple_items(attribute.second).size());
     for (const std::size_t probe : fitted) {
       const Integers numbers = integers_in(text_in(probe)).value_or(Integers());
@@ -74,6 +101,7 @@ Node instance_of(const Node& piece, const Site::OpenAttributes& open, const Oper
                  std::size_t probe) {
   Options attrs;
   for (const auto& [key, extents] : open) {
+    if (key == message_key) continue;
     Integers numbers;
     for (const Extent& extent : extents) numbers.push_back(extent.at(probe));
     const bool is_tuple = !parse_integer(piece.attrs().get<std::string>(key));
@@ -180,32 +208,12 @@ Extents GraphWriter::known_extents(const Operands& inputs) const {
   return known;
 }
 
-// The typical probes that share the fullest form. Shortcuts are likeliest at an extent of 1.
-std::vector<std::size_t> GraphWriter::probes_to_fit(const std::vector<Pieces>& pieces,
-                                                    const Operands& inputs) const {
-  const auto rank_of = [&](std::size_t probe) {
-    int ones = 0;
-    for (const Operand& input : inputs) {
-      for (const Extent& extent : input.shape) ones += extent.at(probe) == 1 ? 1 : 0;
-    }
-    return std::pair(-ones, pieces[probe].nodes.size());
-  };
-  std::size_t fullest = 0;
-  for (std::size_t probe = 1; probe < num_typical_; ++probe) {
-    if (rank_of(probe) > rank_of(fullest)) fullest = probe;
-  }
-  std::vector<std::size_t> fitted;
-  for (std::size_t probe = 0; probe < num_typical_; ++probe) {
-    if (rank_of(probe) == rank_of(fullest) && have_one_form(pieces[probe], pieces[fullest])) {
-      fitted.push_back(probe);
-    }
-  }
-  return fitted;
-}
-
 Terms GraphWriter::spell(const std::vector<Node>& probes, Operands inputs,
                          Site::OpenAttributes open) {
-  if (const Spelling* const spelling = find_spelling(probes[0])) {
+  const Spelling* const spelling = find_spelling(probes[0]);
+  require(std::ranges::count(probes, spelling, find_spelling) == std::ssize(probes),
+          "ONNX has it only for some shapes");
+  if (spelling != nullptr) {
     return spelling->write(Site(*this, probes, std::move(inputs), std::move(open)));
   }
   const std::string& op = probes[0].op();
@@ -220,12 +228,24 @@ Terms GraphWriter::spell(const std::vector<Node>& probes, Operands inputs,
   return stand_ins;
 }
 
-Terms GraphWriter::write_lowered(const std::vector<Node>& probes, Operands inputs) {
+// A check whose bounds have no formula is left out, so that it does not fix an axis.
+Terms GraphWriter::write_lowered(const std::vector<Node>& probes, const Operands& inputs) {
+  try {
+    return write_pieces(probes, inputs, true);
+  } catch (const Error&) {
+    if (is_out_of_memory()) throw;
+    return write_pieces(probes, inputs, false);
+  }
+}
+
+Terms GraphWriter::write_pieces(const std::vector<Node>& probes, Operands inputs,
+                                bool with_checks) {
   if (draws_random_numbers(probes[0])) inputs.push_back(random_key_in(draft_));
   // The typical probes come first, since the others may be too large for a lowering that fails.
   std::vector<Pieces> pieces;
-  while (pieces.size() < num_typical_) pieces.push_back(pieces_of(probes[pieces.size()]));
-  const std::vector<std::size_t> fitted = probes_to_fit(pieces, inputs);
+  while (pieces.size() < num_typical_)
+    pieces.push_back(pieces_of(probes[pieces.size()], with_checks));
+  const std::vector<std::size_t> fitted = probes_to_fit(pieces, probes);
   const Pieces& form = pieces[fitted[0]];
   const auto is_fitted = [&](std::size_t probe) { return std::ranges::count(fitted, probe) > 0; };
 
@@ -257,7 +277,7 @@ Terms GraphWriter::write_lowered(const std::vector<Node>& probes, Operands input
   }
   for (std::size_t probe = 0; probe < probes.size(); ++probe) {
     if (is_fitted(probe)) continue;
-    const Pieces own = probe < num_typical_ ? pieces[probe] : pieces_of(probes[probe]);
+    const Pieces own = probe < num_typical_ ? pieces[probe] : pieces_of(probes[probe], with_checks);
     require(compute_the_same(instances[probe], own), "its steps depend on the shapes");
   }
   return {results.begin(), results.end()};

@@ -38,10 +38,9 @@ class GraphWriter {
 
  private:
   Operands write_node(const std::vector<Node>& probes, const Operands& inputs);
-  Terms write_lowered(const std::vector<Node>& probes, Operands inputs);
+  Terms write_lowered(const std::vector<Node>& probes, const Operands& inputs);
+  Terms write_pieces(const std::vector<Node>& probes, Operands inputs, bool with_checks);
   Terms spell(const std::vector<Node>& probes, Operands inputs, Site::OpenAttributes open);
-  std::vector<std::size_t> probes_to_fit(const std::vector<Pieces>& pieces,
-                                         const Operands& inputs) const;
 
   Draft& draft_;
   std::size_t num_typical_;

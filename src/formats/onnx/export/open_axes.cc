@@ -1,12 +1,11 @@
 #include "formats/onnx/export/open_axes.h"
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <limits>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "formats/onnx/import.h"
 #include "graph/analysis.h"
 #include "tensor/dispatch/random_keys.h"
 
@@ -48,6 +47,14 @@ Index beyond_all_bounds(const Symbol& graph) {
   return far;
 }
 
+// How many steps the graph's first recurrence takes, or 0.
+Index steps_in(const Symbol& graph) {
+  const auto found = std::ranges::find_if(graph.nodes(), [](const Node& node) {
+    return node.has_specs() && (node.op() == "RNN" || node.op() == "_foreach");
+  });
+  return found == graph.nodes().end() ? 0 : found->input_specs()[0].shape[0];
+}
+
 class AxisSearch {
  public:
   explicit AxisSearch(const ExportedModel& model) : model_(model), graph_(model.graph) {}
@@ -82,34 +89,20 @@ class AxisSearch {
   bool is_counted(AxisPlace place) const { return model_.sources[place.variable].argument < 0; }
 
   std::string given_name(AxisPlace place) const {
-    const std::string text = variable(place.variable).attrs().get(axis_names_key, "");
-    const std::vector<std::string_view> names = split(text, '|');
-    return place.axis < std::ssize(names) ? std::string(names[place.axis]) : "";
+    const std::vector<std::string>& names = model_.sources[place.variable].axis_names;
+    return place.axis < std::ssize(names) ? names[place.axis] : "";
   }
 
   void list_candidates() {
-    std::map<int, Shape> declared;
-    visit_top_level_checks(declared);
     for (std::size_t i = 0; i < model_.sources.size(); ++i) {
-      const ExportedModel::Source& source = model_.sources[i];
-      if (source.weight.defined() || source.has_fixed_shape) continue;
-      const Shape extents = declared[graph_.inputs()[i]];
-      for (int axis = 0; axis < shape_at({i, 0}).rank(); ++axis) {
-        if (axis >= extents.rank() || extents[axis] < 0) candidates_.push_back({i, axis});
+      const Shape& extents = model_.sources[i].extents;
+      for (int axis = 0; axis < extents.rank(); ++axis) {
+        if (extents[axis] < 0) candidates_.push_back({i, axis});
       }
     }
     std::ranges::stable_sort(candidates_, {}, [&](AxisPlace place) {
       return std::pair(is_counted(place), model_.sources[place.variable].argument);
     });
-  }
-
-  // Knowing what these fix saves trials.
-  void visit_top_level_checks(std::map<int, Shape>& declared) const {
-    for (const Node& node : graph_.nodes()) {
-      if (node.op() == "_check_shape") {
-        declared[node.inputs()[0].node] = node.attrs().get<Shape>("extents");
-      }
-    }
   }
 
   bool accepts(const OpenAxes& axes, const Integers& extents) const {
@@ -138,26 +131,26 @@ class AxisSearch {
     return false;
   }
 
-  bool try_to_join(AxisPlace place) {
+  bool try_to_join(const AxisPlaces& places) {
     for (OpenAxis& axis : axes_) {
-      if (axis.sample != sample_at(place)) continue;
-      axis.places.push_back(place);
+      if (axis.sample != sample_at(places[0])) continue;
+      axis.places.insert(axis.places.end(), places.begin(), places.end());
       if (accepts(axes_, trials_[0]) && accepts(axes_, trials_[1])) return true;
-      axis.places.pop_back();
+      axis.places.resize(axis.places.size() - places.size());
     }
     return false;
   }
 
   // The sets of later axes that might have to share an extent with this one, the smallest first.
+  // Those of its name always do, but a file may also give one extent several names.
   std::vector<AxisPlaces> partner_sets(AxisPlace place) const {
+    const std::string name = given_name(place);
+    AxisPlaces namesakes;
     AxisPlaces alike;
     for (const AxisPlace other : candidates_) {
-      if (sample_at(other) == sample_at(place) && given_name(other) == given_name(place) &&
-          !is_counted(other)) {
-        alike.push_back(other);
-      }
+      if (sample_at(other) != sample_at(place) || is_counted(other)) continue;
+      (!name.empty() && given_name(other) == name ? namesakes : alike).push_back(other);
     }
-    if (!given_name(place).empty()) return {alike};
     std::vector<AxisPlaces> sets(std::size_t{1}
                                  << std::min(alike.size(), most_partners_in_subsets));
     for (std::size_t chosen = 0; chosen < sets.size(); ++chosen) {
@@ -171,6 +164,7 @@ class AxisSearch {
       sets.push_back(alike);
     }
     std::ranges::stable_sort(sets, {}, &AxisPlaces::size);
+    for (AxisPlaces& set : sets) set.insert(set.end(), namesakes.begin(), namesakes.end());
     return sets;
   }
 
@@ -184,10 +178,10 @@ class AxisSearch {
     const std::vector<AxisPlaces> sets = partner_sets(place);
     for (const bool upwards : {true, false}) {
       for (const AxisPlaces& partners : sets) {
-        OpenAxis axis{{place}, sample_at(place), name};
-        axis.places.insert(axis.places.end(), partners.begin(), partners.end());
-        if (try_to_add(std::move(axis), upwards)) return take(partners);
-        if (upwards && partners.empty() && try_to_join(place)) return;
+        AxisPlaces places{place};
+        places.insert(places.end(), partners.begin(), partners.end());
+        if (try_to_add({places, sample_at(place), name}, upwards)) return take(partners);
+        if (upwards && &partners == sets.data() && try_to_join(places)) return take(partners);
       }
     }
     if (!name.empty()) take(sets[0]);
@@ -217,37 +211,32 @@ class AxisSearch {
     axis.has_limit = axis.most < beyond;
   }
 
-  // A recurrent operator has time before batch, and other models have them the other way round.
   bool is_time(const OpenAxis& axis) const {
-    if (!has_recurrence(graph_)) return false;
     const Index other = axis.sample < axis.most ? axis.sample + 1 : axis.sample - 1;
-    return accepts({axis}, {other}) &&
+    return steps_in(graph_) > 0 && accepts({axis}, {other}) &&
            steps_in(inferred_with(graph_, {axis}, {other})) != steps_in(graph_);
   }
-  static bool has_recurrence(const Symbol& graph) { return steps_in(graph) > 0; }
-  static Index steps_in(const Symbol& graph) {
-    const auto found = std::ranges::find_if(graph.nodes(), [](const Node& node) {
-      return node.op() == "RNN" || node.op() == "_foreach";
-    });
-    return found == graph.nodes().end() ? 0 : found->input_specs()[0].shape[0];
+
+  bool is_free(const std::string& name) const {
+    return std::ranges::count(axes_, name, &OpenAxis::name) == 0;
+  }
+
+  // A recurrent model may have time before batch.
+  std::string usual_name_for(const OpenAxis& axis) const {
+    const AxisPlace place = axis.places[0];
+    if (axis.is_counted) return "kept";
+    if (is_time(axis)) return "length";
+    if (place.axis == 0 || (place.axis == 1 && is_free("batch") && !is_free("length")))
+      return "batch";
+    if (shape_at(place).rank() == 4)
+      return std::array{"channels", "height", "width"}[place.axis - 1];
+    return "length";
   }
 
   std::string new_name_for(const OpenAxis& axis) const {
-    const AxisPlace place = axis.places[0];
-    if (axis.is_counted) return fmt::format("kept{}", &axis - axes_.data());
-    const auto is_free = [&](const std::string& name) {
-      return std::ranges::count(axes_, name, &OpenAxis::name) == 0;
-    };
-    const int rank = shape_at(place).rank();
-    std::string name =
-        is_time(axis)                                                                   ? "length"
-        : place.axis < 2 && is_free("batch") && (place.axis == 0 || !is_free("length")) ? "batch"
-        : rank == 4 && place.axis > 0 ? std::array{"channels", "height", "width"}[place.axis - 1]
-                                      : "length";
-    if (is_free(name)) return name;
-    name = fmt::format("{}_axis{}", model_.input_names[model_.sources[place.variable].argument],
-                       place.axis);
-    while (!is_free(name)) name += '_';
+    const std::string usual = usual_name_for(axis);
+    std::string name = usual;
+    for (int number = 2; !is_free(name); ++number) name = fmt::format("{}{}", usual, number);
     return name;
   }
 
@@ -264,7 +253,8 @@ Index typical_extent(const OpenAxis& axis, std::size_t position, std::size_t pro
   const Index periods = (probe % 2 == 0 ? 2 : 4) * (2 + axis.sample / period);
   const auto drawn = static_cast<Index>(random_bits(position, probe) % periods);
   const auto remainder = static_cast<Index>((probe + 3 * position) % num_typical_probes);
-  const Index first = std::min(axis.least + 1, axis.most);
+  // Very short extents are left to the other probes, if the range has room.
+  const Index first = std::min(axis.least + (axis.most > 4 * period ? period : 1), axis.most);
   return first + (drawn * period + remainder) % (axis.most - first + 1);
 }
 

@@ -3,13 +3,10 @@
 
 #include <algorithm>
 
-#include <parton/lowering.h>
-
 #include "base/error.h"
 #include "formats/onnx/export/spelling.h"
 #include "graph/analysis.h"
 #include "graph/splice.h"
-#include "tensor/dispatch/conversion.h"
 #include "tensor/lowering/node_lowering.h"
 
 namespace parton::onnx::exporting {
@@ -17,28 +14,28 @@ namespace {
 
 constexpr int deepest_lowering = 32;
 
-// Lowering takes empty tensors away, and puts arithmetic on 16-bit floats between casts.
-bool is_better_lowered(const Node& node) {
-  if (node.op() == "core.constant") return false;
+// Lowering takes empty tensors away.
+bool meets_empty_tensors(const Node& node) {
   const auto is_empty = [](const TensorSpec& spec) { return spec.shape.num_elements() == 0; };
-  return reads_empty_tensor(node) || std::ranges::all_of(node.output_specs(), is_empty) ||
-         (!node.kernel()->takes_16_bit_floats() &&
-          std::ranges::any_of(node.input_specs(), is_16_bit, &TensorSpec::dtype));
+  return node.op() != "core.constant" &&
+         (reads_empty_tensor(node) || std::ranges::all_of(node.output_specs(), is_empty));
 }
 
 // `node` has its specs, but reads values of `pieces`.
-std::vector<Value> add_pieces(const Node& node, Pieces& pieces, int depth) {
+std::vector<Value> add_pieces(const Node& node, bool with_checks, Pieces& pieces, int depth) {
   require(depth < deepest_lowering, "the lowering of {} never ends", node.op());
-  if (node.op() == "core.check" || node.op() == "_check_values") return {node.inputs()[0]};
-  const bool is_spelled = find_spelling(node) != nullptr && !is_better_lowered(node);
+  if (node.op() == "core.check" && !with_checks) return {node.inputs()[0]};
+  const bool is_spelled = find_spelling(node) != nullptr && !meets_empty_tensors(node);
   if (!is_spelled && !node.kernel()->behavior(false).updates_state) {
     if (const auto lowering = lowering_of(*node.kernel(), inputs_of(node), false)) {
       std::vector<Value> inputs = node.inputs();
       if (draws_random_numbers(node)) inputs.push_back({pieces.num_inputs - 1});
-      return splice(*lowering, inputs,
-                    [&](const Node& piece) { return add_pieces(piece, pieces, depth + 1); });
+      return splice(*lowering, inputs, [&](const Node& piece) {
+        return add_pieces(piece, with_checks, pieces, depth + 1);
+      });
     }
   }
+  if (node.op() == "_check_values") return {node.inputs()[0]};
   std::vector<Value> outputs;
   const int index = pieces.num_inputs + static_cast<int>(pieces.nodes.size());
   for (int i = 0; i < node.num_outputs(); ++i) outputs.push_back({index, i});
@@ -81,11 +78,11 @@ bool draws_random_numbers(const Node& node) {
   return as_dynamic(node) == nullptr && node.kernel()->behavior(false).random;
 }
 
-Pieces pieces_of(const Node& node) {
+Pieces pieces_of(const Node& node, bool with_checks) {
   std::vector<Value> inputs;
   for (int i = 0; i < std::ssize(node.inputs()); ++i) inputs.push_back({i});
   Pieces pieces{static_cast<int>(inputs.size()) + (draws_random_numbers(node) ? 1 : 0)};
-  pieces.outputs = add_pieces(node.with_inputs(std::move(inputs)), pieces, 0);
+  pieces.outputs = add_pieces(node.with_inputs(std::move(inputs)), with_checks, pieces, 0);
   drop_unread_pieces(pieces);
   return pieces;
 }

@@ -14,9 +14,12 @@ struct Pieces {
   std::vector<Value> outputs{};
 };
 
-/// Checks pass their input on. An operator that has neither a spelling nor a lowering stays. If the
-/// node draws random numbers, its key is one more input.
-Pieces pieces_of(const Node& node);
+/// An operator that has neither a spelling nor a lowering stays. If the node draws random numbers,
+/// its key is one more input. Unless `with_checks` is set, a check is replaced by its input.
+Pieces pieces_of(const Node& node, bool with_checks);
+
+/// The attribute of core.check that may differ between probes in any way.
+inline constexpr const char* message_key = "message";
 
 bool draws_random_numbers(const Node& node);
 

@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <limits>
-#include <protozero/pbf_writer.hpp>
 #include <set>
+
+#include <protozero/pbf_writer.hpp>
 
 #include <parton/version.h>
 

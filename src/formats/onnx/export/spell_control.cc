@@ -61,7 +61,7 @@ class ControlSite {
 // A loop of ONNX gives its states first, and one of MXNet last.
 template <class List>
 List rotated(List list, std::size_t new_first) {
-  std::ranges::rotate(list, list.begin() + static_cast<std::ptrdiff_t>(new_first));
+  std::rotate(list.begin(), list.begin() + static_cast<std::ptrdiff_t>(new_first), list.end());
   return list;
 }
 
@@ -145,8 +145,7 @@ Terms write_while_loop(const Site& site) {
   draft.origin = origin;
   for (const int state : states) operands.push_back(site[state]);
   const BodyIndex body = draft.body([&] {
-    draft.entry(draft.input("step", DType::int64).id).dimensions.emplace();
-    draft.entry(draft.input("goes_on", DType::boolean).id).dimensions.emplace();
+    draft.loop_counters();
     Terms inputs = site.terms();
     for (const int state : states) inputs[state] = draft.input("state", inputs[state].dtype);
     Terms results = rotated(control.write(1, inputs), num_stacked);

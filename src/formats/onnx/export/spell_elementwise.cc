@@ -4,6 +4,7 @@
 #include <limits>
 #include <numbers>
 
+#include "formats/onnx/export/pieces.h"
 #include "formats/onnx/export/spelling.h"
 #include "tensor/dispatch/conversion.h"
 
@@ -149,6 +150,21 @@ Terms write_constant(const Site& site) {
   return {with_shape(list, site.extents("shape"))};
 }
 
+// ONNX has no assertion. So the input is multiplied by a 1 that is read from a list of one, past
+// whose end a failure reads. The error then has the message, as the name of that step.
+Terms write_check(const Site& site) {
+  Draft& draft = site.draft;
+  const Term failures = in_common_type(op("Not", {site[1]}));
+  const Term has_failed = op("ReduceMax", {failures}, {{"keepdims", Index{0}}});
+  const Term x = in_common_type(site[0]);
+  const Term list = reshaped(like(x, 1), {1});
+  const std::string outer = draft.origin.name;
+  if (!site.is_open(message_key)) draft.origin.name += ": " + site.get<std::string>(message_key);
+  const Term one = op("Gather", {list, has_failed});
+  draft.origin.name = outer;
+  return {as_type(x * one, site[0].dtype)};
+}
+
 // A logical shift of int64, which ONNX has only for unsigned types.
 Term shifted_right(Term x, int bits) {
   Draft& draft = *x.draft;
@@ -213,6 +229,7 @@ Spellings elementwise_spellings() {
       comparison("less_equal", "LessOrEqual"),
       {"core.select", [](const Site& site) { return Terms{choose(site[0], site[1], site[2])}; }},
       {"core.cast", write_cast},
+      {"core.check", write_check},
       {"core.constant", write_constant},
       {"core.range",
        [](const Site& site) {

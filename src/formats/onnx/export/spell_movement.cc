@@ -26,11 +26,11 @@ Terms write_slice(const Site& site) {
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     const Extent& extent = x.shape[axis];
     if (shape[axis] == extent && step[axis] == 1) continue;
-    const Extent last = begin[axis] + (shape[axis] - 1) * step[axis];
+    const Extent end = begin[axis] + shape[axis] * step[axis];
     const bool falls = step[axis].at(0) < 0;
     starts.push_back(from_nearer_end(begin[axis], extent));
     // Only a count from the end can name the place before the first.
-    ends.push_back(falls ? last - 1 - extent : from_nearer_end(last + 1, extent));
+    ends.push_back(falls ? end - extent : from_nearer_end(end, extent));
     steps.push_back(step[axis]);
     axes.push_back(static_cast<Index>(axis));
   }

@@ -1,4 +1,4 @@
-// The quantized core operators.
+// The quantized operators.
 #include <limits>
 
 #include "formats/onnx/export/spelling.h"
@@ -56,12 +56,21 @@ Terms write_quantized_matmul(const Site& site) {
   return {as_type(integer_product(site[0], site, zero_point_of(site)), DType::float32) * site[2]};
 }
 
+Terms write_dynamic_quantization(const Site& site) {
+  Terms results = site.draft.add("DynamicQuantizeLinear", {site[0]},
+                                 {DType::uint8, DType::float32, DType::uint8});
+  results.resize(site.node().num_outputs());
+  return results;
+}
+
 }  // namespace
 
 Spellings quantized_spellings() {
   return {
       affine_conversion("quantize", "QuantizeLinear", DType::uint8),
       affine_conversion("dequantize", "DequantizeLinear", DType::float32),
+      {"onnx.DynamicQuantizeLinear", write_dynamic_quantization,
+       [](const Node& node) { return node.input_specs()[0].dtype == DType::float32; }},
       {"core.quantized_convolution", write_quantized_convolution},
       {"core.quantized_matmul", write_quantized_matmul,
        [](const Node& node) { return node.attrs().get<Index>("group_size") == 0; }},

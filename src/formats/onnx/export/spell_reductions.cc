@@ -16,6 +16,16 @@ Spelling accumulation(const std::string& core, const char* name) {
           }};
 }
 
+// The mean of nothing is NaN, but ONNX leaves it open.
+Terms write_mean(const Site& site) {
+  const Integers axes = site.integers("axes");
+  if (!site.draft.has_counted_extents) return {reduced("ReduceMean", site[0], axes)};
+  Extent count = 1;
+  for (const Index axis : axes) count = count * site[0].shape[axis];
+  return {op("Div", {reduced("ReduceSum", site[0], axes),
+                     as_type(count.as_scalar(site.draft), site[0].dtype)})};
+}
+
 // NaN for each line that has one, and otherwise 0.
 Term nan_or_zero(Term x, const Integers& axes) {
   const Term is_nan = holds("IsNaN", {x});
@@ -96,7 +106,7 @@ Spellings reduction_spellings() {
   return {
       accumulation("reduce_sum", "ReduceSum"),
       accumulation("reduce_product", "ReduceProd"),
-      accumulation("reduce_mean", "ReduceMean"),
+      {"core.reduce_mean", write_mean},
       extremum("reduce_max", "ReduceMax"),
       extremum("reduce_min", "ReduceMin"),
       along_axis("softmax", "Softmax"),

@@ -1,7 +1,11 @@
 #include "formats/onnx/export/spelling.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "formats/onnx/export/graph_writer.h"
+#include "graph/analysis.h"
+#include "tensor/dispatch/conversion.h"
 
 namespace parton::onnx::exporting {
 
@@ -43,13 +47,18 @@ const Spelling* find_spelling(const Node& node) {
     std::map<std::string, Spelling> all;
     for (const Spellings& family :
          {elementwise_spellings(), movement_spellings(), reduction_spellings(), window_spellings(),
-          layer_spellings(), quantized_spellings(), control_spellings()}) {
+          layer_spellings(), quantized_spellings(), control_spellings(), detection_spellings()}) {
       for (const Spelling& spelling : family) all.emplace(spelling.op, spelling);
     }
     return all;
   }();
   const auto found = by_operator.find(node.op());
   if (found == by_operator.end()) return nullptr;
+  const auto is_narrow = [](const TensorSpec& spec) { return is_16_bit(spec.dtype); };
+  if (as_dynamic(node) == nullptr && !node.kernel()->takes_16_bit_floats() &&
+      std::ranges::any_of(node.input_specs(), is_narrow)) {
+    return nullptr;  // Its lowering computes in float32.
+  }
   return !found->second.suits || found->second.suits(node) ? &found->second : nullptr;
 }
 

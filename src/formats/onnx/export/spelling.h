@@ -66,6 +66,7 @@ Spellings window_spellings();
 Spellings layer_spellings();
 Spellings quantized_spellings();
 Spellings control_spellings();
+Spellings detection_spellings();
 
 /// Null if the node has to be lowered.
 const Spelling* find_spelling(const Node& node);
