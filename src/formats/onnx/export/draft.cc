@@ -118,17 +118,18 @@ Term Draft::remembered(const Integers& key, FunctionRef<Term()> make) {
 void Draft::drop_unread_steps(Body& body) {
   for (const int output : body.outputs) ++readers_[output];
   std::vector<Step> kept;
-  for (auto step = body.steps.rbegin(); step != body.steps.rend(); ++step) {
-    if (std::ranges::all_of(step->outputs, [&](int id) { return readers_[id] == 0; })) continue;
-    for (const int input : step->inputs) {
+  std::ranges::reverse(body.steps);
+  for (Step& step : body.steps) {
+    if (std::ranges::all_of(step.outputs, [&](int id) { return readers_[id] == 0; })) continue;
+    for (const int input : step.inputs) {
       if (input >= 0) ++readers_[input];
     }
-    for (const auto& [key, value] : step->attributes) {
+    for (const auto& [key, value] : step.attributes) {
       if (const auto* const inner = std::get_if<BodyIndex>(&value)) {
         drop_unread_steps(bodies_[inner->index]);
       }
     }
-    kept.push_back(std::move(*step));
+    kept.push_back(std::move(step));
   }
   std::ranges::reverse(kept);
   body.steps = std::move(kept);

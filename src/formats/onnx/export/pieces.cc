@@ -36,9 +36,9 @@ std::vector<Value> add_pieces(const Node& node, bool with_checks, Pieces& pieces
     }
   }
   if (node.op() == "_check_values") return {node.inputs()[0]};
-  std::vector<Value> outputs;
+  std::vector<Value> outputs(node.num_outputs());
   const int index = pieces.num_inputs + static_cast<int>(pieces.nodes.size());
-  for (int i = 0; i < node.num_outputs(); ++i) outputs.push_back({index, i});
+  for (int i = 0; i < node.num_outputs(); ++i) outputs[i] = {index, i};
   pieces.nodes.push_back(node);
   return outputs;
 }
@@ -79,8 +79,8 @@ bool draws_random_numbers(const Node& node) {
 }
 
 Pieces pieces_of(const Node& node, bool with_checks) {
-  std::vector<Value> inputs;
-  for (int i = 0; i < std::ssize(node.inputs()); ++i) inputs.push_back({i});
+  std::vector<Value> inputs(node.inputs().size());
+  for (int i = 0; i < std::ssize(inputs); ++i) inputs[i] = {i};
   Pieces pieces{static_cast<int>(inputs.size()) + (draws_random_numbers(node) ? 1 : 0)};
   pieces.outputs = add_pieces(node.with_inputs(std::move(inputs)), with_checks, pieces, 0);
   drop_unread_pieces(pieces);
