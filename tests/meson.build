@@ -46,6 +46,10 @@ foreach name : ['differentiate', 'run_zoo', 'write_exports', 'write_partitions']
   executable(name, 'oracle' / name + '.cc', dependencies: test_support, override_options: unoptimized)
 endforeach
 
+foreach name : ['train_step', 'write_onnx']
+  executable(name, 'onnx' / name + '.cc', dependencies: test_support, override_options: unoptimized)
+endforeach
+
 foreach name : ['logits', 'tokenize']
   executable(name, 'pretrained' / name + '.cc', dependencies: [json, parton], override_options: unoptimized)
 endforeach
@@ -95,10 +99,17 @@ foreach script : ['command/test_command', 'command/test_generate', 'command/test
   endif
 endforeach
 with_mxnet = find_program('../tools/python')
-foreach name : ['architectures', 'control_flow', 'extensions', 'guards', 'odd_files', 'old_models', 'operators', 'quantized', 'reference_models', 'stock_mxnet', 'zoo']
+foreach name : ['architectures', 'control_flow', 'extensions', 'guards', 'odd_files', 'old_models', 'onnx_references', 'operators', 'quantized', 'reference_models', 'stock_mxnet', 'zoo']
   if has_command
     test(name, with_mxnet, args: ['--or-skip', files('oracle/test_' + name + '.py')], env: script_env, suite: 'oracle', timeout: 900)
   else
     test(name, python, args: skipped + 'hpu and the command', suite: 'oracle')
+  endif
+endforeach
+foreach name : ['attention', 'conformance', 'export', 'files', 'graphs', 'layers', 'operators', 'quantized', 'resampling', 'signals']
+  if has_command
+    test('onnx_' + name, with_mxnet, args: ['--or-skip', files('onnx/test_' + name + '.py')], env: script_env, suite: 'oracle', timeout: 900)
+  else
+    test('onnx_' + name, python, args: skipped + 'hpu and the command', suite: 'oracle')
   endif
 endforeach

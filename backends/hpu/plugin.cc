@@ -44,7 +44,7 @@ class HpuPartitioner final : public CorePartitioner {
     if (node.op() == "LayerNorm" && !allows_override_) {
       return Verdict::decline("allow_op_override is false, so the stock kernel runs it");
     }
-    if (node.has_specs() && node.is_constant() && !widens_for_calls(node)) {
+    if (node.has_specs() && node.is_constant() && !is_better_inside(node)) {
       return Verdict::decline("it depends on weights alone, so it is folded ahead of the calls");
     }
     return CorePartitioner::supports(node);
@@ -112,11 +112,21 @@ class HpuPartitioner final : public CorePartitioner {
   }
 
  private:
-  // The core would fold it to float32, where hpu can pack the weights as they are.
-  bool widens_for_calls(const Node& node) const {
-    const auto is_folded = [&](int reader) { return context().graph().node(reader).is_constant(); };
-    return (node.op() == "Cast" || node.op() == "amp_cast") && widens_16_bits(node) &&
-           std::ranges::none_of(context().uses().consumers(node.index()), is_folded);
+  // For a constant node. The core would widen or transpose weights that hpu can pack as they are,
+  // and would hide a literal from the search for composites.
+  bool is_better_inside(const Node& node) const {
+    const auto all_readers = [&](FunctionRef<bool(const Node&)> holds) {
+      return std::ranges::all_of(context().uses().consumers(node.index()), [&](int index) {
+        const Node& reader = context().graph().node(index);
+        return !reader.is_constant() && holds(reader);
+      });
+    };
+    if (node.op() == "transpose") {
+      return all_readers([](const Node& reader) { return reader.op() == "_npi_matmul"; });
+    }
+    const bool widens = (node.op() == "Cast" || node.op() == "amp_cast") && widens_16_bits(node);
+    return (widens || node.op() == "core.constant") &&
+           all_readers([](const Node&) { return true; });
   }
 
   bool allows_override_ = true;

@@ -37,3 +37,4 @@ library_sources += files(
   'tensor_files.cc',
   'writing.cc',
 )
+subdir('onnx')

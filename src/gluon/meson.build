@@ -11,6 +11,8 @@ library_sources += files(
   'data/loader.cc',
   'data/transforms.cc',
   'export.cc',
+  'export_onnx.cc',
+  'from_onnx.cc',
   'generation.cc',
   'held_statistics.cc',
   'hybrid.cc',

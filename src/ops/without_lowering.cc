@@ -19,7 +19,8 @@ std::vector<std::string_view> operators_without_lowering() {
       "_random_negative_binomial_like", "_random_poisson", "_random_poisson_like",
       "_random_randint", "_sample_gamma", "_sample_generalized_negative_binomial",
       "_sample_multinomial", "_sample_negative_binomial", "_sample_poisson", "_shuffle",
-      "_while_loop", "digamma", "erfinv", "gamma", "gammaln"};
+      "_while_loop", "digamma", "erfinv", "gamma", "gammaln", "onnx.If", "onnx.Loop", "onnx.dynamic",
+      "onnx.shape_formula"};
   // clang-format on
 }
 

@@ -4,6 +4,8 @@ test_sources += files(
   'array_choices_test.cc',
   'exchange_test.cc',
   'imports_test.cc',
+  'onnx_export_test.cc',
+  'onnx_import_test.cc',
   'symbol_json_test.cc',
   'tensor_files_test.cc',
 )

@@ -1,5 +1,6 @@
 #include "targets.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <filesystem>
@@ -8,9 +9,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <parton/block.h>
 #include <parton/data.h>
 #include <parton/error.h>
 #include <parton/io.h>
+#include <parton/lowering.h>
 #include <parton/symbol.h>
 #include <parton/tokenizer.h>
 
@@ -102,6 +105,27 @@ void symbol_json(std::string_view bytes) {
   graph.infer(inputs);
 }
 
+// An operator's definition reads its attributes only when it is traced.
+void onnx(std::string_view bytes) {
+  const SymbolBlock block = SymbolBlock::from_onnx(MemoryFile(bytes).path());
+  const Symbol graph = block.symbol();
+  const ParameterDict parameters = block.collect_params();
+  std::vector<GraphInput> inputs;
+  for (const int input : graph.inputs()) {
+    const std::string& name = graph.node(input).name();
+    const bool is_data = std::ranges::count(block.input_names(), name) > 0;
+    TensorSpec spec =
+        is_data ? graph.node(input).declared_spec() : parameters.at(name).data().spec();
+    if (spec.shape.rank() < 0) spec.shape = {2, 2};
+    for (int axis = 0; axis < spec.shape.rank(); ++axis) {
+      if (spec.shape[axis] < 0) spec.shape[axis] = 2;
+    }
+    inputs.push_back({spec, !is_data});
+  }
+  const Symbol inferred = graph.infer(inputs);
+  if (std::ranges::all_of(inferred.nodes(), &Node::has_specs)) lower_to_core(inferred);
+}
+
 void idx(std::string_view bytes) {
   const MemoryFile file(bytes);
   const MemoryFile one_label("\0\0\x08\x01\0\0\0\x01\x07"sv);
@@ -176,12 +200,13 @@ void chat_template(std::string_view bytes) {
   expect(chat && !chat->encode(messages).empty(), "a template is neither read nor refused");
 }
 
-constexpr std::array<Target, 11> all{{{"array_list", array_list},
+constexpr std::array<Target, 12> all{{{"array_list", array_list},
                                       {"chat_template", chat_template},
                                       {"idx", idx},
                                       {"name_map", name_map},
                                       {"npy", npy},
                                       {"npz", npz},
+                                      {"onnx", onnx},
                                       {"option_text", option_text},
                                       {"recordio", recordio},
                                       {"safetensors", safetensors},

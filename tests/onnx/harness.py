@@ -96,7 +96,9 @@ class OnnxTest(unittest.TestCase):
 
     def assert_same(self, actual, expected, tolerance=1e-5):
         """The tolerance is a share of each output's largest magnitude, or of 1."""
-        self.assertEqual([(y.dtype, y.shape) for y in actual], [(y.dtype, y.shape) for y in expected])
+        self.assertEqual(
+            [(y.dtype, y.shape) for y in actual], [(y.dtype, y.shape) for y in expected]
+        )
         for got, want in zip(actual, expected, strict=True):
             if want.dtype.kind == "f":
                 scale = np.abs(want[np.isfinite(want)]).max(initial=1)

@@ -94,6 +94,7 @@ void add_check_cases(LoweringCases& cases) {
     }
     cases.push_back({"_pick_label", {{"ignore_index", -100}}, {eighths({3, 3}), labels}});
   }
+  cases.push_back({"_check_shape", {{"what", "x"}, {"extents", Shape{-1, 2}}}, {eighths({3, 2})}});
   cases.push_back({"_reshape_labels", {}, {eighths({3}), eighths({3, 1})}});
 }
 

@@ -285,6 +285,7 @@ TEST_CASE("each lowering agrees with its operator, forward and backward", "[ops]
   // Programs of other operators have no graph of one node.
   OperatorNames without_lowering;
   for (const std::string& name : built_in_operators) {
+    if (name.starts_with("onnx.")) continue;  // Their cases are in tests/onnx.
     CAPTURE(name);
     const bool is_dynamic = name == "_cond" || name == "_foreach" || name == "_while_loop" ||
                             name == "_contrib_boolean_mask";
@@ -293,8 +294,9 @@ TEST_CASE("each lowering agrees with its operator, forward and backward", "[ops]
   }
   const std::vector<std::string_view> listed = operators_without_lowering();
   CHECK(std::ranges::is_sorted(listed));
-  for (const OperatorNames& claimed :
-       {OperatorNames(listed.begin(), listed.end()), documented_under("Without a lowering")}) {
+  OperatorNames without_onnx(listed.begin(), listed.end());
+  std::erase_if(without_onnx, [](const std::string& name) { return name.starts_with("onnx."); });
+  for (const OperatorNames& claimed : {without_onnx, documented_under("Without a lowering")}) {
     CHECK(names_beyond(without_lowering, claimed) == Strings());
     CHECK(names_beyond(claimed, without_lowering) == Strings());
   }

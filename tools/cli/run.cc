@@ -32,7 +32,7 @@ int optimize(const Arguments& arguments) {
   }
   Model model = load_model(arguments, arguments.flags);
   if (writes_onnx) {
-    if (model.reports.empty()) model.block.optimize_for(model.inputs, {});  // It notes the shapes.
+    if (model.reports.empty()) model.block(model.inputs);  // The export needs their shapes.
     onnx.input_names = arguments.export_options.input_names;
     onnx.output_names = arguments.export_options.output_names;
     model.block.export_onnx(arguments.output, onnx);

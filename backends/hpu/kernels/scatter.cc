@@ -1,6 +1,7 @@
 #include "kernels/scatter.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include <fmt/format.h>
 
@@ -42,7 +43,34 @@ View pack_patches(Program& program, const Geometry& g, const View& weights) {
                              fill});
 }
 
-// Patches overlap, so a task owns whole images.
+// The pixels that a task reads and writes, counted through all images.
+struct PatchShare {
+  Index first_input;
+  Index end_input;
+  Index first_output;
+  Index end_output;
+};
+
+// A band of one image's output rows, or of its columns if it is a line.
+PatchShare band_of(const Geometry& g, Index image, Index band, Index bands) {
+  const bool is_line = g.height == 1 && g.output_height == 1;
+  const Slide& slide = is_line ? g.horizontal : g.vertical;
+  const Index inputs = is_line ? g.width : g.height;
+  const Index outputs = is_line ? g.output_width : g.output_height;
+  const Index first = outputs * band / bands;
+  const Index end = outputs * (band + 1) / bands;
+  // The first input whose patch starts at `start` or later.
+  const auto input_from = [&](Index start) {
+    const Index line = ceil_div(std::max<Index>(0, start + slide.pad), slide.stride);
+    return (image * inputs + std::min(line, inputs)) * (is_line ? 1 : g.width);
+  };
+  const auto output_at = [&](Index line) {
+    return (image * outputs + line) * (is_line ? 1 : g.output_width);
+  };
+  return {input_from(first - slide.reach() + 1), input_from(end), output_at(first), output_at(end)};
+}
+
+// Patches overlap, so a task owns a part of the output: whole images, or a band of one.
 class Scatter final : public Kernel {
  public:
   Scatter(Program& program, const Geometry& g, const View& pixels, const View& weights,
@@ -57,30 +85,36 @@ class Scatter final : public Kernel {
         patch_size_(g.taps() * g.filters),
         rows_(std::max(block_pixels, std::min<Index>(96, patch_bytes / (patch_size_ * 4)))),
         images_(std::clamp<Index>(rows_ / (g.height * g.width), 1, ceil_div(g.batch, threads_))),
+        bands_(g.batch < threads_ ? threads_ / std::gcd<Index>(g.batch, threads_) : 1),
         patches_(program.add_temporary(threads_ * rows_ * patch_size_)) {}
 
   std::vector<View> views() const override { return {pixels_, weights_, bias_, output_, patches_}; }
   std::string describe() const override { return "transposed convolution by patches"; }
 
   void run(const Frame& frame) const override {
-    parallel_for(ceil_div(g_.batch, images_), threads_, [&](Index task, int worker) {
-      run_images(frame, task * images_, std::min(g_.batch, (task + 1) * images_),
-                 frame[patches_] + worker * rows_ * patch_size_);
+    parallel_for(ceil_div(g_.batch, images_) * bands_, threads_, [&](Index task, int worker) {
+      run_share(frame, share_of(task), frame[patches_] + worker * rows_ * patch_size_);
     });
   }
 
  private:
-  void run_images(const Frame& frame, Index first, Index last, float* patches) const {
-    const Index outputs = g_.output_height * g_.output_width;
-    float* const start = frame[output_] + first * outputs * g_.filters;
+  PatchShare share_of(Index task) const {
+    if (bands_ > 1) return band_of(g_, task / bands_, task % bands_, bands_);
+    const Index first = task * images_, end = std::min(g_.batch, first + images_);
+    const Index inputs = g_.height * g_.width, outputs = g_.output_height * g_.output_width;
+    return {first * inputs, end * inputs, first * outputs, end * outputs};
+  }
+
+  void run_share(const Frame& frame, const PatchShare& share, float* patches) const {
+    const Index outputs = share.end_output - share.first_output;
+    float* const start = frame[output_] + share.first_output * g_.filters;
     if (bias_) {
-      copy_block({frame[bias_], 0, 1}, {start, g_.filters, 1}, (last - first) * outputs,
-                 g_.filters);
+      copy_block({frame[bias_], 0, 1}, {start, g_.filters, 1}, outputs, g_.filters);
     } else {
-      std::fill_n(start, (last - first) * outputs * g_.filters, 0.0F);
+      std::fill_n(start, outputs * g_.filters, 0.0F);
     }
-    const Index end = last * g_.height * g_.width;
-    for (Index pixel = first * g_.height * g_.width; pixel < end;) {
+    const Index end = share.end_input;
+    for (Index pixel = share.first_input; pixel < end;) {
       const Index rows = ceil_div(end - pixel, ceil_div(end - pixel, rows_));
       isa_.multiply({.rows = rows,
                      .columns = patch_size_,
@@ -92,22 +126,24 @@ class Scatter final : public Kernel {
                      .c = patches,
                      .c_stride = patch_size_});
       for (Index row = 0; row < rows; ++row)
-        add_patch(patches + row * patch_size_, pixel++, frame[output_]);
+        add_patch(patches + row * patch_size_, pixel++, share, frame[output_]);
     }
   }
 
-  void add_patch(const float* patch, Index pixel, float* output) const {
+  void add_patch(const float* patch, Index pixel, const PatchShare& share, float* output) const {
     const Index line = pixel / g_.width;
     const Index top = line % g_.height * g_.vertical.stride - g_.vertical.pad;
     const Index left = pixel % g_.width * g_.horizontal.stride - g_.horizontal.pad;
-    const Index first = std::max<Index>(0, -left);
-    const Index count = std::min(g_.horizontal.kernel, g_.output_width - left) - first;
-    for (Index tap = 0; tap < g_.vertical.kernel && count > 0; ++tap) {
+    for (Index tap = 0; tap < g_.vertical.kernel; ++tap) {
       const Index y = top + tap * g_.vertical.dilate;
       if (y < 0 || y >= g_.output_height) continue;
-      float* const sums =
-          output +
-          ((line / g_.height * g_.output_height + y) * g_.output_width + left + first) * g_.filters;
+      const Index start = (line / g_.height * g_.output_height + y) * g_.output_width + left;
+      const Index first = std::max({Index{0}, -left, share.first_output - start});
+      const Index count =
+          std::min({g_.horizontal.kernel, g_.output_width - left, share.end_output - start}) -
+          first;
+      if (count <= 0) continue;
+      float* const sums = output + (start + first) * g_.filters;
       isa_.apply(Function::add, sums, patch + (tap * g_.horizontal.kernel + first) * g_.filters,
                  nullptr, sums, count * g_.filters);
     }
@@ -123,6 +159,7 @@ class Scatter final : public Kernel {
   Index patch_size_;
   Index rows_;
   Index images_;  // In a task.
+  Index bands_;   // In an image.
   View patches_;
 };
 

@@ -56,10 +56,10 @@ void untranspose(Graph& graph, Op& op, op::Windows& windows) {
   if (step != ones || std::ranges::min(windows.before) < 0) pad_in_memory(graph, op, windows, step);
 }
 
-// Where the input is much smaller than the output, and there are images to share out.
+// Where the input is much smaller than the output.
 bool is_better_in_patches(const Geometry& g) {
-  return g.is_planar() && g.groups == 1 && g.horizontal.dilate == 1 && g.batch >= 4 &&
-         g.channels >= 16 && 3 * g.height * g.width <= 2 * g.output_height * g.output_width;
+  return g.is_planar() && g.groups == 1 && g.horizontal.dilate == 1 && g.channels >= 16 &&
+         3 * g.height * g.width <= 2 * g.output_height * g.output_width;
 }
 
 bool is_packed_each_time(const Graph& graph, const Op& layer, const Settings& settings) {

@@ -43,6 +43,11 @@ bool keeps_floats(const Operator& op) {
   return std::ranges::count(known, op.schema().name) > 0;
 }
 
+void require_tensor(const Operand& operand) {
+  require(operand != nullptr, "an input that it needs is left out");
+  require(operand->kind <= ValueKind::data, "not supported: a sequence or an empty value");
+}
+
 // Nothing unless the results are small. A node that fails here says why when it is run.
 std::optional<Tensors> computed_ahead(const Operator& op, const Operands& inputs) try {
   Tensors constants;
@@ -79,13 +84,16 @@ Operand integer_operand(std::int64_t value) {
   return constant_operand(Tensor::from(std::vector{value}, {}));
 }
 
-Operand as_weight(const Operand& operand) {
-  if (operand->kind != ValueKind::literal || operand->name.empty() || !operand->is_float) {
-    return operand;
+Operand GraphBuilder::as_weight(const Operand& operand) {
+  if (operand->kind != ValueKind::literal || !operand->is_float) return operand;
+  if (!operand->items.empty()) {
+    return apply("_np_reshape", {as_weight(operand->items[0])},
+                 {{"newshape", operand->constant.shape()}});
   }
+  if (operand->name.empty()) return operand;
   FileValue weight = *operand;
   weight.kind = ValueKind::array;
-  return make_operand(std::move(weight));
+  return weights_.try_emplace(operand, make_operand(std::move(weight))).first->second;
 }
 
 Value GraphBuilder::add(Node node, bool is_derived) {
@@ -114,21 +122,16 @@ Operand GraphBuilder::add_state(const Operand& array) {
 }
 
 Value GraphBuilder::value_of(const Operand& operand) {
-  require(operand != nullptr, "an input that it needs is left out");
-  require(operand->kind <= ValueKind::data, "not supported: a sequence or an empty value here");
+  require_tensor(operand);
   if (operand->graph == this) return operand->value;
-  if (const auto known = added_.find(operand); known != added_.end()) return known->second;
-  Value value;
-  if (operand->kind == ValueKind::literal) {
-    const std::string name = operand->name.empty() ? "literal" : operand->name + ".literal";
-    value = add(Node::apply("core.constant", name, {}, constant_attrs(operand->constant)), true);
-  } else if (is_body()) {
-    captures_.push_back(operand);
-    value = add_slot(next_slot_++)->value;
-  } else {
-    value = add_array(*operand);
+  if (operand->kind == ValueKind::literal) {  // Each reader has its own, to take into a subgraph.
+    return add(Node::apply("core.constant", "literal", {}, constant_attrs(operand->constant)),
+               true);
   }
-  return added_[operand] = value;
+  if (const auto known = added_.find(operand); known != added_.end()) return known->second;
+  if (!is_body()) return added_[operand] = add_array(*operand);
+  captures_.push_back(operand);
+  return added_[operand] = add_slot(next_slot_++)->value;
 }
 
 // A formula cannot reach out of its graph.
@@ -156,14 +159,18 @@ FileValue::Kind GraphBuilder::kind_of_results(const Operator& op, const Operands
 
 Operands GraphBuilder::apply(std::shared_ptr<const Operator> op, const Operands& inputs) {
   check_input_count(*op, inputs.size());
-  std::vector<Value> values;
-  for (const Operand& input : inputs) values.push_back(value_of(input));
+  std::ranges::for_each(inputs, require_tensor);
   FileValue result{.kind = kind_of_results(*op, inputs), .graph = this};
   Operands results;
   const bool reads_constant = op->reads_only_shapes() && inputs[0]->is_constant();
   if (result.kind == ValueKind::literal || reads_constant) {
     if (const std::optional<Tensors> computed = computed_ahead(*op, inputs)) {
-      for (const Tensor& value : *computed) results.push_back(constant_operand(value));
+      for (const Tensor& value : *computed) {
+        FileValue literal = *constant_operand(value);
+        if (op->schema().kind == OpKind::view && !inputs[0]->name.empty())
+          literal.items = {inputs[0]};
+        results.push_back(make_operand(std::move(literal)));
+      }
       return results;
     }
     if (!reads_constant) result.kind = ValueKind::derived;
@@ -171,6 +178,8 @@ Operands GraphBuilder::apply(std::shared_ptr<const Operator> op, const Operands&
   result.counts_extents = op->reads_only_shapes() && kind_of(inputs[0]) == ValueKind::extents;
   const bool is_float = keeps_floats(*op) && inputs[0]->is_float;
   const int count = op->num_outputs();
+  std::vector<Value> values;
+  for (const Operand& input : inputs) values.push_back(value_of(input));
   result.value =
       add(Node::apply(std::move(op), name_, std::move(values)), result.kind == ValueKind::derived);
   for (; result.value.output < count; ++result.value.output) {

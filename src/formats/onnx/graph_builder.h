@@ -41,7 +41,7 @@ struct FileValue {
   bool counts_extents = false;  ///< It is the shape of a shape value.
   const GraphBuilder* graph{};  ///< The one that computes it, as `value`.
   Value value{};
-  Operands items{};
+  Operands items{};  ///< A literal has the initializer that it is a reshape of, if any.
   Options chunking{};
 };
 
@@ -50,8 +50,6 @@ Operand make_operand(FileValue value);
 Operand constant_operand(const Tensor& value, const std::string& name = {},
                          bool is_widened = false);
 Operand integer_operand(std::int64_t value);
-/// The same constant as a parameter, however small, if it is an initializer of floats.
-Operand as_weight(const Operand& operand);
 
 /// The model's graph, or a body, which takes what it reads from outside as further inputs.
 class GraphBuilder {
@@ -70,6 +68,8 @@ class GraphBuilder {
   Operand add_input(Node variable, bool is_float);
   /// The body's input that stands for its node's input at `slot`.
   Operand add_slot(int slot);
+  /// The same constant as a parameter, however small, if it is an initializer of floats.
+  Operand as_weight(const Operand& operand);
   /// A variable of its own for an array that an operator updates in training.
   Operand add_state(const Operand& array);
 
@@ -100,8 +100,9 @@ class GraphBuilder {
   int next_slot_ = 0;
   SymbolBuilder builder_;
   std::string name_;
-  std::map<Operand, Value> added_;  // Constants, and what comes from outside.
-  std::vector<bool> is_derived_;    // By node. Literals are too.
+  std::map<Operand, Value> added_;  // Arrays, and what comes from outside.
+  std::map<Operand, Operand> weights_;
+  std::vector<bool> is_derived_;  // By node. Literals are too.
   Operands captures_;
 };
 

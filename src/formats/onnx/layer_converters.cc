@@ -17,7 +17,7 @@ Shape stored_shape(const Operand& operand) {
 // What follows a layer's data is trained, even if it has one element.
 ConvertedLayer with_weights(Conversion& node) {
   for (std::size_t i = 1; i < node.inputs.size(); ++i) {
-    if (node.inputs[i]) node.inputs[i] = as_weight(node.inputs[i]);
+    if (node.inputs[i]) node.inputs[i] = node.builder.as_weight(node.inputs[i]);
   }
   return std::nullopt;
 }
@@ -109,7 +109,7 @@ ConvertedLayer convert_batch_norm(Conversion& node) {
   }
   return {{node.builder.apply(
       "BatchNorm",
-      {node.input(0), as_weight(node.input(1)), as_weight(node.input(2)),
+      {node.input(0), node.builder.as_weight(node.input(1)), node.builder.as_weight(node.input(2)),
        node.builder.add_state(node.input(3)), node.builder.add_state(node.input(4))},
       {{"eps", node.get("epsilon", 1e-5F)},
        {"momentum", node.get("momentum", 0.9F)},

@@ -41,16 +41,22 @@ Converted convert_add(Conversion& node) {
     const Operand& other = node.input(1 - side);
     if (node.builder.producer_of(node.input(side)) == "_npi_matmul" && other->is_constant() &&
         other->constant.shape().rank() == 1) {
-      node.inputs[1 - side] = as_weight(other);
+      node.inputs[1 - side] = node.builder.as_weight(other);
     }
   }
   return arithmetic("broadcast_add", "_plus_scalar", "_plus_scalar")(node);
 }
 
+// Products are faster.
 Converted convert_pow(Conversion& node) {
-  const std::optional<double> exponent = float_scalar(node.input(1));
-  if (exponent != 2 || node.inputs.size() != 2) return std::nullopt;
-  return {{node.builder.apply("_power_scalar", {node.input(0)}, {{"scalar", *exponent}})}};
+  const Operand& power = node.input(1);
+  const std::optional<double> exponent = power->is_constant() && power->constant.shape().rank() == 0
+                                             ? literal_number(power)
+                                             : std::nullopt;
+  if ((exponent != 2 && exponent != 3) || node.inputs.size() != 2) return std::nullopt;
+  const Operand squared = node.builder.apply("square", {node.input(0)});
+  return {
+      {exponent == 2 ? squared : node.builder.apply("broadcast_mul", {squared, node.input(0)})}};
 }
 
 Operand combined(Conversion& node, const char* op) {

@@ -24,6 +24,14 @@ class ShapeFormula final : public ops::PiecewiseConstant {
     std::vector<GraphInput> described;
     for (const int slot : slots_) described.push_back({inputs[slot], false, inputs.value(slot)});
     const Symbol inferred = graph_.infer_all(described);
+    constexpr Index most_elements = 1 << 22;  // It is computed in every inference.
+    for (const Node& node : inferred.nodes()) {
+      for (const TensorSpec& spec : node.output_specs()) {
+        require(spec.shape.num_elements() <= most_elements,
+                "a shape is computed by way of {}, which is past the limit of {} elements", spec,
+                +most_elements);
+      }
+    }
     const TensorSpec& result = inferred.spec_of(inferred.outputs()[0]);
     return {is_encoded_ ? TensorSpec{{1 + result.shape.num_elements()}, DType::int64} : result};
   }

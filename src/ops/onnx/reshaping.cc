@@ -168,14 +168,14 @@ Tensors padded_as_asked(const Call& call) {
   for (std::size_t i = 0; i < count; ++i) {
     const auto axis = static_cast<int>(axes[static_cast<int>(i)]);
     const Index extent = y.shape()[axis];
-    for (const Index amount : {pads[i], pads[count + i]})
-      ops::require_count("pads", amount, -extent);
-    const Index first = std::max<Index>(-pads[i], 0);
-    const Index kept = extent - first + std::min<Index>(pads[count + i], 0);
-    require(kept >= 0, "'pads' cuts more than the {} elements of axis {}", extent, axis);
-    y = core::narrow(y, axis, kept > 0 ? first : 0, kept);
-    before[axis] = std::max<Index>(pads[i], 0);
-    after[axis] = std::max<Index>(pads[count + i], 0);
+    constexpr Index least = -(Index{1} << 31);
+    for (const Index amount : {pads[i], pads[count + i]}) ops::require_count("pads", amount, least);
+    const Index total = extent + pads[i] + pads[count + i];
+    require(total >= 0, "'pads' cuts more than axis {} has", axis);
+    before[axis] = std::clamp<Index>(pads[i], 0, total);
+    after[axis] = std::clamp<Index>(pads[count + i], 0, total);
+    const Index kept = total - before[axis] - after[axis];
+    y = core::narrow(y, axis, kept > 0 ? std::max<Index>(-pads[i], 0) : 0, kept);
     if (mode == "constant" || before[axis] + after[axis] == 0) continue;
     y = core::gather(y, padding_sources(mode, kept, before[axis], after[axis]), axis);
   }

@@ -5,7 +5,8 @@
 //   y = matmul(softmax(scores), values)
 //
 // The mask may have its sides swapped. With a fill of -infinity it may follow the bias, and may set
-// the weights to 0 as well. Reshapes that keep the last two axes may come anywhere.
+// the weights to 0 as well. Or weights that are NaN may become 0, as in PyTorch's exports. Reshapes
+// that keep the last two axes may come anywhere.
 #include <cmath>
 
 #include "partition/composites/match.h"
@@ -21,7 +22,11 @@ class AttentionSearch {
     m_.nodes.insert(mixing.index());
     const Node* node = &through_reshapes(m_.source(mixing, 0));
     std::optional<Value> zeroing;
-    if (node->op() == "core.select" && CompositeMatch::scalar(m_.source(*node, 2)) == 0) {
+    if (replaces_nan_by_0(*node)) {
+      m_.nodes.insert({node->index(), node->inputs()[0].node});
+      clears_nan_ = true;
+      node = &m_.source(*node, 2);
+    } else if (node->op() == "core.select" && CompositeMatch::scalar(m_.source(*node, 2)) == 0) {
       m_.nodes.insert(node->index());
       zeroing = node->inputs()[0];
       node = &m_.source(*node, 1);
@@ -47,6 +52,13 @@ class AttentionSearch {
   static Shape lead_of(const Shape& shape) { return shape.slice(0, shape.rank() - 2); }
   static Shape matrix_of(const Shape& shape) { return shape.slice(shape.rank() - 2); }
   bool hides() const { return fill_ == -HUGE_VAL; }
+
+  bool replaces_nan_by_0(const Node& node) const {
+    return node.op() == "core.select" && uniform_value(m_.source(node, 1)) == 0 &&
+           node.output_specs()[0] == node.input_specs()[2] &&
+           m_.source(node, 0).op() == "core.not_equal" &&
+           m_.source(node, 0).inputs() == std::vector<Value>(2, node.inputs()[2]);
+  }
 
   const Node& through_reshapes(const Node& from) {
     const Node* node = &from;
@@ -192,6 +204,11 @@ class AttentionSearch {
       const Value sees_any = m_.add("core.reduce_max", {inputs[3]}, {{"axes", Shape{3}}});
       y = m_.add("core.select", {sees_any, y, m_.filled({}, 0, result.dtype)});
     }
+    if (clears_nan_) {  // Such a row of weights is NaN throughout, and zeros keep the values' NaN.
+      const Value zeroed = m_.add("core.multiply", {inputs[2], m_.filled({}, 0, result.dtype)});
+      const Value of_zeros = m_.add("core.reduce_sum", {zeroed}, {{"axes", Shape{2}}});
+      y = m_.add("core.select", {m_.add("core.not_equal", {y, y}), of_zeros, y});
+    }
     reshaped(y, result.shape);
   }
 
@@ -202,6 +219,7 @@ class AttentionSearch {
   double fill_ = 0;
   std::optional<Value> bias_;
   bool is_scaled_ = false;
+  bool clears_nan_ = false;
   double scale_ = 1;
 };
 

@@ -82,6 +82,7 @@ bool wants_gradient(const Tensor& tensor) {
 
 Tensor with_origin(const Tensor& tensor, Origin origin) {
   Tensor::Impl impl = value_alone(tensor);
+  impl.shape_value = tensor.impl().shape_value;
   impl.origin = std::move(origin);
   return make_tensor(std::move(impl));
 }
