@@ -100,7 +100,7 @@ def check_architecture(build, folder, name, dynamo):
 def fine_tune(model, file, data, labels):
     """Exports the model, and gives its arrays after one step, in float64, as train_step.h takes it.
 
-    PyTorch's moving variance is that of a sample, and ONNX's that of a population, so it is left out.
+    The moving variance is left out: PyTorch's is that of a sample, and ONNX's that of a population.
     """
     export(model, file, data, [0] if data.ndim > 2 else [0, 1], False, do_constant_folding=False)
     model.double().train()

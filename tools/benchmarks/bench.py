@@ -254,6 +254,11 @@ def parse_arguments() -> argparse.Namespace:
         help="by default 2, or 1 and 2 for transformers, quantized and inference at batch 1",
     )
     add("--batch", type=int, default=1, help="for the reference models")
+    add(
+        "--from-onnx",
+        action="store_true",
+        help="for inference and startup: hpu reads that file too",
+    )
     add("--rounds", type=int, default=5)
     add("--seconds", type=float, default=0.2, help="for each turn, which is at least one call")
     add("--option", action="append", default=[], metavar="KEY=VALUE", help="for hpu")

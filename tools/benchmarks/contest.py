@@ -129,7 +129,10 @@ def start_inference(
 ) -> Engine:
     if name == "hpu":
         program = args.parton / "tools/benchmarks/inference"
-        return Engine([program, folder, output, threads, *args.option], threads)
+        if args.from_onnx:
+            models.convert_to_onnx(folder, args.parton)
+        model = folder / "model.onnx" if args.from_onnx else folder
+        return Engine([program, model, output, threads, *args.option], threads)
     models.convert(folder, name, args.parton)
     command = [python_of(name), PEER_PROGRAM, "inference", name, folder, output, threads]
     return Engine(["env", *settings, *command], threads)

@@ -11,7 +11,9 @@ namespace {
 using namespace parton;
 
 void infer(const std::vector<std::string>& words, const Options& options) {
-  const std::filesystem::path folder = words[0];
+  const std::filesystem::path model = words[0];
+  const bool is_onnx = model.extension() == ".onnx";
+  const std::filesystem::path folder = is_onnx ? model.parent_path() : model;
   const Tensors inputs{benchmark::load_array(folder / "data.npy")};
   std::ofstream("/proc/self/clear_refs") << 5;  // Starts the peak again from the present use.
   const double resident = benchmark::status_megabytes("VmRSS:");
@@ -19,8 +21,9 @@ void infer(const std::vector<std::string>& words, const Options& options) {
   std::optional<SymbolBlock> net;
   Tensors outputs;
   const double first = benchmark::milliseconds_for([&] {
-    net.emplace(
-        SymbolBlock::imports(folder / "model-symbol.json", {"data"}, folder / "model-0000.params"));
+    net.emplace(is_onnx ? SymbolBlock::from_onnx(model)
+                        : SymbolBlock::imports(folder / "model-symbol.json", {"data"},
+                                               folder / "model-0000.params"));
     benchmark::hybridize(*net, options);
     outputs = (*net)(inputs);
   });
@@ -41,5 +44,5 @@ void infer(const std::vector<std::string>& words, const Options& options) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return benchmark::run(argc, argv, 2, "FOLDER OUTPUT.npz", infer);
+  return benchmark::run(argc, argv, 2, "FOLDER[/model.onnx] OUTPUT.npz", infer);
 }

@@ -25,10 +25,10 @@ class PatchTokens : public HybridBlock {
  protected:
   Tensor forward(const Tensor& x) override {
     // Another shape might give as many patches, which would get the wrong positions.
-    if (x.shape().rank() != 4 || x.shape().slice(1) != image_) {
-      throw Error("got " + to_string(x.shape()) + ", expected images of " + to_string(image_));
-    }
-    const Tensor patches = swapaxes(reshape(patches_(x), {0, 0, -3}), 1, 2);
+    const Shape batch{-1, image_[0], image_[1], image_[2]};
+    const Tensor images =
+        invoke("_check_shape", {x}, {{"what", "the images"}, {"extents", batch}})[0];
+    const Tensor patches = swapaxes(reshape(patches_(images), {0, 0, -3}), 1, 2);
     const Tensor first = broadcast_like(class_token_.data_for(x), slice_axis(patches, 1, 0, 1));
     return dropout_(concat({first, patches}, 1) + positions_.data_for(x));
   }
