@@ -1,5 +1,7 @@
 #include "prepared.h"
 
+#include <algorithm>
+
 #include <fmt/format.h>
 
 namespace parton::hpu {
@@ -69,6 +71,14 @@ Tensor Prepared::packed(const Packing& packing, const Tensors& weights) const {
     return create_packed({{packing.size}}, [&](void* out) {
       packing.fill({table.data()}, static_cast<float*>(out));
     });
+  });
+}
+
+bool Prepared::reads_weight(int input) const {
+  return std::ranges::any_of(program_.bound_buffers_, [&](int index) {
+    const Program::Buffer& buffer = program_.buffers_[index];
+    return buffer.index == input && buffer.kind != Program::Buffer::Kind::temporary &&
+           buffer.kind != Program::Buffer::Kind::output;
   });
 }
 

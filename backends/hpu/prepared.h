@@ -9,6 +9,7 @@ class Prepared final : public Executable {
  public:
   Prepared(const Program& program, const Tensors& weights);
   void launch(const Bindings& bindings) const override;
+  bool reads_weight(int input) const override;
 
  private:
   Tensor folded(const Fold& fold, const Tensors& weights) const;

@@ -76,6 +76,9 @@ class PARTON_API Executable {
   /// For a device: tensors that the core keeps there, and binds in the place of the inputs at the
   /// same positions. An undefined entry leaves its input. Entries past the last input follow it.
   virtual Tensors packed_weights() const { return {}; }
+  /// For the host: whether launch() reads this input, which is a weight, or only what prepare()
+  /// made of it. One that it does not read may stay in its file, and its address may be null.
+  virtual bool reads_weight(int /*input*/) const { return true; }
 };
 
 /// Compiled code for one structure and one set of shapes. It outlives its executables. Threads

@@ -29,15 +29,23 @@ Verdict judge_lowered(const CorePartitioner& partitioner, const Node& node,
 // For checks that a recipe makes itself, in the host's memory.
 class CheckedExecutable final : public Executable {
  public:
-  CheckedExecutable(std::unique_ptr<Executable> inner, Symbol written)
-      : inner_(std::move(inner)), written_(std::move(written)) {}
+  CheckedExecutable(std::unique_ptr<Executable> inner, Symbol written, const Tensors& weights)
+      : inner_(std::move(inner)), written_(std::move(written)), unread_(weights) {
+    for (int i = 0; i < std::ssize(unread_); ++i) {
+      if (unread_[i].defined() && reads_weight(i)) unread_[i] = {};
+    }
+  }
+
+  bool reads_weight(int input) const override { return inner_->reads_weight(input); }
 
   void launch(const Bindings& bindings) const override {
     try {
       inner_->launch(bindings);
     } catch (const InvalidValue&) {
-      Tensors inputs;
-      for (const TensorView& input : bindings.inputs) inputs.push_back(borrowed(input));
+      Tensors inputs = unread_;
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (!inputs[i].defined()) inputs[i] = borrowed(bindings.inputs[i]);
+      }
       explain_invalid_value(written_, inputs);
       throw;
     }
@@ -46,6 +54,7 @@ class CheckedExecutable final : public Executable {
  private:
   std::unique_ptr<Executable> inner_;
   Symbol written_;
+  Tensors unread_;  // For each input, if it is a weight that a launch gets no address for.
 };
 
 class LoweredRecipe final : public Recipe {
@@ -70,7 +79,7 @@ class LoweredRecipe final : public Recipe {
   std::unique_ptr<Executable> prepare(const Tensors& weights) const override {
     std::unique_ptr<Executable> executable = inner_->prepare(weights);
     if (!executable || !is_on_host_) return executable;
-    return std::make_unique<CheckedExecutable>(std::move(executable), written_);
+    return std::make_unique<CheckedExecutable>(std::move(executable), written_, weights);
   }
 
   std::vector<KernelInfo> kernels() const override {

@@ -70,13 +70,17 @@ void Workspace::bind(const Plan& plan, const std::shared_ptr<const PlanWeights>&
   for (const Plan::Task& task : plan.tasks) {
     first_view_.push_back(views_.size());
     if (task.device != nullptr) continue;
+    const Executable* const executable = weights->executables[&task - plan.tasks.data()].get();
     for (const auto& [index, spec] : task.operands) {
       const Plan::Buffer& buffer = plan.buffers[index];
+      const auto position = static_cast<int>(views_.size() - first_view_.back());
       std::byte* address = nullptr;
       if (buffer.is_in_arena()) {
         address = address_in_arena(buffer);
       } else if (!buffer.changes_per_call()) {
-        address = weights->tensors[index].impl().storage->data();
+        const bool is_unread = executable != nullptr && task.node.is_constant_input(position) &&
+                               !executable->reads_weight(position);
+        if (!is_unread) address = weights->tensors[index].impl().storage->data();
       } else if (buffer.writer == nullptr) {
         per_call_views_.push_back({views_.size(), index});
       }
@@ -118,6 +122,10 @@ void Workspace::run_on_host(const Plan& plan, const PlanWeights& weights, int in
   for (std::size_t i = 0; task.downloads && i < inputs.size(); ++i) {
     const int buffer = task.operands[i].buffer;
     if (plan.buffers[buffer].writer != nullptr) views[i].data = per_call_storage_[buffer]->data();
+  }
+  for (std::size_t i = 0; current_observer != nullptr && i < inputs.size(); ++i) {
+    const Tensor& weight = weights.tensors[task.operands[i].buffer];
+    if (views[i].data == nullptr && weight.defined()) views[i].data = storage_of(weight)->data();
   }
   std::optional<InputsApart> apart;
   if (current_observer != nullptr) inputs = apart.emplace(inputs, outputs).views;

@@ -16,6 +16,11 @@ SymbolBlock onnx_fixture(const std::string& model) {
   return SymbolBlock::from_onnx(fixture("onnx/" + model + ".onnx"));
 }
 
+// It moves the weights in the file.
+std::string after_doc_string(char length, const std::string& model) {
+  return std::string{'\x32', length} + std::string(length, ' ') + model;
+}
+
 TEST_CASE("an ONNX model keeps its names, and gives PyTorch's scores in every mode", "[onnx]") {
   const std::string model = GENERATE("resnet", "encoder");
   const NamedTensors answers = answers_for(model);
@@ -69,8 +74,8 @@ TEST_CASE("an ONNX model's weights stay in its file, at any alignment", "[onnx]"
   const std::size_t table_bytes = std::size_t{160} * 8 * sizeof(float);
   for (const char length : {0, 1, 2, 3}) {
     const TempFolder folder;
-    const std::string doc_string = std::string{'\x32', length} + std::string(length, ' ');
-    write_file(folder / "net.onnx", doc_string + read_file(fixture("onnx/encoder.onnx")));
+    write_file(folder / "net.onnx",
+               after_doc_string(length, read_file(fixture("onnx/encoder.onnx"))));
     const std::size_t before = memory_stats().live_bytes;
     SymbolBlock net = SymbolBlock::from_onnx(folder / "net.onnx");
     CHECK(memory_stats().live_bytes < before + table_bytes);
@@ -80,6 +85,25 @@ TEST_CASE("an ONNX model's weights stay in its file, at any alignment", "[onnx]"
     CHECK_CLOSE(net(answers[0].value), answers[2].value);
     reader.join();
     CHECK_CLOSE(other, answers[2].value);
+  }
+}
+
+TEST_CASE("hpu keeps no copy of an ONNX model's weights beside the packed one", "[onnx]") {
+  NEEDS_BACKEND("hpu");
+  const TempFolder folder;
+  const Tensor x = random::normal({1, 512});
+  nn::Dense dense(512, {.use_bias = false});
+  dense.initialize();
+  const Tensor expected = dense(x);
+  dense.export_onnx(folder / "dense.onnx");
+  const std::size_t weight_bytes = std::size_t{512} * 512 * sizeof(float);
+  for (const char length : {0, 1}) {
+    write_file(folder / "net.onnx", after_doc_string(length, read_file(folder / "dense.onnx")));
+    const std::size_t before = memory_stats().live_bytes;
+    SymbolBlock net = SymbolBlock::from_onnx(folder / "net.onnx");
+    net.optimize_for(x, {.backend = "hpu"}, {{"strict", true}});
+    CHECK_CLOSE(net(x), expected);
+    CHECK(memory_stats().live_bytes < before + weight_bytes * 3 / 2);
   }
 }
 

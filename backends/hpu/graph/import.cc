@@ -369,7 +369,11 @@ Value import_quantized_matmul(Importer& to, const Node& node) {
   const bool is_rounded = dtype == DType::uint8;
   const Value data =
       is_rounded ? to.value_of(node.inputs()[0]) : to.rows_rounded(node, integers.group_size);
-  std::vector<Value> inputs = with_dense_weights(to, node, data);
+  const Value weights = node.inputs()[1];
+  std::vector<Value> inputs{
+      data, integers.group_size == 0 ? to.value_of(weights) : to.dense_value_of(weights)};
+  for (const Value input : std::span(node.inputs()).subspan(2))
+    inputs.push_back(to.dense_value_of(input));
   if (!is_rounded && integers.group_size == 0) {
     integers.has_steps = true;
     inputs.insert(inputs.end(), {{data.node, 1}, {data.node, 2}});

@@ -11,14 +11,14 @@ namespace {
 
 // Writes one filter's words, `stride` apart, and returns the sum of its weights.
 template <class Weight>
-Word pack_column(const std::int8_t* filter, std::span<const Index> positions, Word* out,
+Word pack_column(const std::int8_t* filter, Index step, std::span<const Index> positions, Word* out,
                  Index stride) {
   Word sum = 0;
   for (auto next = positions.begin(); next != positions.end(); out += stride) {
     std::array<Weight, word_bytes / sizeof(Weight)> word{};
     for (Weight& weight : word) {
       if (const Index position = *next++; position != WeightOrder::zero)
-        weight = Weight{filter[position]};
+        weight = Weight{filter[position * step]};
       sum += weight;
     }
     std::memcpy(out, word.data(), word_bytes);
@@ -39,6 +39,9 @@ CodePanels::CodePanels(Program& program, const View& weights, Index groups,
   const Index panels = ceil_div(filters, panel_width);
   const int shift = zero_point ? narrow.code_offset - *zero_point : 1;
   const auto pack = narrow.code_bytes == 1 ? pack_column<std::int8_t> : pack_column<std::int16_t>;
+  const bool is_matrix = weights.shape.rank() == 2;
+  const Index filter_step = is_matrix ? weights.strides[0] : weights.shape.slice(1).num_elements();
+  const Index step = is_matrix ? weights.strides[1] : 1;
   const auto fill = [=, depth = depth_, padded = padded_filters_,
                      places = order.run_words * word_bytes / narrow.code_bytes,
                      threads = program.threads_to_pack(weights)](const Frame& frame, float* out) {
@@ -58,8 +61,7 @@ CodePanels::CodePanels(Program& program, const View& weights, Index groups,
       std::fill_n(panel, width * depth, 0);
       for (Index i = 0; i < std::min(width, filters - first); ++i) {
         const Index filter = task / panels * filters + first + i;
-        const Index size = weights.shape.slice(1).num_elements();
-        starts[i] = shift * pack(source + filter * size, positions, panel + i, width);
+        starts[i] = shift * pack(source + filter * filter_step, step, positions, panel + i, width);
       }
     });
   };

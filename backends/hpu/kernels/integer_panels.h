@@ -21,8 +21,8 @@ struct WeightOrder {
 /// 8-bit filters for a NarrowProduct.
 class CodePanels {
  public:
-  /// `weights` is dense, with the filters along its first axis. Their sums will take `zero_point`
-  /// off each code, or else NarrowProduct::row_zero_points.
+  /// `weights` is dense or a matrix, with the filters along its first axis. Their sums will take
+  /// `zero_point` off each code, or else NarrowProduct::row_zero_points.
   CodePanels(Program& program, const View& weights, Index groups, std::optional<int> zero_point,
              const WeightOrder& order);
 

@@ -71,37 +71,46 @@ struct CodedOperand {
 
 bool has_exact_sums(Index depth) { return depth > 0 && depth <= ops::most_exact_terms; }
 
+Tensor transposed_if(bool is_wanted, const Tensor& matrix) {
+  return is_wanted ? call("core.transpose", {matrix}, {{"axes", Shape{1, 0}}}) : matrix;
+}
+
 // A quantized core operator on the data: of weights, their scales, and the data's zero point.
 using IntegerKernel = std::function<Tensor(const Tensor&, const Tensor&, Index)>;
 
 // The kernels know one literal zero point. With both sides counted from the middle of their types,
 // the others add terms: sum (x + a)(w + b) = sum x w + a sum w + b sum (x + a).
-// `weights` are the codes of `w` with the outputs first, which lie along `axis` of the result.
+// The outputs lie along `axis` of the result, and along the first axis of `w` or its columns.
 Tensor on_integers(const IntegerKernel& kernel, const CodedOperand& x, const CodedOperand& w,
-                   const Tensor& weights, Index groups, int axis) {
+                   bool by_columns, Index groups, int axis) {
+  const Tensor stored = recoded(w.codes, DType::int8);
+  const Tensor weights = transposed_if(by_columns, stored);
   const Index count = weights.shape()[0];
+  const Index depth = weights.shape().slice(1).num_elements();
   const auto by_output = [&](const Tensor& part) {
     return core::broadcast(core::reshape(part, {part.shape().num_elements()}), {count});
   };
   const auto along_outputs = [&](const Tensor& vector, const Tensor& y) {
     return core::reshape(vector, ops::along(y.shape(), y.shape().index_of(axis)));
   };
-  const auto product_with = [&](const Tensor& codes, const Tensor& scales) {
+  const auto product_with = [&](const Tensor& codes, const Tensor& scales, const Tensor& sums) {
     Tensor y = kernel(codes, scales, x.known_zero.value_or(middle_code));
-    if (x.known_zero) return y;
-    const Index rows = codes.shape()[0];
-    const Tensor matrix = core::reshape(codes, {rows, codes.shape().slice(1).num_elements()});
-    const Tensor totals = core::reduce("sum", core::cast(matrix, DType::float32), {1});
-    return y + along_outputs(core::reshape(totals, {rows}) * scales * x.offset(), y);
+    return x.known_zero ? y : y + along_outputs(sums * scales * x.offset(), y);
   };
   const Tensor scales = by_output(x.scale * w.scale);
-  Tensor y = product_with(recoded(weights, DType::int8), scales);
+  // Each output's weights are summed as they lie, and by a product, which is the fastest way.
+  const Tensor floats = core::cast(stored, DType::float32);
+  const Tensor sums = by_columns ? core::matmul(core::full({1, depth}, 1, DType::float32), floats)
+                                 : core::matmul(core::reshape(floats, {count, depth}),
+                                                core::full({depth, 1}, 1, DType::float32));
+  Tensor y = product_with(weights, scales, core::reshape(sums, {count}));
   if (w.known_zero == middle_code) return y;
 
   Shape ones = weights.shape();
   ones[0] = groups;
   Tensor totals =
-      product_with(core::full(ones, 1, DType::int8), core::full({groups}, 1, DType::float32));
+      product_with(core::full(ones, 1, DType::int8), core::full({groups}, 1, DType::float32),
+                   core::scalar(static_cast<double>(depth), DType::float32));
   if (groups > 1 && groups < count) {
     const Index members = count / groups;
     totals = core::gather(
@@ -142,17 +151,13 @@ struct CodedConvolution {
       own.set("zero_point", zero_point);
       return call("core.quantized_convolution", {image, weights, scales}, own);
     };
-    return on_integers(kernel, x, w, w.codes, attrs.get<Index>("groups"), 1);
+    return on_integers(kernel, x, w, false, attrs.get<Index>("groups"), 1);
   }
 
   CodedOperand x;
   CodedOperand w;
   Options attrs;
 };
-
-Tensor transposed_if(bool is_wanted, const Tensor& matrix) {
-  return is_wanted ? call("core.transpose", {matrix}, {{"axes", Shape{1, 0}}}) : matrix;
-}
 
 struct CodedProduct {
   explicit CodedProduct(const Call& call)
@@ -176,7 +181,7 @@ struct CodedProduct {
       return call("core.quantized_matmul", {rows, weights, scales},
                   {{"zero_point", zero_point}, {"group_size", 0}, {"bits", 8}});
     };
-    return on_integers(kernel, x, w, transposed_if(!is_transposed, w.codes), 1, -1);
+    return on_integers(kernel, x, w, !is_transposed, 1, -1);
   }
 
   CodedOperand x;
