@@ -21,12 +21,13 @@ SMALL = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
 
 
 class FirstOutput(nn.Module):
-    def __init__(self, model, **settings):
+    def __init__(self, model):
         super().__init__()
-        self.model, self.settings = model, settings
+        self.model = model
 
     def forward(self, data):
-        result = self.model(data, **self.settings)
+        mask = {} if data.is_floating_point() else {"attention_mask": (data > 99).long()}
+        result = self.model(data, **mask)
         return result if isinstance(result, torch.Tensor) else result[0]
 
 
@@ -43,7 +44,7 @@ def floats(*shapes):
     return lambda: [torch.randn(shape) for shape in shapes]
 
 
-IMAGES = floats((2, 3, 70, 56), (1, 3, 84, 98))
+IMAGES = floats((2, 3, 98, 84), (1, 3, 70, 56))
 # Each with two inputs, whose differing axes stay open.
 ARCHITECTURES = {
     "llama": (configured("LlamaModel", num_key_value_heads=2, use_cache=False, **SMALL), tokens),
@@ -51,7 +52,10 @@ ARCHITECTURES = {
     "deberta": (configured("DebertaV2Model", relative_attention=True, **SMALL), tokens),
     "dinov2": (configured("Dinov2Model", **SMALL), IMAGES),
     "wav2vec": (configured("Wav2Vec2Model", **SMALL), floats((2, 6000), (1, 4000))),
-    "segformer": (configured("SegformerForSemanticSegmentation", depths=[1] * 4), IMAGES),
+    "segformer": (
+        configured("SegformerForSemanticSegmentation", depths=[1] * 4),
+        floats((2, 3, 128, 64), (1, 3, 64, 96)),
+    ),
     "convnext": (lambda: timm.create_model("convnext_atto"), IMAGES),
     "mobilenet": (lambda: timm.create_model("mobilenetv3_small_050"), IMAGES),
     "swin": (

@@ -237,6 +237,25 @@ class ExportTest(OnnxTest):
         fixed = self.export(source, feeds(2, 3, 4), "--fixed-shapes")
         self.assertEqual(list(map(axes_of, fixed.graph.input)), [[2, 3], [3, 4]])
 
+    def test_a_shared_axis_is_checked_where_only_one_input_is_read(self):
+        feeds = {"a": noise(2, 3), "b": noise(2, 3)}
+        nodes = [node("Shape", "b", "shape"), node("Expand", "a shape")]
+        source = make_model(nodes, feeds, shapes={"a": ["n", 3], "b": ["m", 3]})
+        model = self.assert_exports(source, feeds, {"a": noise(5, 3), "b": noise(5, 3)})
+        self.assert_run_fails(model, {"a": noise(1, 3), "b": noise(5, 3)}, "the same in all inputs")
+
+    def test_a_comparison_that_no_probe_changes_is_checked(self):
+        nodes = [
+            node("Shape", "x", "length"),
+            node("Equal", "length special", "is_special"),
+            node("Where", "is_special none some", "pads"),
+            node("Pad", "x pads"),
+        ]
+        weights = {"special": [512], "none": [0, 0], "some": [0, 3]}
+        source = make_model(nodes, {"x": noise(2)}, weights, shapes={"x": ["n"]})
+        model = self.assert_exports(source, {"x": noise(2)}, {"x": noise(511)})
+        self.assert_run_fails(model, {"x": noise(512)}, "does not hold for this shape")
+
     def test_one_error_names_all_that_onnx_lacks(self):
         steps = ("erfinv", [0], {}), ("relu", [1], {}), ("gammaln", [2], {})
         file = self.folder / "export.onnx"
@@ -284,7 +303,8 @@ class ExportTest(OnnxTest):
             "resnet": ["batch", 3, "height", "width"],
             "bert": ["batch", "length"],
             "lstm": ["length", "batch", 3],
-            "vit": [2, 3, 8, 8],  # Its forward reads the shape.
+            "vit": ["batch", 3, 8, 8],
+            "shape_reader": [2, 3],
         }.items():
             self.assertEqual(axes_of(models[name].graph.input[0]), axes)
         for name, wanted in {

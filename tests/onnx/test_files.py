@@ -109,6 +109,7 @@ class RefusalTest(OnnxTest):
         for part in (node("Gemm", "x w", broadcast=1), node("Softmax", "x", base=2.0)):
             self.assert_refused(make_model([part], FEEDS, weights), FEEDS, "with the attribute b")
         self.assert_refused(make_model(LAYER, FEEDS, weights, "scores", opset=99), FEEDS, "set 99")
+        self.assert_refused(make_model([node("PRelu", "x x")], FEEDS, opset=6), FEEDS, "set 6")
 
     def test_an_extent_that_the_file_fixes_is_checked(self):
         self.assert_matches(dense_model(), {"x": noise(5, 40)})

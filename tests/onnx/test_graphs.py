@@ -74,6 +74,17 @@ class GraphTest(OnnxTest):
         model = make_model(nodes, {"x": noise(1, 1)}, weights, shapes=OPEN)
         self.assert_one_subgraph(model, [(1, 7), (2, 200)])
 
+    def test_a_shape_may_be_scaled_by_an_initializer(self):
+        nodes = [
+            node("Shape", "x", "shape"),
+            node("Cast", "shape", "real", to=TensorProto.FLOAT),
+            node("Mul", "real factors", "scaled"),
+            node("Cast", "scaled", "sizes", to=TensorProto.INT64),
+            node("Resize", "x - - sizes"),
+        ]
+        model = make_model(nodes, {"x": noise(1, 1)}, {"factors": np.float32([1, 2])}, shapes=OPEN)
+        self.assert_one_subgraph(model, [(1, 3), (2, 5)])
+
     def test_what_follows_a_shape_from_data_is_claimed(self):
         nodes = [
             node("Greater", "x zero", "positive"),
@@ -181,6 +192,11 @@ class GraphTest(OnnxTest):
         model = make_model(nodes, feeds, outputs="y all", shapes={"z": ["length", 3]})
         self.assert_matches_as_exported(model, feeds)
         self.assert_refused(model, feeds | {"z": noise(6, 3)}, "an index is outside")
+        feeds |= {"x": noise(3, 0), "z": noise(0, 3)}
+        expected = [feeds["start"], feeds["x"]]
+        self.assert_matches(
+            make_model(nodes, feeds, outputs="y all"), feeds, expected=expected, claimed=False
+        )
 
     def test_sequences_are_taken_apart(self):
         nodes = [
@@ -194,6 +210,10 @@ class GraphTest(OnnxTest):
         weights = {"one": np.array(1), "two": np.array(2), "sizes": ints(1, 3, 1)}
         feeds = {"x": noise(2, 5)}
         self.assert_matches(make_model(nodes, feeds, weights), feeds)
+        last = make_model(nodes, feeds, weights | {"one": np.array(-1)}, "second")
+        self.assert_matches(last, feeds)
+        beyond = make_model(nodes, feeds, weights | {"one": np.array(3)}, "second")
+        self.assert_refused(beyond, feeds, "there is no position 3 among 3")
 
     def test_functions_pass_on_their_attributes_and_defaults(self):
         def referring(part, key, argument):

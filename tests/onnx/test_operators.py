@@ -56,6 +56,17 @@ class OperatorTest(OnnxTest):
         feeds = {"x": np.array([[5, LOWEST, LOWEST, HIGHEST]])}
         self.check(node("ArgMin", "x", axis=1, select_last_index=1), feeds)
 
+    def test_no_step_on_the_way_loses_the_result(self):
+        large = np.float16([40000])
+        self.check(node("Mean", "a a"), {"a": large}, expected=[large])
+        self.check(node("Sum", "a a b"), {"a": large, "b": -large}, expected=[large])
+        self.check(node("Sign", "x"), {"x": np.float32([np.nan, -2, 0])})
+        feeds = {"x": np.float32([-1, -2]), "n": np.array([2**24 + 1, -2])}
+        self.check(node("Pow", "x n"), feeds, expected=[np.float32([-1, 0.25])])
+        self.check(
+            node("ReduceMean", "x"), {"x": np.full(2, 2**60 + 1)}, expected=[np.array([2**60 + 1])]
+        )
+
     def test_a_softmax_before_set_13_merges_its_axes(self):
         for op_type in ("Softmax", "LogSoftmax", "Hardmax"):
             self.check(node(op_type, "x"), {"x": noise(2, 3, 4)}, opset=11)

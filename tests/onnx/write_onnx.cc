@@ -64,7 +64,10 @@ void write_encoders() {
                                        .layers = 1,
                                        .heads = 2});
   vit.initialize(init::Xavier());
-  write("vit", vit, noise({{2, 3, 8, 8}}));
+  write("vit", vit, noise({{2, 3, 8, 8}, {3, 3, 8, 8}}));
+
+  test::Fn shape_reader([](const Tensor& x) { return x * static_cast<double>(x.shape()[0]); });
+  write("shape_reader", shape_reader, noise({{2, 3}}));
 }
 
 // The export of a call with a cache takes that as arrays.

@@ -1,6 +1,7 @@
 #include "formats/onnx/conversion.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "ops/onnx/operators.h"
@@ -29,6 +30,14 @@ void check_widened_inputs(const Conversion& node) {
   for (const Operand& input : node.inputs) {
     require(!input || !input->is_widened, "not supported: integers of 2 or 4 bits");
   }
+}
+
+// Older sets serve too, but for the operators that then meant something else by default.
+void check_operator_set(const Conversion& node) {
+  static constexpr std::array<std::string_view, 7> changed{
+      "BatchNormalization", "Dropout", "GRU", "LSTM", "PRelu", "RNN", "Upsample"};
+  require(node.opset >= 7 || std::ranges::count(changed, node.op_type) == 0,
+          "not supported: operator set {}", node.opset);
 }
 
 [[noreturn]] void refuse_attributes(const std::vector<std::string>& keys) {
@@ -68,6 +77,7 @@ bool is_supported(std::string_view op_type) {
 }
 
 Operands convert(Conversion& node) {
+  check_operator_set(node);
   check_widened_inputs(node);
   const Signature* const signature = find_signature(node.op_type);
   if (const Converter* const converter = find_converter(node.op_type)) {

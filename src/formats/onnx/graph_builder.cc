@@ -43,6 +43,10 @@ bool keeps_floats(const Operator& op) {
   return std::ranges::count(known, op.schema().name) > 0;
 }
 
+Node literal_node(const Tensor& value) {
+  return Node::apply("core.constant", "literal", {}, constant_attrs(value));
+}
+
 void require_tensor(const Operand& operand) {
   require(operand != nullptr, "an input that it needs is left out");
   require(operand->kind <= ValueKind::data, "not supported: a sequence or an empty value");
@@ -112,7 +116,8 @@ Operand GraphBuilder::add_slot(int slot) {
 // A constant that is no initializer is no weight, so it is marked as a state, and not trained.
 Value GraphBuilder::add_array(const FileValue& array) {
   const Value value = add(array.name.empty() ? Node::variable("constant", {{state_key, true}})
-                                             : Node::variable(array.name));
+                                             : Node::variable(array.name),
+                          suits_literal(array.constant.spec()));
   (*arrays_)[builder_.node(value.node).name()] = array.constant;
   return value;
 }
@@ -125,8 +130,7 @@ Value GraphBuilder::value_of(const Operand& operand) {
   require_tensor(operand);
   if (operand->graph == this) return operand->value;
   if (operand->kind == ValueKind::literal) {  // Each reader has its own, to take into a subgraph.
-    return add(Node::apply("core.constant", "literal", {}, constant_attrs(operand->constant)),
-               true);
+    return add(literal_node(operand->constant), true);
   }
   if (const auto known = added_.find(operand); known != added_.end()) return known->second;
   if (!is_body()) return added_[operand] = add_array(*operand);
@@ -134,8 +138,11 @@ Value GraphBuilder::value_of(const Operand& operand) {
   return added_[operand] = add_slot(next_slot_++)->value;
 }
 
-// A formula cannot reach out of its graph.
+// A formula takes in small arrays as literals, but cannot reach out of its graph.
 FileValue::Kind GraphBuilder::kind_of(const Operand& operand) const {
+  if (operand->kind == ValueKind::array && !is_body() && suits_literal(operand->constant.spec())) {
+    return ValueKind::derived;
+  }
   const bool is_foreign = operand->kind == ValueKind::derived && operand->graph != this;
   return is_foreign ? ValueKind::data : operand->kind;
 }
@@ -235,7 +242,8 @@ Operands GraphBuilder::apply_defined(std::string_view op_type, const Operands& i
 }
 
 Operand GraphBuilder::as_shape_value(const Operand& operand) {
-  return kind_of(operand) == ValueKind::derived ? add_formula(operand, false) : operand;
+  return operand->graph == this && operand->kind == ValueKind::derived ? add_formula(operand, false)
+                                                                       : operand;
 }
 
 // All the nodes between it and the nearest shape values, as one node that gives a shape value.
@@ -245,7 +253,9 @@ Operand GraphBuilder::add_formula(const Operand& derived, bool is_encoded) {
   for (std::vector<int> open{derived->value.node}; !open.empty();) {
     const int index = open.back();
     open.pop_back();
-    if (!is_derived_[index] || !members.emplace(index, builder_.node(index)).second) continue;
+    if (!is_derived_[index] || members.contains(index)) continue;
+    const Node& node = builder_.node(index);
+    members.emplace(index, node.is_variable() ? literal_node(arrays_->at(node.name())) : node);
     require(members.size() <= most_nodes_of_a_formula,
             "not supported: a shape that takes more than {} nodes", +most_nodes_of_a_formula);
     for (const Value input : builder_.node(index).inputs()) open.push_back(input.node);

@@ -93,14 +93,8 @@ ConvertedLayer convert_global_average(Conversion& node) {
                               {{"pool_type", "avg"}, {"global_pool", true}, {"kernel", Shape()}})}};
 }
 
-// Before set 7, these two trained unless an attribute said otherwise.
-void require_set_7(const Conversion& node) {
-  require(node.opset >= 7, "not supported: operator set {}", node.opset);
-}
-
 // Like Gluon's layer, it uses and gathers the batch's statistics while the block is trained.
 ConvertedLayer convert_batch_norm(Conversion& node) {
-  require_set_7(node);
   const Shape channels = stored_shape(node.input(1));
   if (node.num_outputs > 1 || node.get("training_mode", 0) != 0 || node.get("spatial", 1) != 1 ||
       node.builder.is_body() || node.inputs.size() != 5 || channels.rank() != 1 ||
@@ -129,7 +123,6 @@ ConvertedLayer convert_layer_norm(Conversion& node) {
 
 // Unless the file turns it on, it drops only while the block is trained, as Gluon's layer does.
 ConvertedLayer convert_dropout(Conversion& node) {
-  require_set_7(node);
   const std::optional<double> rate =
       node.optional_input(1) ? literal_number(node.input(1)) : node.get("ratio", 0.5);
   const std::optional<double> is_on = node.optional_input(2) ? literal_number(node.input(2)) : 0;

@@ -59,21 +59,19 @@ Converted convert_pow(Conversion& node) {
       {exponent == 2 ? squared : node.builder.apply("broadcast_mul", {squared, node.input(0)})}};
 }
 
-Operand combined(Conversion& node, const char* op) {
-  Operand result = node.input(0);
-  for (std::size_t i = 1; i < node.inputs.size(); ++i) {
-    result = node.builder.apply(op, {result, node.input(i)});
-  }
-  return result;
-}
-
 Converter variadic(const char* op) {
-  return [=](Conversion& node) { return Operands{combined(node, op)}; };
+  return [=](Conversion& node) -> Operands {
+    Operand result = node.input(0);
+    for (std::size_t i = 1; i < node.inputs.size(); ++i) {
+      result = node.builder.apply(op, {result, node.input(i)});
+    }
+    return {result};
+  };
 }
 
-Converted convert_mean(Conversion& node) {
-  return {{node.builder.apply("_div_scalar", {combined(node, "broadcast_add")},
-                              {{"scalar", node.inputs.size()}})}};
+// More terms could overflow 16 bits on the way.
+Converted convert_sum(Conversion& node) {
+  return node.inputs.size() == 2 ? renamed("broadcast_add")(node) : std::nullopt;
 }
 
 Converter leaky(const char* kind, float usual_alpha) {
@@ -243,7 +241,6 @@ void add_plain_converters(Converters& table) {
            {"Relu", "relu"},
            {"Round", "_npi_around"},
            {"Sigmoid", "sigmoid"},
-           {"Sign", "sign"},
            {"Sin", "sin"},
            {"Sinh", "sinh"},
            {"Softsign", "softsign"},
@@ -261,8 +258,7 @@ void add_plain_converters(Converters& table) {
                 {"Pow", convert_pow},
                 {"Max", variadic("broadcast_maximum")},
                 {"Min", variadic("broadcast_minimum")},
-                {"Sum", variadic("broadcast_add")},
-                {"Mean", convert_mean},
+                {"Sum", convert_sum},
                 {"Softplus", renamed("Activation", {{"act_type", "softrelu"}})},
                 {"LeakyRelu", leaky("leaky", 0.01F)},
                 {"Elu", leaky("elu", 1)},

@@ -63,12 +63,9 @@ Operands chunk_at(Conversion& node) {
     return node.builder.apply_defined("Gather", {chunks.items[0], integer_operand(position)},
                                       {{"axis", axis}});
   }
-  const auto size = chunks.chunking.get<Index>("size");
-  Index end = 0;
-  require(position >= 0 && !__builtin_mul_overflow(position + 1, size, &end),
-          "not supported: position {} in a sequence of unknown length", position);
-  return node.builder.apply_defined("Slice", chunks.items,
-                                    {{"starts", end - size}, {"ends", end}, {"axes", axis}});
+  return node.builder.apply_defined(
+      "parton.Chunk", chunks.items,
+      {{"axis", axis}, {"size", chunks.chunking.get<Index>("size")}, {"position", position}});
 }
 
 Operands sequence_at(Conversion& node) {

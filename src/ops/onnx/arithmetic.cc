@@ -1,4 +1,6 @@
 // ONNX's functions of single elements that are not simply one of MXNet's.
+#include <numeric>
+
 #include <parton/ops.h>
 
 #include "ops/common.h"
@@ -37,8 +39,15 @@ Tensor power(const Call& call) {
     return integer_power(base, exponent);
   }
   const DType dtype = is_floating(base.dtype()) ? base.dtype() : DType::float64;
-  return core::cast(core::apply("power", {core::cast(base, dtype), core::cast(exponent, dtype)}),
-                    base.dtype());
+  const auto raised = [&](const Tensor& x) {
+    return core::cast(core::apply("power", {core::cast(x, dtype), core::cast(exponent, dtype)}),
+                      base.dtype());
+  };
+  if (is_floating(exponent.dtype())) return raised(base);
+  // A large exponent is rounded to an even one.
+  const Tensor is_odd = core::cast(core::apply("and", exponent, 1), DType::boolean);
+  const Tensor size = raised(abs(base));
+  return core::select(core::apply("and", {is_odd, is_below(base, 0)}), -size, size);
 }
 
 Tensor modulo(const Call& call) {
@@ -110,19 +119,26 @@ Tensor is_infinite(const Call& call) {
   return found;
 }
 
-Definition by_element(std::string op_type, std::string inputs, std::string attributes,
-                      Tensor (*function)(const Call&), bool keeps_16_bits = false) {
-  return {.op_type = std::move(op_type),
-          .inputs = std::move(inputs),
-          .attributes = std::move(attributes),
-          .compute = [function](const Call& call) { return Tensors{function(call)}; },
-          .kind = OpKind::elementwise,
-          .keeps_16_bits = keeps_16_bits};
+Tensor sum_of_inputs(const Call& call) {
+  return std::accumulate(call.inputs().begin() + 1, call.inputs().end(), call.x());
 }
+
+Tensor sign_or_nan(const Call& call) {
+  const Tensor& x = call.x();
+  return core::select(core::apply("not_equal", {x, x}), x, sign(x));
+}
+
+constexpr auto by_element = of_kind<OpKind::elementwise>;
 
 void define_arithmetic() {
   define({
       by_element("Pow", "X Y", "", power),
+      by_element("Sum", "data...", "", sum_of_inputs),
+      by_element("Mean", "data...", "",
+                 [](const Call& call) {
+                   return sum_of_inputs(call) / static_cast<double>(call.inputs().size());
+                 }),
+      by_element("Sign", "input", "", sign_or_nan),
       by_element("Mod", "A B", "fmod=0|1", modulo),
       by_element("BitShift", "X Y", "direction=LEFT|RIGHT", shifted_bits),
       by_element("Clip", "input min max", "min max", clipped),
@@ -158,10 +174,10 @@ void define_arithmetic() {
                    return call.x() * sigmoid(alpha == 1 ? call.x() : call.x() * alpha);
                  }),
       // Its attributes are for 8-bit floats alone.
-      by_element(
-          "CastLike", "input target_type", "saturate round_mode",
-          [](const Call& call) { return core::cast(call.x(), call.input("target_type").dtype()); },
-          true),
+      with_own_types(by_element("CastLike", "input target_type", "saturate round_mode",
+                                [](const Call& call) {
+                                  return core::cast(call.x(), call.input("target_type").dtype());
+                                })),
   });
 }
 

@@ -45,7 +45,18 @@ struct Definition {
   std::function<TensorSpecs(const Call&)> stand_in{};
 };
 
-/// The same with keeps_16_bits set.
+/// A definition with one output.
+template <OpKind kind>
+Definition of_kind(std::string op_type, std::string inputs, std::string attributes,
+                   Tensor (*function)(const Call&)) {
+  return {.op_type = std::move(op_type),
+          .inputs = std::move(inputs),
+          .attributes = std::move(attributes),
+          .compute = [function](const Call& call) { return Tensors{function(call)}; },
+          .kind = kind};
+}
+
+/// With keeps_16_bits set.
 inline Definition with_own_types(Definition definition) {
   definition.keeps_16_bits = true;
   return definition;

@@ -105,10 +105,14 @@ Tensor scattered(const Call& call, const Tensor& list, const Tensor& places) {
 
 int indexed_axis(const Call& call) { return call.axis("axis", 0, call.x().shape().rank()); }
 
+// On an empty axis it still has a shape, which a Scan over nothing needs.
 Tensors gather_slices(const Call& call) {
   const int axis = indexed_axis(call);
-  return {core::gather(call.x(), positions_within(call.input("indices"), call.x().shape()[axis]),
-                       axis)};
+  Shape shape = call.x().shape();
+  const Tensor positions = positions_within(call.input("indices"), shape[axis]);
+  if (shape[axis] > 0) return {core::gather(call.x(), positions, axis)};
+  shape[axis] = 1;
+  return {core::gather(core::full(shape, 0, call.x().dtype()), positions, axis)};
 }
 
 Tensors scatter_elements(const Call& call) {

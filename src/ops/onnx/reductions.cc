@@ -52,6 +52,13 @@ Tensor log_sum_exp(const Tensor& x, const Shape& axes) {
   return log(core::reduce("sum", exp(x - shift), axes)) + shift;
 }
 
+Tensor mean_over(const Tensor& x, const Shape& axes) {
+  if (is_floating(x.dtype())) return core::reduce("mean", x, axes);
+  double count = 1;
+  for (const Index axis : axes) count *= static_cast<double>(x.shape()[static_cast<int>(axis)]);
+  return core::apply("divide", core::reduce("sum", core::cast(x, DType::int64), axes), count);
+}
+
 using Reducer = Tensor (*)(const Tensor& x, const Shape& axes);
 
 Definition reduction(const std::string& name, Reducer reduce) {
@@ -64,6 +71,7 @@ Definition reduction(const std::string& name, Reducer reduce) {
     }
     for (Index& axis : listed) axis = axis_from_start(axis, rank);
     std::ranges::sort(listed);
+    listed.erase(std::unique(listed.begin(), listed.end()), listed.end());
     const Shape axes = axes_from_start(listed, rank);
     return Tensors{in_asked_rank(call, core::cast(reduce(call.x(), axes), call.x().dtype()), axes)};
   };
@@ -143,7 +151,7 @@ void define_reductions() {
   define({
       reduction("Sum", [](In x, Axes axes) { return core::reduce("sum", x, axes); }),
       reduction("Prod", [](In x, Axes axes) { return core::reduce("product", x, axes); }),
-      reduction("Mean", [](In x, Axes axes) { return core::reduce("mean", as_floats(x), axes); }),
+      reduction("Mean", mean_over),
       reduction("Max", [](In x, Axes axes) { return extreme_over(true, x, axes); }),
       reduction("Min", [](In x, Axes axes) { return extreme_over(false, x, axes); }),
       reduction("L1", [](In x, Axes axes) { return core::reduce("sum", abs(x), axes); }),

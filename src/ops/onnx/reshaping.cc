@@ -121,6 +121,20 @@ Tensors split_parts(const Call& call) {
   return parts;
 }
 
+// One of the parts that SplitToSequence would give.
+Tensors chunk_of(const Call& call) {
+  const int axis = call.axis("axis", 0, call.x().shape().rank());
+  const Index extent = call.x().shape()[axis];
+  const Index size = call.integer("size");
+  ops::require_count("size", size, 1);
+  const Index count = ops::ceil_div(extent, size);
+  const Index position = call.integer("position");
+  require(position >= -count && position < count, "there is no position {} among {}", position,
+          count);
+  const Index begin = (position < 0 ? position + count : position) * size;
+  return {core::narrow(call.x(), axis, begin, std::min(size, extent - begin))};
+}
+
 Tensors expanded(const Call& call) {
   const Shape shape(call.integers("shape"));
   require(shape.is_known(), "the shape is {}, but must not be negative", shape);
@@ -198,14 +212,7 @@ Tensors triangle_of(const Call& call) {
   return {core::select(is_kept, call.x(), core::scalar(0, call.x().dtype()))};
 }
 
-Definition view_of(std::string op_type, std::string inputs, std::string attributes,
-                   Tensor (*function)(const Call&)) {
-  return {.op_type = std::move(op_type),
-          .inputs = std::move(inputs),
-          .attributes = std::move(attributes),
-          .compute = [function](const Call& call) { return Tensors{function(call)}; },
-          .kind = OpKind::view};
-}
+constexpr auto view_of = of_kind<OpKind::view>;
 
 void define_reshaping() {
   define({
@@ -215,6 +222,7 @@ void define_reshaping() {
       view_of("Unsqueeze", "data $axes", "", unsqueezed),
       with_own_types({"Slice", "data $starts $ends $axes $steps", "", sliced}),
       with_own_types({"Split", "input $split", "axis num_outputs", split_parts, 1 << 16}),
+      with_own_types({"parton.Chunk", "input", "axis size position", chunk_of}),
       with_own_types({"Expand", "input $shape", "", expanded}),
       with_own_types({"Tile", "input $repeats", "", tiled}),
       with_own_types({"Pad", "data $pads constant_value $axes",

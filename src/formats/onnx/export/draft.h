@@ -101,6 +101,7 @@ class Draft {
   void allow_folding(Term term, Rearrangement rearrangement);
   /// Adds a graph, whose steps may read the values of the present one. `write` gives its outputs.
   BodyIndex body(FunctionRef<Terms()> write);
+  bool is_in_body() const { return scopes_.size() > 1; }
   /// Sets the model's outputs, drops what they do not need, and folds rearranged weights.
   void finish(const Terms& outputs, const std::vector<std::string>& names);
 

@@ -65,7 +65,9 @@ class ModelWriter {
         writer_(draft_, probes_.num_typical) {
     draft_.has_counted_extents = !model.masks.empty();
     const Operands outputs = write_graph(write_inputs());
-    draft_.finish({outputs.begin(), outputs.end()}, model.output_names);
+    Terms checked;
+    for (const Operand& output : outputs) checked.push_back(writer_.behind_assumptions(output));
+    draft_.finish(checked, model.output_names);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       draft_.entry(draft_.bodies()[0].outputs[i]).dimensions =
           dimensions_of(outputs[i].shape, model.output_names[i]);
@@ -112,9 +114,11 @@ class ModelWriter {
     for (const OpenAxis& axis : axes_) {
       for (const OpenAxis::Place& place : axis.places) {
         if (place.variable != position) continue;
-        if (&place != axis.places.data()) {
+        if (axis.places.size() > 1) {  // On each input, since the graph may read only one.
           refuse(axis.name + " must be the same in all inputs", [&] {
-            return op("Not", {holds("Equal", {extent_at(place), extent_at(axis.places[0])})});
+            Terms extents;
+            for (const OpenAxis::Place& other : axis.places) extents.push_back(extent_at(other));
+            return holds("Less", {op("Min", extents), op("Max", extents)});
           });
         }
         if (axis.least <= 1 && !axis.has_limit) continue;

@@ -4,6 +4,7 @@
 #include "formats/onnx/export/graph_writer.h"
 
 #include <algorithm>
+#include <array>
 
 #include <fmt/ranges.h>
 
@@ -160,6 +161,23 @@ std::optional<Terms> constant_results(Draft& draft, const std::vector<Node>& pro
   return results;
 }
 
+// Whether it computes with open extents, and does not just move them. A result that is the same in
+// all probes, as that of n == 512 is, may then differ for other shapes.
+bool computes_with_open_values(const Node& node, const Operands& inputs) {
+  const auto is_open = [](const Operand& input) {
+    return !std::ranges::all_of(input.elements, &Extent::is_constant);
+  };
+  if (!node.kernel() || node.kernel()->reads_only_shapes() ||
+      std::ranges::none_of(inputs, is_open)) {
+    return false;
+  }
+  static constexpr std::array<std::string_view, 7> moves{
+      "slice", "slice_axis", "take", "transpose", "onnx.Gather", "onnx.Slice", "onnx.Split"};
+  const bool moves_first = std::ranges::count(moves, node.op()) > 0 &&
+                           std::none_of(inputs.begin() + 1, inputs.end(), is_open);
+  return !moves_first && node.op() != "Concat" && node.kernel()->schema().kind != OpKind::view;
+}
+
 }  // namespace
 
 Operand operand_for(Term term, const std::vector<Node>& probes, int output) {
@@ -283,11 +301,31 @@ Terms GraphWriter::write_pieces(const std::vector<Node>& probes, Operands inputs
   return {results.begin(), results.end()};
 }
 
+// Later steps take the elements that no probe changes for literals, so the file checks them.
+void GraphWriter::assume_constants(const Operand& value) {
+  Integers positions;
+  Integers assumed;
+  for (const Extent& element : value.elements) {
+    if (!element.is_constant()) continue;
+    positions.push_back(&element - value.elements.data());
+    assumed.push_back(element.constant());
+  }
+  if (positions.empty()) return;
+  require(!draft_.is_in_body(), "its result may depend on the shapes");
+  const Term found =
+      op("Gather", {reshaped(as_type(value, DType::int64), {-1}), draft_.integers(positions)});
+  const Term one = one_if(holds("Equal", {found, draft_.integers(assumed)}), DType::int64,
+                          draft_.origin.name + ": the export does not hold for this shape");
+  assumptions_ = assumptions_ ? *assumptions_ * one : one;
+}
+
+Term GraphWriter::behind_assumptions(Term output) const {
+  if (!assumptions_) return output;
+  return op("Reshape", {output, op_giving(DType::int64, "Shape", {output}) * *assumptions_});
+}
+
 Operands GraphWriter::write_node(const std::vector<Node>& probes, const Operands& inputs) {
   const Node& node = probes[0];
-  if (const std::optional<Terms> results = constant_results(draft_, probes)) {
-    return operands_for(*results, probes);
-  }
   if (node.subgraph() != nullptr) {
     std::vector<Symbol> bodies;
     bodies.reserve(probes.size());
@@ -297,12 +335,21 @@ Operands GraphWriter::write_node(const std::vector<Node>& probes, const Operands
     draft_.origin.backend = outer;
     return results;
   }
+  const bool may_vary = computes_with_open_values(node, inputs);
+  if (const std::optional<Terms> results =
+          may_vary ? std::nullopt : constant_results(draft_, probes)) {
+    return operands_for(*results, probes);
+  }
   draft_.origin.name = node.name();
   present_op_ = node.op();
   try {
-    return operands_for(
+    Operands results = operands_for(
         as_dynamic(node) != nullptr ? spell(probes, inputs, {}) : write_lowered(probes, inputs),
         probes);
+    for (const Operand& result : results) {
+      if (may_vary) assume_constants(result);
+    }
+    return results;
   } catch (const Error& error) {
     rethrow_at({location_of(node), error.what()});
   }

@@ -32,12 +32,16 @@ class GraphWriter {
   /// What formulas for a node with these inputs may use.
   Extents known_extents(const Operands& inputs) const;
 
+  /// The same output, which fails unless all that the writer has assumed of shape values holds.
+  Term behind_assumptions(Term output) const;
+
   Draft& draft() const { return draft_; }
   /// The operators that it could not write. If there are any, the draft is of no use.
   const std::set<std::string>& refused() const { return refused_; }
 
  private:
   Operands write_node(const std::vector<Node>& probes, const Operands& inputs);
+  void assume_constants(const Operand& value);
   Terms write_lowered(const std::vector<Node>& probes, const Operands& inputs);
   Terms write_pieces(const std::vector<Node>& probes, Operands inputs, bool with_checks);
   Terms spell(const std::vector<Node>& probes, Operands inputs, Site::OpenAttributes open);
@@ -45,6 +49,7 @@ class GraphWriter {
   Draft& draft_;
   std::size_t num_typical_;
   Extents model_extents_;
+  std::optional<Term> assumptions_;  // It is 1, or fails.
   std::set<std::string> refused_;
   std::string present_op_;
 };

@@ -153,16 +153,10 @@ Terms write_constant(const Site& site) {
 // ONNX has no assertion. So the input is multiplied by a 1 that is read from a list of one, past
 // whose end a failure reads. The error then has the message, as the name of that step.
 Terms write_check(const Site& site) {
-  Draft& draft = site.draft;
-  const Term failures = in_common_type(op("Not", {site[1]}));
-  const Term has_failed = op("ReduceMax", {failures}, {{"keepdims", Index{0}}});
   const Term x = in_common_type(site[0]);
-  const Term list = reshaped(like(x, 1), {1});
-  const std::string outer = draft.origin.name;
-  if (!site.is_open(message_key)) draft.origin.name += ": " + site.get<std::string>(message_key);
-  const Term one = op("Gather", {list, has_failed});
-  draft.origin.name = outer;
-  return {as_type(x * one, site[0].dtype)};
+  std::string rule = site.draft.origin.name;
+  if (!site.is_open(message_key)) rule += ": " + site.get<std::string>(message_key);
+  return {as_type(x * one_if(site[1], x.dtype, rule), site[0].dtype)};
 }
 
 // A logical shift of int64, which ONNX has only for unsigned types.

@@ -60,6 +60,18 @@ Term reduced(std::string_view name, Term x, const Integers& axes) {
   return op(name, {x, x.draft->integers(axes)});
 }
 
+// ONNX has no assertion, but runtimes refuse an index that is out of bounds.
+Term one_if(Term valid, DType dtype, const std::string& rule) {
+  Draft& draft = *valid.draft;
+  const Term failures = in_common_type(op("Not", {valid}));
+  const Term has_failed = op("ReduceMax", {failures}, {{"keepdims", Index{0}}});
+  const Term list = reshaped(draft.number(1, dtype), {1});
+  const std::string outer = std::exchange(draft.origin.name, rule);
+  const Term one = op("Gather", {list, has_failed});
+  draft.origin.name = outer;
+  return one;
+}
+
 Term counted_to(Term count) {
   return op("Range", {count.draft->integer(0), count, count.draft->integer(1)});
 }

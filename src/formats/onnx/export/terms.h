@@ -34,6 +34,9 @@ Term unsqueezed(Term x, const Integers& axes);
 Term sliced(Term x, Index axis, Index begin, Index end);
 /// The reduced axes stay, with extent 1.
 Term reduced(std::string_view name, Term x, const Integers& axes);
+/// The scalar 1, which cannot be computed unless all of `valid` is true. The step that then fails
+/// is named `rule`.
+Term one_if(Term valid, DType dtype, const std::string& rule);
 /// The int64 numbers below a scalar.
 Term counted_to(Term count);
 
