@@ -288,7 +288,7 @@ class ExportTest(OnnxTest):
     def test_blocks_written_in_cpp(self):
         subprocess.run([WRITER, self.folder], check=True)
         models = {file.stem: onnx.load(str(file)) for file in self.folder.glob("*.onnx")}
-        self.assertEqual(len(models), 16)
+        self.assertEqual(len(models), 17)
         for name, model in models.items():
             with self.subTest(name):
                 onnx.checker.check_model(model, full_check=True)

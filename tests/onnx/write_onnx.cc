@@ -2,7 +2,7 @@
 // Beside each NAME.onnx, NAME-0.npz, NAME-1.npz... hold the inputs and outputs of some calls.
 #include <iostream>
 
-#include <parton/parton.h>
+#include "support/support.h"
 
 namespace {
 
