@@ -88,6 +88,9 @@ class Application {
       if (input->is_setting && !is_known) settings_.push_back(num_inputs());
       names_.emplace_back(name);
     }
+    if (const Signature::Input* const first = signature.input_at(0); first && !first->is_setting) {
+      require(!names_.empty() && names_[0] == first->name, "it needs '{}'", first->name);
+    }
     num_outputs_ = attrs_.get(keys::outputs, 1);
     require(num_outputs_ >= 1 && num_outputs_ <= definition().most_outputs,
             "it has {} outputs, but gives at most {}", num_outputs_, definition().most_outputs);
