@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <protozero/pbf_reader.hpp>
 #include <string_view>
+
+#include <protozero/pbf_reader.hpp>
 
 #include "base/error.h"
 
