@@ -44,19 +44,19 @@ class MessageReader {
   /// A repeated field, which writers may pack or not.
   template <class T, class Take>
   void numbers(const Take& take) {
-    if (reader_.wire_type() != Wire::length_delimited) {
-      take(number<T>());
-    } else if constexpr (std::is_same_v<T, float>) {
-      for (const T value : reader_.get_packed_float()) take(value);
-    } else if constexpr (std::is_same_v<T, double>) {
-      for (const T value : reader_.get_packed_double()) take(value);
-    } else {
-      for (const T value : reader_.get_packed_int64()) take(value);
-    }
+    if (reader_.wire_type() != Wire::length_delimited) return take(number<T>());
+    for (const T value : packed<T>()) take(value);
   }
 
  private:
   using Wire = protozero::pbf_wire_type;
+
+  template <class T>
+  auto packed() {
+    if constexpr (std::is_same_v<T, float>) return reader_.get_packed_float();
+    if constexpr (std::is_same_v<T, double>) return reader_.get_packed_double();
+    if constexpr (std::is_integral_v<T>) return reader_.get_packed_int64();
+  }
 
   void expect(Wire type) const {
     require(reader_.wire_type() == type, "it is damaged: field {} has the wrong type", field());

@@ -47,11 +47,11 @@ struct Definition {
 
 /// A definition with one output.
 template <OpKind kind>
-Definition of_kind(std::string op_type, std::string inputs, std::string attributes,
+Definition of_kind(const char* op_type, const char* inputs, const char* attributes,
                    Tensor (*function)(const Call&)) {
-  return {.op_type = std::move(op_type),
-          .inputs = std::move(inputs),
-          .attributes = std::move(attributes),
+  return {.op_type = op_type,
+          .inputs = inputs,
+          .attributes = attributes,
           .compute = [function](const Call& call) { return Tensors{function(call)}; },
           .kind = kind};
 }
