@@ -8,6 +8,7 @@
 #include "ops/common.h"
 #include "ops/core/core.h"
 #include "ops/onnx/definition.h"
+#include "ops/shapes.h"
 #include "tensor/values/tensor_impl.h"
 
 namespace parton::onnx {
@@ -168,9 +169,7 @@ class OnnxLoop final : public WithSlots {
     TensorSpecs outputs = infer_graph(0, inputs);
     outputs.erase(outputs.begin());
     for (int i = num_states_; i < num_outputs(); ++i) {
-      Shape stacked{rows};
-      for (const Index extent : outputs[i].shape) stacked.push_back(extent);
-      outputs[i].shape = stacked;
+      outputs[i].shape = ops::joined({rows}, outputs[i].shape);
     }
     return outputs;
   }

@@ -6,6 +6,7 @@
 #include "ops/common.h"
 #include "ops/core/core.h"
 #include "ops/onnx/scans.h"
+#include "ops/shapes.h"
 
 namespace parton::onnx {
 namespace {
@@ -48,9 +49,8 @@ struct Slices {
       places = axis == 0 ? index : places * static_cast<double>(shape[axis]) + index;
     }
     places = core::broadcast(places, lead);
-    Shape listed{shape.slice(0, indexed).num_elements()};
-    for (const Index extent : shape.slice(indexed)) listed.push_back(extent);
-    list = core::reshape(x, listed);
+    list = core::reshape(
+        x, ops::joined({shape.slice(0, indexed).num_elements()}, shape.slice(indexed)));
   }
 
   Tensor list;

@@ -4,6 +4,7 @@
 #include "ops/common.h"
 #include "ops/core/core.h"
 #include "ops/onnx/definition.h"
+#include "ops/shapes.h"
 
 namespace parton::onnx {
 namespace {
@@ -37,7 +38,7 @@ Tensor by_channel(const Tensor& values, const Tensor& x) {
 // The statistics are at least as precise as stash_type asks for.
 Tensor in_stash_type(const Call& call) {
   const bool is_double = call.dtype("stash_type", DType::float32) == DType::float64;
-  return is_double ? core::cast(call.x(), DType::float64) : call.x();
+  return core::cast(call.x(), is_double ? DType::float64 : widened(call.x().dtype()));
 }
 
 // Backends find the composite in this spelling, where it has one axis.
@@ -57,9 +58,7 @@ Tensors batch_normalized(const Call& call) {
     return centered * (channels("scale") / sqrt(variance + epsilon_of(call))) + channels("B");
   };
   if (!call.flag("training_mode")) return {normalized(x - channels("mean"), channels("var"))};
-  Shape axes{0};
-  for (const Index axis : axes_between(2, x.shape().rank())) axes.push_back(axis);
-  const Statistics batch(x, axes);
+  const Statistics batch(x, ops::joined({0}, axes_between(2, x.shape().rank())));
   const double momentum = call.real("momentum", 0.9F);
   const auto moved = [&](const Tensor& old, const Tensor& seen) {
     return old * momentum +
@@ -72,7 +71,7 @@ Tensors batch_normalized(const Call& call) {
 // It widens 16-bit floats itself, since its statistics have a type of their own.
 Tensors layer_normalized(const Call& call) {
   const DType dtype = call.x().dtype();
-  const Tensor x = core::cast(in_stash_type(call), widened(in_stash_type(call).dtype()));
+  const Tensor x = in_stash_type(call);
   const int axis = call.axis("axis", -1, x.shape().rank());
   Tensor y = standardized_from(x, axis, epsilon_of(call), true) *
              core::cast(call.input("Scale"), x.dtype());
@@ -85,7 +84,7 @@ Tensors layer_normalized(const Call& call) {
 }
 
 Tensors rms_normalized(const Call& call) {
-  const Tensor x = core::cast(in_stash_type(call), widened(in_stash_type(call).dtype()));
+  const Tensor x = in_stash_type(call);
   const Tensor& scale = call.input("scale");
   const Tensor y =
       standardized_from(x, call.axis("axis", -1, x.shape().rank()), epsilon_of(call), false);

@@ -7,6 +7,7 @@
 #include "ops/common.h"
 #include "ops/core/core.h"
 #include "ops/onnx/definition.h"
+#include "ops/shapes.h"
 
 namespace parton::onnx {
 namespace {
@@ -52,9 +53,7 @@ Tensors one_hot_of(const Call& call) {
   require(depth >= 1 && depth < 0x1p48, "'depth' is {}", depth);
   const Shape given = call.x().shape();
   const int axis = call.axis("axis", -1, given.rank() + 1);
-  Shape shape = given.slice(0, axis);
-  shape.push_back(1);
-  for (const Index extent : given.slice(axis)) shape.push_back(extent);
+  Shape shape = ops::with_axis_inserted(given, axis, 1);
   Tensor indices = core::reshape(core::cast(call.x(), DType::int64), shape);
   indices = core::select(core::apply("less", indices, 0), indices + depth, indices);
   shape[axis] = static_cast<Index>(depth);
