@@ -6,8 +6,10 @@
 #include <fstream>
 #include <limits>
 #include <sched.h>
+#include <set>
 #include <string>
 #include <thread>
+#include <unistd.h>
 
 #include <parton/threads.h>
 
@@ -24,6 +26,25 @@ std::int64_t affinity_limit() {
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
 #endif
   return std::thread::hardware_concurrency();
+}
+
+// The hyperthreads of a core all list the same siblings.
+std::int64_t core_limit() {
+#ifdef CPU_COUNT
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return unlimited;
+  std::set<std::string> cores;
+  for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
+    if (!CPU_ISSET(processor, &allowed)) continue;
+    const std::string folder = "/sys/devices/system/cpu/cpu" + std::to_string(processor);
+    std::string siblings;
+    std::getline(std::ifstream(folder + "/topology/thread_siblings_list"), siblings);
+    cores.insert(siblings.empty() ? folder : siblings);
+  }
+  return std::ssize(cores);
+#else
+  return unlimited;
+#endif
 }
 
 // A stream would read numbers as the application's locale spells them.
@@ -71,6 +92,26 @@ std::int64_t cgroup_limit() {
 
 int available_processors() {
   return static_cast<int>(std::max<std::int64_t>(1, std::min(affinity_limit(), cgroup_limit())));
+}
+
+int available_cores() {
+  return static_cast<int>(std::clamp<std::int64_t>(core_limit(), 1, available_processors()));
+}
+
+CacheSizes cache_sizes() {
+  // The C library may ask the processor each time, which a hypervisor makes slow.
+  static const CacheSizes sizes = [] {
+    CacheSizes found{.first_level = 32 << 10, .second_level = 512 << 10, .last_level = 8 << 20};
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+    if (const long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) found.first_level = bytes;
+    if (const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) {
+      found.second_level = found.last_level = bytes;
+    }
+    if (const long bytes = sysconf(_SC_LEVEL3_CACHE_SIZE); bytes > 0) found.last_level = bytes;
+#endif
+    return found;
+  }();
+  return sizes;
 }
 
 const std::string& processor_identity() {

@@ -10,11 +10,15 @@
 #include <parton/threads.h>
 
 #include "base/error.h"
+#include "base/float_mode.h"
+#include "base/scoped_value.h"
 
 namespace parton {
 namespace {
 
-using Task = FunctionRef<void(std::int64_t, int)>;
+using Task = ParallelTask;
+
+thread_local const Scheduler* current_scheduler = nullptr;
 
 // Long enough to stay awake from one kernel of a model to the next; waking costs about 50 us.
 constexpr std::chrono::microseconds spin_time{300};
@@ -74,6 +78,7 @@ class Pool {
   struct Job {
     Task task;
     int workers;
+    FloatMode mode = FloatMode::current();
     std::atomic<bool> failed{false};
     std::exception_ptr error{};
   };
@@ -102,7 +107,10 @@ class Pool {
       seen = calls;
       ++visitors_;
       Job* const job = job_;
-      if (job != nullptr && worker < job->workers) work(*job, worker);
+      if (job != nullptr && worker < job->workers) {
+        job->mode.install();
+        work(*job, worker);
+      }
       --visitors_;
     }
   }
@@ -132,7 +140,7 @@ class Pool {
 Pool& pool() {
   // Never destroyed: its threads sleep through exit.
   static Pool* const instance = [] {
-    auto* const made = new Pool(std::min(available_processors(), max_num_threads));
+    auto* const made = new Pool(std::min(available_cores(), max_num_threads));
     // A forked child has none of those threads, and starts its own.
     pthread_atfork(nullptr, nullptr, [] { std::construct_at(&pool(), num_threads()); });
     return made;
@@ -153,8 +161,26 @@ int num_threads() { return pool().limit; }
 void parallel_for(std::int64_t count, int max_workers, Task task) {
   const auto workers =
       static_cast<int>(std::min<std::int64_t>({count, max_workers, num_threads()}));
+  if (workers > 1 && current_scheduler != nullptr)
+    return (*current_scheduler)(count, workers, task);
   if (workers > 1 && pool().try_run(count, workers, task)) return;
   for (std::int64_t index = 0; index < count; ++index) task(index, 0);
+}
+
+void with_scheduler(Scheduler scheduler, FunctionRef<void()> work) {
+  const ScopedValue<const Scheduler*> scope(current_scheduler, &scheduler);
+  work();
+}
+
+SubnormalsAsZero::SubnormalsAsZero(bool enabled) {
+  if (!enabled) return;
+  const std::uint64_t flags = read_float_register();
+  changed_flags_ = subnormal_flags & ~flags;
+  if (changed_flags_ != 0) write_float_register(flags | changed_flags_);
+}
+
+SubnormalsAsZero::~SubnormalsAsZero() {
+  if (changed_flags_ != 0) write_float_register(read_float_register() & ~changed_flags_);
 }
 
 }  // namespace parton

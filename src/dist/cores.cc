@@ -110,7 +110,7 @@ int claim_cores(Transport& transport) {
     ++sharers;
     if (other < rank) ++earlier_sharers;
   }
-  return std::max(1, (available_processors() + sharers - 1 - earlier_sharers) / sharers);
+  return std::max(1, (available_cores() + sharers - 1 - earlier_sharers) / sharers);
 }
 
 }  // namespace parton::dist

@@ -22,7 +22,7 @@ TEST_CASE("the ranks of a host divide its processors", "[dist]") {
   const int processors = std::stoi(std::getenv("PARTON_TEST_PROCESSORS"));
   const int threads = dist::allreduce(full({1}, num_threads())).item<int>();
   CHECK(threads <= std::max(processors, dist::size()));
-  if (dist::size() == 1) CHECK(threads == available_processors());
+  if (dist::size() == 1) CHECK(threads == available_cores());
 }
 
 TEST_CASE("allreduce combines tensors of every type", "[dist]") {
