@@ -8,3 +8,4 @@ endif
 if mpi.found()
   executable('scaling', 'scaling.cc', dependencies: parton_mpi)
 endif
+executable('many_cores', 'many_cores.cc', dependencies: parton)
