@@ -23,7 +23,8 @@ struct OnednnPartitioner final : PatternPartitioner {
   std::unique_ptr<Recipe> compile(const CompileRequest& request) const override {
     std::optional<Layer> layer = Layer::from(request.subgraph);
     if (!layer || layer->is_empty()) return nullptr;
-    return make_recipe(std::move(*layer), request.num_threads);
+    return make_recipe(std::move(*layer), request.num_threads,
+                       request.options.get<bool>("flush_subnormals"));
   }
 };
 
@@ -37,5 +38,6 @@ PARTON_PLUGIN() {
   parton::register_backend("onednn")
       .set_summary("convolution, dense and pooling on oneDNN " + std::to_string(version.major) +
                    "." + std::to_string(version.minor))
+      .add_option("flush_subnormals", true, "treat subnormal floats as zero inside kernels")
       .add_partitioner<parton::onednn::OnednnPartitioner>();
 }

@@ -1,13 +1,16 @@
 #include "recipe.h"
 
 #include <algorithm>
+#include <cfenv>
 #include <cstring>
 #include <deque>
 #include <mutex>
 #include <omp.h>
+#include <optional>
 
 #include <parton/autograd.h>
 #include <parton/memory.h>
+#include <parton/threads.h>
 
 #include "primitives.h"
 #include "range.h"
@@ -25,6 +28,35 @@ class TeamSize {
 
  private:
   int previous_ = omp_get_max_threads();
+};
+
+// SubnormalsAsZero for this thread and the rest of its OpenMP team, which the application may
+// share.
+class TeamSubnormalsAsZero {
+ public:
+  explicit TeamSubnormalsAsZero(int threads) : threads_(threads) {
+#pragma omp parallel if (threads_ > 1)
+    flushing_.emplace();
+  }
+  TeamSubnormalsAsZero(const TeamSubnormalsAsZero&) = delete;
+  TeamSubnormalsAsZero& operator=(const TeamSubnormalsAsZero&) = delete;
+
+  ~TeamSubnormalsAsZero() {
+    flushing_.reset();
+    if (threads_ == 1) return;
+    std::fenv_t callers;
+    std::fegetenv(&callers);
+#pragma omp parallel
+    {
+      // After a smaller team, OpenMP starts new threads, which have inherited the flags.
+      if (!flushing_) std::fesetenv(&callers);
+      flushing_.reset();
+    }
+  }
+
+ private:
+  static inline thread_local std::optional<SubnormalsAsZero> flushing_;
+  int threads_;
 };
 
 // A name for a layout, which oneDNN can compare but not print. No name is given twice, so a layout
@@ -67,7 +99,8 @@ void run_on_default_kernels(const Symbol& body, const Bindings& bindings) {
 
 class LayerRecipe final : public Recipe {
  public:
-  LayerRecipe(Layer layer, int threads) : layer_(std::move(layer)), threads_(threads) {
+  LayerRecipe(Layer layer, int threads, bool flush_subnormals)
+      : layer_(std::move(layer)), threads_(threads), flush_subnormals_(flush_subnormals) {
     const TeamSize team(threads_);
     description_ = onednn::describe(layer_);
     const dnnl::primitive_desc& chosen = description_.primitive;
@@ -149,6 +182,8 @@ class LayerRecipe final : public Recipe {
       arguments.emplace(DNNL_ARG_BIAS, wrap(chosen.weights_desc(1), prepared.bias.data()));
     }
 
+    std::optional<TeamSubnormalsAsZero> flushing;
+    if (flush_subnormals_) flushing.emplace(threads_);
     dnnl::stream stream(cpu_engine());
     if (converts_source()) convert(stream, input, source);
     if (layer_.residual) {
@@ -157,6 +192,7 @@ class LayerRecipe final : public Recipe {
     primitive_.execute(stream, arguments);
     if (converts_result()) convert(stream, result, output);
     stream.wait();
+    flushing.reset();
     if (ends_in_sigmoid_ && has_zero(first_output)) {
       return run_on_default_kernels(layer_.body, bindings);
     }
@@ -169,6 +205,7 @@ class LayerRecipe final : public Recipe {
   Layer layer_;
   bool ends_in_sigmoid_ = layer_.ends_in_sigmoid();
   int threads_;
+  bool flush_subnormals_;
   Description description_;
   dnnl::primitive primitive_;
   ArenaLayout scratch_;
@@ -176,8 +213,8 @@ class LayerRecipe final : public Recipe {
 
 }  // namespace
 
-std::unique_ptr<Recipe> make_recipe(Layer layer, int num_threads) {
-  return std::make_unique<LayerRecipe>(std::move(layer), num_threads);
+std::unique_ptr<Recipe> make_recipe(Layer layer, int num_threads, bool flush_subnormals) {
+  return std::make_unique<LayerRecipe>(std::move(layer), num_threads, flush_subnormals);
 }
 
 }  // namespace parton::onednn

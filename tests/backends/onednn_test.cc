@@ -54,6 +54,26 @@ TEST_CASE("onednn's sigmoid reaches the end of float32's range", "[onednn]") {
   CHECK_CLOSE(log(net(x)), x);  // This far out, the sigmoid is the exponential.
 }
 
+TEST_CASE("onednn flushes subnormals on all its threads, and restores their flags", "[onednn]") {
+  NEEDS_BACKEND("onednn");
+  const ThreadCount limit(GENERATE(1, 4));
+  constexpr std::int64_t channels = 64;
+  nn::Conv2D net(channels, 1, {.use_bias = false});
+  net.initialize(init::One());
+  // Each input is subnormal, and their sum is normal.
+  const Tensor x = full({1, channels, 96, 96}, 0x1p-130);
+  const auto distinct_results = [&](const Options& options) {
+    CHECK(net.optimize_for(x, {.backend = "onednn", .clear = true}, options).claimed_nodes() == 1);
+    const Floats results = net(x).to_vector();
+    return std::set(results.begin(), results.end());
+  };
+  CHECK(distinct_results({}) == std::set{0.0F});
+  // This runs on the same threads, with whatever flags the last launch left them.
+  CHECK(distinct_results({{"flush_subnormals", false}}) == std::set{0x1p-124F});
+  const volatile float subnormal = 0x1p-130F;
+  CHECK(subnormal * 64 == 0x1p-124F);
+}
+
 TEST_CASE("a batch of no rows costs onednn none of the later ones", "[onednn]") {
   NEEDS_BACKEND("onednn");
   nn::HybridSequential net;
