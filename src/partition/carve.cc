@@ -22,8 +22,9 @@ void add_reason(std::string& reasons, const std::string& reason) {
 // Joins the clusters that nothing else in the graph reads, if one of their nodes `wants` that.
 Clusters with_sinks_joined(Clusters clusters, const Uses& uses, FunctionRef<bool(int)> wants) {
   const auto is_read_outside = [&](const std::vector<int>& cluster) {
+    const auto is_inside = [&](int node) { return std::ranges::binary_search(cluster, node); };
     return std::ranges::any_of(cluster, [&](int member) {
-      return !std::ranges::includes(cluster, uses.consumers(member));
+      return !std::ranges::all_of(uses.consumers(member), is_inside);
     });
   };
   std::vector<int> joined;
