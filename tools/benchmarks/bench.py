@@ -1,9 +1,10 @@
 """Times hpu by turns with its peers, on the same graph, weights and threads.
 
-parts, of which the first four are in float32:
+parts, of which the first five are in float32:
   inference     a call of each model, and its share of the machine's limits
   startup       time from file to first result, and memory, against ONNX Runtime
   training      a step of SGD, against PyTorch and MXNet
+  recurrent     LSTM and GRU layers, called and trained, against PyTorch and MXNet
   transformers  a language model against llama.cpp, an encoder against ONNX Runtime, and a step of
                 AdamW against PyTorch; it downloads two models, and builds llama.cpp
   quantized     int8 against ONNX Runtime and OpenVINO, 8- and 4-bit weights against llama.cpp, and
@@ -28,6 +29,7 @@ import accuracy
 import contest
 import models
 import quantized_tables
+import recurrent
 import transformer_tables
 from contest import LOSS_TOLERANCE, Contest
 from environments import PEERS, python_of
@@ -55,10 +57,11 @@ NETS = {
 }
 INFERENCE_PEERS = ["onnxruntime", "openvino", "mxnet", "torch", "ncnn"]
 PROGRAMS = ["inference", "training", "machine", "decoder", "encoder", "language_training"]
-PROGRAMS += ["encoder_batch", "perplexity"]
+PROGRAMS += ["encoder_batch", "perplexity", "recurrent"]
 # What each part takes from --models, besides reference models.
 OWN_NAMES = {
     "training": list(NETS),
+    "recurrent": list(recurrent.STACKS),
     "transformers": list(WORKS),
     "quantized": quantized_tables.WORKS,
     "accuracy": list(accuracy.WORKS),
@@ -197,6 +200,11 @@ def training(args: argparse.Namespace) -> None:
     print_peers(rows, {name: TRAINING_MODES[name] for name in peers})
 
 
+def recurrences(args: argparse.Namespace) -> None:
+    if names := chosen("recurrent", args):
+        recurrent.recurrent(names, args)
+
+
 def quantized(args: argparse.Namespace) -> None:
     if names := chosen("quantized", args):
         quantized_tables.quantized(names, args)
@@ -222,6 +230,7 @@ PARTS = {
     "inference": inference,
     "startup": startup,
     "training": training,
+    "recurrent": recurrences,
     "transformers": transformer_tables.transformers,
     "quantized": quantized,
     "accuracy": accuracies,
@@ -251,7 +260,7 @@ def parse_arguments() -> argparse.Namespace:
         "--threads",
         type=int,
         nargs="+",
-        help="by default 2, or 1 and 2 for transformers, quantized and inference at batch 1",
+        help="by default 2, or 1 and 2 for all but startup, training and larger batches",
     )
     add("--batch", type=int, default=1, help="for the reference models")
     add(

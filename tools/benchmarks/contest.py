@@ -5,7 +5,7 @@ import json
 import statistics
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +24,10 @@ PROGRESS_TOLERANCE = 0.02
 # Distances of outputs in a narrow type. Unrelated ones are 1.4 away, and float32's about 1e-6.
 NEAREST, FURTHEST = 1e-4, 0.4
 FURTHEST_IN_4_BITS = 0.75  # llama.cpp's Q4_0 is 0.55 away.
+
+
+def thread_counts(args: argparse.Namespace) -> list[int]:
+    return list(args.threads or [1, 2])
 
 
 def peer_of(engine: str) -> str:
@@ -72,6 +76,16 @@ class Contest:
 
     def present(self, engines: list[str]) -> list[str]:
         return [name for name in engines if name not in self.missing]
+
+    def start(
+        self, names: list[str], command_of: Callable[[str], list[object]], stack: ExitStack
+    ) -> dict[str, Engine]:
+        """Loading is not timed, so all load at once. The caller greets them."""
+        engines = {}
+        for name in names:
+            with self.attempt(name):
+                engines[name] = stack.enter_context(Engine(command_of(name), self.threads))
+        return engines
 
     def greet(self, name: str, engine: Engine) -> Any:
         facts = engine.answer()
@@ -182,6 +196,16 @@ def startup(folder: Path, threads: int, peers: list[str], args: argparse.Namespa
                     for figure in ("first_ms", "peak_mb", "kept_mb") if number else ():
                         contest.record(figure, name, facts[figure])
     return contest
+
+
+def check_same(contest: Contest, scratch: Path, peer: str, tolerance: float) -> None:
+    """Either side may be wrong, so a difference is no reason to go on without the peer."""
+    ours, theirs = np.load(scratch / "hpu.npy"), np.load(scratch / f"{peer}.npy")
+    if ours.shape != theirs.shape:
+        sys.exit(f"{contest.model}: the shape is {ours.shape} on hpu, {theirs.shape} on {peer}")
+    error = np.abs(ours - theirs).max() / np.abs(theirs).max()
+    if not error <= tolerance:
+        sys.exit(f"{contest.model}: hpu differs from {peer} by {error:.1e} of the largest")
 
 
 def check_losses(net: str, ours: list[float], peer: str, theirs: list[float]) -> None:

@@ -1,5 +1,5 @@
 foreach name : ['carving', 'decoder', 'encoder', 'encoder_batch', 'inference', 'language_training', 'lazy',
-                'long_attention', 'perplexity', 'training']
+                'long_attention', 'perplexity', 'recurrent', 'training']
   executable(name, name + '.cc', dependencies: parton)
 endforeach
 if highway.found()

@@ -5,12 +5,12 @@ from contextlib import suppress
 
 import models
 import quantized_contests as contests
-from contest import FURTHEST, FURTHEST_IN_4_BITS, NEAREST, Contest
+from contest import FURTHEST, FURTHEST_IN_4_BITS, NEAREST, Contest, thread_counts
 from environments import PEERS
 from quantized_contests import Network
 from tables import cell, print_header, print_peers, print_row
 from transformer_contests import DECODED_TOKENS, PROMPT_TOKENS, NoModel, decoder, gguf_file
-from transformer_tables import llama_rate, rate, thread_counts
+from transformer_tables import llama_rate, rate
 from turns import Missing, figure
 
 MODES = ["int8", "dynamic", "w8", "w4", "bf16"]

@@ -1,10 +1,12 @@
 """Markdown tables, and the notes on the peers beneath them."""
 
+import argparse
+import statistics
 from collections.abc import Sequence
 
-from contest import Contest, peer_of
+from contest import Contest, peer_of, thread_counts
 from environments import PEERS
-from turns import spread
+from turns import figure, spread
 
 
 def print_row(*cells: object) -> None:
@@ -19,6 +21,36 @@ def print_header(*titles: str) -> None:
 
 def cell(samples: Sequence[float] | None) -> str:
     return spread(samples) if samples else "missing"
+
+
+def middle(samples: Sequence[float] | None) -> str:
+    return figure(statistics.median(samples)) if samples else "missing"
+
+
+def times(alike: list[Contest], peer: str) -> str:
+    """One for each count of threads, from the peer's fastest engine."""
+    return ", ".join(middle(row.samples["ms"].get(row.fastest(peer))) for row in alike)
+
+
+def threads_title(*counts: int) -> str:
+    return f"{' and '.join(map(str, counts))} thread{'' if counts == (1,) else 's'}"
+
+
+def lead_titles(over: str, args: argparse.Namespace) -> list[str]:
+    first, *others = map(threads_title, thread_counts(args))
+    return [f"speed over {over}, {first}", *others]
+
+
+def print_leads_header(subject: str, peers: list[str], args: argparse.Namespace) -> None:
+    titles = [PEERS[name].title for name in peers]
+    leads = [title for peer in titles for title in lead_titles(peer, args)]
+    print_header(subject, f"hpu on {threads_title(*thread_counts(args))}", *titles, *leads)
+
+
+def print_leads(title: str, alike: list[Contest], peers: list[str]) -> None:
+    """The times of one work at each count of threads, and hpu's speed over each peer."""
+    leads = [cell(row.ratios(row.fastest(peer), "hpu")) for peer in peers for row in alike]
+    print_row(title, *(times(alike, name) for name in ["hpu", *peers]), *leads)
 
 
 def print_missing(rows: list[Contest], name: str, title: str) -> None:

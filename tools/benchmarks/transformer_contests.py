@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import hub
 import numpy as np
-from contest import FURTHEST, FURTHEST_IN_4_BITS, Contest, check_losses, hpu_options
+from contest import FURTHEST, FURTHEST_IN_4_BITS, Contest, check_losses, check_same, hpu_options
 from environments import python_of
 from models import converted
 from turns import TOLERANCE, Engine
@@ -55,16 +54,6 @@ def onnx_file(graph: str) -> Path:
     if graph == "exported":
         return exported
     return converted("fuse_onnx.py", "onnxruntime", exported, "all-MiniLM-L6-v2-fused.onnx")
-
-
-def check_same(contest: Contest, scratch: Path, peer: str, tolerance: float) -> None:
-    """Either side may be wrong, so a difference is no reason to go on without the peer."""
-    ours, theirs = np.load(scratch / "hpu.npy"), np.load(scratch / f"{peer}.npy")
-    if ours.shape != theirs.shape:
-        sys.exit(f"{contest.model}: the shape is {ours.shape} on hpu, {theirs.shape} on {peer}")
-    error = np.abs(ours - theirs).max() / np.abs(theirs).max()
-    if not error <= tolerance:
-        sys.exit(f"{contest.model}: hpu differs from {peer} by {error:.1e} of the largest")
 
 
 def decoder(

@@ -6,15 +6,11 @@ from contextlib import suppress
 
 import hub
 import transformer_contests as contests
-from contest import LOSS_TOLERANCE, Contest, machine_limits
+from contest import LOSS_TOLERANCE, Contest, machine_limits, thread_counts
 from environments import PEERS, python_of
 from tables import cell, print_header, print_peers, print_row
 from transformer_contests import DECODED_TOKENS, PROMPT_TOKENS, TOLERANCES, WEIGHT_TYPES, downloaded
 from turns import TOLERANCE, Missing, figure
-
-
-def thread_counts(args: argparse.Namespace) -> list[int]:
-    return list(args.threads or [1, 2])
 
 
 def rate(row: Contest, engine: str, tokens: int) -> str:
