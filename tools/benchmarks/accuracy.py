@@ -30,7 +30,7 @@ WINDOW = 512
 
 
 def new_row(name: str, args: argparse.Namespace) -> Contest:
-    return Contest(name, max(args.threads or [2]))
+    return Contest(name, max(args.threads))
 
 
 def outputs_of(
@@ -53,7 +53,7 @@ def fashion_images(part: str, count: int | None = None) -> np.ndarray:
 
 def demo(args: argparse.Namespace) -> None:
     def train(folder: Path) -> None:
-        np.save(folder / "data.npy", fashion_images("t10k"))
+        np.savez(folder / "inputs.npz", data=fashion_images("t10k"))
         np.savez(folder / "calibration.npz", data=fashion_images("train", DEMO_CALIBRATION))
         output_of(args.parton / "examples/demo", folder / "partitioned")
         flatten = "--input", "data=1x1x28x28", "--flatten", "--output", folder / "model"
@@ -77,7 +77,7 @@ def resnet(model: hub.Model, args: argparse.Namespace) -> None:
     weights = downloaded(model.weights)
 
     def convert(folder: Path) -> None:
-        np.save(folder / "data.npy", samples.crops(samples.HELD_OUT_PHOTOS))
+        np.savez(folder / "inputs.npz", data=samples.crops(samples.HELD_OUT_PHOTOS))
         np.savez(folder / "calibration.npz", data=samples.crops(samples.CALIBRATION_PHOTOS))
         output_of(sys.executable, HERE / "timm_resnet.py", weights, folder / "model")
 

@@ -26,10 +26,6 @@ NEAREST, FURTHEST = 1e-4, 0.4
 FURTHEST_IN_4_BITS = 0.75  # llama.cpp's Q4_0 is 0.55 away.
 
 
-def thread_counts(args: argparse.Namespace) -> list[int]:
-    return list(args.threads or [1, 2])
-
-
 def peer_of(engine: str) -> str:
     """An engine's name is that of its peer, and then any settings."""
     return engine.split()[0]
@@ -134,34 +130,38 @@ class Contest:
         return [a / b for a, b in zip(samples[above], samples[below], strict=True)]
 
 
-def machine_limits(threads: int, args: argparse.Namespace) -> Any:
-    return json.loads(output_of(args.parton / "tools/benchmarks/machine", threads))
+def machine_limits(threads: int, build: Path) -> Any:
+    return json.loads(output_of(build / "tools/benchmarks/machine", threads))
 
 
-def start_inference(
-    name: str, folder: Path, output: Path, threads: int, args: argparse.Namespace, *settings: str
-) -> Engine:
+def hpu_inference(
+    folder: Path, output: Path, threads: int, args: argparse.Namespace
+) -> list[object]:
+    model = folder
+    if args.from_onnx or not models.is_mxnet(folder):
+        models.convert_to_onnx(folder, args.parton)
+        model = folder / "model.onnx"
+    return [args.parton / "tools/benchmarks/inference", model, output, threads, *args.option]
+
+
+def inference_command(
+    name: str, folder: Path, output: Path, threads: int, args: argparse.Namespace
+) -> list[object]:
     if name == "hpu":
-        program = args.parton / "tools/benchmarks/inference"
-        if args.from_onnx:
-            models.convert_to_onnx(folder, args.parton)
-        model = folder / "model.onnx" if args.from_onnx else folder
-        return Engine([program, model, output, threads, *args.option], threads)
+        return hpu_inference(folder, output, threads, args)
     models.convert(folder, name, args.parton)
-    command = [python_of(name), PEER_PROGRAM, "inference", name, folder, output, threads]
-    return Engine(["env", *settings, *command], threads)
+    return [python_of(name), PEER_PROGRAM, "inference", name, folder, output, threads]
 
 
 def inference(folder: Path, threads: int, peers: list[str], args: argparse.Namespace) -> Contest:
     contest = Contest(folder.name, threads)
-    engines: dict[str, Engine] = {}
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        # Loading is not timed here, so all load at once.
-        for name in ["hpu", *peers]:
-            with contest.attempt(name):
-                engine = start_inference(name, folder, scratch / f"{name}.npz", threads, args)
-                engines[name] = stack.enter_context(engine)
+
+        def command_of(name: str) -> list[object]:
+            return inference_command(name, folder, scratch / f"{name}.npz", threads, args)
+
+        engines = contest.start(["hpu", *peers], command_of, stack)
         for name in engines:
             output = scratch / f"{name}.npz"
             with contest.attempt(name):
@@ -171,7 +171,7 @@ def inference(folder: Path, threads: int, peers: list[str], args: argparse.Names
                 except Missing:
                     if name == "hpu" or not (fallback := PEERS[name].fallback):
                         raise
-                    engine = start_inference(name, folder, output, threads, args, fallback)
+                    engine = Engine(["env", fallback, *command_of(name)], threads)
                     engines[name] = stack.enter_context(engine)
                     contest.greet(name, engine)
                     models.check_outputs(folder, output)
@@ -187,11 +187,10 @@ def startup(folder: Path, threads: int, peers: list[str], args: argparse.Namespa
         output = Path(scratch) / "outputs.npz"
         for number in range(args.rounds + 1):
             for name in contest.present(["hpu", *peers]):
-                with (
-                    contest.attempt(name),
-                    start_inference(name, folder, output, threads, args) as engine,
-                ):
-                    facts = contest.greet(name, engine)
+                with contest.attempt(name):
+                    command = inference_command(name, folder, output, threads, args)
+                    with Engine(command, threads) as engine:
+                        facts = contest.greet(name, engine)
                     models.check_outputs(folder, output)
                     for figure in ("first_ms", "peak_mb", "kept_mb") if number else ():
                         contest.record(figure, name, facts[figure])
@@ -224,13 +223,16 @@ def training(net: str, threads: int, peers: list[str], args: argparse.Namespace)
         engines = {"hpu": stack.enter_context(Engine(command, threads))}
         with contest.attempt("hpu"):
             ours = contest.greet("hpu", engines["hpu"])
-        if "torch" in peers:
+        if peers:
             models.describe_export(folder)
         settings = [folder, ours["learning_rate"], len(ours["losses"]), threads]
-        for name in peers:
+
+        def command_of(name: str) -> list[object]:
+            return [python_of(name), PEER_PROGRAM, "training", name, *settings]
+
+        engines |= contest.start(peers, command_of, stack)
+        for name in contest.present(peers):
             with contest.attempt(name):
-                command = [python_of(name), PEER_PROGRAM, "training", name, *settings]
-                engines[name] = stack.enter_context(Engine(command, threads))
                 losses = contest.greet(name, engines[name])["losses"]
                 check_losses(net, ours["losses"], name, losses)
         contest.take_turns(engines, args)

@@ -10,10 +10,10 @@ namespace {
 using namespace parton;
 
 // The arrays of an export, which are those that the graph reads.
-double weight_megabytes(const HybridBlock& net, const std::filesystem::path& scratch) {
-  net.export_model(scratch / "export");
+double weight_megabytes(const HybridBlock& net, const std::string& prefix) {
+  net.export_model(prefix);
   double bytes = 0;
-  for (const auto& [name, array] : load_tensors(scratch / "export-0000.params")) {
+  for (const auto& [name, array] : load_tensors(prefix + "-0000.params")) {
     bytes += static_cast<double>(array.shape().num_elements()) *
              static_cast<double>(size_of(array.dtype()));
   }
@@ -51,7 +51,7 @@ void decode(const std::vector<std::string>& words, const Options& options) {
   save_tensors(words[3], {{"logits", logits}});
   std::cout << R"({"peak_mb": )" << benchmark::status_megabytes("VmHWM:");
   if (options.contains("quantize.mode")) {
-    std::cout << R"(, "weight_mb": )" << weight_megabytes(net, inputs);
+    std::cout << R"(, "weight_mb": )" << weight_megabytes(net, words[3] + "-export");
   }
   std::cout << "}\n" << std::flush;
   benchmark::take_turns([&] { work == "prompt" ? read_prompt() : read_following(); });

@@ -46,7 +46,7 @@ PEERS = {
         "PyTorch",
         "channels-last, traced, `torch.jit.freeze` and `optimize_for_inference`",
         "torch-venv",
-        # The last three are for the scripts of tests/pretrained.
+        # The last three load pretrained models, here and in tests/pretrained.
         ("numpy", "torch==2.13.0", "transformers==5.27.1", "timm==1.0.32", "safetensors==0.8.0"),
     ),
     "ncnn": Peer(
@@ -64,6 +64,12 @@ PEERS = {
 }
 # What is installed like a peer, and is not timed.
 SUPPLIES = {
+    "torch_onnx": Peer(
+        "PyTorch's ONNX exporter",
+        "for the hub's models",
+        "torch-venv",
+        (*PEERS["torch"].packages, "onnx==1.24.0", "onnxscript==0.7.2"),
+    ),
     "nncf": Peer(
         "NNCF",
         "OpenVINO's quantizer",

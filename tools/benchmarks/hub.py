@@ -71,3 +71,18 @@ DISTILGPT2 = Model(
     "e1ff18884359fe8beb795a5f414feb85a6ce3d929ad019c0d958c039d2b94a1b",
     DECODER,
 )
+VIT = Model(
+    "google/vit-base-patch16-224",
+    "1cea07110a4a47edc51420b2dda6f3b8b58e7256e8f44b4ea6aa9696162ccb5d",
+    ("config.json",),
+)
+WHISPER = Model(
+    "openai/whisper-tiny",
+    "7ebd0e69e78190ffe1438491fa05cc1f5c1aa3a4c4db3bc1723adbb551ea2395",
+    ("config.json",),
+)
+PIPER_ONNX = Model(
+    "rhasspy/piper-voices",
+    "6f52a751e2349abe7a76735eb09dc1875298c77ea2342ffd2fef79ff81b87f22",
+    weights_file="en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+)

@@ -1,5 +1,5 @@
-foreach name : ['carving', 'decoder', 'encoder', 'encoder_batch', 'inference', 'language_training', 'lazy',
-                'long_attention', 'perplexity', 'recurrent', 'training']
+foreach name : ['carving', 'decoder', 'encoder', 'encoder_batch', 'export_network', 'inference',
+                'language_training', 'lazy', 'long_attention', 'perplexity', 'recurrent', 'training']
   executable(name, name + '.cc', dependencies: parton)
 endforeach
 if highway.found()

@@ -35,11 +35,11 @@ def literal(text: str) -> Any:
 
 
 def describe(folder: Path) -> None:
-    """Adds the files that read_graph() needs to a folder with a model and its data.npy."""
+    """Adds the files that read_graph() needs to a folder with a model and its inputs.npz."""
     import mxnet as mx
 
     values = mx.sym.load(str(folder / "model-symbol.json")).get_internals()
-    shapes = values.infer_shape(data=np.load(folder / "data.npy").shape)[1]
+    shapes = values.infer_shape(data=np.load(folder / "inputs.npz")["data"].shape)[1]
     by_name = {value.name: shape for value, shape in zip(values, shapes, strict=True)}
     (folder / "shapes.json").write_text(json.dumps(by_name))
     arrays = mx.nd.load(str(folder / "model-0000.params"))

@@ -1,4 +1,4 @@
-"""The reference models in each engine's format. Conversions are kept between runs."""
+"""The timed models in each engine's format. Conversions are kept between runs."""
 
 import hashlib
 import shutil
@@ -10,26 +10,52 @@ from pathlib import Path
 import numpy as np
 from environments import CACHE, installed, python_of
 from model_graph import describe
-from turns import TOLERANCE, Missing, output_of
+from turns import ROOT, TOLERANCE, Missing, output_of
 
 HERE = Path(__file__).parent
-ONNX_EXPORTER = HERE.resolve().parents[1] / "src/formats/onnx/export"
+NETWORKS = ["resnet18", "vgg11", "squeezenet", "densenet121", "resnet50", "mobilenetv2"]
+NETWORKS += ["encoder", "detector", "narrow-mobilenet", "tiny-mlp"]
+# It amplifies rounding: ONNX Runtime's outputs with and without optimizations are 6e-5 apart.
+PIPER_TOLERANCE = 5e-4
 
 
-def write_expected(folder: Path) -> None:
-    """The outputs of MXNet's plain operators, with none fused."""
+def is_mxnet(folder: Path) -> bool:
+    """Otherwise the model came as an ONNX file."""
+    return (folder / "model-symbol.json").exists()
+
+
+def mxnet_outputs(folder: Path) -> list[np.ndarray]:
     import mxnet as mx
 
     files = str(folder / "model-symbol.json"), ["data"], str(folder / "model-0000.params")
-    outputs = mx.gluon.SymbolBlock.imports(*files)(mx.nd.array(np.load(folder / "data.npy")))
-    outputs = outputs if isinstance(outputs, list | tuple) else [outputs]
-    np.savez(folder / "expected.npz", *(output.asnumpy() for output in outputs))
+    data = mx.nd.array(np.load(folder / "inputs.npz")["data"])
+    outputs = mx.gluon.SymbolBlock.imports(*files)(data)
+    return [y.asnumpy() for y in (outputs if isinstance(outputs, list | tuple) else [outputs])]
+
+
+def onnxruntime_outputs(folder: Path) -> list[np.ndarray]:
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = ort.InferenceSession(str(folder / "model.onnx"), options)
+    return list(session.run(None, dict(np.load(folder / "inputs.npz"))))
+
+
+def write_expected(folder: Path) -> None:
+    """The outputs of plain operators, with none fused."""
+    outputs = mxnet_outputs(folder) if is_mxnet(folder) else onnxruntime_outputs(folder)
+    np.savez(folder / "expected.npz", *outputs)
+
+
+def sources_in(folder: str) -> list[Path]:
+    return sorted(file for file in (ROOT / folder).rglob("*") if file.is_file())
 
 
 def kept(name: str, sources: list[Path], fill: Callable[[Path], None]) -> Path:
-    """A folder with a model, its input and its expected outputs. `fill` writes the first two, and
+    """A folder with a model, its inputs and its expected outputs. `fill` writes the first two, and
     does so again once a source has changed."""
-    sources = [*sources, HERE / "model_graph.py", *sorted(ONNX_EXPORTER.iterdir())]
+    sources = [*sources, HERE / "model_graph.py", *sources_in("src/formats/onnx/export")]
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
     folder = CACHE / "bench" / name
     if (folder / digest).exists():
@@ -38,22 +64,30 @@ def kept(name: str, sources: list[Path], fill: Callable[[Path], None]) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     fill(folder)
-    # In a process of its own, so that MXNet's threads and memory are gone before any timing.
+    # In a process of its own, so that the library's threads and memory are gone before any timing.
     output_of(sys.executable, __file__, "reference", folder)
     (folder / digest).touch()
     return folder
 
 
-def unpacked(shared: Path, name: str, batch: int) -> Path:
-    def unpack(folder: Path) -> None:
-        output_of(sys.executable, shared / "check_models.py", "--unpack", folder.parent, name)
-        if [file.name for file in folder.glob("*.npy")] != ["data.npy"]:
-            raise Missing(f"{name}: only a model with one input, named data, can be timed")
-        sample = np.load(folder / "data.npy")[0]
-        np.save(folder / "data.npy", np.stack([np.roll(sample, shift) for shift in range(batch)]))
+def place_of(name: str, batch: int) -> str:
+    return f"models-{batch}/{name}"
 
-    sources = [shared / "check_models.py", *sorted((shared / "models" / name).iterdir())]
-    return kept(f"batch-{batch}/{name}", sources, unpack)
+
+def network(name: str, batch: int, build: Path) -> Path:
+    """One of NETWORKS, with seeded weights."""
+
+    def export(folder: Path) -> None:
+        output_of(build / "tools/benchmarks/export_network", name, batch, folder)
+
+    sources = [HERE / "export_network.cc", HERE / "networks.h", *sources_in("src/gluon/zoo")]
+    return kept(place_of(name, batch), sources, export)
+
+
+def input_words(folder: Path) -> list[str]:
+    """As the command `parton` takes them."""
+    file = folder / "inputs.npz"
+    return [word for name in np.load(file) for word in ("--input", f"{name}={file}")]
 
 
 def describe_export(folder: Path) -> None:
@@ -75,13 +109,13 @@ def converted(program: str, peer: str, source: Path, name: str | Path, *settings
 def convert_to_onnx(folder: Path, build: Path) -> None:
     """With fixed shapes, which let a peer do the most ahead of a call."""
     if not (folder / "model.onnx").exists():
-        source = folder / "model-symbol.json", "--input", f"data={folder / 'data.npy'}"
+        source = folder / "model-symbol.json", *input_words(folder)
         target = "--fixed-shapes", "--output", folder / "model.onnx"
         output_of(build / "tools/parton", "optimize", *source, *target)
 
 
 def convert_to_ncnn(folder: Path, build: Path) -> None:
-    if len(np.load(folder / "data.npy", mmap_mode="r")) > 1:
+    if len(np.load(folder / "inputs.npz")["data"]) > 1:
         raise Missing("its conversion drops the batch axis")
     if (folder / "model.ncnn.param").exists():
         return
@@ -109,23 +143,18 @@ def convert(folder: Path, peer: str, build: Path) -> None:
 def check_outputs(folder: Path, result: Path) -> None:
     expected, actual = np.load(folder / "expected.npz"), np.load(result)
     if len(actual) != len(expected):
-        raise Missing(f"it gives {len(actual)} outputs, and MXNet {len(expected)}")
+        raise Missing(f"it gives {len(actual)} outputs, and not {len(expected)}")
     for index, (name, want) in enumerate(expected.items()):
         got = actual[name]
         if got.squeeze().shape != want.squeeze().shape:
-            raise Missing(f"output {index} has shape {got.shape}, and MXNet's {want.shape}")
+            raise Missing(f"output {index} has shape {got.shape}, and not {want.shape}")
         error = np.abs(got.squeeze() - want.squeeze()).max() / np.abs(want).max()
-        if not error <= TOLERANCE:
-            raise Missing(f"output {index} differs from MXNet's by {error:.1e} of the largest")
-
-
-def bytes_moved(folder: Path) -> int:
-    """What a call cannot avoid reading or writing: the weights, the input and the outputs."""
-    files = ("model-0000.params", "data.npy", "expected.npz")
-    return sum((folder / name).stat().st_size for name in files)
+        if not error <= (PIPER_TOLERANCE if folder.name == "piper" else TOLERANCE):
+            raise Missing(f"output {index} is off by {error:.1e} of the largest")
 
 
 if __name__ == "__main__":
-    describe(Path(sys.argv[2]))
+    if is_mxnet(Path(sys.argv[2])):
+        describe(Path(sys.argv[2]))
     if sys.argv[1] == "reference":
         write_expected(Path(sys.argv[2]))

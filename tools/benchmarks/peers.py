@@ -1,6 +1,7 @@
 """A peer's side of the protocol that turns.py describes. It runs in that peer's environment.
 
 peers.py inference PEER FOLDER OUTPUT.npz THREADS
+peers.py callers onnxruntime FOLDER OUTPUT.npz POOL SPINS CALLERS CALLS
 peers.py training PEER FOLDER LEARNING_RATE STEPS THREADS
 """
 
@@ -10,7 +11,8 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,38 +20,68 @@ import numpy as np
 from model_graph import read_graph
 
 Call = Callable[[], Any]
+Inputs = dict[str, np.ndarray]
 
 
-def onnxruntime_session(ort: Any, file: Path, threads: int) -> Any:
+def onnxruntime_session(ort: Any, file: Path, threads: int, spins: bool = True) -> Any:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spins)))
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
     return ort.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
 
 
-def onnxruntime_inference(ort: Any, folder: Path, data: np.ndarray, threads: int) -> Call:
-    session = onnxruntime_session(ort, folder / "model.onnx", threads)
-    names, feed = [output.name for output in session.get_outputs()], {"data": data}
-    return lambda: session.run(names, feed)
+def onnxruntime_call(session: Any, inputs: Inputs) -> Call:
+    names = [output.name for output in session.get_outputs()]
+    return lambda: session.run(names, inputs)
 
 
-def openvino_latency_mode(threads: int) -> dict[str, Any]:
-    return {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1}
+def onnxruntime_inference(ort: Any, folder: Path, inputs: Inputs, threads: int) -> Call:
+    return onnxruntime_call(onnxruntime_session(ort, folder / "model.onnx", threads), inputs)
 
 
-def openvino_inference(ov: Any, folder: Path, data: np.ndarray, threads: int) -> Call:
-    settings = openvino_latency_mode(threads) | {"INFERENCE_PRECISION_HINT": "f32"}
-    model = ov.Core().compile_model(str(folder / "model.onnx"), "CPU", settings)
-    request = model.create_infer_request()
-    request.set_input_tensor(ov.Tensor(data))
+def openvino_compiled(ov: Any, file: Path, inputs: Inputs, threads: int, settings: dict) -> Any:
+    """For latency, and for the shapes of these inputs alone."""
+    core = ov.Core()
+    model = core.read_model(file)
+    model.reshape({name: array.shape for name, array in inputs.items()})
+    latency = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1}
+    return core.compile_model(model, "CPU", latency | settings)
+
+
+def openvino_call(ov: Any, compiled: Any, inputs: Inputs) -> Call:
+    request = compiled.create_infer_request()
+    for name, array in inputs.items():
+        request.set_tensor(name, ov.Tensor(array))
     return lambda: request.infer(share_outputs=True).values()
 
 
-def mxnet_inference(mx: Any, folder: Path, data: np.ndarray, threads: int) -> Call:
+def openvino_inference(ov: Any, folder: Path, inputs: Inputs, threads: int) -> Call:
+    settings = {"INFERENCE_PRECISION_HINT": "f32"}
+    compiled = openvino_compiled(ov, folder / "model.onnx", inputs, threads, settings)
+    return openvino_call(ov, compiled, inputs)
+
+
+def mxnet_symbol(mx: Any, folder: Path) -> Any:
+    """With sums and ReLUs as Gluon's zoo spells them, since oneDNN runs and fuses only those."""
+    graph = json.loads((folder / "model-symbol.json").read_text())
+    shapes = json.loads((folder / "shapes.json").read_text())
+    for node in graph["nodes"]:
+        operands = {tuple(shapes[graph["nodes"][entry[0]]["name"]]) for entry in node["inputs"]}
+        if node["op"] == "broadcast_add" and len(operands) == 1:
+            node["op"] = "elemwise_add"
+        elif node["op"] == "relu":
+            node |= {"op": "Activation", "attrs": {"act_type": "relu"}}
+    return mx.sym.load_json(json.dumps(graph))
+
+
+def mxnet_inference(mx: Any, folder: Path, inputs: Inputs, threads: int) -> Call:
     if not mx.runtime.Features().is_enabled("MKLDNN"):
         raise RuntimeError("this MXNet was built without MKLDNN")
-    symbol, weights, states = mx.model.load_checkpoint(str(folder / "model"), 0)
-    executor = symbol.get_backend_symbol("MKLDNN").simple_bind(mx.cpu(), "null", data=data.shape)
+    data = inputs["data"]
+    weights, states = mx.model.load_params(str(folder / "model"), 0)
+    symbol = mxnet_symbol(mx, folder).get_backend_symbol("MKLDNN")
+    executor = symbol.simple_bind(mx.cpu(), "null", data=data.shape)
     executor.copy_params_from(weights | {"data": mx.nd.array(data)}, states, True)
     return lambda: [output.asnumpy() for output in executor.forward()]
 
@@ -59,19 +91,19 @@ def torch_input(torch: Any, data: np.ndarray) -> Any:
     return x.to(memory_format=torch.channels_last) if x.ndim == 4 else x
 
 
-def torch_inference(torch: Any, folder: Path, data: np.ndarray, threads: int) -> Call:
+def torch_inference(torch: Any, folder: Path, inputs: Inputs, threads: int) -> Call:
     from to_torch import Model
 
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
-    x = torch_input(torch, data)
+    x = torch_input(torch, inputs["data"])
     module = Model(read_graph(folder), training=False).as_module()
     frozen = torch.jit.freeze(torch.jit.trace(module, x, check_trace=False))
     optimized = torch.jit.optimize_for_inference(frozen)
     return lambda: optimized(x)
 
 
-def ncnn_inference(ncnn: Any, folder: Path, data: np.ndarray, threads: int) -> Call:
+def ncnn_inference(ncnn: Any, folder: Path, inputs: Inputs, threads: int) -> Call:
     net = ncnn.Net()
     net.opt.num_threads = threads
     for shortcut in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
@@ -79,7 +111,7 @@ def ncnn_inference(ncnn: Any, folder: Path, data: np.ndarray, threads: int) -> C
     prefix = folder / "model.ncnn"
     if net.load_param(f"{prefix}.param") != 0 or net.load_model(f"{prefix}.bin") != 0:
         raise RuntimeError("ncnn cannot load what pnnx wrote")
-    x = ncnn.Mat(data[0]).clone()
+    x = ncnn.Mat(inputs["data"][0]).clone()
     names = [f"out{index}" for index in range(len(net.output_names()))]
 
     def call() -> list[np.ndarray]:
@@ -91,9 +123,10 @@ def ncnn_inference(ncnn: Any, folder: Path, data: np.ndarray, threads: int) -> C
 
 
 def mxnet_training(mx: Any, folder: Path, rate: float, threads: int) -> Call:
-    data, labels = (mx.nd.array(np.load(folder / f"{name}.npy")) for name in ("data", "labels"))
-    files = str(folder / "model-symbol.json"), ["data"], str(folder / "model-0000.params")
-    net = mx.gluon.SymbolBlock.imports(*files)
+    data = mx.nd.array(np.load(folder / "inputs.npz")["data"])
+    labels = mx.nd.array(np.load(folder / "labels.npy"))
+    net = mx.gluon.SymbolBlock(mxnet_symbol(mx, folder), mx.sym.var("data"))
+    net.collect_params().load(str(folder / "model-0000.params"))
     cross_entropy = mx.gluon.loss.SoftmaxCrossEntropyLoss()
     for block in (net, cross_entropy):
         block.hybridize(static_alloc=True, static_shape=True)
@@ -114,7 +147,7 @@ def torch_training(torch: Any, folder: Path, rate: float, threads: int) -> Call:
     from to_torch import Model
 
     torch.set_num_threads(threads)
-    data = torch_input(torch, np.load(folder / "data.npy"))
+    data = torch_input(torch, np.load(folder / "inputs.npz")["data"])
     labels = torch.from_numpy(np.load(folder / "labels.npy")).long()
     net = Model(read_graph(folder), training=True)
     optimizer = torch.optim.SGD([w for w in net.weights.values() if w.requires_grad], rate)
@@ -145,11 +178,11 @@ def status_megabytes(field: str) -> float:
 
 def start_inference(peer: str, folder: str, output: str, threads: str) -> tuple[Call, dict]:
     module = importlib.import_module(peer)
-    data = np.load(Path(folder) / "data.npy")
+    inputs = dict(np.load(Path(folder) / "inputs.npz"))
     Path("/proc/self/clear_refs").write_text("5")  # Starts the peak again from the present use.
     resident = status_megabytes("VmRSS:")
     start = time.perf_counter()
-    call = INFERENCE[peer](module, Path(folder), data, int(threads))
+    call = INFERENCE[peer](module, Path(folder), inputs, int(threads))
     outputs = call()
     facts = {
         "first_ms": (time.perf_counter() - start) * 1000,
@@ -160,11 +193,33 @@ def start_inference(peer: str, folder: str, output: str, threads: str) -> tuple[
     return call, facts
 
 
+def start_callers(peer: str, folder: str, output: str, *numbers: str) -> tuple[Call, dict]:
+    """A session releases Python's lock while it runs."""
+    pool, spins, callers, calls = map(int, numbers)
+    file, inputs = Path(folder) / "model.onnx", dict(np.load(Path(folder) / "inputs.npz"))
+    session = onnxruntime_session(importlib.import_module(peer), file, pool, bool(spins))
+    call, threads = onnxruntime_call(session, inputs), ThreadPoolExecutor(callers)
+    np.savez(output, *call())
+
+    def call_while_any(left: Iterator[int]) -> None:
+        for _ in left:
+            call()
+
+    return lambda: list(threads.map(call_while_any, [iter(range(calls))] * callers)), {}
+
+
 def start_training(
     peer: str, folder: str, rate: str, steps: str, threads: str
 ) -> tuple[Call, dict]:
     step = TRAINING[peer](importlib.import_module(peer), Path(folder), float(rate), int(threads))
     return step, {"losses": [float(np.mean(step())) for _ in range(int(steps))]}
+
+
+STARTS: dict[str, Callable[..., tuple[Call, dict]]] = {
+    "inference": start_inference,
+    "callers": start_callers,
+    "training": start_training,
+}
 
 
 def median_ms(call: Call, seconds: float) -> float:
@@ -191,8 +246,7 @@ def serve(peer: str, start: Callable[[], tuple[Call | None, dict]]) -> None:
 
 def main() -> None:
     part, peer, *words = sys.argv[1:]
-    start = start_inference if part == "inference" else start_training
-    serve(peer, lambda: start(peer, *words))
+    serve(peer, lambda: STARTS[part](peer, *words))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import models
 import numpy as np
 from contest import FURTHEST, Contest, hpu_options, peer_of
 from environments import CACHE, python_of
+from hub_models import bert_inputs, random_ids
 from transformer_contests import downloaded, onnx_file
 from turns import Engine
 
@@ -58,9 +59,8 @@ def exported(folder: Path, args: argparse.Namespace) -> Network:
         models.convert_to_onnx(folder, args.parton)
         return folder / "model.onnx"
 
-    data, calibration = np.load(folder / "data.npy"), folder / "calibration.npz"
-    np.savez(folder / "inputs.npz", data=data)
-    if not calibration.exists():  # A reference model's input is noise, so this is more of it.
+    data, calibration = np.load(folder / "inputs.npz")["data"], folder / "calibration.npz"
+    if not calibration.exists():  # A seeded network's input is noise, so this is more of it.
         rng, count = np.random.default_rng(1), max(CALIBRATION_SAMPLES, len(data))
         samples = [rng.permutation(data[0].ravel()).reshape(data.shape[1:]) for _ in range(count)]
         np.savez(calibration, data=np.stack(samples))
@@ -69,7 +69,7 @@ def exported(folder: Path, args: argparse.Namespace) -> Network:
 
 
 def save_tokens(file: Path, ids: np.ndarray, mask: np.ndarray) -> Path:
-    np.savez(file, input_ids=ids, attention_mask=mask, token_type_ids=np.zeros_like(ids))
+    np.savez(file, **bert_inputs(ids, mask))
     return file
 
 
@@ -84,13 +84,6 @@ def minilm(name: str, ids: np.ndarray, mask: np.ndarray, args: argparse.Namespac
     calibration = save_tokens(folder / "calibration.npz", samples, np.ones_like(samples))
     program = args.parton / "tools/benchmarks/encoder_batch", downloaded(hub.MINILM.weights), inputs
     return Network(name, "dynamic", program, inputs, calibration, onnx)
-
-
-def random_ids(count: int, length: int, seed: int) -> np.ndarray:
-    """Between BERT's [CLS] and [SEP], whose activations are the largest."""
-    ids = np.random.default_rng(seed).integers(1000, 30000, (count, length))
-    ids[:, 0], ids[:, -1] = 101, 102
-    return ids
 
 
 def minilm_requests(args: argparse.Namespace) -> list[Network]:
@@ -129,16 +122,17 @@ def started(
     contest: Contest, network: Network, others: list[str], furthest: float, args: argparse.Namespace
 ) -> Iterator[tuple[dict[str, Engine], dict[str, np.ndarray]]]:
     """Gives hpu in float32 and the other engines, loaded and checked, and their first outputs."""
-    engines: dict[str, Engine] = {}
     outputs: dict[str, np.ndarray] = {}
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        for name in ["hpu", *others]:
+
+        def command(name: str) -> list[object]:
+            return command_of(network, name, scratch / f"{name}.npz", contest.threads, args)
+
+        engines = contest.start(["hpu", *others], command, stack)
+        for name, engine in engines.items():
             with contest.attempt(name):
-                command = command_of(network, name, scratch / f"{name}.npz", contest.threads, args)
-                engines[name] = stack.enter_context(Engine(command, contest.threads))
-                if share := contest.greet(name, engines[name]).get("int8_share"):
-                    contest.record("int8_share", name, share)
+                contest.greet(name, engine)
                 output = np.load(scratch / f"{name}.npz")["arr_0"]
                 if name != "hpu":
                     contest.check_near(name, output, outputs["hpu"], furthest)

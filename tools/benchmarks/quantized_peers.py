@@ -11,44 +11,44 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from peers import Call, onnxruntime_session, openvino_latency_mode, serve
+from peers import (
+    Call,
+    Inputs,
+    onnxruntime_call,
+    onnxruntime_session,
+    openvino_call,
+    openvino_compiled,
+    serve,
+)
 
-Inputs = dict[str, np.ndarray]
 PRODUCTS = ("Convolution", "FullyConnected")
 
 
-def load_onnxruntime(file: Path, inputs: Inputs, threads: int) -> tuple[Call, dict]:
+def load_onnxruntime(file: Path, inputs: Inputs, threads: int) -> Call:
     import onnxruntime
 
-    session = onnxruntime_session(onnxruntime, file, threads)
-    names = [output.name for output in session.get_outputs()]
-    return lambda: session.run(names, inputs), {}
+    return onnxruntime_call(onnxruntime_session(onnxruntime, file, threads), inputs)
 
 
-def int8_share(compiled: Any) -> float:
+def check_runs_in_int8(compiled: Any) -> None:
     """OpenVINO runs a quantized layer in floats, without a word, where it finds no kernel."""
     layers = [op.get_rt_info() for op in compiled.get_runtime_model().get_ops()]
     products = [layer for layer in layers if layer["layerType"].astype(str) in PRODUCTS]
     narrow = sum(layer["runtimePrecision"].astype(str) in ("u8", "i8") for layer in products)
     if 2 * narrow <= len(products):
         raise RuntimeError(f"only {narrow} of its {len(products)} products run in 8 bits")
-    return narrow / len(products)
 
 
-def load_openvino(path: Path, inputs: Inputs, threads: int, precision: str) -> tuple[Call, dict]:
+def load_openvino(path: Path, inputs: Inputs, threads: int, precision: str) -> Call:
     import openvino as ov
 
-    core, settings = ov.Core(), openvino_latency_mode(threads)
-    settings["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "128"  # Faster than its default of 32.
+    settings = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": "128"}  # Faster than its default of 32.
     if precision != "default":
         settings["INFERENCE_PRECISION_HINT"] = precision
-    model = core.read_model(path / "model.xml" if path.is_dir() else path)
-    model.reshape({name: array.shape for name, array in inputs.items()})
-    compiled = core.compile_model(model, "CPU", settings)
-    request = compiled.create_infer_request()
-    for name, array in inputs.items():
-        request.set_tensor(name, ov.Tensor(array))
-    return lambda: request.infer(share_outputs=True).values(), {"int8_share": int8_share(compiled)}
+    file = path / "model.xml" if path.is_dir() else path
+    compiled = openvino_compiled(ov, file, inputs, threads, settings)
+    check_runs_in_int8(compiled)
+    return openvino_call(ov, compiled, inputs)
 
 
 LOADS: dict[str, Any] = {"onnxruntime": load_onnxruntime, "openvino": load_openvino}
@@ -57,9 +57,9 @@ LOADS: dict[str, Any] = {"onnxruntime": load_onnxruntime, "openvino": load_openv
 def start(
     peer: str, model: str, inputs: str, output: str, threads: str, *settings: str
 ) -> tuple[Call, dict]:
-    call, facts = LOADS[peer](Path(model), dict(np.load(inputs)), int(threads), *settings)
+    call = LOADS[peer](Path(model), dict(np.load(inputs)), int(threads), *settings)
     np.savez(output, *map(np.asarray, call()))
-    return call, facts
+    return call, {}
 
 
 if __name__ == "__main__":

@@ -2,19 +2,29 @@
 
 import argparse
 from contextlib import suppress
+from itertools import chain
 
 import models
 import quantized_contests as contests
-from contest import FURTHEST, FURTHEST_IN_4_BITS, NEAREST, Contest, thread_counts
+from contest import FURTHEST, FURTHEST_IN_4_BITS, NEAREST, Contest, peer_of
 from environments import PEERS
 from quantized_contests import Network
-from tables import cell, print_header, print_peers, print_row
+from tables import (
+    cell,
+    lead_titles,
+    middle,
+    print_header,
+    print_peers,
+    print_row,
+    rate,
+    times_title,
+)
 from transformer_contests import DECODED_TOKENS, PROMPT_TOKENS, NoModel, decoder, gguf_file
-from transformer_tables import llama_rate, rate
-from turns import Missing, figure
+from transformer_tables import llama_rate
+from turns import Missing
 
 MODES = ["int8", "dynamic", "w8", "w4", "bf16"]
-CNNS = ["gluon-resnet50-v1", "gluon-mobilenetv2-1.0", "gluon-squeezenet1.1"]
+CNNS = ["resnet50", "mobilenetv2", "squeezenet"]
 TOKENS = {"decoding": DECODED_TOKENS, "prompt": PROMPT_TOKENS}
 WORKS = ["minilm", *TOKENS]
 LLAMA_TYPES = {"w8": "Q8_0", "w4": "Q4_0"}
@@ -38,68 +48,62 @@ def networks(names: list[str], args: argparse.Namespace) -> list[Network]:
             except NoModel as reason:
                 print(f"\n`{name}` is skipped: {reason}")
         elif name not in WORKS and {"int8", "bf16"} & set(args.modes):
-            found.append(contests.exported(models.unpacked(args.shared, name, args.batch), args))
+            found.append(contests.exported(models.network(name, args.batch, args.parton), args))
     return found
 
 
 def distance_cell(row: Contest, engine: str) -> str:
-    return "missing" if engine in row.missing else figure(row.median(engine, "distance"))
+    return middle(row.samples.get("distance", {}).get(engine))
 
 
-def print_int8(rows: list[tuple[Network, Contest]], peers: list[str]) -> None:
-    print("\n### Networks in int8\n\nMilliseconds for a call. A peer's cell has its fastest form.")
-    titles = [PEERS[name].title for name in peers]
-    leads = ["speed over float32", *["speed over the faster peer"] * bool(peers)]
-    print_header("model", "mode", "threads", "hpu", "hpu, float32", *titles, *leads)
-    for network, row in rows:
-        ours, times = f"hpu {network.mode}", row.samples["ms"]
-        best = [row.fastest(name) for name in peers]
-        cells = [cell(times.get(ours)), cell(times["hpu"])]
-        cells += [f"{cell(times[x])}, {x.split(' ', 1)[1]}" if x else "missing" for x in best]
-        cells.append(cell(row.ratios("hpu", ours)))
-        if peers:
-            fastest = min(filter(None, best), key=row.median, default="")
-            cells.append(cell(row.ratios(fastest, ours)))
-        print_row(f"`{row.model}`", network.mode, row.threads, *cells)
+def own_cells(alike: list[Contest], engine: str) -> list[str]:
+    """One of hpu's engines at each count of threads: its times, and its speeds over float32."""
+    times = (middle(row.samples["ms"].get(engine)) for row in alike)
+    return [", ".join(times), ", ".join(middle(row.ratios("hpu", engine)) for row in alike)]
 
 
-def print_forms(rows: list[tuple[Network, Contest]], args: argparse.Namespace) -> None:
-    print("\nEach form, with the share of its products that OpenVINO says it runs on 8-bit values.")
-    titles = [f"ms, threads: {threads}" for threads in thread_counts(args)]
-    print_header("model", "engine", *titles, "distance", "in 8 bits")
-    for network in dict.fromkeys(network for network, _ in rows):
-        alike = [row for other, row in rows if other is network]
-        for name in [f"hpu {network.mode}", *contests.peer_engines(network, args)]:
-            times = [cell(row.samples["ms"].get(name)) for row in alike]
-            shares = alike[0].samples.get("int8_share", {}).get(name)
-            share = f"{shares[0]:.0%}" if shares else ""
-            print_row(f"`{network.name}`", name, *times, distance_cell(alike[0], name), share)
+def fastest_peer(row: Contest) -> str:
+    return min(filter(None, map(row.fastest, PEER_MODES)), key=row.median, default="")
 
 
-def print_bfloat16(rows: list[Contest]) -> None:
-    print("\n### bfloat16\n\nMilliseconds for a call on hpu, with `bf16=true` and without.")
-    print_header("model", "threads", "bfloat16", "float32", "speed over float32", "distance")
-    for row in rows:
-        times = [cell(row.samples["ms"].get(name)) for name in ("hpu bf16", "hpu")]
-        cells = *times, cell(row.ratios("hpu", "hpu bf16")), distance_cell(row, "hpu bf16")
-        print_row(f"`{row.model}`", row.threads, *cells)
+def print_int8(rows: dict[Network, list[Contest]], args: argparse.Namespace) -> None:
+    print(
+        "\n### Networks in int8\n\nMilliseconds for a call. The fastest form of either peer counts."
+        " The distances are hpu's, and then\nthose of the forms that are named."
+    )
+    titles = times_title(args), "speed over its float32", *lead_titles("the faster peer", args)
+    print_header("model", *titles, "that peer", "distance")
+    for network, alike in rows.items():
+        ours = f"hpu {network.mode}"
+        leads = [cell(row.ratios(fastest_peer(row), ours)) for row in alike]
+        forms = {fastest_peer(row): row for row in alike if fastest_peer(row)}
+        names = [f"{PEERS[peer_of(form)].title} `{form.split(' ', 1)[1]}`" for form in forms]
+        distances = [distance_cell(row, x) for x, row in ({ours: alike[0]} | forms).items()]
+        cells = *own_cells(alike, ours), *leads, ", ".join(names), ", ".join(distances)
+        print_row(f"`{network.name}`, `{network.mode}`", *cells)
+
+
+def print_bfloat16(rows: dict[Network, list[Contest]], args: argparse.Namespace) -> None:
+    print("\n### bfloat16\n\nMilliseconds for a call with `bf16=true`.")
+    print_header("model", times_title(args), "speed over its float32", "distance")
+    for network, alike in rows.items():
+        cells = *own_cells(alike, "hpu bf16"), distance_cell(alike[0], "hpu bf16")
+        print_row(f"`{network.name}`", *cells)
 
 
 def time_networks(names: list[str], args: argparse.Namespace) -> None:
-    rows = [
-        (network, contests.timed(network, threads, args))
+    rows = {
+        network: [contests.timed(network, threads, args) for threads in args.threads]
         for network in networks(names, args)
-        for threads in thread_counts(args)
-    ]
+    }
     peers = []
-    if in_int8 := [(network, row) for network, row in rows if network.mode in args.modes]:
+    if in_int8 := {network: alike for network, alike in rows.items() if network.mode in args.modes}:
         peers = [name for name in PEER_MODES if name in args.peers]
-        print_int8(in_int8, peers)
-        print_forms(in_int8, args)
+        print_int8(in_int8, args)
     if rows and "bf16" in args.modes:
-        print_bfloat16([row for _, row in rows])
+        print_bfloat16(rows, args)
     if rows:
-        print_peers([row for _, row in rows], {name: PEER_MODES[name] for name in peers})
+        print_peers(list(chain(*rows.values())), {name: PEER_MODES[name] for name in peers})
 
 
 def decoder_cells(row: Contest, mode: str) -> list[str]:
@@ -127,7 +131,7 @@ def time_decoder(works: list[str], args: argparse.Namespace) -> None:
     print_header("work", "types", "threads", *titles)
     rows = []
     for work in works:
-        for threads in thread_counts(args):
+        for threads in args.threads:
             rows.append(row := decoder(work, threads, args, [LLAMA_TYPES[x] for x in modes], modes))
             for mode in modes:
                 print_row(work, f"{mode}, {LLAMA_TYPES[mode]}", threads, *decoder_cells(row, mode))
@@ -140,10 +144,10 @@ def time_decoder(works: list[str], args: argparse.Namespace) -> None:
 
 def quantized(names: list[str], args: argparse.Namespace) -> None:
     print(
-        "\n## Quantized models\n\nA ratio of speeds above 1 means that hpu is faster. A distance is"
-        " the root mean square of an\noutput's difference from hpu's in float32, over the standard"
-        f" deviation of that. An engine is timed\nonly at a distance of"
-        f" {NEAREST:g} to {FURTHEST:g}, or to {FURTHEST_IN_4_BITS:g} with weights of 4 bits."
+        "\n## Quantized models\n\nA distance is the root mean square of an output's difference from"
+        " hpu's in float32, over the standard\ndeviation of that. An engine is timed only at a"
+        f" distance of {NEAREST:g} to {FURTHEST:g}, or to {FURTHEST_IN_4_BITS:g} with\nweights of"
+        " 4 bits."
     )
     time_networks(names, args)
     try:

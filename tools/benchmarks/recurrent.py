@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from contest import LOSS_TOLERANCE, Contest, check_losses, check_same, thread_counts
+from contest import LOSS_TOLERANCE, Contest, check_losses, check_same
 from environments import python_of
 from tables import print_leads, print_leads_header, print_peers
 from turns import TOLERANCE
@@ -91,7 +91,7 @@ def recurrent(names: list[str], args: argparse.Namespace) -> None:
     rows: list[Contest] = []
     for work in ("inference", "training"):
         for name in names:
-            alike = [timed(name, work, threads, peers, args) for threads in thread_counts(args)]
+            alike = [timed(name, work, threads, peers, args) for threads in args.threads]
             rows += alike
             print_leads(f"{STACKS[name].title()}, {work}", alike, peers)
     print_peers(rows, {name: MODES[name] for name in peers})

@@ -4,7 +4,7 @@ import argparse
 import statistics
 from collections.abc import Sequence
 
-from contest import Contest, peer_of, thread_counts
+from contest import Contest, peer_of
 from environments import PEERS
 from turns import figure, spread
 
@@ -32,19 +32,28 @@ def times(alike: list[Contest], peer: str) -> str:
     return ", ".join(middle(row.samples["ms"].get(row.fastest(peer))) for row in alike)
 
 
+def rate(row: Contest, engine: str, count: int) -> str:
+    """A second, for an engine that does `count` things in the time that was taken."""
+    return middle([count * 1000 / ms for ms in row.samples["ms"].get(engine, [])])
+
+
 def threads_title(*counts: int) -> str:
     return f"{' and '.join(map(str, counts))} thread{'' if counts == (1,) else 's'}"
 
 
+def times_title(args: argparse.Namespace) -> str:
+    return f"hpu on {threads_title(*args.threads)}"
+
+
 def lead_titles(over: str, args: argparse.Namespace) -> list[str]:
-    first, *others = map(threads_title, thread_counts(args))
+    first, *others = map(threads_title, args.threads)
     return [f"speed over {over}, {first}", *others]
 
 
 def print_leads_header(subject: str, peers: list[str], args: argparse.Namespace) -> None:
     titles = [PEERS[name].title for name in peers]
     leads = [title for peer in titles for title in lead_titles(peer, args)]
-    print_header(subject, f"hpu on {threads_title(*thread_counts(args))}", *titles, *leads)
+    print_header(subject, times_title(args), *titles, *leads)
 
 
 def print_leads(title: str, alike: list[Contest], peers: list[str]) -> None:

@@ -10,7 +10,6 @@ namespace {
 using namespace parton;
 
 constexpr std::int64_t classes = 10;
-constexpr double learning_rate = 0.01;
 constexpr int checked_steps = 3;
 
 // Adds the layers, and returns the shape of a batch.
@@ -35,7 +34,19 @@ Shape build(const std::string& name, nn::HybridSequential& net) {
     net.add(zoo::resnet(18, {.classes = classes}));
     return {16, 3, 64, 64};
   }
-  throw Error("the net is '" + name + "', but must be dense, mlp, lenet or resnet18");
+  if (name == "mobilenetv2") {
+    net.add(zoo::mobilenet_v2(1, classes));
+    return {16, 3, 64, 64};
+  }
+  throw Error("the net is '" + name + "', but must be dense, mlp, lenet, resnet18 or mobilenetv2");
+}
+
+// From shifts of 0, MobileNetV2's gradients explode, and PyTorch's own second loss in float32 is 2%
+// off that in float64. With fewer activations clipped, the engines' losses can be compared.
+void raise_shifts(const ParameterDict& parameters) {
+  for (const auto& [path, parameter] : parameters) {
+    if (parameter->name() == "beta") parameter->set_data(parameter->data() + 2);
+  }
 }
 
 void train(const std::vector<std::string>& words, const Options& options) {
@@ -48,9 +59,12 @@ void train(const std::vector<std::string>& words, const Options& options) {
   net.initialize(init::Xavier());
   net.hybridize();
   net(data);
+  const bool is_unstable = words[0] == "mobilenetv2";
+  if (is_unstable) raise_shifts(net.collect_params());
+  const double learning_rate = is_unstable ? 0.001 : 0.01;
   const std::filesystem::path folder = words[1];
   net.export_model(folder / "model");
-  save_tensors(folder / "data.npy", {{"data", data}});
+  save_tensors(folder / "inputs.npz", {{"data", data}});
   save_tensors(folder / "labels.npy", {{"labels", labels}});
 
   loss::SoftmaxCrossEntropy cross_entropy;
@@ -68,5 +82,5 @@ void train(const std::vector<std::string>& words, const Options& options) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return benchmark::run(argc, argv, 2, "dense|mlp|lenet|resnet18 FOLDER", train);
+  return benchmark::run(argc, argv, 2, "dense|mlp|lenet|resnet18|mobilenetv2 FOLDER", train);
 }

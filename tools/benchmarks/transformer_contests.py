@@ -10,7 +10,15 @@ from pathlib import Path
 
 import hub
 import numpy as np
-from contest import FURTHEST, FURTHEST_IN_4_BITS, Contest, check_losses, check_same, hpu_options
+from contest import (
+    FURTHEST,
+    FURTHEST_IN_4_BITS,
+    Contest,
+    check_losses,
+    check_same,
+    hpu_options,
+    peer_of,
+)
 from environments import python_of
 from models import converted
 from turns import TOLERANCE, Engine
@@ -69,18 +77,19 @@ def decoder(
     folder = downloaded(hub.SMOLLM2.folder)
     vocabulary = json.loads((folder / "config.json").read_text())["vocab_size"]
     ids = np.random.default_rng(1).integers(vocabulary, size=PROMPT_TOKENS + DECODED_TOKENS)
-    engines = {}
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         np.save(scratch / "prompt.npy", ids[None, :PROMPT_TOKENS])
         np.save(scratch / "following.npy", ids[PROMPT_TOKENS:])
 
-        def start(name: str, program: list[object], *options: str) -> None:
-            command = [*program, scratch, scratch / f"{name}.npy", threads, *options]
-            engines[name] = stack.enter_context(Engine(command, threads))
-            facts = contest.greet(name, engines[name])
-            for size in facts.keys() & {"peak_mb", "weight_mb"}:
-                contest.record(size, name, facts[size])
+        def command_of(name: str) -> list[object]:
+            words = [scratch, scratch / f"{name}.npy", threads]
+            if peer_of(name) == "hpu":
+                program = args.parton / "tools/benchmarks/decoder"
+                return [program, work, folder, *words, *hpu_options(name, args)]
+            peer, weight_type, attention = name.split()
+            model = gguf_file(weight_type), attention
+            return [python_of(peer), PEER_PROGRAM, peer, work, *model, *words]
 
         def check_near(name: str) -> None:
             # Rounding shifts all logits alike by much, and that changes no probability.
@@ -89,22 +98,21 @@ def decoder(
             in_4_bits = name.split()[1] in ("w4", "Q4_0")
             contest.check_near(name, actual, exact, FURTHEST_IN_4_BITS if in_4_bits else FURTHEST)
 
-        for name in ["hpu", *(f"hpu {mode}" for mode in modes)]:
+        names = ["hpu", *(f"hpu {mode}" for mode in modes)]
+        if "llama_cpp" in args.peers:
+            names += map(" ".join, product(["llama_cpp"], weight_types, ATTENTIONS))
+        engines = contest.start(names, command_of, stack)
+        for name, engine in engines.items():
             with contest.attempt(name):
-                ours = [args.parton / "tools/benchmarks/decoder", work, folder]
-                start(name, ours, *hpu_options(name, args))
-                if name != "hpu":
-                    check_near(name)
-        weight_types = weight_types if "llama_cpp" in args.peers else ()
-        for weight_type, attention in product(weight_types, ATTENTIONS):
-            with contest.attempt(name := f"llama_cpp {weight_type} {attention}"):
-                program = [python_of("llama_cpp"), PEER_PROGRAM, "llama_cpp"]
-                start(name, [*program, work, gguf_file(weight_type), attention])
-                if weight_type in TOLERANCES:
-                    types = weight_type, attention.split("-")[1]
-                    check_same(contest, scratch, name, max(TOLERANCES[x] for x in types))
-                else:
-                    check_near(name)
+                facts = contest.greet(name, engine)
+                for size in facts.keys() & {"peak_mb", "weight_mb"}:
+                    contest.record(size, name, facts[size])
+                match name.split():
+                    case [_, weight_type, attention] if weight_type in TOLERANCES:
+                        types = weight_type, attention.split("-")[1]
+                        check_same(contest, scratch, name, max(TOLERANCES[x] for x in types))
+                    case [_, _, *_]:
+                        check_near(name)
         contest.take_turns(engines, args)
     return contest
 

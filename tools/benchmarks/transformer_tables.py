@@ -6,15 +6,11 @@ from contextlib import suppress
 
 import hub
 import transformer_contests as contests
-from contest import LOSS_TOLERANCE, Contest, machine_limits, thread_counts
+from contest import LOSS_TOLERANCE, Contest, machine_limits
 from environments import PEERS, python_of
-from tables import cell, print_header, print_peers, print_row
+from tables import cell, middle, print_header, print_peers, print_row, rate
 from transformer_contests import DECODED_TOKENS, PROMPT_TOKENS, TOLERANCES, WEIGHT_TYPES, downloaded
 from turns import TOLERANCE, Missing, figure
-
-
-def rate(row: Contest, engine: str, tokens: int) -> str:
-    return cell([tokens * 1000 / ms for ms in row.samples["ms"].get(engine, [])])
 
 
 def llama_rate(row: Contest, weight_type: str, tokens: int) -> str:
@@ -67,10 +63,10 @@ def decoding(args: argparse.Namespace) -> None:
     )
     print_header("threads", *rate_titles("decoding"), "memory reads, GB/s", "hpu's share")
     rows = []
-    for threads in thread_counts(args):
-        before = machine_limits(threads, args)["gb_per_s"]
+    for threads in args.threads:
+        before = machine_limits(threads, args.parton)["gb_per_s"]
         rows.append(row := contests.decoder("decoding", threads, args, WEIGHT_TYPES["decoding"]))
-        bandwidth = max(before, machine_limits(threads, args)["gb_per_s"])
+        bandwidth = max(before, machine_limits(threads, args.parton)["gb_per_s"])
         share = file_mb * DECODED_TOKENS / row.median("hpu") / bandwidth
         print_row(threads, *rate_cells(row, DECODED_TOKENS), bandwidth, f"{share:.0%}")
     print_llama(rows)
@@ -84,14 +80,14 @@ def prompt(args: argparse.Namespace) -> None:
     )
     print_header("threads", *rate_titles("prompt"))
     rows = []
-    for threads in thread_counts(args):
+    for threads in args.threads:
         rows.append(row := contests.decoder("prompt", threads, args, WEIGHT_TYPES["prompt"]))
         print_row(threads, *rate_cells(row, PROMPT_TOKENS))
     print_llama(rows)
 
 
 def minilm(args: argparse.Namespace) -> None:
-    rows = [contests.encoder(threads, args) for threads in thread_counts(args)]
+    rows = [contests.encoder(threads, args) for threads in args.threads]
     lengths, short = contests.LENGTHS, contests.LONGEST_SHORT
     print(
         "\n### MiniLM at batch 1\n\nMean milliseconds for a request. Each turn is a new process."
@@ -105,8 +101,8 @@ def minilm(args: argparse.Namespace) -> None:
         for name, longest in ((kind, lengths[-1]), (f"{kind}, short", short)):
             for row in rows:
                 times, best = row.samples[name], row.fastest("onnxruntime", name)
-                theirs = f"{cell(times[best])}, {best.split()[1]}" if best else "missing"
-                cells = cell(times["hpu"]), theirs, cell(row.ratios(best, "hpu", name))
+                theirs = f"{middle(times[best])}, {best.split()[1]}" if best else "missing"
+                cells = middle(times["hpu"]), theirs, cell(row.ratios(best, "hpu", name))
                 print_row(kind, f"{lengths[0]} to {longest}", row.threads, *cells)
     mode = (
         f"{PEERS['onnxruntime'].mode}.\n  A cell has the faster of the exported graph, and that"
@@ -126,9 +122,9 @@ def adamw(args: argparse.Namespace) -> None:
     print_header("dropout", "threads", "hpu", "PyTorch", "speed over it")
     rows = []
     for dropout in (0, 0.1):
-        for threads in thread_counts(args):
+        for threads in args.threads:
             rows.append(row := contests.adamw(dropout, threads, args))
-            times = [cell(row.samples["ms"].get(name)) for name in ("hpu", "torch")]
+            times = [middle(row.samples["ms"].get(name)) for name in ("hpu", "torch")]
             print_row(dropout, threads, *times, cell(row.ratios("torch", "hpu")))
     mode = (
         "eager, with one product for queries, keys and values,\n"
@@ -145,23 +141,18 @@ WORKS: dict[str, Callable[[argparse.Namespace], None]] = {
 }
 
 
-def chosen(args: argparse.Namespace) -> list[str]:
-    return [name for name in args.models or WORKS if name in WORKS]
-
-
-def transformers(args: argparse.Namespace) -> None:
-    if chosen(args):
-        print("\n## Transformers\n\nA ratio of speeds above 1 means that hpu is faster.")
-    for name in chosen(args):
+def transformers(names: list[str], args: argparse.Namespace) -> None:
+    print("\n## Transformers")
+    for name in names:
         try:
             WORKS[name](args)
         except contests.NoModel as reason:
             print(f"\n`{name}` is skipped: {reason}")
 
 
-def prepare(args: argparse.Namespace) -> None:
+def prepare(names: list[str], args: argparse.Namespace) -> None:
     """The part that needs something gives the reason if it is missing."""
-    for name in chosen(args):
+    for name in names:
         with suppress(Missing, contests.NoModel):
             if name in WEIGHT_TYPES:
                 downloaded(hub.SMOLLM2.folder)

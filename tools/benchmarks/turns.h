@@ -86,6 +86,7 @@ inline void hybridize(parton::Block& net, const parton::Options& options) {
 }
 
 /// Reads a command line of `operands` words, a thread count and hpu's options, and runs `program`.
+/// A count of 0 leaves the default.
 inline int run(int argc, char** argv, int operands, const char* usage,
                void (*program)(const std::vector<std::string>&, const parton::Options&)) {
   if (argc < operands + 2) {
@@ -96,7 +97,7 @@ inline int run(int argc, char** argv, int operands, const char* usage,
   try {
     const std::vector<std::string> words(argv + 1, argv + argc);
     const parton::Options count{{"THREADS", words[operands]}};
-    parton::set_num_threads(count.get<int>("THREADS"));
+    if (const int threads = count.get<int>("THREADS")) parton::set_num_threads(threads);
     parton::Options options;
     for (std::size_t i = operands + 1; i < words.size(); ++i) {
       const std::size_t equals = words[i].find('=');
