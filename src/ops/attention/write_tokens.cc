@@ -27,15 +27,19 @@ struct WriteTokens final : Operator {
 
   void compute(const KernelArgs& args) const override {
     const TensorView& cache = args.outputs[0];
-    if (cache.data != args.inputs[0].data) convert_tensor(args.inputs[0], cache, 1);
+    if (cache.data != args.inputs[0].data) convert_tensor(args.inputs[0], cache, args.num_threads);
     const AxisSplit s(cache.shape(), -2);
     const Index count = args.inputs[1].shape()[-2];
     const Index position = std::clamp<Index>(*args.inputs[2].as<Index>(), 0, s.extent - count);
     const std::size_t token_bytes = s.inner * size_of(cache.spec.dtype);
-    for (Index line = 0; line < s.outer && count > 0; ++line) {
-      std::memcpy(cache.as<std::byte>() + (line * s.extent + position) * token_bytes,
-                  args.inputs[1].as<std::byte>() + line * count * token_bytes, count * token_bytes);
-    }
+    if (count == 0) return;
+    for_ranges(s.outer, count * s.inner, args.num_threads, [&](Index first, Index last) {
+      for (Index line = first; line < last; ++line) {
+        std::memcpy(cache.as<std::byte>() + (line * s.extent + position) * token_bytes,
+                    args.inputs[1].as<std::byte>() + line * count * token_bytes,
+                    count * token_bytes);
+      }
+    });
   }
 
   Tensors lower(const LoweringArgs& args) const override {

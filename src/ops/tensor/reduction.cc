@@ -43,7 +43,11 @@ void accumulate(const TensorView& input, const ReducedAxes& axes, const TensorVi
                    output.as<T>() + row.offset[1] + i, std::min(together, row.count - i));
     }
   };
-  for_ranges(outputs.size(), std::min<Index>(terms.size(), 256), threads,
+  // A task has a whole block of outputs only where those are neighbours in the input.
+  int innermost = input.shape().rank() - 1;
+  while (innermost > 0 && input.shape()[innermost] == 1) --innermost;
+  const bool reduces_innermost = innermost >= 0 && axes.terms[innermost] != 1;
+  for_ranges(outputs.size(), std::min<Index>(terms.size(), reduces_innermost ? 4096 : 256), threads,
              [&](Index first, Index last) { outputs.walk(first, last, reduce_row); });
 }
 
