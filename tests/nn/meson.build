@@ -6,4 +6,5 @@ test_sources += files(
   'lowerings_test.cc',
   'operators_test.cc',
   'recurrent_test.cc',
+  'vector_kernels_test.cc',
 )

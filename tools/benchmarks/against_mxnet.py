@@ -37,6 +37,19 @@ def cases() -> dict[str, tuple[Any, np.ndarray, dict[str, np.ndarray]]]:
     def recurrent(mode: str, size: int) -> Any:
         return sym.RNN(x, mode=mode, state_size=size, num_layers=2, name="rnn")
 
+    def top(k: int, axis: int = -1) -> Any:
+        return sym.topk(x, k=k, axis=axis, ret_typ="value")
+
+    def convolution(filters: int, kernel: tuple[int, ...], stride: tuple[int, ...]) -> Any:
+        pad = tuple(extent // 2 for extent in kernel)
+        return sym.Convolution(x, num_filter=filters, kernel=kernel, stride=stride, pad=pad)
+
+    def pooling(kind: str, kernel: int, stride: int, pad: int) -> Any:
+        return sym.Pooling(
+            x, pool_type=kind, kernel=(kernel,) * 3, stride=(stride,) * 3, pad=(pad,) * 3
+        )
+
+    clip = noise(1, 64, 16, 56, 56)
     regions = {"rois": np.hstack([np.zeros((300, 1), "f4"), boxes(300, 50)])}
     features = noise(1, 256, 50, 50)
     rois = sym.var("rois", shape=(300, 5))
@@ -57,6 +70,21 @@ def cases() -> dict[str, tuple[Any, np.ndarray, dict[str, np.ndarray]]]:
             np.hstack([noise(20000, 1), boxes(20000, 1)]),
             {},
         ),
+        "top-5-of-50000": (top(5), noise(32, 50000), {}),
+        "top-5-of-1000": (top(5), noise(256, 1000), {}),
+        "top-1000-of-20000": (top(1000), noise(8, 20000), {}),
+        "top-3-channels": (top(3, axis=1), noise(1, 150, 64, 64), {}),
+        "lrn-alexnet": (sym.LRN(x, nsize=5), noise(1, 96, 55, 55), {}),
+        "lrn-googlenet": (sym.LRN(x, nsize=5), noise(8, 192, 56, 56), {}),
+        "lrn-beta-0.6": (sym.LRN(x, nsize=3, beta=0.6), noise(1, 96, 55, 55), {}),
+        "conv3d-stem": (convolution(64, (3, 7, 7), (1, 2, 2)), noise(1, 3, 16, 112, 112), {}),
+        "conv3d-32": (convolution(32, (3, 3, 3), (1, 1, 1)), noise(1, 32, 32, 32, 32), {}),
+        "conv3d-64": (convolution(64, (3, 3, 3), (1, 1, 1)), noise(1, 64, 8, 56, 56), {}),
+        "conv3d-256": (convolution(256, (3, 3, 3), (1, 1, 1)), noise(1, 256, 4, 14, 14), {}),
+        "max-pool3d-2": (pooling("max", 2, 2, 0), clip, {}),
+        "max-pool3d-3": (pooling("max", 3, 2, 1), clip, {}),
+        "avg-pool3d-2": (pooling("avg", 2, 2, 0), clip, {}),
+        "avg-pool3d-3": (pooling("avg", 3, 1, 1), noise(1, 192, 8, 14, 14), {}),
     }
 
 

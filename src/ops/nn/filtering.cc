@@ -1,5 +1,7 @@
-// The kernels are matrix products with the unfolded image.
+// The kernels are matrix products with the unfolded image, apart from the response of volumes.
 #include "ops/nn/filtering.h"
+
+#include <optional>
 
 #include <parton/lowering.h>
 
@@ -8,6 +10,7 @@
 #include "ops/core/core.h"
 #include "ops/gradients.h"
 #include "ops/nn/unfold.h"
+#include "ops/nn/volume_convolution.h"
 
 namespace parton::ops {
 namespace {
@@ -37,6 +40,13 @@ struct FilterGeometry {
                        : is_pointwise()                       ? 0
                                                               : channels;
     return Shape{rows, window.taps(), std::min(tile_columns, window.output_size())}.num_elements();
+  }
+
+  std::optional<VolumeConvolution> as_volumes(Filtering::Result result, DType dtype) const {
+    const bool suits = result == Filtering::Result::response && dtype == DType::float32 &&
+                       batch > 0 && VolumeConvolution::suits(window);
+    if (!suits) return std::nullopt;
+    return VolumeConvolution(window, groups, channels, filters);
   }
 
   Window window;
@@ -153,6 +163,8 @@ void Filtering::compute(const KernelArgs& args) const {
   const Shapes shapes =
       shapes_of(args.inputs[0].shape(), args.inputs[1].shape(), args.outputs[0].shape());
   const FilterGeometry geometry(shapes, sliding_for(shapes), groups);
+  const auto volumes = geometry.as_volumes(result_, args.outputs[0].spec.dtype);
+  if (volumes && volumes->try_run(args)) return;
   dispatch_real(args.outputs[0].spec.dtype, [&]<class T>() {
     switch (result_) {
       case Result::response: return compute_response<T>(geometry, args);
@@ -164,8 +176,11 @@ void Filtering::compute(const KernelArgs& args) const {
 
 std::size_t Filtering::scratch_bytes(SpecSpan inputs, SpecSpan outputs, int threads) const {
   const Shapes shapes = shapes_of(inputs[0].shape, inputs[1].shape, outputs[0].shape);
-  const Index size = FilterGeometry(shapes, sliding_for(shapes), groups).scratch_size(result_);
-  return TensorSpec{{threads, size}, inputs[0].dtype}.num_bytes();
+  const FilterGeometry geometry(shapes, sliding_for(shapes), groups);
+  const auto volumes = geometry.as_volumes(result_, inputs[0].dtype);
+  return std::max(
+      TensorSpec{{threads, geometry.scratch_size(result_)}, inputs[0].dtype}.num_bytes(),
+      volumes ? volumes->scratch_size(threads) * sizeof(float) : 0);
 }
 
 double Filtering::flops(SpecSpan inputs, SpecSpan outputs) const {

@@ -16,8 +16,10 @@ operator_sources += files(
   'recurrent_unrolled.cc',
   'rescaling.cc',
   'resize.cc',
+  'separable_pool.cc',
   'softmax.cc',
   'standardization.cc',
+  'volume_convolution.cc',
   'warp.cc',
   'window.cc',
 )

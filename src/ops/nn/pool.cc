@@ -6,29 +6,14 @@
 #include "ops/call.h"
 #include "ops/core/core.h"
 #include "ops/gradients.h"
+#include "ops/nn/separable_pool.h"
 
 namespace parton::ops {
 namespace {
 
-// The part of one window along one axis.
-struct Span {
-  Span(const WindowAxis& axis, Index position) {
-    const Index start = axis.source(position, 0);
-    const Index stop = std::min(start + axis.kernel, axis.input + axis.pad);
-    with_padding = stop - start;
-    begin = std::max<Index>(start, 0);
-    end = std::max(begin, std::min(stop, axis.input));
-  }
-
-  Index begin;
-  Index end;
-  Index with_padding;
-};
-
-Index mean_divisor(bool counts_padding, const Span& z, const Span& y, const Span& x) {
-  const Index count = counts_padding ? z.with_padding * y.with_padding * x.with_padding
-                                     : (z.end - z.begin) * (y.end - y.begin) * (x.end - x.begin);
-  return std::max<Index>(count, 1);
+Index mean_divisor(bool counts_padding, const PoolSpan& z, const PoolSpan& y, const PoolSpan& x) {
+  return std::max<Index>(
+      z.divisor(counts_padding) * y.divisor(counts_padding) * x.divisor(counts_padding), 1);
 }
 
 // Calls `visit(plane, output, z, y, x)` for every window, with the first element of its input plane
@@ -39,10 +24,10 @@ void for_windows(const Window& w, Index planes, int threads, const Visit& visit)
     Index output = first * w.output_size();
     for (Index plane = first; plane < last; ++plane) {
       for (Index line = 0; line < w[0].output * w[1].output; ++line) {
-        const Span z(w[0], line / w[1].output);
-        const Span y(w[1], line % w[1].output);
+        const PoolSpan z(w[0], line / w[1].output);
+        const PoolSpan y(w[1], line % w[1].output);
         for (Index x = 0; x < w[2].output; ++x) {
-          visit(plane * w.input_size(), output++, z, y, Span(w[2], x));
+          visit(plane * w.input_size(), output++, z, y, PoolSpan(w[2], x));
         }
       }
     }
@@ -50,8 +35,8 @@ void for_windows(const Window& w, Index planes, int threads, const Visit& visit)
 }
 
 template <class Visit>
-void for_elements(const Window& w, Index plane, const Span& z, const Span& y, const Span& x,
-                  const Visit& visit) {
+void for_elements(const Window& w, Index plane, const PoolSpan& z, const PoolSpan& y,
+                  const PoolSpan& x, const Visit& visit) {
   for (Index k = z.begin; k < z.end; ++k) {
     for (Index j = y.begin; j < y.end; ++j) {
       const Index line = plane + (k * w[1].input + j) * w[2].input;
@@ -67,23 +52,23 @@ void pool_with(const Pool& pool, const KernelArgs& args, Total start, const Comb
   const T* const in = args.inputs[0].as<T>();
   const bool is_mean = pool.function == "mean";
   const int root = pool.power;
-  for_windows(w, shape[0] * shape[1], args.num_threads,
-              [&](Index plane, Index output, const Span& z, const Span& y, const Span& x) {
-                Total total = start;
-                if (z.begin == z.end || y.begin == y.end || x.begin == x.end) {
-                  total = std::max<Total>(start, std::numeric_limits<T>::lowest());
-                }
-                bool has_nan = false;  // Kept apart, so that a maximum needs no branch.
-                for_elements(w, plane, z, y, x, [&](Index i) {
-                  total = combine(total, in[i]);
-                  has_nan |= std::isnan(in[i]);
-                });
-                if (has_nan) total = std::numeric_limits<Total>::quiet_NaN();
-                if (is_mean)
-                  total /= static_cast<Total>(mean_divisor(pool.counts_padding, z, y, x));
-                if (root > 1) total = root == 2 ? std::sqrt(total) : std::cbrt(total);
-                args.outputs[0].as<T>()[output] = static_cast<T>(total);
-              });
+  for_windows(
+      w, shape[0] * shape[1], args.num_threads,
+      [&](Index plane, Index output, const PoolSpan& z, const PoolSpan& y, const PoolSpan& x) {
+        Total total = start;
+        if (z.begin == z.end || y.begin == y.end || x.begin == x.end) {
+          total = std::max<Total>(start, std::numeric_limits<T>::lowest());
+        }
+        bool has_nan = false;  // Kept apart, so that a maximum needs no branch.
+        for_elements(w, plane, z, y, x, [&](Index i) {
+          total = combine(total, in[i]);
+          has_nan |= std::isnan(in[i]);
+        });
+        if (has_nan) total = std::numeric_limits<Total>::quiet_NaN();
+        if (is_mean) total /= static_cast<Total>(mean_divisor(pool.counts_padding, z, y, x));
+        if (root > 1) total = root == 2 ? std::sqrt(total) : std::cbrt(total);
+        args.outputs[0].as<T>()[output] = static_cast<T>(total);
+      });
 }
 
 template <class T>
@@ -95,17 +80,17 @@ void unpool(const Pool& pool, const KernelArgs& args) {
   const bool is_max = pool.function == "max";
   const bool is_mean = pool.function == "mean";
   std::fill_n(dx, args.outputs[0].size(), 0);
-  for_windows(w, shape[0] * shape[1], args.num_threads,
-              [&](Index plane, Index output, const Span& z, const Span& y, const Span& x) {
-                T dy = args.inputs[1].as<T>()[output];
-                if (is_mean) dy /= static_cast<T>(mean_divisor(pool.counts_padding, z, y, x));
-                if (!is_max) return for_elements(w, plane, z, y, x, [&](Index i) { dx[i] += dy; });
-                Index best = -1;
-                for_elements(w, plane, z, y, x, [&](Index i) {
-                  best = best < 0 || beats(in[i], in[best]) ? i : best;
-                });
-                if (best >= 0) dx[best] += dy;
-              });
+  for_windows(
+      w, shape[0] * shape[1], args.num_threads,
+      [&](Index plane, Index output, const PoolSpan& z, const PoolSpan& y, const PoolSpan& x) {
+        T dy = args.inputs[1].as<T>()[output];
+        if (is_mean) dy /= static_cast<T>(mean_divisor(pool.counts_padding, z, y, x));
+        if (!is_max) return for_elements(w, plane, z, y, x, [&](Index i) { dx[i] += dy; });
+        Index best = -1;
+        for_elements(w, plane, z, y, x,
+                     [&](Index i) { best = best < 0 || beats(in[i], in[best]) ? i : best; });
+        if (best >= 0) dx[best] += dy;
+      });
 }
 
 // The core set's mean leaves the padding out, so this one is a scaled sum.
@@ -124,7 +109,7 @@ Tensor over_window_sizes(const Pool& pool, const Shape& image, const Tensor& sum
     const WindowAxis& axis = window[3 + back];
     std::vector<Index> counts;
     for (Index i = 0; i < axis.output; ++i) {
-      counts.push_back(std::max<Index>(Span(axis, i).with_padding, 1));
+      counts.push_back(std::max<Index>(PoolSpan(axis, i).with_padding, 1));
     }
     overhangs |= counts.back() != axis.kernel;
     const Tensor table = as_dtype(Tensor::from(counts, along(shape, back)), sums.dtype());
@@ -146,6 +131,7 @@ Options core_pool_attrs(const Pool& pool, const Shape& image, const Shape& outpu
 }  // namespace
 
 void Pool::compute(const KernelArgs& args) const {
+  if (try_pooling_by_axis(*this, args)) return;
   dispatch_real(args.outputs[0].spec.dtype, [&]<class T>() {
     if (function == "max") {
       pool_with<T>(*this, args, -std::numeric_limits<T>::infinity(),

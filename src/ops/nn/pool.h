@@ -7,6 +7,23 @@
 
 namespace parton::ops {
 
+/// The part of one window along one axis.
+struct PoolSpan {
+  PoolSpan(const WindowAxis& axis, Index position) {
+    const Index start = axis.source(position, 0);
+    const Index stop = std::min(start + axis.kernel, axis.input + axis.pad);
+    with_padding = stop - start;
+    begin = std::max<Index>(start, 0);
+    end = std::max(begin, std::min(stop, axis.input));
+  }
+
+  Index divisor(bool counts_padding) const { return counts_padding ? with_padding : end - begin; }
+
+  Index begin;
+  Index end;
+  Index with_padding;
+};
+
 /// A window that holds no pixel gives 0, or as in MXNet the lowest finite number for a maximum.
 struct Pool {
   Sliding sliding;              ///< Its `after` need not fit the output.

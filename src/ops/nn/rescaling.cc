@@ -1,11 +1,13 @@
 // Normalizations that divide by a sum of squares. So that nothing overflows, the kernels square in
-// float64, and the lowerings and gradients in units of the largest term.
+// float64 where they must, and the lowerings and gradients in units of the largest term.
+#include <array>
 #include <cmath>
 
 #include "ops/call.h"
 #include "ops/core/core.h"
 #include "ops/gradients.h"
 #include "ops/nn/lines.h"
+#include "ops/vector_width.h"
 
 namespace parton::ops {
 namespace {
@@ -80,30 +82,68 @@ struct Lrn final : RealOperator<Lrn> {
 
   double weight() const { return alpha / static_cast<double>(nsize); }
 
+  static constexpr Index pixels_per_block = 512;
+
+  // Up to a block of pixels of one channel, whose window is from `low` to `high` channels away.
+  template <class T>
+  [[gnu::always_inline]] void normalize(const T* x, T* y, Index count, Index low, Index high,
+                                        Index channel_stride) const {
+    std::array<T, pixels_per_block> norms;
+    const T* other = x + low * channel_stride;
+    for (Index i = 0; i < count; ++i) norms[i] = other[i] * other[i];
+    for (Index k = low; k < high; ++k) {
+      other += channel_stride;
+      for (Index i = 0; i < count; ++i) norms[i] += other[i] * other[i];
+    }
+    // The next block's memory arrives while this one waits for its roots.
+    for (Index i = count; i < 2 * count; i += 64 / sizeof(T)) {
+      __builtin_prefetch(other + i);
+      __builtin_prefetch(y + i, 1);
+    }
+    // Outside this range, a square or the power may have left that of float32.
+    const auto is_extreme = [](T norm) { return !((norm > T(1e-15)) & (norm < T(1e15))); };
+    const auto factor = static_cast<T>(weight());
+    const T offset = knorm;
+    int extremes = 0;
+    for (Index i = 0; i < count; ++i) {
+      norms[i] = offset + factor * norms[i];
+      extremes += is_extreme(norms[i]);
+    }
+    if (beta == 0.75F) {  // Nearly every model's, and vector units have square roots.
+      for (Index i = 0; i < count; ++i) {
+        const T root = std::sqrt(norms[i]);
+        y[i] = x[i] / (root * std::sqrt(root));
+      }
+    } else {
+      for (Index i = 0; i < count; ++i) y[i] = x[i] * std::pow(norms[i], T{-beta});
+    }
+    for (Index i = 0; extremes > 0 && i < count; ++i) {
+      if (!is_extreme(norms[i])) continue;
+      double squares = 0;
+      for (Index k = low; k <= high; ++k) squares += std::pow(x[k * channel_stride + i], 2);
+      y[i] = static_cast<T>(x[i] * std::pow(knorm + weight() * squares, -double{beta}));
+    }
+  }
+
   template <class T>
   void run(const KernelArgs& args) const {
     const AxisSplit s(args.inputs[0].shape(), 1);
-    const double factor = weight();
-    for_ranges(s.outer * s.extent, s.inner * 8, args.num_threads, [&](Index first, Index last) {
-      std::vector<double> squares;
-      for (Index plane = first; plane < last; ++plane) {
-        const T* const x = args.inputs[0].as<T>() + plane * s.inner;
-        T* const y = args.outputs[0].as<T>() + plane * s.inner;
+    const Index blocks = ceil_div(s.inner, pixels_per_block);
+    const auto normalize_blocks = [&](Index first, Index last) {
+      for (Index block = first; block < last; ++block) {
+        const Index plane = block / blocks;
         const Index channel = plane % s.extent;
-        squares.assign(s.inner, 0);
-        for (Index k = -std::min(nsize / 2, channel); k <= nsize / 2 && channel + k < s.extent;
-             ++k) {
-          const T* const other = x + k * s.inner;
-          for (Index i = 0; i < s.inner; ++i) squares[i] += double{other[i]} * other[i];
-        }
-        for (Index i = 0; i < s.inner; ++i) {
-          // The power in float32 is faster, where its base and its result fit.
-          const double norm = knorm + factor * squares[i];
-          y[i] = norm < 1e15 ? x[i] * std::pow(static_cast<T>(norm), T{-beta})
-                             : static_cast<T>(x[i] * std::pow(norm, -double{beta}));
-        }
+        const Index pixel = block % blocks * pixels_per_block;
+        const Index start = plane * s.inner + pixel;
+        with_widest_vectors([&]<int>() {
+          normalize(args.inputs[0].as<T>() + start, args.outputs[0].as<T>() + start,
+                    std::min(pixels_per_block, s.inner - pixel), -std::min(nsize / 2, channel),
+                    std::min(nsize / 2, s.extent - 1 - channel), s.inner);
+        });
       }
-    });
+    };
+    for_ranges(s.outer * s.extent * blocks, std::min(s.inner, pixels_per_block), args.num_threads,
+               normalize_blocks);
   }
 
   // For each place in the window, `x` shifted along its channels, with `outside` past their ends.

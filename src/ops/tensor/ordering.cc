@@ -1,27 +1,157 @@
 // Sorting, and finding the largest and smallest elements.
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "ops/call.h"
 #include "ops/core/core.h"
 #include "ops/tensor/moving.h"
+#include "ops/vector_width.h"
 
 namespace parton::ops {
 namespace {
 
-// Integers that are in the order of the elements, with NaN last, so that one sort serves all types.
-std::vector<Index> sort_keys(const TensorView& x) {
-  if (!is_floating(x.spec.dtype)) return read_indices(x);
-  constexpr Index most = std::numeric_limits<Index>::max();
-  std::vector<double> values(x.size());
-  convert_elements(x.data, x.spec.dtype, values.data(), DType::float64, x.size());
-  std::vector<Index> keys(values.size());
-  std::ranges::transform(values, keys.begin(), [](double value) {
-    const Index size = std::bit_cast<Index>(value) & most;
+// An integer that is in the order of the elements, with NaN last, so that one sort serves all
+// types.
+template <class T>
+Index sort_key(T value) {
+  if constexpr (std::is_integral_v<T>) {
+    return value;
+  } else {
+    constexpr Index most = std::numeric_limits<Index>::max();
+    const Index size = std::bit_cast<Index>(double{value}) & most;
     return std::isnan(value) ? most : value < 0 ? -size : size;
+  }
+}
+
+// A key and a position. The least comes first, and so the earlier of equal elements.
+using Ranked = std::pair<Index, Index>;
+
+// Finds the `kept` elements of a line that come first. It remembers the last of the best so far, so
+// that most elements of a long line cost one comparison.
+template <class T>
+class Leaders {
+ public:
+  Leaders(Index kept, bool ascending) : kept_(kept), ascending_(ascending) {}
+
+  // In no order, from the positions `begin` to `end`, of which there are at least `kept`.
+  std::span<const Ranked> find(const T* line, Index step, Index begin, Index end) {
+    found_.resize(kept_);
+    for (Index i = 0; i < kept_; ++i) found_[i] = {key_of(line[(begin + i) * step]), begin + i};
+    if (begin + kept_ == end) return found_;
+    if (kept_ <= few) {
+      std::ranges::sort(found_);
+    } else {
+      keep_best();
+    }
+    T last = line[found_.back().second * step];
+    for (Index position = begin + kept_; position < end;) {
+      if (step == 1) position = skip_blocks(line, position, end, last);
+      for (const Index stop = std::min(end, position + block); position < stop; ++position) {
+        const T value = line[position * step];
+        if (!may_beat(value, last, ascending_)) continue;
+        offer({key_of(value), position});
+        last = line[found_[kept_ - 1].second * step];
+      }
+    }
+    if (std::ssize(found_) > kept_) keep_best();
+    return found_;
+  }
+
+ private:
+  static constexpr Index block = 16;
+  static constexpr Index few = 32;
+
+  // Few are kept in order. More are gathered, and thinned out when there are twice as many.
+  void offer(Ranked entry) {
+    if (entry.first >= found_[kept_ - 1].first) return;
+    if (kept_ > few) {
+      found_.push_back(entry);
+      if (std::ssize(found_) == 2 * kept_) keep_best();
+      return;
+    }
+    Index place = kept_ - 1;
+    for (; place > 0 && entry.first < found_[place - 1].first; --place) {
+      found_[place] = found_[place - 1];
+    }
+    found_[place] = entry;
+  }
+
+  // Quicker than keys, which then decide about NaN.
+  static bool may_beat(T value, T last, bool ascending) {
+    return ascending ? !(value >= last) : !(value <= last);
+  }
+  Index key_of(T value) const { return ascending_ ? sort_key(value) : ~sort_key(value); }
+
+  Index skip_blocks(const T* line, Index position, Index end, T last) const {
+    with_widest_vectors([&]<int>() {
+      Index start = position;
+      for (const bool ascending = ascending_; start + block <= end; start += block) {
+        int candidates = 0;
+        if (ascending) {
+          for (Index i = 0; i < block; ++i) candidates += may_beat(line[start + i], last, true);
+        } else {
+          for (Index i = 0; i < block; ++i) candidates += may_beat(line[start + i], last, false);
+        }
+        if (candidates > 0) break;
+      }
+      position = start;
+    });
+    return position;
+  }
+
+  // It leaves the last of them at the end.
+  void keep_best() {
+    std::nth_element(found_.begin(), found_.begin() + kept_ - 1, found_.end());
+    found_.resize(kept_);
+  }
+
+  Index kept_;
+  bool ascending_;
+  std::vector<Ranked> found_;
+};
+
+// The positions of the first `kept` elements of each line, in order, as outer x kept x inner.
+template <class T>
+std::vector<Index> leading_positions(const T* x, const AxisSplit& s, Index kept, bool ascending,
+                                     int threads) {
+  // Long lines are searched in pieces, so that a few of them occupy many threads.
+  const Index pieces = std::max<Index>(1, s.extent / std::max<Index>(1 << 15, 256 * kept));
+  const Index lines = s.outer * s.inner;
+  std::vector<Ranked> leaders(lines * pieces * kept);
+  for_ranges(lines * pieces, s.extent / pieces + 8 * kept, threads, [&](Index first, Index last) {
+    Leaders<T> search(kept, ascending);
+    for (Index i = first; i < last; ++i) {
+      const auto bound = [&](Index piece) { return s.extent * piece / pieces; };
+      std::ranges::copy(search.find(x + s.line_start(i / pieces), s.inner, bound(i % pieces),
+                                    bound(i % pieces + 1)),
+                        leaders.begin() + i * kept);
+    }
   });
-  return keys;
+  std::vector<Index> chosen(lines * kept);
+  for_ranges(lines, pieces * kept * 8, threads, [&](Index first, Index last) {
+    for (Index i = first; i < last; ++i) {
+      Ranked* const line = leaders.data() + i * pieces * kept;
+      std::sort(line, line + pieces * kept);
+      Index* const positions = chosen.data() + i / s.inner * kept * s.inner + i % s.inner;
+      for (Index j = 0; j < kept; ++j) positions[j * s.inner] = line[j].second;
+    }
+  });
+  return chosen;
+}
+
+std::vector<Index> leading_positions(const TensorView& x, const AxisSplit& s, Index kept,
+                                     bool ascending, int threads) {
+  const auto among = [&](const auto* elements) {
+    return leading_positions(elements, s, kept, ascending, threads);
+  };
+  if (x.spec.dtype == DType::float32) return among(x.as<float>());
+  if (x.spec.dtype == DType::float64) return among(x.as<double>());
+  if (!is_floating(x.spec.dtype)) return among(read_indices(x).data());
+  std::vector<float> wide(x.size());
+  convert_tensor(x, {wide.data(), {x.shape(), DType::float32}}, threads);
+  return among(wide.data());
 }
 
 void write_indices(std::vector<Index>& indices, const TensorView& y, int threads) {
@@ -74,30 +204,21 @@ struct Sorting final : Moving {
   void compute(const KernelArgs& args) const override {
     const AxisSplit s(seen(args.inputs[0].shape()), axis.value_or(0));
     const Index kept = k > 0 ? k : s.extent;
-    const std::vector<Index> keys = sort_keys(args.inputs[0]);
-    std::vector<Index> chosen(s.outer * kept * s.inner);
-    for_ranges(s.outer * s.inner, s.extent * 8, args.num_threads, [&](Index first, Index last) {
-      std::vector<std::pair<Index, Index>> line(s.extent);
-      for (Index i = first; i < last; ++i) {
-        const Index outer = i / s.inner;
-        for (Index j = 0; j < s.extent; ++j) {
-          const Index key = keys[(outer * s.extent + j) * s.inner + i % s.inner];
-          line[j] = {is_ascend ? key : ~key, j};
-        }
-        std::nth_element(line.begin(), line.begin() + kept, line.end());
-        std::sort(line.begin(), line.begin() + kept);
-        for (Index j = 0; j < kept; ++j) {
-          chosen[(outer * kept + j) * s.inner + i % s.inner] = line[j].second;
-        }
-      }
-    });
+    if (args.inputs[0].size() == 0) return;
+    std::vector<Index> chosen =
+        leading_positions(args.inputs[0], s, kept, is_ascend, args.num_threads);
     const auto position = [&](Index i) {
       return (i / (kept * s.inner) * s.extent + chosen[i]) * s.inner + i % s.inner;
     };
     if (result == "mask") {
-      std::vector<Index> mask(keys.size());
-      for (Index i = 0; i < std::ssize(chosen); ++i) mask[position(i)] = 1;
-      return write_indices(mask, args.outputs[0], args.num_threads);
+      const TensorView& mask = args.outputs[0];
+      const Element one(1, mask.spec.dtype);
+      const std::size_t bytes = size_of(mask.spec.dtype);
+      fill_tensor(mask, 0, args.num_threads);
+      for (Index i = 0; i < std::ssize(chosen); ++i) {
+        std::memcpy(mask.as<std::byte>() + position(i) * bytes, one.data(), bytes);
+      }
+      return;
     }
     if (result != "indices") gather_rows(args, 1, position);
     if (result != "value") write_indices(chosen, args.outputs.back(), args.num_threads);
