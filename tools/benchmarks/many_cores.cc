@@ -341,9 +341,12 @@ void print_estimates(const Request& request) {
       "of %g µs for each doubling of workers, %g µs to take another worker's task, and %g µs for\n"
       "each level of waking workers that were idle for %g µs.\n",
       barrier_per_doubling, helping_cost, waking_cost, spin_time);
-  if (available_processors() > 1) {
-    std::printf("The barrier of 2 workers takes %.2f µs here, which needs 2 idle cores.\n",
-                measure_hand_over());
+  // Threads that share a core wait for each other's time slices.
+  if (const double barrier = available_processors() > 1 ? measure_hand_over() : INFINITY;
+      barrier < waking_cost) {
+    std::printf("The barrier of 2 workers takes %.2f µs here.\n", barrier);
+  } else {
+    std::printf("The barrier was not measured here, for want of 2 idle cores.\n");
   }
   std::printf(
       "\n| model | cores | one thread, ms | divided, on one core, ms | barriers | serial, ms | "
