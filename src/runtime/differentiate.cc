@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "graph/analysis.h"
 #include "graph/splice.h"
+#include "runtime/unrolling.h"
 #include "tensor/autograd/backward.h"
 #include "tensor/dispatch/shape_tensors.h"
 #include "tensor/tracing/trace.h"
@@ -40,10 +41,10 @@ class Differentiation {
  public:
   Differentiation(const DerivativeRequest& request, const std::vector<bool>* used_outputs)
       : mode_(request.training) {
-    const auto& [bound, arguments, training, needed] = request;
+    const auto& [bound, arguments, training, needed, unrolled_layers] = request;
     const PureGraph pure = make_pure(
         flatten_subgraphs(bound.graph).infer_all(bound.describe_inputs(arguments)), training);
-    const Symbol& graph = pure.graph;
+    const Symbol graph = unrolled(pure.graph, unrolled_layers);
     result_.effects = pure.effects;
     result_.forward.bindings = bound.bindings;
     result_.forward_specs = arguments;

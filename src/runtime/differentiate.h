@@ -2,6 +2,8 @@
 #pragma once
 
 #include <map>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "graph/pure.h"
@@ -15,6 +17,7 @@ struct DerivativeRequest {
   TensorSpecs arguments;
   bool training;
   std::vector<bool> needed;  ///< For each binding, whether it wants a gradient.
+  std::set<std::string> unrolled_layers{};
 };
 
 /// A forward and a backward graph, for one set of shapes and one mode. Neither has subgraphs.

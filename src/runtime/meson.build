@@ -16,6 +16,7 @@ library_sources += files(
   'reuse.cc',
   'schedule.cc',
   'training_program.cc',
+  'unrolling.cc',
   'weights.cc',
   'workspace.cc',
 )

@@ -5,6 +5,7 @@
 #include "graph/analysis.h"
 #include "partition/devices.h"
 #include "runtime/training_program.h"
+#include "runtime/unrolling.h"
 
 namespace parton {
 namespace {
@@ -62,8 +63,10 @@ std::shared_ptr<TrainingProgram> Recorder::program_for(const TensorSpecs& specs,
   }
   std::unique_lock lock(mutex_);
   return programs_.find_or_make(key, lock, [&] {
-    return std::make_shared<TrainingProgram>(DerivativeRequest{bound_, specs, training, needed},
-                                             groups, backends(), flags_);
+    const std::vector<Step> steps = backends();
+    return std::make_shared<TrainingProgram>(
+        DerivativeRequest{bound_, specs, training, needed, layers_to_unroll(bound_.graph, steps)},
+        groups, steps, flags_);
   });
 }
 

@@ -247,6 +247,18 @@ struct Rnn final : KernelPair<Rnn> {
         static_cast<int>(num_layers - 1), 0);
   }
 
+  // Each pass's matrices, and then each pass's two biases as one.
+  std::vector<Shape> weight_shapes(const Shape& x) const {
+    std::vector<Shape> shapes;
+    for (Index pass = 0; pass < num_passes(); ++pass) {
+      const PassShape s = pass_shape(x, pass / directions());
+      shapes.insert(shapes.end(), {{cell.gate_size(), s.input}, {cell.gate_size(), s.state}});
+      if (s.projected) shapes.push_back({s.state, cell.size});
+    }
+    shapes.insert(shapes.end(), num_passes(), {2 * cell.gate_size()});
+    return shapes;
+  }
+
   Tensors lower(const LoweringArgs& args) const override {
     const Shape shape = args.inputs[0].shape();
     if (shape[0] == 0) {
@@ -272,21 +284,17 @@ struct Rnn final : KernelPair<Rnn> {
     };
     Tensors states = by_pass(args.inputs[2]);
     Tensors memories = is_lstm() ? by_pass(args.inputs[3]) : Tensors(num_passes());
-    const auto weights = [&](Index begin, Index end) {
-      return core::narrow(args.inputs[1], 0, begin, end - begin);
-    };
-    const auto bias_start = [&](Index pass) {
-      return matrix_elements(shape, num_passes()) + 2 * pass * cell.gate_size();
-    };
+    const Tensors weights = parts_of_vector(args.inputs[1], weight_shapes(shape));
+    const auto biases = weights.end() - num_passes();
+    const Index matrices = (biases - weights.begin()) / num_passes();
 
     Tensor x = args.inputs[0];
     for (Index layer = 0; layer < num_layers; ++layer) {
       Tensors parts;
       for (Index index = layer * directions(); index < (layer + 1) * directions(); ++index) {
-        const UnrolledPass pass{
-            pass_shape(shape, layer), index % directions() == 1,
-            weights(matrix_elements(shape, index), matrix_elements(shape, index + 1)),
-            weights(bias_start(index), bias_start(index + 1)), running};
+        const auto first = weights.begin() + index * matrices;
+        const UnrolledPass pass{pass_shape(shape, layer), index % directions() == 1,
+                                Tensors(first, first + matrices), biases[index], running};
         RecurrentState carried{states[index], memories[index]};
         parts.push_back(pass.run(x, carried));
         states[index] = carried.state;

@@ -2,6 +2,8 @@
 // would be as large as the whole.
 #include "ops/nn/recurrent_unrolled.h"
 
+#include <fmt/format.h>
+
 #include <parton/ops.h>
 
 #include "ops/core/core.h"
@@ -38,18 +40,23 @@ RecurrentState lower_cell(const Cell& cell, const Tensor& given, const Tensor& r
 
 }  // namespace
 
+Tensors parts_of_vector(const Tensor& vector, std::span<const Shape> shapes) {
+  std::string starts;
+  Index start = 0;
+  for (const Shape& shape : shapes) {
+    starts += fmt::format("{},", start);
+    start += shape.num_elements();
+  }
+  Tensors parts = invoke("_split_v2", {vector}, {{"indices", '(' + starts + ')'}, {"axis", 0}});
+  for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = core::reshape(parts[i], shapes[i]);
+  return parts;
+}
+
 Tensor UnrolledPass::run(const Tensor& x, RecurrentState& carried) const {
   const Cell& cell = shape.cell;
-  const Index width = cell.gate_size();
-  Index taken = 0;
-  const auto next_matrix = [&](Index rows, Index columns) {
-    const Tensor elements = core::narrow(matrices, 0, taken, rows * columns);
-    taken += rows * columns;
-    return core::transpose(core::reshape(elements, {rows, columns}), {1, 0});
-  };
-  const Tensor input_weight = next_matrix(width, shape.input);
-  const Tensor state_weight = next_matrix(width, shape.state);
-  const Tensor projection = shape.projected ? next_matrix(shape.state, cell.size) : Tensor();
+  const Tensor input_weight = core::transpose(matrices[0], {1, 0});
+  const Tensor state_weight = core::transpose(matrices[1], {1, 0});
+  const Tensor projection = shape.projected ? core::transpose(matrices[2], {1, 0}) : Tensor();
   const Tensors bias = split(biases, 2, 0);
   // A GRU's reset gate multiplies the state's bias. The other cells add both ahead of the steps.
   const bool biases_apart = cell.kind == CellKind::gru;

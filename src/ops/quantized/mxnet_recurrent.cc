@@ -33,13 +33,12 @@ class QuantizedPasses {
   UnrolledPass at(Index pass) const {
     Tensors rounded;
     for (const Tensor& matrix : {matrices_[2 * pass], matrices_[2 * pass + 1]}) {
-      rounded.push_back(core::reshape(nearest_even(matrix * factors_) / factors_,
-                                      {matrix.shape().num_elements()}));
+      rounded.push_back(nearest_even(matrix * factors_) / factors_);
     }
     const Index count = 2 * cell_.gate_size();
     return {shape_of(pass),
             pass % directions_ == 1,
-            core::concatenate(rounded, 0),
+            rounded,
             core::narrow(biases_, 0, pass * count, count),
             {}};
   }
