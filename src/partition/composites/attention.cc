@@ -163,13 +163,24 @@ class AttentionSearch {
   }
 
   // An operand of a product, with the leading axes of the scores.
-  Value by_head(const Node& product, int input) {
-    const Shape matrix = matrix_of(product.input_specs()[input].shape);
+  Value by_head(const Node& product, Value operand) {
+    const Shape matrix = matrix_of(m_.graph.spec_of(operand).shape);
     Shape own = shape_of(product);
     Shape wanted = with_four_axes(scores_);
     for (const int axis : {-2, -1}) own[axis] = wanted[axis] = matrix[axis];
-    const Value operand = m_.operand(product.inputs()[input]);
-    return reshaped(m_.add("core.broadcast", {operand}, {{"shape", own}}), wanted);
+    return reshaped(m_.add("core.broadcast", {m_.operand(operand)}, {{"shape", own}}), wanted);
+  }
+
+  // PyTorch's exports scale the queries and the keys, each by the root. That is a pass over each,
+  // which stores the keys transposed.
+  Value unscaled(Value operand) {
+    const Node& node = m_.graph.producer(operand);
+    if (node.op() != "core.multiply" || node.input_specs()[0] != node.output_specs()[0])
+      return operand;
+    const double factor = CompositeMatch::scalar(m_.source(node, 1)).value_or(0);
+    if (!std::isnormal(static_cast<float>(scale_ * factor))) return operand;
+    scale_ *= factor;
+    return node.inputs()[0];
   }
 
   // Without the repeats of a broadcast, which would be as large as the scores.
@@ -183,9 +194,10 @@ class AttentionSearch {
   }
 
   void replace(const Node& scoring, const Node& mixing, bool zeroes_masked) {
-    const Value keys =
-        m_.add("core.transpose", {by_head(scoring, 1)}, {{"axes", Shape{0, 1, 3, 2}}});
-    std::vector<Value> inputs{by_head(scoring, 0), keys, by_head(mixing, 1)};
+    const Value keys = m_.add("core.transpose", {by_head(scoring, unscaled(scoring.inputs()[1]))},
+                              {{"axes", Shape{0, 1, 3, 2}}});
+    std::vector<Value> inputs{by_head(scoring, unscaled(scoring.inputs()[0])), keys,
+                              by_head(mixing, mixing.inputs()[1])};
     if (mask_) inputs.push_back(table(*mask_, true));
     if (is_mask_inverted_)
       inputs[3] = m_.add("core.equal", {inputs[3], m_.filled({}, 0, DType::boolean)});
@@ -205,8 +217,8 @@ class AttentionSearch {
       y = m_.add("core.select", {sees_any, y, m_.filled({}, 0, result.dtype)});
     }
     if (clears_nan_) {  // Such a row of weights is NaN throughout, and zeros keep the values' NaN.
-      const Value zeroed = m_.add("core.multiply", {inputs[2], m_.filled({}, 0, result.dtype)});
-      const Value of_zeros = m_.add("core.reduce_sum", {zeroed}, {{"axes", Shape{2}}});
+      const Value means = m_.add("core.reduce_mean", {inputs[2]}, {{"axes", Shape{2}}});
+      const Value of_zeros = m_.add("core.multiply", {means, m_.filled({}, 0, result.dtype)});
       y = m_.add("core.select", {m_.add("core.not_equal", {y, y}), of_zeros, y});
     }
     reshaped(y, result.shape);
