@@ -7,6 +7,7 @@
 #include "emit/emitter.h"
 #include "graph/import.h"
 #include "kernels/pipeline.h"
+#include "kernels/siblings.h"
 #include "kernels/winograd.h"
 #include "passes/passes.h"
 
@@ -93,10 +94,12 @@ class HpuPartitioner final : public CorePartitioner {
     const Isa& isa = choose_isa(settings.max_vector_bits);
     auto program =
         std::make_unique<Program>(isa, narrow_isa(isa, settings.dot_products), request.num_threads);
+    program->flushes_subnormals = settings.flush_subnormals;
     Graph graph = import_graph(request, settings.pack_ahead);
     graph.prune();
     apply_bfloat16_policy(graph, settings);
     simplify(graph);
+    merge_sums_of_steps(graph);
     split_volume_poolings(graph);
     skip_unread_pixels(graph);
     average_first(graph);
@@ -107,6 +110,7 @@ class HpuPartitioner final : public CorePartitioner {
     choose_layouts(graph);
     emit_kernels(graph, *program, settings.pack_ahead);
     form_pipelines(*program);
+    merge_siblings(*program);
     program->finish();
     return program;
   }

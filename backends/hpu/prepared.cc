@@ -4,6 +4,8 @@
 
 #include <fmt/format.h>
 
+#include <parton/threads.h>
+
 namespace parton::hpu {
 namespace {
 
@@ -23,7 +25,10 @@ Prepared::Prepared(const Program& program, const Tensors& weights) : program_(pr
     const void*& address = addresses_.emplace_back();
     if (buffer.kind == Kind::literal) address = program.literals_[buffer.index].data();
     if (buffer.first_call < 0) continue;
-    if (buffer.kind == Kind::folded) {
+    if (buffer.kind == Kind::input || buffer.kind == Kind::weight) {
+      if (buffer.index >= std::ssize(reads_input_)) reads_input_.resize(buffer.index + 1);
+      reads_input_[buffer.index] = true;
+    } else if (buffer.kind == Kind::folded) {
       address = held_.emplace_back(folded(program.folds_[buffer.index], weights)).data();
     } else if (buffer.kind == Kind::packed) {
       address = held_.emplace_back(packed(program.packings_[buffer.index], weights)).data();
@@ -75,15 +80,12 @@ Tensor Prepared::packed(const Packing& packing, const Tensors& weights) const {
 }
 
 bool Prepared::reads_weight(int input) const {
-  return std::ranges::any_of(program_.bound_buffers_, [&](int index) {
-    const Program::Buffer& buffer = program_.buffers_[index];
-    return buffer.index == input && buffer.kind != Program::Buffer::Kind::temporary &&
-           buffer.kind != Program::Buffer::Kind::output;
-  });
+  return input < std::ssize(reads_input_) && reads_input_[input];
 }
 
 void Prepared::launch(const Bindings& bindings) const {
   using Kind = Program::Buffer::Kind;
+  const SubnormalsAsZero mode(program_.flushes_subnormals);
   auto** const table = reinterpret_cast<float**>(bindings.scratch + program_.address_table_offset_);
   std::ranges::transform(addresses_, table, as_floats);
   for (const int index : program_.bound_buffers_) {

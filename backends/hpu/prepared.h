@@ -18,6 +18,7 @@ class Prepared final : public Executable {
   const Program& program_;
   Tensors held_;
   std::vector<const void*> addresses_;  // By buffer, for those that stay in one place.
+  std::vector<bool> reads_input_;
 };
 
 }  // namespace parton::hpu

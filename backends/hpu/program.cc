@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <unordered_set>
 
 #include <fmt/format.h>
 
@@ -41,10 +42,12 @@ double distinct_bytes(const View& view) {
 
 }  // namespace
 
+// Each thread more shortens the others' shares less, and lengthens the handover alike.
 int Program::threads_for(double work) const {
-  // A few microseconds: what it takes to hand work over and to move its data between caches.
-  constexpr double least_work = 1e5;
-  return work < least_work ? 1 : num_threads_;
+  int threads = 1;
+  const auto time_on = [&](int count) { return work / count + handover_work(count); };
+  while (threads < num_threads_ && time_on(threads + 1) < time_on(threads)) ++threads;
+  return threads;
 }
 
 View Program::add_buffer(Buffer::Kind kind, std::size_t index, const TensorSpec& spec,
@@ -83,6 +86,11 @@ bool Program::is_known_ahead(const View& view) const {
   const Buffer::Kind kind = buffers_[view.buffer].kind;
   return kind == Buffer::Kind::weight || kind == Buffer::Kind::literal ||
          kind == Buffer::Kind::folded;
+}
+
+bool Program::is_written(const View& view) const {
+  const Buffer::Kind kind = buffers_[view.buffer].kind;
+  return kind == Buffer::Kind::temporary || kind == Buffer::Kind::output;
 }
 
 int Program::threads_to_pack(const View& source) const {
@@ -159,6 +167,7 @@ std::unique_ptr<Executable> Program::prepare(const Tensors& weights) const {
 // Only the last kernels may overwrite an input: those after which nothing can fail.
 std::vector<Reuse> Program::reusable_inputs() const {
   std::vector<Reuse> reuses;
+  std::unordered_set<int> taken;
   for (auto call = static_cast<int>(calls_.size());
        call-- > 0 && calls_[call].kernel->never_fails();) {
     const Kernel& kernel = *calls_[call].kernel;
@@ -170,7 +179,7 @@ std::vector<Reuse> Program::reusable_inputs() const {
             is_whole(read, Buffer::Kind::input) || is_whole(read, Buffer::Kind::weight);
         if (!is_input || buffers_[read.buffer].last_call != call) continue;
         const Reuse reuse{buffers_[written.buffer].index, buffers_[read.buffer].index};
-        if (std::ranges::count(reuses, reuse.input, &Reuse::input) > 0) continue;
+        if (!taken.insert(reuse.input).second) continue;
         reuses.push_back(reuse);
         break;
       }

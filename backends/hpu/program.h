@@ -10,6 +10,7 @@
 
 #include <parton/recipe.h>
 
+#include "processor.h"
 #include "simd/narrow.h"
 #include "view.h"
 
@@ -74,6 +75,9 @@ struct Packing {
   std::function<void(const Frame& frame, float* out)> fill;
 };
 
+/// What it costs to hand work to some threads and to wait for them, in multiply-adds.
+inline double handover_work(int threads) { return threads > 1 ? 1e4 * (threads + 3) : 0; }
+
 class Program final : public Recipe {
  public:
   struct Call {
@@ -82,10 +86,14 @@ class Program final : public Recipe {
   };
 
   Program(const Isa& isa, const NarrowIsa& narrow, int num_threads)
-      : isa_(isa), narrow_(narrow), num_threads_(num_threads) {}
+      : isa_(isa), narrow_(narrow), processor_(Processor::with(isa)), num_threads_(num_threads) {}
+
+  /// Whether the launches take subnormal floats for zero.
+  bool flushes_subnormals = true;
 
   const Isa& isa() const { return isa_; }
   const NarrowIsa& narrow() const { return narrow_; }
+  const Processor& processor() const { return processor_; }
   int num_threads() const { return num_threads_; }
   /// The threads worth using for about this many multiply-adds or moved elements.
   int threads_for(double work) const;
@@ -101,6 +109,8 @@ class Program final : public Recipe {
   View add_packed(Packing packing);
   /// Whether its elements are known ahead of the launches.
   bool is_known_ahead(const View& view) const;
+  /// Whether a kernel gives its elements.
+  bool is_written(const View& view) const;
   int threads_to_pack(const View& source) const;
   /// Makes the view's buffer the output itself, if it is_whole_temporary().
   bool try_make_output(const View& view, int index);
@@ -138,6 +148,7 @@ class Program final : public Recipe {
 
   const Isa& isa_;
   const NarrowIsa& narrow_;
+  Processor processor_;
   int num_threads_;
   std::vector<Buffer> buffers_;
   std::vector<int> bound_buffers_;  // Those in use whose addresses each launch brings.

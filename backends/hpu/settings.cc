@@ -69,6 +69,8 @@ void Settings::declare(Backend& backend) {
       .add_option("tune", defaults.tune,
                   "choose each 3x3 convolution's algorithm by measuring; rounding may then differ "
                   "from one process to the next")
+      .add_option("flush_subnormals", defaults.flush_subnormals,
+                  "take subnormal floats for zero, since some processors are very slow on them")
       .add_option("bf16", conversion != "0", "compute the operators of bf16_policy in bfloat16")
       .add_option("bf16_policy", policy, "the operators that bf16 converts, separated by commas");
 }
@@ -79,7 +81,8 @@ Settings Settings::from(const Options& options) {
                     .dot_products = options.get<bool>("dot_products"),
                     .allow_op_override = options.get<bool>("allow_op_override"),
                     .pack_ahead = options.get<bool>("pack_ahead"),
-                    .tune = options.get<bool>("tune")};
+                    .tune = options.get<bool>("tune"),
+                    .flush_subnormals = options.get<bool>("flush_subnormals")};
   for (const std::string& name : names_in(options.get<std::string>("bf16_policy"))) {
     const OpSchema* const schema = find_operator(name);
     if (schema == nullptr) throw Error(fmt::format("bf16_policy: '{}' is not an operator", name));

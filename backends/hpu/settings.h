@@ -27,6 +27,7 @@ struct Settings {
   bool allow_op_override = true;
   bool pack_ahead = true;
   bool tune = false;
+  bool flush_subnormals = true;
   std::set<std::string, std::less<>> bfloat16_ops{};
 };
 

@@ -169,7 +169,7 @@ TEST_CASE("activations stay in 8 bits from layer to layer", "[hpu]") {
     const Tensor both = concat({relu(left(sum)), leaky_relu(right(sum), 0.1)}, 1);
     return head(quantize(flatten(largest(both)), 0.02, 9));
   });
-  CHECK(run_to_the_bit(net, {random::normal({2, 3, 9, 9})}, options) ==
+  CHECK(without_pipelines(run_to_the_bit(net, {random::normal({2, 3, 9, 9})}, options)) ==
         Strings{"quantization", "8-bit direct convolution + relu + quantization",
                 "8-bit max pooling", "8-bit depthwise convolution + clip + quantization",
                 "8-bit direct convolution + add + quantization",

@@ -16,6 +16,38 @@ TEST_CASE("pack_ahead=false keeps no copy of the weights", "[hpu]") {
   CHECK(memory_stats().live_bytes == before);
 }
 
+TEST_CASE("hpu flushes subnormals on all its threads, and restores their flags", "[hpu]") {
+  NEEDS_BACKEND("hpu");
+  const ThreadCount limit(GENERATE(1, 4));
+  nn::Dense net(64, {.use_bias = false});
+  net.initialize(init::One());
+  // Each input is subnormal, and their sum is normal.
+  const Tensor x = full({5000, 64}, 0x1p-130);
+  const auto result_with = [&](const Options& options) {
+    CHECK(net.optimize_for(x, {.backend = "hpu", .clear = true}, options).claimed_nodes() == 1);
+    return net(x).to_vector();
+  };
+  CHECK(result_with({}) == Floats(x.shape().num_elements(), 0));
+  CHECK(result_with({{"flush_subnormals", false}}) == Floats(x.shape().num_elements(), 0x1p-124F));
+  result_with({});
+  const volatile float subnormal = 0x1p-130F;
+  CHECK(subnormal * 64 == 0x1p-124F);
+}
+
+TEST_CASE("float16's subnormals are normal in float32, and hpu keeps them", "[hpu]") {
+  NEEDS_BACKEND("hpu");
+  const Options options{{"max_vector_bits", GENERATE(512, 128, 32)}};
+  const Tensor small = reshape(arange(0, 1024) * 0x1p-24, {1024, 1});
+  const Tensor weights = cast(small, DType::float16);
+  Fn net([&](const Tensors& in) {
+    return Tensors{cast(cast(in[0], DType::float16), DType::float32),
+                   fully_connected(in[1], cast(weights, DType::float32))};
+  });
+  const Tensors inputs{small, ones({1, 1})};
+  CHECK(net.optimize_for(inputs, {.backend = "hpu"}, options).left_out.empty());
+  for (const Tensor& y : net(inputs)) CHECK(y.to_vector() == small.to_vector());
+}
+
 TEST_CASE("tune measures each convolution once, and keeps its choice", "[hpu]") {
   NEEDS_BACKEND("hpu");
   const TempFolder folder;

@@ -51,7 +51,8 @@ TEST_CASE("hpu chooses a convolution algorithm by shape, and fuses what follows"
       Row{{2, 19, 40, 37}, 133, 3, {.padding = {0, 2}}, "Winograd F(4x4)"},
       Row{{1, 70, 16, 16}, 200, 3, {.padding = 1}, "Winograd F(4x4)"},
       Row{{1, 256, 6, 6}, 256, 3, {.padding = 1}, "Winograd F(2x2)"},
-      Row{{1, 3, 45, 45}, 21, 7, {.strides = 2, .padding = 3}, "direct"},
+      Row{{1, 3, 45, 45}, 21, 7, {.strides = 2, .padding = 3}, "Winograd F(1x5)"},
+      Row{{1, 3, 45, 45}, 21, 3, {.strides = 2, .padding = 1}, "direct"},
       Row{{3, 300, 5, 5}, 500, 1, {}, "direct"},
       Row{{1, 24, 20, 20}, 36, 3, {.padding = 2, .dilation = 2, .groups = 3}, "direct"},
       Row{{2, 37, 30, 23}, 37, 3, {.padding = 1, .groups = 37}, "depthwise"},
@@ -68,7 +69,8 @@ TEST_CASE("hpu chooses a convolution algorithm by shape, and fuses what follows"
   const Tensor x = random::normal(row.input);
   randomize(net, x);
   const Tensors inputs{x, random::normal(net(x).shape())};
-  const Strings kernels = without_copies(run_on_hpu(net, inputs, {{"max_vector_bits", bits}}));
+  const Strings kernels =
+      without_copies(without_pipelines(run_on_hpu(net, inputs, {{"max_vector_bits", bits}})));
   REQUIRE(kernels.size() == 1);
   CHECK_THAT(kernels[0], says(" convolution + BatchNorm + scale + add + clip + leaky relu"));
   // The choice depends on the vector width, and is pinned for one of them.
@@ -94,10 +96,10 @@ TEST_CASE("hpu keeps one layout across a network, and concatenates in place", "[
   };
   const Tensor x = random::normal({2, 3, 60, 60});
   randomize(net, x);
-  CHECK(run_on_hpu(net, {x}) == Strings{"copy", "pipeline of direct convolution, then max pooling",
-                                        "direct convolution + relu", "scaling by channel + relu",
-                                        "direct convolution", "average pooling", "dense + gelu",
-                                        "softmax"});
+  CHECK(without_pipelines(run_on_hpu(net, {x})) ==
+        Strings{"copy", "direct convolution", "max pooling", "direct convolution + relu",
+                "scaling by channel + relu", "direct convolution", "average pooling",
+                "dense + gelu", "softmax"});
 }
 
 TEST_CASE("hpu fuses a chain of elementwise operators into one pass", "[hpu]") {
@@ -153,8 +155,10 @@ TEST_CASE("hpu's functions are accurate over their whole range", "[hpu]") {
   Fn net([&](const Tensor& in) { return op == "gelu" ? gelu(in) : invoke(op, {in})[0]; });
   const std::vector<double> exact =
       cast(net(cast(x, DType::float64)), DType::float32).to_vector<double>();
-  REQUIRE(net.optimize_for(x, {.backend = "hpu"}, {{"max_vector_bits", GENERATE(512, 128, 32)}})
-              .claimed_nodes() == 1);
+  REQUIRE(
+      net.optimize_for(x, {.backend = "hpu"},
+                       {{"max_vector_bits", GENERATE(512, 128, 32)}, {"flush_subnormals", false}})
+          .claimed_nodes() == 1);
   const Floats got = net(x).to_vector();
   for (std::size_t i = 0; i < got.size(); ++i) {
     // GELU's tail is exact in absolute terms only, as 1 + erf is.
@@ -162,6 +166,27 @@ TEST_CASE("hpu's functions are accurate over their whole range", "[hpu]") {
     const bool close = std::isfinite(exact[i]) && std::abs(got[i] - exact[i]) <= allowed;
     if (close || got[i] == exact[i] || (std::isnan(got[i]) && std::isnan(exact[i]))) continue;
     FAIL(op << "(" << values[i] << ") is " << got[i] << ", not " << exact[i]);
+  }
+}
+
+TEST_CASE("hpu finds GELU where it is spelled with erf", "[hpu]") {
+  NEEDS_BACKEND("hpu");
+  using In = const Tensor&;
+  const auto step = [](In x) { return invoke("erf", {x / std::sqrt(2.0)})[0] + 1; };
+  const std::vector<std::function<Tensor(In)>> spellings{[&](In x) { return x * step(x) * 0.5; },
+                                                         [&](In x) { return x * 0.5 * step(x); },
+                                                         [&](In x) { return step(x) * 0.5 * x; }};
+  const Tensor x = random::normal({500}) * 3;
+  for (const auto& spelling : spellings) {
+    Fn net(spelling);
+    CHECK(run_on_hpu(net, {x}) == Strings{"elementwise gelu"});
+  }
+  const std::vector<std::function<Tensor(In)>> others{
+      [&](In x) { return x * step(x) * 0.25; }, [&](In x) { return x * 0.5 * step(x) * 0.5; },
+      [&](In x) { return x * step(x * 1.001) * 0.5; }, [&](In x) { return x * step(x); }};
+  for (const auto& other : others) {
+    Fn net(other);
+    CHECK_THAT(run_on_hpu(net, {x}).at(0), !says("elementwise gelu") || says("scale"));
   }
 }
 
@@ -300,9 +325,8 @@ TEST_CASE("hpu runs chains of large images a few lines at a time", "[hpu]") {
   net.add(nn::Conv2D(12, 1));
   const Tensor x = random::normal({GENERATE(1, 2, 3), 3, 90 * stride + 1, 70 * stride});
   randomize(net, x);
-  CHECK_THAT(
-      without_copies(run_on_hpu(net, {x}))[0],
-      says("pipeline of direct convolution + relu, then depthwise convolution, then max pooling"));
+  CHECK_THAT(without_copies(run_on_hpu(net, {x}))[0],
+             says("direct convolution + relu, then depthwise convolution, then max pooling"));
 }
 
 TEST_CASE("hpu averages before a 1x1 convolution, where the two commute", "[hpu]") {

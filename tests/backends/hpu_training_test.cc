@@ -132,6 +132,46 @@ TEST_CASE("hpu trains through BatchNorm and large filters, with images saved in 
     CHECK(relative_error(actual[i], expected[i]) <= backend_tolerance);
 }
 
+TEST_CASE("a recurrent layer's backward pass neither repeats nor adds up its steps", "[hpu]") {
+  NEEDS_BACKEND("hpu");
+  constexpr std::int64_t steps = 11;
+  const bool is_lstm = GENERATE(true, false);
+  const Tensor x = random::normal({steps, GENERATE(1, 5), 24});
+  const nn::RecurrentOptions options{
+      .num_layers = 2, .dropout = GENERATE(0.0, 0.3), .bidirectional = is_lstm};
+  nn::HybridSequential net;
+  is_lstm ? void(net.add(nn::LSTM(32, options))) : void(net.add(nn::GRU(32, options)));
+  net.initialize(init::Xavier());
+  net(x);
+  const auto gradients = [&] {
+    random::seed(1);
+    Tensor input = x.detach();
+    input.attach_grad();
+    const autograd::Record recording;
+    tanh(net(input)).backward();
+    Tensors all{input.grad()};
+    for (const auto& [path, parameter] : net.collect_params()) all.push_back(parameter->grad());
+    return all;
+  };
+  const Tensors expected = gradients();
+  net.hybridize({.backend = "hpu", .static_alloc = true}, {{"strict", true}});
+  Tensors actual;
+  const profiler::Report report =
+      profiler::profile([&] { actual = gradients(); }, {.warmup = 0, .runs = 1});
+  for (std::size_t i = 0; i < expected.size(); ++i) CHECK_CLOSE(actual[i], expected[i]);
+
+  const auto backward_kernels = [&](const std::string& start) {
+    return std::ranges::count_if(report.rows, [&](const profiler::Row& row) {
+      return row.backward && row.backend == "hpu" && row.algorithm.starts_with(start);
+    });
+  };
+  const int passes = is_lstm ? 4 : 2;
+  // The state's gradient at each step and the input's, and then those of the two matrices.
+  CHECK(backward_kernels("dense") <= passes * (steps + 1));
+  CHECK(backward_kernels("batched matrix product") == 2 * passes);
+  for (const profiler::Row& row : report.rows) CHECK_THAT(row.op, !says("core."));
+}
+
 TEST_CASE("losses need no float64, which hpu and most devices decline", "[hpu]") {
   NEEDS_BACKEND("hpu");
   const OnDevice device("hpu", {{"strict", true}});

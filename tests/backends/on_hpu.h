@@ -15,13 +15,16 @@ inline constexpr std::array every_vector_width{512, 256, 128, 32};
 #endif
 
 // Checks that hpu takes the whole block and agrees with the default kernels, in the same bits on
-// any number of threads. Returns the kernels that it runs.
+// any number of threads. Returns the kernels that it runs on one.
 inline Strings run_on_hpu(HybridBlock& net, const Tensors& inputs, Options options = {}) {
   net.hybridize({.active = false});
   const Tensors expected = net(inputs);
   options.set("strict", true);
   options.set("verify", true);
-  const PartitionReport report = net.optimize_for(inputs, {.backend = "hpu"}, options);
+  const PartitionReport report = [&] {
+    const ThreadCount one(1);
+    return net.optimize_for(inputs, {.backend = "hpu"}, options);
+  }();
   REQUIRE(report.subgraphs.size() == 1);
   const auto on_threads = [&](int count) {
     const ThreadCount limit(count);
@@ -41,8 +44,25 @@ inline Strings run_on_hpu(HybridBlock& net, const Tensors& inputs, Options optio
   return report.subgraphs[0].kernels;
 }
 
+// Which kernels form pipelines depends on the caches and the threads.
+inline Strings without_pipelines(const Strings& kernels) {
+  constexpr std::string_view start = "pipeline of ";
+  constexpr std::string_view then = ", then ";
+  Strings stages;
+  for (std::string_view rest : kernels) {
+    if (rest.starts_with(start)) rest.remove_prefix(start.size());
+    for (std::size_t end = 0; (end = rest.find(then)) != std::string_view::npos;) {
+      stages.emplace_back(rest.substr(0, end));
+      rest.remove_prefix(end + then.size());
+    }
+    stages.emplace_back(rest);
+  }
+  return stages;
+}
+
 inline Strings without_copies(Strings kernels) {
   std::erase(kernels, "copy");
+  std::erase(kernels, "padding");
   return kernels;
 }
 

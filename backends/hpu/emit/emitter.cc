@@ -5,6 +5,7 @@
 
 #include "kernels/elementwise.h"
 #include "kernels/indexing.h"
+#include "kernels/padding.h"
 
 namespace parton::hpu {
 namespace {
@@ -46,7 +47,7 @@ void emit(Emitter& to, Site at, const op::Check& check) {
             check.message);
 }
 
-View part_of(View whole, const Shape& corner, const Shape& shape) {
+View block_at(View whole, const Shape& corner, const Shape& shape) {
   for (int axis = 0; axis < shape.rank(); ++axis)
     whole = narrowed(whole, axis, corner[axis], shape[axis]);
   return whole;
@@ -59,8 +60,10 @@ View Emitter::view(Value value, const Layout& layout, FunctionRef<bool(const Vie
   if (present.buffer != View::counting && suits(present)) return present;
   std::vector<View>& copies = copies_[value];
   if (const auto found = std::ranges::find_if(copies, suits); found != copies.end()) return *found;
-  add_copy(program, present, copies.emplace_back(program.add_temporary(graph.spec(value), layout)));
-  return copies.back();
+  const View& copy = copies.emplace_back(program.add_temporary(graph.spec(value), layout));
+  suits_padding(present, copy) ? add_padding(program, present, copy)
+                               : add_copy(program, present, copy);
+  return copy;
 }
 
 View Emitter::dense(Value value, const Layout& layout) {
@@ -90,10 +93,10 @@ View Emitter::allocate(Value value, const Layout& layout) {
       views_.contains(container) ? view(container) : dense_view(0, graph.spec(container), layout);
   const Shape& shape = graph.shape(value);
   const bool fits = graph.producer(container).as<op::Pad>() != nullptr ||
-                    as_rows(part_of(whole, place.corner, shape), static_cast<int>(layout[-1]));
+                    as_rows(block_at(whole, place.corner, shape), static_cast<int>(layout[-1]));
   if (!fits) return allocate_dense(value, layout);
   if (!views_.contains(container)) allocate_dense(container, layout);
-  return views_[value] = part_of(view(container), place.corner, shape);
+  return views_[value] = block_at(view(container), place.corner, shape);
 }
 
 View Emitter::allocate_rows(Value value, int axis) {

@@ -5,6 +5,7 @@
 #include "kernels/direct.h"
 #include "kernels/filter_gradient.h"
 #include "kernels/grouped.h"
+#include "kernels/line_winograd.h"
 #include "kernels/narrow_direct.h"
 #include "kernels/scatter.h"
 #include "kernels/window.h"
@@ -148,7 +149,9 @@ void emit(Emitter& to, Site at, const op::Layer& layer) {
   const FollowerViews followers(to, at, layer);
   const Shape& input = to.graph.shape(at.input(0));
   const int axis = layer.axis(input);
-  const View pixels = layer.integers && layer.method == Method::depthwise
+  const bool needs_dense_pixels = layer.method == Method::line_winograd ||
+                                  (layer.integers && layer.method == Method::depthwise);
+  const View pixels = needs_dense_pixels
                           ? as_rows(to.dense(at.input(0), with_innermost(input.rank(), axis)), axis)
                                 .value_or(View())
                           : to.rows(at.input(0), axis);
@@ -177,6 +180,8 @@ void emit(Emitter& to, Site at, const op::Layer& layer) {
   if (layer.method == Method::depthwise) return add_depthwise(program, g, pixels, filters, result);
   if (layer.method == Method::winograd)
     return add_winograd(program, layer.winograd_size, g, pixels, filters, result);
+  if (layer.method == Method::line_winograd)
+    return add_line_winograd(program, g, pixels, filters, result);
   add_direct(program, name_of_product(layer), g, pixels, filters, result);
 }
 

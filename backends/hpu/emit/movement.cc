@@ -4,6 +4,7 @@
 #include "emit/emitter.h"
 #include "kernels/elementwise.h"
 #include "kernels/indexing.h"
+#include "kernels/padding.h"
 #include "kernels/stored_panels.h"
 
 namespace parton::hpu {
@@ -120,6 +121,8 @@ void emit(Emitter& to, Site at, const op::Pad& pad) {
   View inside = to.allocate(
       at.result(), to.graph.places.at(at.result()).layout.value_or(image_layout_of(source)));
   const bool has_gaps = std::ranges::any_of(pad.between, [](Index count) { return count > 0; });
+  if (!has_gaps && source.buffer != inside.buffer && suits_padding(source, inside))
+    return add_padding(to.program, source, inside, value, pad.before[2], pad.before[3]);
   if (has_gaps) add_copy(to.program, value, inside);
   for (int axis = 0; axis < source.shape.rank(); ++axis) {
     if (!has_gaps)

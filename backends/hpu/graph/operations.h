@@ -167,9 +167,10 @@ struct Integers {
 struct Layer {
   enum class Method {
     dense,
-    convolution,  ///< One of the next four has yet to be chosen.
+    convolution,  ///< One of the next five has yet to be chosen.
     direct,
     winograd,
+    line_winograd,
     depthwise,
     patches,
     pooling,

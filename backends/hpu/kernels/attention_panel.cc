@@ -19,8 +19,8 @@ Index AttentionPanel::scratch_floats(const AttentionProblem& p, bool is_backward
   const Index scores = round_up(p.most_keys(width) * width, scratch_alignment);
   const Index tokens =
       width * round_up(std::max(p.keys.shape[3], p.values.shape[3]), scratch_alignment);
-  return is_backward ? 2 * scores + 7 * tokens + AttentionProblem::block_keys * width
-                     : scores + 3 * tokens;
+  return AttentionProblem::block_keys * width +
+         (is_backward ? 2 * scores + 7 * tokens : scores + 3 * tokens);
 }
 
 AttentionPanel::AttentionPanel(const KeyGroup& keys, Index first_column, float* scratch)
@@ -56,7 +56,9 @@ AttentionPanel::AttentionPanel(const KeyGroup& keys, Index first_column, float* 
     multiply(keys.keys(block), queries, scores);
     fill_masked(scores, block, p_.rules.fill);
     add_bias(scores, block);
-    isa_.hide_scores(scores, block.first, begins.data(), ends.data(), largest_.data());
+    if (block.first < begins[columns_ - 1] || block.first + block.count > ends[0])
+      isa_.hide_scores(scores, block.first, begins.data(), ends.data());
+    isa_.find_largest_scores(scores, largest_.data());
   });
 }
 
@@ -151,7 +153,7 @@ void AttentionPanel::scatter(float* transposed, const View& tokens, const ByColu
   isa_.scale_scores({transposed, features, width_}, factors.data());
   const Index sharers = p_.sharers();
   for (Index column = 0; column < std::min(sharers, columns_); ++column) {
-    copy_block({transposed + column, sharers, width_},
+    copy_block(isa_, {transposed + column, sharers, width_},
                {keys_.token_of(tokens, head_of(column), query_of(column)), tokens.strides[2], 1},
                ceil_div(columns_ - column, sharers), features);
   }
@@ -215,12 +217,26 @@ void AttentionPanel::fill_masked(ScoreRows scores, Block block, float fill) cons
 
 void AttentionPanel::add_bias(ScoreRows scores, Block block) const {
   if (!p_.bias) return;
-  const Index span = is_same_for_all_queries(p_.bias) ? columns_ : 1;
-  for (Index column = 0; column < columns_; column += span) {
+  const View& bias = p_.bias;
+  const Index key_stride = bias.shape[3] == 1 ? 0 : bias.strides[3];
+  const bool has_all_keys = key_stride == 0 || block.first + block.count <= bias.shape[3];
+  const float* const corner =
+      has_all_keys ? keys_.token_of(bias, head_of(0), query_of(0)) + block.first * key_stride
+                   : nullptr;
+  if (has_all_keys && is_same_for_all_queries(bias))
+    return isa_.shift_scores(scores, corner, key_stride);
+  if (has_all_keys && p_.sharers() == 1) {
+    float* const terms = free_scratch_;
+    if (columns_ < width_) std::fill_n(terms, block.count * width_, 0.0F);
+    copy_block(isa_, {corner, key_stride, bias.shape[2] == 1 ? 0 : bias.strides[2]},
+               {terms, width_, 1}, block.count, columns_);
+    return isa_.apply(Function::add, scores.data, terms, nullptr, scores.data,
+                      block.count * width_);
+  }
+  for (Index column = 0; column < columns_; ++column) {
     keys_.for_line<float>(
-        p_.bias, head_of(column), query_of(column), block, [&](Index row, float bias) {
-          for (float& score : std::span(scores.data + row * width_ + column, span)) score += bias;
-        });
+        bias, head_of(column), query_of(column), block,
+        [&](Index row, float term) { scores.data[row * width_ + column] += term; });
   }
 }
 

@@ -5,15 +5,18 @@
 #include <parton/threads.h>
 
 #include "kernels/block_copy.h"
+#include "kernels/division.h"
 
 namespace parton::hpu {
 namespace {
 
-constexpr Index chunk_columns = 128;
+constexpr Index least_chunk_columns = 64;
+constexpr Index most_chunk_columns = 256;
 constexpr Index product_block_rows = 96;
-// A transposed left side is read where it lies, and this much of its depth at a time, so that its
-// cache lines last from one tile to the next.
+// A transposed left side is copied this much of its depth at a time. Where it lies, each step of a
+// tile would read from another page.
 constexpr Index transposed_depth = 128;
+constexpr Index left_stride = product_block_rows + 16;
 constexpr Index deepest_transposed = transposed_depth * 8192;
 
 bool has_dense_rows(const View& matrices) {
@@ -29,16 +32,21 @@ class BatchProduct final : public Kernel {
         output_(output),
         block_depth_(has_dense_rows(a) ? a.shape[-1] : std::min(a.shape[-1], transposed_depth)),
         items_(a.shape.slice(0, a.shape.rank() - 2).num_elements()),
-        chunks_(ceil_div(b.shape[-1], chunk_columns)),
+        // A chunk of the right side stays in cache.
+        chunk_columns_(std::clamp(program.processor().cache_bytes / 8 / block_depth_ /
+                                      least_chunk_columns * least_chunk_columns,
+                                  least_chunk_columns, most_chunk_columns)),
+        chunks_(ceil_div(b.shape[-1], chunk_columns_)),
         threads_(program.threads_for(static_cast<double>(output.shape.num_elements()) *
                                      static_cast<double>(a.shape[-1]))),
-        panels_size_(block_depth_ * std::min(chunk_columns, round_up(b.shape[-1], isa_.lanes))),
-        panels_(program.add_temporary(threads_ * panels_size_)) {
+        panels_size_(block_depth_ * std::min(chunk_columns_, round_up(b.shape[-1], isa_.lanes))),
+        worker_size_(panels_size_ + (has_dense_rows(a) ? 0 : block_depth_ * left_stride)),
+        panels_(program.add_temporary(threads_ * worker_size_)) {
     // Each band of rows packs the right side again, so there are only as many as threads need.
-    const Index bands = std::min(ceil_div(threads_, items_ * chunks_), ceil_div(a.shape[-2], 24));
-    band_rows_ = round_up(ceil_div(a.shape[-2], bands), 6);
+    constexpr Index packing_rows = 8;  // That takes about as long as these.
+    bands_ = Division{a.shape[-2], 1, items_ * chunks_, packing_rows}.best_parts(threads_);
     for (Index k = 0; k < (has_dense_rows(a) ? 1 : block_depth_); ++k) {
-      run_offsets_.push_back(k * a.strides[-1]);
+      run_offsets_.push_back(k * left_stride);
     }
   }
 
@@ -46,19 +54,19 @@ class BatchProduct final : public Kernel {
   std::string describe() const override { return "batched matrix product"; }
 
   void run(const Frame& frame) const override {
-    const Index bands = ceil_div(a_.shape[-2], band_rows_);
-    parallel_for(items_ * chunks_ * bands, threads_, [&](Index task, int worker) {
+    parallel_for(items_ * chunks_ * bands_, threads_, [&](Index task, int worker) {
       for (Index k = 0; k < a_.shape[-1]; k += block_depth_) {
-        multiply(frame, task / bands / chunks_,
-                 {task % bands * band_rows_, task / bands % chunks_ * chunk_columns, k},
-                 frame[panels_] + worker * panels_size_);
+        multiply(frame, task / bands_ / chunks_,
+                 {part_of(a_.shape[-2], bands_, task % bands_),
+                  task / bands_ % chunks_ * chunk_columns_, k},
+                 frame[panels_] + worker * worker_size_);
       }
     });
   }
 
  private:
   struct Corner {
-    Index row;
+    Range rows;
     Index column;
     Index k;
   };
@@ -73,17 +81,23 @@ class BatchProduct final : public Kernel {
   }
 
   void multiply(const Frame& frame, Index item, Corner corner, float* panels) const {
-    const Index columns = std::min(chunk_columns, b_.shape[-1] - corner.column);
+    const Index columns = std::min(chunk_columns_, b_.shape[-1] - corner.column);
     const Index depth = std::min(block_depth_, a_.shape[-1] - corner.k);
     const Index runs = std::min(depth, std::ssize(run_offsets_));
     const float* const b = element_of(frame, b_, item, corner.k, corner.column);
     pack_panels(isa_, {b, b_.strides[-2], b_.strides[-1]}, depth, columns, panels);
-    const Index end = std::min(corner.row + band_rows_, a_.shape[-2]);
-    for (Index row = corner.row; row < end; row += product_block_rows) {
+    const Index end = corner.rows.last;
+    for (Index row = corner.rows.first; row < end; row += product_block_rows) {
       float* const c = element_of(frame, output_, item, row, corner.column);
-      isa_.multiply({.rows = std::min(product_block_rows, end - row),
+      const Index rows = std::min(product_block_rows, end - row);
+      const float* a = element_of(frame, a_, item, row, corner.k);
+      if (!has_dense_rows(a_)) {
+        isa_.copy_rows(a, a_.strides[-1], panels + panels_size_, left_stride, depth, rows);
+        a = panels + panels_size_;
+      }
+      isa_.multiply({.rows = rows,
                      .columns = columns,
-                     .a = element_of(frame, a_, item, row, corner.k),
+                     .a = a,
                      .a_stride = a_.strides[-2],
                      .run_offsets = std::span(run_offsets_).first(runs),
                      .run_length = depth / runs,
@@ -102,11 +116,13 @@ class BatchProduct final : public Kernel {
   View output_;
   Index block_depth_;
   Index items_;
+  Index chunk_columns_;
   Index chunks_;
   int threads_;
   Index panels_size_;
+  Index worker_size_;
   View panels_;
-  Index band_rows_ = 0;
+  Index bands_ = 1;
   std::vector<Index> run_offsets_;
 };
 

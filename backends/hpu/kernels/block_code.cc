@@ -26,10 +26,11 @@ Block in_rows_of(Index columns, const void* data) {
   return {static_cast<std::byte*>(const_cast<void*>(data)), 0, columns, 1};
 }
 
-void copy_between(const Block& from, const Block& to, DType dtype, Index rows, Index columns) {
+void copy_between(const Isa& isa, const Block& from, const Block& to, DType dtype, Index rows,
+                  Index columns) {
   if (dtype == DType::float32) {
     return copy_block(
-        {static_cast<float*>(start_of(from, dtype)), from.row_stride, from.column_stride},
+        isa, {static_cast<float*>(start_of(from, dtype)), from.row_stride, from.column_stride},
         {static_cast<float*>(start_of(to, dtype)), to.row_stride, to.column_stride}, rows, columns);
   }
   with_element_size(dtype, [&]<Index bytes>() {
@@ -135,7 +136,8 @@ const void* BlockCode::load(int operand, const Block& block, Index rows, Index c
   if (is_in_place && is_working_type(dtype)) return start_of(block, dtype);
   std::byte* const values = slot(state, operand);
   State::Loaded& loaded = state.loaded[operand];
-  if (loaded.offset == block.offset && loaded.columns == columns) return values;
+  const bool holds_columns = rows == 1 ? loaded.columns >= columns : loaded.columns == columns;
+  if (loaded.offset == block.offset && holds_columns) return values;
   loaded = {block.offset, columns};
   if (block.data == nullptr) {
     for (Index row = 0; row < rows; ++row) {
@@ -149,7 +151,7 @@ const void* BlockCode::load(int operand, const Block& block, Index rows, Index c
   void* const own = is_in_place              ? start_of(block, dtype)
                     : is_working_type(dtype) ? values
                                              : slot(state, spare_slot_);
-  if (!is_in_place) copy_between(block, in_rows_of(columns, own), dtype, rows, columns);
+  if (!is_in_place) copy_between(isa_, block, in_rows_of(columns, own), dtype, rows, columns);
   if (own != values) convert_elements(own, dtype, values, working_type(dtype), rows * columns);
   return values;
 }
@@ -164,7 +166,7 @@ void BlockCode::store(const void* values, int output, const Block& block, Index 
     if (is_in_place) return;
   }
   if (values != start_of(block, dtype))
-    copy_between(in_rows_of(columns, values), block, dtype, rows, columns);
+    copy_between(isa_, in_rows_of(columns, values), block, dtype, rows, columns);
 }
 
 void BlockCode::run(std::span<const Block> blocks, Index rows, Index columns, State& state) const {
@@ -172,7 +174,7 @@ void BlockCode::run(std::span<const Block> blocks, Index rows, Index columns, St
   if (blocks.size() == 2 && instructions_[0].kind == Kind::store && dtypes_[0] == dtypes_[1] &&
       blocks[0].data != nullptr) {
     if (start_of(blocks[0], dtypes_[0]) == start_of(blocks[1], dtypes_[1])) return;
-    return copy_between(blocks[0], blocks[1], dtypes_[0], rows, columns);
+    return copy_between(isa_, blocks[0], blocks[1], dtypes_[0], rows, columns);
   }
   const Index count = rows * columns;
   std::array<const void*, Formula::most_operands + 3 * Formula::most_steps> registers;

@@ -14,7 +14,8 @@ struct Strided {
   Index column_stride;
 };
 
-void copy_block(Strided<const float> from, Strided<float> to, Index rows, Index columns);
+void copy_block(const Isa& isa, Strided<const float> from, Strided<float> to, Index rows,
+                Index columns);
 
 /// Calls `work.operator()<bytes>()`, so that its copies of one element are single moves.
 template <class Work>

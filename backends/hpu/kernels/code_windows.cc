@@ -17,7 +17,9 @@ class CodeLineKernel : public LineKernel {
       : LineKernel(geometry, pixels, result),
         isa_(program.isa()),
         narrow_(program.narrow()),
-        threads_(program.threads_for(g.multiply_adds())) {}
+        threads_(program.threads_for(cost().work)) {}
+
+  Cost cost() const final { return {window_work(g) / 2}; }
 
   void run(const Frame& frame) const final {
     parallel_for(g.batch * g.output_height, threads_,

@@ -8,14 +8,11 @@
 #include <parton/threads.h>
 
 #include "kernels/block_copy.h"
-#include "kernels/line_kernel.h"
 #include "kernels/stored_panels.h"
 
 namespace parton::hpu {
 namespace {
 
-// A block's inputs stay in the second-level cache while every panel of weights passes over them.
-constexpr Index block_input_bytes = 160 << 10;
 constexpr Index least_block_rows = 48;
 constexpr Index most_block_rows = 96;
 constexpr Index tasks_per_thread = 4;
@@ -30,23 +27,24 @@ View pack_filters(Program& program, const Geometry& g, const Filters& source) {
   const Index padded = round_up(filters, isa.lanes);
   const Index panels = ceil_div(filters, isa.panel_width);
   const int threads = program.threads_to_pack(source.weights);
-  const auto fill = [=, &isa, groups = g.groups](const FilterReader& reader, float* out) {
-    parallel_for(groups * panels, threads, [&](Index task, int /*worker*/) {
-      const Index first = task % panels * isa.panel_width;
-      const Index width = std::min(isa.panel_width, padded - first);
-      const Index real = std::min(width, filters - first);
-      const Index filter = task / panels * filters + first;
-      float* const panel = out + (task / panels * padded + first) * taps * channels;
-      if (taps == 1) return reader.read(filter, real, 0, channels, panel, width);
-      constexpr Index most_channels = 16;
-      std::vector<float> block(most_channels * taps * width);
-      for (Index channel = 0; channel < channels; channel += most_channels) {
-        const Index count = std::min(most_channels, channels - channel);
-        reader.read(filter, real, channel, count, block.data(), width);
-        for (Index tap = 0; tap < taps; ++tap) {
-          copy_block({block.data() + tap * width, taps * width, 1},
-                     {panel + (tap * channels + channel) * width, width, 1}, count, width);
-        }
+  const auto fill = [=, &isa](const FilterReader& reader, float* out) {
+    const auto panel_at = [&](Index group, Index first) {
+      return out + (group * padded + first) * taps * channels;
+    };
+    if (taps == 1) {  // They need no other order than they get.
+      return parallel_for(g.groups * panels, threads, [&](Index task, int /*worker*/) {
+        const Index first = task % panels * isa.panel_width;
+        const Index width = std::min(isa.panel_width, padded - first);
+        reader.read(task / panels * filters + first, std::min(width, filters - first), 0, channels,
+                    panel_at(task / panels, first), width);
+      });
+    }
+    reader.for_blocks(g, threads, [&](const FilterBlock& block) {
+      const Index width = block.width;
+      float* const start = panel_at(block.group, block.first_filter) + block.channels.first * width;
+      for (Index tap = 0; tap < taps; ++tap) {
+        copy_block(isa, {block.rows + tap * width, taps * width, 1},
+                   {start + tap * channels * width, width, 1}, block.channels.size(), width);
       }
     });
   };
@@ -54,166 +52,172 @@ View pack_filters(Program& program, const Geometry& g, const Filters& source) {
                            g.groups * padded * taps * channels, fill);
 }
 
-class Direct final : public LineKernel {
- public:
-  Direct(const Program& program, std::string name, const Geometry& g, const View& pixels,
-         const View& weights, Format format, Result result)
-      : LineKernel(g, pixels, std::move(result)),
-        isa_(program.isa()),
-        name_(std::move(name)),
-        weights_(weights),
-        format_(format),
-        threads_(program.threads_for(g.multiply_adds())),
-        group_channels_(g.channels / g.groups),
-        group_filters_(g.filters / g.groups),
-        padded_filters_(round_up(group_filters_, isa_.lanes)),
-        is_pointwise_(g.taps() == 1 && g.output_pixels() == pixels.shape[0]) {
-    plan_runs();
-    plan_tasks();
-  }
+Format format_of(const Filters& filters) {
+  const DType stored = filters.weights.dtype;
+  return stored == DType::float16                        ? Format::float16
+         : stored == DType::bfloat16 || filters.bfloat16 ? Format::bfloat16
+                                                         : Format::float32;
+}
 
-  std::vector<View> views() const override { return result.views_and({pixels, weights_}); }
-  std::string describe() const override { return name_ + result.fused; }
-
-  void run(const Frame& frame) const override {
-    const Index parts = g.groups * chunks_;
-    if (blocks_ * parts == 1)
-      return multiply(frame, {0, g.output_pixels(), 0, 0, g.filters, false});
-    parallel_for(blocks_ * parts, threads_, [&](Index task, int /*worker*/) {
-      const Index block = weights_outermost_ ? task % blocks_ : task / parts;
-      const Index part = weights_outermost_ ? task / blocks_ : task % parts;
-      const Index row = block * block_rows_;
-      multiply(frame,
-               {.row = row,
-                .rows = std::min(block_rows_, g.output_pixels() - row),
-                .group = part / chunks_,
-                .first = part % chunks_ * chunk_columns_,
-                .most_columns = chunk_columns_,
-                .same_weights_next = block + 1 < blocks_ && (weights_outermost_ || parts == 1)});
-    });
-  }
-
-  void run_lines(const Frame& frame, Index first, Index last, int /*worker*/) const override {
-    const Index end = last * g.output_width;
-    for (Index row = first * g.output_width; row < end;) {
-      const Index rows = std::min(
-          end - row, round_up(ceil_div(end - row, ceil_div(end - row, most_block_rows)), 6));
-      for (Index group = 0; group < g.groups; ++group)
-        multiply(frame, {row, rows, group, 0, g.filters, true});
-      row += rows;
+// Each filter by itself, in the order of a window.
+View pack_thin_filters(Program& program, const Geometry& g, const Filters& source) {
+  const auto fill = [g, &isa = program.isa()](const FilterReader& reader, float* out) {
+    std::vector<float> filter(g.channels * g.taps());
+    for (Index i = 0; i < g.filters; ++i, out += filter.size()) {
+      reader.read(i, 1, 0, g.channels, filter.data(), 1);
+      copy_block(isa, {filter.data(), 1, g.taps()}, {out, g.channels, 1}, g.taps(), g.channels);
     }
-  }
-
- private:
-  struct Block {
-    Index row;
-    Index rows;
-    Index group;
-    Index first;  // Among the group's filters.
-    Index most_columns;
-    bool same_weights_next;
   };
+  return source.add_packed(program, "thin", g.filters * g.channels * g.taps(), fill);
+}
 
-  Index pixel_stride() const { return pixels.strides[0]; }
-  Index depth() const { return g.taps() * group_channels_; }
+// Each lane has a share of the depth, so its sum is short enough for float32.
+bool suits_thin_product(const Geometry& g, const Isa& isa) {
+  constexpr Index most_depth = 8192;
+  const Index depth = g.channels * g.taps();
+  return g.groups == 1 && g.filters * 4 <= isa.lanes && g.channels % isa.lanes == 0 &&
+         depth >= 4 * isa.lanes && depth <= most_depth;
+}
 
-  // Where pixels are dense, a whole line of the window is one run.
-  void plan_runs() {
-    const bool whole_lines = g.horizontal.dilate == 1 && pixel_stride() == group_channels_;
-    run_length_ = (whole_lines ? g.horizontal.kernel : 1) * group_channels_;
-    for (const Index line : g.window_lines()) {
-      for (Index x = 0; x < (whole_lines ? 1 : g.horizontal.kernel); ++x) {
-        run_offsets_.push_back((line + x * g.horizontal.dilate) * pixel_stride());
-      }
-    }
-  }
-
-  void plan_tasks() {
-    const Index rows = g.output_pixels();
-    const Index filters = group_filters_;
-    const Index fresh_per_row =
-        std::min(depth(), g.channels * g.vertical.stride * g.horizontal.stride * 2);
-    const Index wanted = std::clamp(block_input_bytes / (fresh_per_row * Index{sizeof(float)}),
-                                    least_block_rows, most_block_rows);
-    blocks_ = std::max(rows / wanted, ceil_div(rows, most_block_rows));
-    block_rows_ = round_up(ceil_div(rows, blocks_), 6);
-    blocks_ = ceil_div(rows, block_rows_);
-    // Neighbouring tasks go to one thread, so each reads only its share of the larger operand.
-    weights_outermost_ = threads_ > 1 && filters * depth() > rows * fresh_per_row;
-    const Index least_chunks =
-        ceil_div(threads_ * tasks_per_thread, (weights_outermost_ ? 1 : blocks_) * g.groups);
-    chunk_columns_ =
-        round_up(ceil_div(filters, threads_ == 1 ? 1 : least_chunks), isa_.panel_width);
-    // One row has nothing to reuse, and small tasks let the threads end together.
-    if (rows == 1 && threads_ > 1) {
-      chunk_columns_ =
-          round_up(ceil_div(filters, threads_ * tasks_per_thread * 4), one_row_columns);
-    }
-    chunks_ = ceil_div(filters, chunk_columns_);
-  }
-
-  void multiply(const Frame& frame, const Block& block) const {
-    const auto [row, rows, group, first, most_columns, same_weights_next] = block;
-    std::array<Index, most_block_rows> offsets;
-    if (!is_pointwise_)
-      g.find_windows(row, {offsets.data(), static_cast<std::size_t>(rows)}, pixel_stride());
-    const Index columns = std::min(most_columns, group_filters_ - first);
-    const Index column = group * group_filters_ + first;
-    const Index column_bytes = depth() * bytes_of(format_);
-    const std::byte* const b = reinterpret_cast<const std::byte*>(frame[weights_]) +
-                               (group * padded_filters_ + first) * column_bytes;
-    isa_.multiply(
-        {.rows = rows,
-         .columns = columns,
-         .a = frame[pixels] + group * group_channels_ + (is_pointwise_ ? row * pixel_stride() : 0),
-         .a_stride = pixel_stride(),
-         .row_offsets = is_pointwise_ ? nullptr : offsets.data(),
-         .run_offsets = run_offsets_,
-         .run_length = run_length_,
-         .b = b,
-         .next_b = same_weights_next ? b : b + round_up(columns, isa_.lanes) * column_bytes,
-         .b_format = format_,
-         .c = frame[result.rows] + row * result.stride() + column,
-         .c_stride = result.stride(),
-         .epilogue = result.epilogue(frame).from(row, column)});
-  }
-
-  const Isa& isa_;
-  std::string name_;
-  View weights_;
-  Format format_;
-  int threads_;
-  Index group_channels_;
-  Index group_filters_;
-  Index padded_filters_;
-  bool is_pointwise_;  // Each row reads the input's row of the same number.
-  std::vector<Index> run_offsets_;
-  Index run_length_ = 0;
-  Index block_rows_ = 0;
-  Index blocks_ = 0;
-  Index chunk_columns_ = 0;
-  Index chunks_ = 0;
-  bool weights_outermost_ = false;
-};
+View add_panels(Program& program, const Geometry& g, const Filters& filters) {
+  if (filters.weights.dtype == DType::float32) return pack_filters(program, g, filters);
+  return add_stored_panels(program, filters.transposed_groups != 0
+                                        ? filters.weights
+                                        : permuted(filters.weights, {1, 0}));
+}
 
 }  // namespace
+
+Direct::Direct(Program& program, std::string name, const Geometry& geometry, const View& pixels,
+               const Filters& filters, Result result)
+    : LineKernel(geometry, pixels, std::move(result)),
+      isa_(program.isa()),
+      name_(std::move(name)),
+      format_(format_of(filters)),
+      is_thin_(format_ == Format::float32 && suits_thin_product(g, isa_)),
+      weights_(is_thin_ ? pack_thin_filters(program, g, filters) : add_panels(program, g, filters)),
+      cache_bytes_(program.processor().cache_bytes),
+      group_channels_(g.channels / g.groups),
+      group_filters_(g.filters / g.groups),
+      padded_filters_(is_thin_ ? g.filters : round_up(group_filters_, isa_.lanes)),
+      is_pointwise_(g.taps() == 1 && g.output_pixels() == pixels.shape[0]),
+      // A pass has a block's inputs and two panels, and leaves room for the results.
+      pass_depth_(cache_bytes_ / 4 / (most_block_rows * Index{sizeof(float)})),
+      threads_(program.threads_for(cost().work)),
+      tasks_(tasks_for(threads_)) {
+  plan_runs();
+}
+
+// A few rows wait for their weights.
+LineKernel::Cost Direct::cost() const {
+  const Index weights = g.groups * padded_filters_ * depth();
+  return {static_cast<double>(g.output_pixels() + 1) * static_cast<double>(weights),
+          weights * bytes_of(format_)};
+}
+
+void Direct::run(const Frame& frame) const {
+  if (tasks_.count == 1) return multiply(frame, {0, g.output_pixels()}, 0, {0, g.filters}, false);
+  parallel_for(tasks_.count, threads_,
+               [&](Index task, int /*worker*/) { run_task(frame, tasks_, task); });
+}
+
+void Direct::run_lines(const Frame& frame, Index first, Index last, int /*worker*/) const {
+  run_rows(frame, {first * g.output_width, last * g.output_width}, {0, group_filters_});
+}
+
+void Direct::run_rows(const Frame& frame, Range rows, Range filters) const {
+  for (Index row = rows.first; row < rows.last;) {
+    const Index rest = rows.last - row;
+    const Index count =
+        std::min(rest, round_up(ceil_div(rest, ceil_div(rest, most_block_rows)), 6));
+    for (Index group = 0; group < g.groups; ++group)
+      multiply(frame, {row, row + count}, group, filters, true);
+    row += count;
+  }
+}
+
+Direct::Tasks Direct::tasks_for(int threads) const {
+  const Index rows = g.output_pixels();
+  const Index fresh_per_row =
+      std::min(depth(), g.channels * g.vertical.stride * g.horizontal.stride * 2);
+  // A block's inputs stay in cache while every panel of weights passes over them.
+  const Index wanted = std::clamp(cache_bytes_ / 6 / (fresh_per_row * Index{sizeof(float)}),
+                                  least_block_rows, most_block_rows);
+  Tasks tasks{};
+  tasks.blocks = std::max(rows / wanted, ceil_div(rows, most_block_rows));
+  // Neighbouring tasks go to one thread, so each reads only its share of the larger operand.
+  tasks.weights_outermost = threads > 1 && group_filters_ * depth() > rows * fresh_per_row;
+  const Index least_chunks =
+      ceil_div(threads * tasks_per_thread, (tasks.weights_outermost ? 1 : tasks.blocks) * g.groups);
+  tasks.chunk_columns =
+      round_up(ceil_div(group_filters_, threads == 1 ? 1 : least_chunks), isa_.panel_width);
+  // One row has nothing to reuse, and small tasks let the threads end together.
+  if (rows == 1 && threads > 1) {
+    tasks.chunk_columns =
+        round_up(ceil_div(group_filters_, threads * tasks_per_thread * 4), one_row_columns);
+  }
+  tasks.chunks = ceil_div(group_filters_, tasks.chunk_columns);
+  if (rows >= 12) {
+    tasks.blocks = Division{rows, tasks.blocks, tasks.chunks * g.groups, 3}.best_parts(threads);
+  }
+  tasks.count = tasks.blocks * tasks.chunks * g.groups;
+  return tasks;
+}
+
+void Direct::run_task(const Frame& frame, const Tasks& tasks, Index task) const {
+  const Index parts = g.groups * tasks.chunks;
+  const Index block = tasks.weights_outermost ? task % tasks.blocks : task / parts;
+  const Index part = tasks.weights_outermost ? task / tasks.blocks : task % parts;
+  const Index column = part % tasks.chunks * tasks.chunk_columns;
+  multiply(frame, part_of(g.output_pixels(), tasks.blocks, block), part / tasks.chunks,
+           {column, std::min(column + tasks.chunk_columns, group_filters_)},
+           block + 1 < tasks.blocks && (tasks.weights_outermost || parts == 1));
+}
+
+// Where pixels are dense, a whole line of the window is one run.
+void Direct::plan_runs() {
+  const bool whole_lines = g.horizontal.dilate == 1 && pixel_stride() == group_channels_;
+  run_length_ = (whole_lines ? g.horizontal.kernel : 1) * group_channels_;
+  for (const Index line : g.window_lines()) {
+    for (Index x = 0; x < (whole_lines ? 1 : g.horizontal.kernel); ++x) {
+      run_offsets_.push_back((line + x * g.horizontal.dilate) * pixel_stride());
+    }
+  }
+}
+
+void Direct::multiply(const Frame& frame, Range rows, Index group, Range columns,
+                      bool same_weights_next) const {
+  const Index row = rows.first;
+  std::array<Index, most_block_rows> offsets;
+  if (!is_pointwise_) g.find_windows(row, std::span(offsets).first(rows.size()), pixel_stride());
+  const Index column = group * group_filters_ + columns.first;
+  const Index column_bytes = depth() * bytes_of(format_);
+  const std::byte* const b = reinterpret_cast<const std::byte*>(frame[weights_]) +
+                             (group * padded_filters_ + columns.first) * column_bytes;
+  (is_thin_ ? isa_.multiply_thin : isa_.multiply)(
+      {.rows = rows.size(),
+       .columns = columns.size(),
+       .a = frame[pixels] + group * group_channels_ + (is_pointwise_ ? row * pixel_stride() : 0),
+       .a_stride = pixel_stride(),
+       .row_offsets = is_pointwise_ ? nullptr : offsets.data(),
+       .run_offsets = run_offsets_,
+       .run_length = run_length_,
+       .b = b,
+       .next_b = same_weights_next ? b : b + round_up(columns.size(), isa_.lanes) * column_bytes,
+       .b_format = format_,
+       .c = frame[result.rows] + row * result.stride() + column,
+       .c_stride = result.stride(),
+       .epilogue = result.epilogue(frame).from(row, column),
+       .pass_depth = pass_depth_});
+}
 
 void add_direct(Program& program, const std::string& name, const Geometry& geometry,
                 const View& pixels, const Filters& filters, const Result& result) {
   const DType stored = filters.weights.dtype;
-  const bool is_narrow = stored != DType::float32;
-  const Format format = stored == DType::float16        ? Format::float16
-                        : is_narrow || filters.bfloat16 ? Format::bfloat16
-                                                        : Format::float32;
-  const std::string form =
-      is_narrow && !filters.bfloat16 ? " with " + to_string(stored) + " weights" : "";
-  const View weights = is_narrow
-                           ? add_stored_panels(program, filters.transposed_groups != 0
-                                                            ? filters.weights
-                                                            : permuted(filters.weights, {1, 0}))
-                           : pack_filters(program, geometry, filters);
-  program.add_kernel(
-      std::make_unique<Direct>(program, name + form, geometry, pixels, weights, format, result));
+  const bool is_narrow = stored != DType::float32 && !filters.bfloat16;
+  program.add_kernel(std::make_unique<Direct>(
+      program, is_narrow ? name + " with " + to_string(stored) + " weights" : name, geometry,
+      pixels, filters, result));
 }
 
 }  // namespace parton::hpu

@@ -12,7 +12,7 @@ namespace {
 
 constexpr Index block_size = BlockCode::block_size;
 constexpr Index transposed_block_columns = 32;
-constexpr Index blocks_per_task = 32;
+constexpr Index most_task_blocks = 32;
 
 class Elementwise final : public Kernel {
  public:
@@ -34,13 +34,25 @@ class Elementwise final : public Kernel {
         std::min(axes_[0].extent, transposes && axes_[1].extent >= 8
                                       ? transposed_block_columns
                                       : block_size / (is_narrow ? axes_[1].extent : 1));
-    block_rows_ = block_size / block_columns_;
-    // A task runs down the rows, which reuses what is the same in each, or else along one row.
-    const bool has_rows = axes_[1].extent > 1 && !is_narrow;
-    task_rows_ = block_rows_ * (has_rows ? blocks_per_task : 1);
-    task_columns_ = block_columns_ * (has_rows ? 1 : blocks_per_task);
-    threads_ = program.threads_for(static_cast<double>(shape().num_elements()) * 2 *
-                                   (code_.size() + static_cast<double>(views_.size()) - 1));
+    // Rows with gaps between them would have to be copied to share a block.
+    constexpr Index long_row = block_size / 4;
+    const auto has_gaps = [&](Index stride) { return stride != 0 && stride != axes_[0].extent; };
+    const bool goes_by_rows = !transposes && block_columns_ >= long_row &&
+                              std::ranges::any_of(axes_[1].strides, has_gaps);
+    block_rows_ = goes_by_rows ? 1 : block_size / block_columns_;
+    threads_ = program.threads_for(static_cast<double>(shape().num_elements()) * 3 *
+                                   (code_.size() + static_cast<double>(views_.size())));
+    const Index blocks_per_task =
+        threads_ == 1
+            ? most_task_blocks
+            : std::clamp<Index>(shape().num_elements() / block_size / (4 * Index{threads_}), 4,
+                                most_task_blocks);
+    // A task runs along the rows, since memory is fastest in long runs. A transpose goes down them.
+    const Index across = ceil_div(axes_[0].extent, block_columns_);
+    const bool goes_down = axes_[1].extent > 1 && !is_narrow && transposes;
+    const Index blocks_across = goes_down ? 1 : std::min(across, blocks_per_task);
+    task_rows_ = block_rows_ * (blocks_per_task / blocks_across);
+    task_columns_ = block_columns_ * blocks_across;
     scratch_ =
         program.add_temporary({{threads_ * code_.scratch_bytes()}, DType::uint8}, row_major(1));
   }

@@ -6,7 +6,8 @@
 #include <parton/threads.h>
 
 #include "kernels/block_copy.h"
-#include "kernels/elementwise.h"
+#include "kernels/division.h"
+#include "kernels/planes.h"
 #include "kernels/sums.h"
 
 namespace parton::hpu {
@@ -36,10 +37,22 @@ Geometry one_group_of(Geometry g) {
 
 // A task has some channels of one group, with all their taps, and some of its filters.
 struct Blocking {
-  explicit Blocking(const Geometry& g)
-      : channel_blocks(ceil_div(g.channels, std::max<Index>(1, gradient_block_rows / g.taps()))),
+  // With few pixels the results' way to memory counts most, which is fast in long runs.
+  static bool has_few_pixels(const Geometry& g) { return g.output_pixels() <= 2 * chunk_pixels; }
+  static Index most_rows(const Geometry& g) {
+    return gradient_block_rows * (has_few_pixels(g) ? 4 : 1);
+  }
+  static Index most_filters(const Geometry& g) {
+    return block_filters / (has_few_pixels(g) ? 2 : 1);
+  }
+
+  explicit Blocking(const Geometry& g, Index other_tasks = 1, int threads = 1)
+      : channel_blocks(
+            Division{g.channels, ceil_div(g.channels, std::max<Index>(1, most_rows(g) / g.taps())),
+                     other_tasks * ceil_div(g.filters, most_filters(g)), ceil_div(12, g.taps())}
+                .best_parts(threads)),
         channels(ceil_div(g.channels, channel_blocks)),
-        filters(std::min(g.filters, block_filters)),
+        filters(std::min(g.filters, most_filters(g))),
         count(ceil_div(g.channels, channels) * ceil_div(g.filters, filters)) {}
 
   Index channel_blocks;
@@ -58,11 +71,11 @@ class FilterGradient final : public Kernel {
         g_(one_group_of(g)),
         groups_(g.groups),
         taps_(tap_pixels(g)),
-        blocks_(g_),
+        threads_(program.threads_for(g.multiply_adds())),
+        blocks_(g_, parts.shape[0] * groups_, threads_),
         pixels_(pixels),
         output_gradient_(output_gradient),
         parts_(parts),
-        threads_(program.threads_for(g.multiply_adds())),
         width_(round_up(blocks_.filters, isa_.lanes) + row_skew),
         panels_size_(std::max(chunk_pixels, blocks_.channels * g.taps()) * width_),
         worker_size_(panels_size_ + blocks_.channels * g.taps() * width_),
@@ -83,11 +96,17 @@ class FilterGradient final : public Kernel {
 
  private:
   // Neighbouring rows are neighbouring channels, so that a tile reads one cache line at each step.
-  std::vector<Index> offsets_by_tap(Index channels) const {
-    std::vector<Index> offsets;
-    offsets.reserve(g_.taps() * channels);
-    for (const Index pixel : taps_) {
-      for (Index i = 0; i < channels; ++i) offsets.push_back(pixel * pixels_.strides[0] + i);
+  // For few pixels that saves less than it costs to reorder the sums.
+  bool goes_by_tap() const { return g_.taps() > 1 && !Blocking::has_few_pixels(g_); }
+
+  std::vector<Index> offsets_of_rows(Index channels) const {
+    const Index taps = g_.taps();
+    const auto [tap_step, channel_step] =
+        goes_by_tap() ? std::pair<Index, Index>(channels, 1) : std::pair<Index, Index>(1, taps);
+    std::vector<Index> offsets(taps * channels);
+    for (Index tap = 0; tap < taps; ++tap) {
+      for (Index i = 0; i < channels; ++i)
+        offsets[tap * tap_step + i * channel_step] = taps_[tap] * pixels_.strides[0] + i;
     }
     return offsets;
   }
@@ -98,7 +117,7 @@ class FilterGradient final : public Kernel {
     const Index end = (part + 1) * g_.output_pixels() / parts_.shape[0];
     const Index channels = std::min(blocks_.channels, g_.channels - channel);
     const Index rows = channels * g_.taps();
-    const std::vector<Index> row_offsets = offsets_by_tap(channels);
+    const std::vector<Index> row_offsets = offsets_of_rows(channels);
     const Index filters = std::min(blocks_.filters, g_.filters - filter);
     filter += group * g_.filters;
     float* const sums = panels + panels_size_;
@@ -128,22 +147,23 @@ class FilterGradient final : public Kernel {
     float* const result =
         frame[parts_] + part * parts_.strides[0] + filter * filter_size + channel * g_.taps();
     const Index taps = g_.taps();
-    for (Index i = 0; i < channels; ++i) {
-      copy_block({sums + i * width_, channels * width_, 1}, {panels + i * taps * width_, width_, 1},
-                 taps, filters);
+    for (Index i = 0; i < channels && goes_by_tap(); ++i) {
+      copy_block(isa_, {sums + i * width_, channels * width_, 1},
+                 {panels + i * taps * width_, width_, 1}, taps, filters);
     }
-    copy_block({panels, width_, 1}, {result, 1, filter_size}, rows, filters);
+    copy_block(isa_, {goes_by_tap() ? panels : sums, width_, 1}, {result, 1, filter_size}, rows,
+               filters);
   }
 
   const Isa& isa_;
   Geometry g_;
   Index groups_;
   std::vector<Index> taps_;
+  int threads_;
   Blocking blocks_;
   View pixels_;
   View output_gradient_;
   View parts_;
-  int threads_;
   Index width_;
   Index panels_size_;  // They also hold the sums in their final order.
   Index worker_size_;
@@ -212,21 +232,15 @@ View add_filter_gradient(Program& program, const Geometry& g, const View& pixels
   }
   // Pixels are divided only as far as there are too few blocks to share out.
   const Index count =
-      std::clamp<Index>(g.output_pixels() / chunk_pixels, 1,
-                        ceil_div(most_parts, g.groups * Blocking(one_group_of(g)).count));
-  const View flat = reshaped(result, {1, shape.num_elements()}).value_or(View());
-  const View parts =
-      count == 1 ? flat : program.add_temporary({{count, shape.num_elements()}}, row_major(2));
+      parts_of_sum(g.output_pixels(), chunk_pixels, g.groups * Blocking(one_group_of(g)).count);
+  const Index size = shape.num_elements();
+  const View parts = count == 1 ? reshaped(result, {1, size}).value_or(View())
+                                : program.add_temporary({{count, size}}, row_major(2));
   program.add_kernel(std::make_unique<FilterGradient>(program, g, pixels, output_gradient, parts));
-  if (count == 1) return result;
-  Formula sum{.results = {Formula::operand(0)}};
-  std::vector<View> terms{narrowed(parts, 0, 0, 1)};
-  for (int part = 1; part < count; ++part) {
-    terms.push_back(narrowed(parts, 0, part, 1));
-    sum.steps.push_back(
-        {Function::add, {std::exchange(sum.results[0], part - 1), Formula::operand(part)}});
+  if (count > 1) {
+    add_plane_reduction(program, Function::add, 1,
+                        reshaped(parts, {1, count, size}).value_or(View()), result);
   }
-  add_elementwise(program, "sum of parts", sum, terms, {flat});
   return result;
 }
 

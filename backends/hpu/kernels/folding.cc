@@ -3,14 +3,21 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <memory>
 
 #include <fmt/format.h>
+
+#include <parton/threads.h>
 
 #include "kernels/block_copy.h"
 
 namespace parton::hpu {
 
 namespace {
+
+struct alignas(64) CacheLine {
+  float floats[16];
+};
 
 void narrow_to_bfloat16(const Isa& isa, std::vector<float>& values, void* out) {
   isa.apply(Function::round_to_bfloat16, values.data(), nullptr, nullptr, values.data(),
@@ -78,8 +85,10 @@ View ChannelMap::add_shifts(Program& program) const {
   return std::ranges::any_of(steps_, &Step::shifts) ? add_vector(program, true) : View();
 }
 
-FilterReader::FilterReader(const float* weights, const Filters& filters, std::vector<float> scales)
-    : weights_(weights),
+FilterReader::FilterReader(const Isa& isa, const float* weights, const Filters& filters,
+                           std::vector<float> scales)
+    : isa_(isa),
+      weights_(weights),
       scales_(std::move(scales)),
       taps_(filters.weights.shape.slice(2).num_elements()),
       is_transposed_(filters.transposed_groups != 0),
@@ -92,19 +101,69 @@ void FilterReader::read(Index filter, Index filters, Index channel, Index channe
   if (is_transposed_) {
     const float* const start =
         weights_ + ((filter / inner_ * group_rows_ + channel) * inner_ + filter % inner_) * taps_;
-    for (Index i = 0; i < channels; ++i) {  // With the taps mirrored.
-      copy_block({start + i * inner_ * taps_, 1, taps_},
+    if (taps_ == 1) copy_block(isa_, {start, inner_, 1}, {out, width, 1}, channels, filters);
+    for (Index i = 0; i < channels && taps_ > 1; ++i) {  // With the taps mirrored.
+      copy_block(isa_, {start + i * inner_ * taps_, 1, taps_},
                  {out + ((i + 1) * taps_ - 1) * width, -width, 1}, taps_, filters);
     }
   } else {
-    copy_block({weights_ + (filter * inner_ + channel) * taps_, 1, inner_ * taps_}, {out, width, 1},
-               channels * taps_, filters);
+    const float* const start = weights_ + (filter * inner_ + channel) * taps_;
+    copy_block(isa_, {start, 1, inner_ * taps_}, {out, width, 1}, channels * taps_, filters);
   }
   const std::span<const float> scales(scales_.data() + filter, filters);
   if (std::ranges::count(scales, 1.0F) == filters) return;
-  for (float* row = out; row < out + channels * taps_ * width; row += width) {
-    for (Index i = 0; i < filters; ++i) row[i] *= scales[i];
+  for (float* row = out; row < out + channels * taps_ * width; row += width)
+    isa_.apply(Function::multiply, row, scales.data(), nullptr, row, filters);
+}
+
+// Memory is several times as fast in long runs, so a block has them both in the weights and in the
+// panels. A transposed convolution's rows run across the panels, so it takes several at once.
+void FilterReader::for_blocks(const Geometry& g, int threads,
+                              FunctionRef<void(const FilterBlock&)> visit) const {
+  constexpr Index block_floats = 72 << 10;
+  constexpr Index transposed_filters = 256;
+  const Index channels = g.channels / g.groups;
+  const Index filters = g.filters / g.groups;
+  const Index block_filters =
+      is_transposed_ ? std::min(transposed_filters, round_up(filters, isa_.panel_width))
+                     : isa_.panel_width;
+  const Index block_channels = std::min(channels, ceil_div(block_floats, taps_ * block_filters));
+  const Index across = ceil_div(filters, block_filters);
+  const Index down = ceil_div(channels, block_channels);
+  const Index count = g.groups * across * down;
+  const Index tasks = std::min<Index>(count, threads);
+  parallel_for(tasks, threads, [&](Index task, int /*worker*/) {
+    const Index size = block_channels * taps_ * block_filters;
+    const auto lines = std::make_unique_for_overwrite<CacheLine[]>(ceil_div(size, 16));
+    const Range part = part_of(count, tasks, task);
+    for (Index i = part.first; i < part.last; ++i) {
+      const Index first = i / down % across * block_filters;
+      const Index channel = i % down * block_channels;
+      read_block(i / down / across, filters, {first, std::min(first + block_filters, filters)},
+                 {channel, std::min(channel + block_channels, channels)},
+                 reinterpret_cast<float*>(lines.get()), visit);
+    }
+  });
+}
+
+void FilterReader::read_block(Index group, Index group_filters, Range filters, Range channels,
+                              float* rows, FunctionRef<void(const FilterBlock&)> visit) const {
+  const auto for_panels = [&](const auto& work) {
+    for (Index first = filters.first; first < filters.last; first += isa_.panel_width) {
+      const Index real = std::min(isa_.panel_width, filters.last - first);
+      work(FilterBlock{group, first, round_up(real, isa_.lanes), channels,
+                       rows + (first - filters.first) * channels.size() * taps_},
+           real);
+    }
+  };
+  const Index step = is_transposed_ ? 1 : channels.size();
+  for (Index i = 0; i < channels.size(); i += step) {
+    for_panels([&](const FilterBlock& block, Index real) {
+      read(group * group_filters + block.first_filter, real, channels.first + i, step,
+           block.rows + i * taps_ * block.width, block.width);
+    });
   }
+  for_panels([&](const FilterBlock& block, Index /*real*/) { visit(block); });
 }
 
 View Filters::add_packed(Program& program, const std::string& key, Index size, Fill fill) const {
@@ -119,7 +178,7 @@ View Filters::add_packed(Program& program, const std::string& key, Index size, F
     std::vector<float> widened(stored.dtype == DType::float32 ? 0 : stored.shape.num_elements());
     convert_elements(frame.bytes(stored), stored.dtype, widened.data(), DType::float32,
                      std::ssize(widened));
-    const FilterReader given(widened.empty() ? frame[stored] : widened.data(), filters,
+    const FilterReader given(isa, widened.empty() ? frame[stored] : widened.data(), filters,
                              std::move(scales));
     if (!filters.bfloat16) return fill(given, out);
     std::vector<float> wide(size);

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "kernels/division.h"
+#include "kernels/geometry.h"
 #include "program.h"
 
 namespace parton::hpu {
@@ -45,16 +47,33 @@ class ChannelMap {
 
 struct Filters;
 
+/// What FilterReader::read() gives for some channels of one panel.
+struct FilterBlock {
+  Index group;
+  Index first_filter;  ///< Among the group's.
+  Index width;
+  Range channels;
+  float* rows;
+};
+
 /// Gives the weights as those of a plain convolution, with their scales folded in.
 class FilterReader {
  public:
-  FilterReader(const float* weights, const Filters& filters, std::vector<float> scales);
+  FilterReader(const Isa& isa, const float* weights, const Filters& filters,
+               std::vector<float> scales);
   /// Writes a row of `width` for each tap of each channel. It holds the filters, which are of one
   /// group or depthwise, and then zeros.
   void read(Index filter, Index filters, Index channel, Index channels, float* out,
             Index width) const;
+  /// Visits all the weights of a convolution, on several threads.
+  void for_blocks(const Geometry& g, int threads,
+                  FunctionRef<void(const FilterBlock&)> visit) const;
 
  private:
+  void read_block(Index group, Index group_filters, Range filters, Range channels, float* rows,
+                  FunctionRef<void(const FilterBlock&)> visit) const;
+
+  const Isa& isa_;
   const float* weights_;
   std::vector<float> scales_;
   Index taps_;

@@ -9,11 +9,22 @@ namespace parton::hpu {
 /// can be part of a pipeline.
 class LineKernel : public Kernel {
  public:
+  /// What it takes to decide on pipelines.
+  struct Cost {
+    double work;  ///< As for Program::threads_for.
+    Index weight_bytes = 0;
+    Index scratch_bytes = 0;  ///< Of one worker.
+  };
+
   LineKernel(const Geometry& geometry, const View& pixels, Result result)
       : g(geometry), pixels(pixels), result(std::move(result)) {}
 
-  /// Computes output lines on this thread. They are counted through all images of the batch.
+  /// Computes some lines of one output image on this thread. They are counted through all images of
+  /// the batch, and `worker` is below Program::num_threads().
   virtual void run_lines(const Frame& frame, Index first, Index last, int worker) const = 0;
+  /// Those lines begin at a multiple of this in their image, and end at one or with the image.
+  virtual Index line_multiple() const { return 1; }
+  virtual Cost cost() const = 0;
 
   const Geometry g;
   const View pixels;

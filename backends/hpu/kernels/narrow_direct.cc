@@ -24,6 +24,8 @@ class NarrowDirect : public LineKernel {
   }
   std::string describe() const final { return name_ + result.fused; }
 
+  Cost cost() const final { return {work_, g.filters * depth_words() * word_bytes}; }
+
   void run(const Frame& frame) const final {
     const Index parts = g.groups * chunks_;
     parallel_for(blocks_ * parts, threads_, [&](Index task, int worker) {
@@ -56,7 +58,8 @@ class NarrowDirect : public LineKernel {
         padding_(padding),
         group_bytes_(channels / g.groups * element_bytes),
         padded_(g),
-        threads_(program.threads_for(g.multiply_adds() * static_cast<double>(element_bytes) / 4)) {
+        work_(g.multiply_adds() * static_cast<double>(element_bytes) / 4),
+        threads_(program.threads_for(work_)) {
     const Index height = (g.output_height - 1) * g.vertical.stride + g.vertical.reach();
     const Index width = (g.output_width - 1) * g.horizontal.stride + g.horizontal.reach();
     // A run that ends inside a word reads on, which only a band has room for.
@@ -131,6 +134,9 @@ class NarrowDirect : public LineKernel {
     // Neighbouring tasks go to one thread, so each reads only its share of the larger operand.
     weights_outermost_ = threads_ > 1 && weight_bytes > g.batch * g.height * g.width * group_bytes_;
     if (!weights_outermost_ && blocks_ > 1) blocks_ = round_up(blocks_, threads_);
+    // Too few panels to go round leave threads to the lines, while a block still fills a tile.
+    const Index panels = g.groups * ceil_div(filters, isa_.panel_width);
+    blocks_ = std::max(blocks_, std::min(threads_ / panels, g.output_pixels() / 6));
     block_lines_ = ceil_div(all_lines(), blocks_);
     if (g.output_width == 1 && blocks_ > 1) block_lines_ = round_up(block_lines_, 6);
     blocks_ = ceil_div(all_lines(), block_lines_);
@@ -196,6 +202,7 @@ class NarrowDirect : public LineKernel {
   Code padding_;
   Index group_bytes_;  // Of one pixel.
   Geometry padded_;    // With the extents of the images that windows are read from.
+  double work_;
   int threads_;
   Index pixel_bytes_ = 0;
   std::vector<Index> run_offsets_;

@@ -6,15 +6,12 @@
 
 #include <parton/threads.h>
 
+#include "kernels/division.h"
 #include "kernels/line_kernel.h"
 
 namespace parton::hpu {
 namespace {
 
-// A smaller image stays in the second-level cache by itself.
-constexpr Index least_image_bytes = 256 << 10;
-constexpr Index wanted_window_bytes = 200 << 10;
-constexpr Index most_window_bytes = 400 << 10;
 constexpr std::size_t most_stages = 8;
 
 using Stages = std::vector<const LineKernel*>;
@@ -24,12 +21,15 @@ Index bytes_of_line(const LineKernel& stage) {
          static_cast<Index>(size_of(stage.result.rows.dtype));
 }
 
-// For each stage, how many of its lines it takes to give `step` lines of the last.
+// For each stage, the most lines that it takes to give `step` lines of the last.
 std::vector<Index> window_heights(const Stages& stages, Index step) {
   std::vector<Index> heights(stages.size(), step);
   for (std::size_t i = stages.size() - 1; i > 0; --i) {
     const Slide& slide = stages[i]->g.vertical;
-    heights[i - 1] = std::min((heights[i] - 1) * slide.stride + slide.reach(), stages[i]->g.height);
+    const Index multiple = stages[i - 1]->line_multiple();
+    const Index lines = round_up(heights[i], stages[i]->line_multiple());
+    const Index read = (lines - 1) * slide.stride + slide.reach();
+    heights[i - 1] = std::min(round_up(read + multiple - 1, multiple), stages[i]->g.height);
   }
   return heights;
 }
@@ -43,23 +43,81 @@ Index window_bytes(const Stages& stages, Index step) {
   return bytes;
 }
 
+// Moving a byte to or from a core's cache takes about as long as this much work.
+constexpr double work_per_byte = 1.5;
+// Weights are fetched during the arithmetic, which hides most of that.
+constexpr double work_per_weight_byte = work_per_byte / 3;
+
+// A task is a band of the last stage's lines, which it gives a step at a time. Neighbouring bands
+// both compute the earlier stages' lines where they meet.
+struct Banding {
+  Banding(const Program& program, const Stages& stages) {
+    choose_bands(stages, program.num_threads());
+    choose_step(stages, program.processor().cache_bytes);
+  }
+
+  Index bands = 1;
+  Index step = 1;
+  int threads = 1;
+  double time = INFINITY;  // In the units of work.
+
+ private:
+  void choose_bands(const Stages& stages, int most_threads) {
+    const Geometry& g = stages.back()->g;
+    const Index multiple = stages.back()->line_multiple();
+    const Index units = ceil_div(g.output_height, multiple);
+    for (Index count = 1; count <= std::min<Index>(units, most_threads); ++count) {
+      const auto workers = static_cast<int>(std::min<Index>(g.batch * count, most_threads));
+      const std::vector<Index> heights =
+          window_heights(stages, std::min(ceil_div(units, count) * multiple, g.output_height));
+      double band = 0;
+      for (std::size_t i = 0; i < stages.size(); ++i) {
+        band += stages[i]->cost().work * static_cast<double>(heights[i]) /
+                static_cast<double>(g.batch * stages[i]->g.output_height);
+      }
+      const double total =
+          static_cast<double>(ceil_div(g.batch * count, workers)) * band + handover_work(workers);
+      if (total >= time) continue;
+      time = total;
+      bands = count;
+      threads = workers;
+    }
+  }
+
+  // A pipeline is of no use unless all that a step touches stays in cache.
+  void choose_step(const Stages& stages, Index cache_bytes) {
+    const Index multiple = stages.back()->line_multiple();
+    const Index units = ceil_div(ceil_div(stages.back()->g.output_height, multiple), bands);
+    Index most = 1;
+    while (most < units && window_bytes(stages, (most + 1) * multiple) <= cache_bytes / 4) ++most;
+    step = ceil_div(units, ceil_div(units, most)) * multiple;
+
+    Index weights = 0;
+    Index scratch = 0;
+    for (const LineKernel* stage : stages) {
+      weights += stage->cost().weight_bytes;
+      scratch += stage->cost().scratch_bytes;
+    }
+    const Index windows = window_bytes(stages, step);
+    const bool fits = weights + scratch + windows <= cache_bytes &&
+                      (stages.size() == 2 || windows <= cache_bytes * 2 / 5);
+    time += fits ? static_cast<double>(weights) * work_per_weight_byte : INFINITY;
+  }
+};
+
 // Each worker has a window of lines for each image in between. A stage sees it as the whole image,
 // through an address that is moved back by the lines above it.
 class Pipeline final : public Kernel {
  public:
   Pipeline(Program& program, std::vector<std::unique_ptr<Kernel>> kernels, Stages stages)
-      : kernels_(std::move(kernels)), stages_(std::move(stages)), threads_(program.num_threads()) {
-    const Geometry& last = stages_.back()->g;
-    bands_ = std::min(last.output_height, last.batch % threads_ == 0 ? 1 : Index{threads_});
-    const Index band_lines = ceil_div(last.output_height, bands_);
-    while (step_ < band_lines && window_bytes(stages_, step_ + 1) <= wanted_window_bytes) ++step_;
-    step_ = ceil_div(band_lines, ceil_div(band_lines, step_));
-    const std::vector<Index> heights = window_heights(stages_, step_);
+      : kernels_(std::move(kernels)), stages_(std::move(stages)), banding_(program, stages_) {
+    const std::vector<Index> heights = window_heights(stages_, banding_.step);
     for (std::size_t i = 0; i + 1 < stages_.size(); ++i) {
       window_offsets_.push_back(worker_bytes_);
       worker_bytes_ += round_up(heights[i] * bytes_of_line(*stages_[i]), 64);
     }
-    windows_ = program.add_temporary({{threads_ * worker_bytes_}, DType::uint8}, row_major(1));
+    windows_ =
+        program.add_temporary({{banding_.threads * worker_bytes_}, DType::uint8}, row_major(1));
   }
 
   std::vector<View> views() const override {
@@ -84,43 +142,47 @@ class Pipeline final : public Kernel {
 
   void run(const Frame& frame) const override {
     const Geometry& last = stages_.back()->g;
-    parallel_for(last.batch * bands_, threads_, [&](Index task, int worker) {
-      const Index band = task % bands_;
-      const Index end = (band + 1) * last.output_height / bands_;
+    const Index multiple = stages_.back()->line_multiple();
+    const Index bands = banding_.bands;
+    parallel_for(last.batch * bands, banding_.threads, [&](Index task, int worker) {
+      const Range band = part_of(ceil_div(last.output_height, multiple), bands, task % bands);
+      const Index end = std::min(band.last * multiple, last.output_height);
       Windows windows{.worker = worker, .memory = frame.bytes(windows_) + worker * worker_bytes_};
-      for (Index line = band * last.output_height / bands_; line < end; line += step_) {
-        advance(frame, task / bands_, {line, std::min(line + step_, end)}, windows);
+      for (Index line = band.first * multiple; line < end; line += banding_.step) {
+        advance(frame, task / bands, {line, std::min(line + banding_.step, end)}, windows);
       }
     });
   }
 
  private:
-  struct Lines {
-    Index first = 0;
-    Index last = 0;
-  };
   struct Windows {
     int worker;
     std::byte* memory;
-    std::array<Lines, most_stages> held{};
+    std::array<Range, most_stages> held{};
   };
 
-  void advance(const Frame& frame, Index image, Lines wanted, Windows& windows) const {
-    std::array<Lines, most_stages> needed;
+  // The lines that the stage before must give. Windows that lie in the padding need none.
+  Range lines_read(std::size_t stage, Range lines) const {
+    const Geometry& g = stages_[stage]->g;
+    const Index multiple = stages_[stage - 1]->line_multiple();
+    const auto top = [&](Index line) { return line * g.vertical.stride - g.vertical.pad; };
+    const Index first = std::clamp<Index>(top(lines.first), 0, g.height);
+    const Index end = round_up(lines.last, stages_[stage]->line_multiple());  // Tiles are whole.
+    const Index last = std::clamp<Index>(top(end - 1) + g.vertical.reach(), 0, g.height);
+    if (lines.size() == 0 || last <= first) return {};
+    return {first - first % multiple, std::min(round_up(last, multiple), g.height)};
+  }
+
+  void advance(const Frame& frame, Index image, Range wanted, Windows& windows) const {
+    std::array<Range, most_stages> needed;
     needed[stages_.size() - 1] = wanted;
-    for (std::size_t i = stages_.size() - 1; i > 0; --i) {
-      const Geometry& g = stages_[i]->g;
-      const auto top = [&](Index line) { return line * g.vertical.stride - g.vertical.pad; };
-      needed[i - 1] = {
-          std::clamp<Index>(top(needed[i].first), 0, g.height),
-          std::clamp<Index>(top(needed[i].last - 1) + g.vertical.reach(), 0, g.height)};
-    }
+    for (std::size_t i = stages_.size() - 1; i > 0; --i) needed[i - 1] = lines_read(i, needed[i]);
     Frame moved = frame;
     for (std::size_t i = 0; i < stages_.size(); ++i) {
       const LineKernel& stage = *stages_[i];
       const Index above = image * stage.g.output_height;
-      const Lines held = std::exchange(windows.held[i], needed[i]);
-      const Index kept = std::max<Index>(held.last - needed[i].first, 0);
+      const Range held = std::exchange(windows.held[i], needed[i]);
+      const Index kept = std::clamp<Index>(held.last - needed[i].first, 0, needed[i].size());
       moved.moved = {moved.moved[1], {}};
       if (i + 1 < stages_.size()) {
         const Index size = bytes_of_line(stage);
@@ -130,6 +192,7 @@ class Pipeline final : public Kernel {
         }
         moved.moved[1] = {stage.result.rows.buffer, window - (above + needed[i].first) * size};
       }
+      if (kept == needed[i].size()) continue;
       stage.run_lines(moved, above + needed[i].first + kept, above + needed[i].last,
                       windows.worker);
     }
@@ -137,9 +200,7 @@ class Pipeline final : public Kernel {
 
   std::vector<std::unique_ptr<Kernel>> kernels_;
   Stages stages_;
-  int threads_;
-  Index bands_ = 1;
-  Index step_ = 1;
+  Banding banding_;
   Index worker_bytes_ = 0;
   std::vector<Index> window_offsets_;
   View windows_;
@@ -153,31 +214,55 @@ class Chains {
     }
   }
 
-  // The longest from that call on. It may have one stage, or none.
-  Stages starting_at(std::size_t first) const {
-    Stages stages;
-    for (std::size_t i = first; i < program_.calls().size() && stages.size() < most_stages; ++i) {
-      const auto* const next = dynamic_cast<const LineKernel*>(program_.calls()[i].kernel.get());
-      if (next == nullptr || (!stages.empty() && !feeds(*stages.back(), *next))) break;
-      stages.push_back(next);
-      if (stages.size() > 2 && window_bytes(stages, 1) > most_window_bytes) {
-        stages.pop_back();
-        break;
+  // For each call, the stages that start there if the program from there on is to end soonest.
+  std::vector<Stages> fastest() const {
+    const std::size_t count = program_.calls().size();
+    std::vector<Stages> best(count);
+    std::vector<double> times(count + 1);
+    for (std::size_t first = count; first-- > 0;) {
+      times[first] = line_kernel(first) != nullptr ? INFINITY : times[first + 1];
+      Stages stages;
+      for (std::size_t i = first; i < count && stages.size() < most_stages; ++i) {
+        const LineKernel* const next = line_kernel(i);
+        if (next == nullptr || (!stages.empty() && !feeds(*stages.back(), *next))) break;
+        stages.push_back(next);
+        const double time = times[i + 1] + time_to_store(*next) +
+                            (i == first ? time_alone(*next) : Banding(program_, stages).time);
+        if (time >= times[first] - 1) continue;
+        times[first] = time;
+        best[first] = stages;
       }
     }
-    return stages;
+    return best;
   }
 
  private:
+  const LineKernel* line_kernel(std::size_t call) const {
+    return dynamic_cast<const LineKernel*>(program_.calls()[call].kernel.get());
+  }
+
   bool feeds(const LineKernel& producer, const LineKernel& consumer) const {
     const View& image = producer.result.rows;
     const Geometry& g = consumer.g;
     return image == consumer.pixels && g.is_planar() && producer.g.is_planar() &&
            program_.is_whole_temporary(image) && uses_.at(image.buffer) == 2 &&
            g.height == producer.g.output_height && g.width == producer.g.output_width &&
-           g.output_height >= 2 * Index{program_.num_threads()} &&
-           g.vertical.pad < g.vertical.reach() &&
-           g.batch * g.height * bytes_of_line(producer) >= least_image_bytes;
+           g.output_height > 1;
+  }
+
+  double time_alone(const LineKernel& stage) const {
+    const LineKernel::Cost cost = stage.cost();
+    const int threads = program_.threads_for(cost.work);
+    const double fetching = static_cast<double>(cost.weight_bytes) * work_per_weight_byte;
+    return (cost.work + fetching) / threads + handover_work(threads);
+  }
+
+  // A small image stays in the cache of a single thread by itself.
+  double time_to_store(const LineKernel& stage) const {
+    const Index bytes = stage.g.batch * stage.g.output_height * bytes_of_line(stage);
+    const int threads = program_.threads_for(stage.cost().work);
+    if (threads == 1 && bytes < program_.processor().cache_bytes / 4) return 0;
+    return 2 * static_cast<double>(bytes) * work_per_byte / threads;
   }
 
   const Program& program_;
@@ -187,10 +272,10 @@ class Chains {
 }  // namespace
 
 void form_pipelines(Program& program) {
-  const Chains chains(program);
+  const std::vector<Stages> chains = Chains(program).fastest();
   std::vector<Program::Call> calls;
   for (std::size_t next = 0; next < program.calls().size();) {
-    const Stages stages = chains.starting_at(next);
+    const Stages& stages = chains[next];
     if (stages.size() < 2) {
       calls.push_back(std::move(program.calls()[next++]));
       continue;

@@ -28,8 +28,8 @@ View pack_patches(Program& program, const Geometry& g, const View& weights) {
       std::vector<float> row(round_up(columns, isa.lanes));
       for (Index channel = task * channels_per_task;
            channel < std::min(g.channels, (task + 1) * channels_per_task); ++channel) {
-        copy_block({frame[weights] + channel * columns, 1, g.taps()}, {row.data(), g.filters, 1},
-                   g.taps(), g.filters);
+        copy_block(isa, {frame[weights] + channel * columns, 1, g.taps()},
+                   {row.data(), g.filters, 1}, g.taps(), g.filters);
         for (Index first = 0; first < columns; first += isa.panel_width) {
           const Index width = std::min(isa.panel_width, std::ssize(row) - first);
           std::copy_n(row.data() + first, width, out + first * g.channels + channel * width);
@@ -109,7 +109,7 @@ class Scatter final : public Kernel {
     const Index outputs = share.end_output - share.first_output;
     float* const start = frame[output_] + share.first_output * g_.filters;
     if (bias_) {
-      copy_block({frame[bias_], 0, 1}, {start, g_.filters, 1}, outputs, g_.filters);
+      copy_block(isa_, {frame[bias_], 0, 1}, {start, g_.filters, 1}, outputs, g_.filters);
     } else {
       std::fill_n(start, outputs * g_.filters, 0.0F);
     }

@@ -1,6 +1,7 @@
 #include "kernels/sums.h"
 
 #include <algorithm>
+#include <bit>
 
 #include <parton/threads.h>
 
@@ -44,10 +45,20 @@ class ColumnSums final : public Kernel {
 
 }  // namespace
 
+Index parts_of_sum(Index terms, Index least_terms, Index other_tasks) {
+  constexpr Index few_tasks = 8;
+  constexpr Index most_tasks = 64;
+  const Index few = std::min(terms / least_terms, ceil_div(few_tasks, other_tasks));
+  const Index many = std::min(terms / (4 * least_terms), ceil_div(most_tasks, other_tasks));
+  // A power of two suits most numbers of threads.
+  return static_cast<Index>(
+      std::bit_floor(static_cast<std::uint64_t>(std::max({few, many, Index{1}}))));
+}
+
 ColumnParts::ColumnParts(Program& program, const Shape& matrix, Index width)
     : rows_(matrix[0]),
       width_(width),
-      parts_(std::clamp<Index>(std::min(rows_ / 16, matrix.num_elements() >> 14), 1, most_parts)),
+      parts_(parts_of_sum(rows_, std::max<Index>(16, (1 << 14) / std::max<Index>(matrix[1], 1)))),
       threads_(program.threads_for(4 * static_cast<double>(matrix.num_elements()))),
       sums_(program.add_temporary(parts_ * stride() * Index{sizeof(double) / sizeof(float)})) {}
 

@@ -1,11 +1,13 @@
-// Sums over many rows. They are divided into a few parts, whose number depends on the shapes alone.
+// Sums over many rows. They are divided into parts, whose number depends on the shapes alone.
 #pragma once
 
 #include "program.h"
 
 namespace parton::hpu {
 
-inline constexpr Index most_parts = 8;
+/// Into how many parts to cut a sum of `terms` that is `other_tasks` tasks already. Each part's
+/// result costs something to add, so beyond a few, each must have several times `least_terms`.
+Index parts_of_sum(Index terms, Index least_terms, Index other_tasks = 1);
 
 /// `width` float64 sums over the rows of a matrix, which threads find for parts of those rows.
 class ColumnParts {

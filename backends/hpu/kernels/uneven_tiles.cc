@@ -100,7 +100,7 @@ void UnevenTiles::compute(const Frame& frame, Image<const float> input, const Ti
                  .next_b = windows,
                  .c = by_filter,
                  .c_stride = padded_pixels_});
-  copy_block({by_filter, 1, padded_pixels_}, {by_pixel, filters, 1}, size_ * size_, filters);
+  copy_block(isa_, {by_filter, 1, padded_pixels_}, {by_pixel, filters, 1}, size_ * size_, filters);
 
   for (Index i = 0; i < filters; ++i) scales[i] = filters_.map.scale(frame, first_filter + i);
   const WinogradTile extent = extent_of(corner);

@@ -4,6 +4,7 @@
 
 #include <parton/threads.h>
 
+#include "kernels/division.h"
 #include "kernels/line_kernel.h"
 
 namespace parton::hpu {
@@ -21,8 +22,9 @@ class Window final : public LineKernel {
         weights_(weights),
         center_(center),
         share_(share),
-        threads_(program.threads_for(g.multiply_adds())) {}
+        threads_(program.threads_for(cost().work)) {}
 
+  Cost cost() const override { return {window_work(g)}; }
   std::vector<View> views() const override { return result.views_and({pixels, weights_, center_}); }
 
   std::string describe() const override {
@@ -33,12 +35,21 @@ class Window final : public LineKernel {
   }
 
   void run(const Frame& frame) const override {
-    parallel_for(g.batch * g.output_height, threads_,
-                 [&](Index line, int /*worker*/) { isa_.window_row(row_of(frame, line)); });
+    const Index lines = g.batch * g.output_height;
+    const Index tasks = std::min(lines, threads_ == 1 ? 1 : Index{2} * threads_);
+    parallel_for(tasks, threads_, [&](Index task, int worker) {
+      const Range part = part_of(lines, tasks, task);
+      run_lines(frame, part.first, part.last, worker);
+    });
   }
 
   void run_lines(const Frame& frame, Index first, Index last, int /*worker*/) const override {
-    for (Index line = first; line < last; ++line) isa_.window_row(row_of(frame, line));
+    while (first < last) {
+      WindowRow rows = row_of(frame, first);
+      rows.lines = std::min({last - first, g.output_height - rows.y, most_window_lines});
+      isa_.window_row(rows);
+      first += rows.lines;
+    }
   }
 
   WindowRow row_of(const Frame& frame, Index line) const {
@@ -77,7 +88,7 @@ class WindowGradient final : public Kernel {
       : isa_(program.isa()),
         forward_(program, mode, g, pixels, View(), {.rows = output_gradient}),
         gradient_(gradient),
-        threads_(program.threads_for(g.multiply_adds())) {}
+        threads_(program.threads_for(2 * window_work(g))) {}
 
   std::vector<View> views() const override {
     return forward_.result.views_and({forward_.pixels, gradient_});

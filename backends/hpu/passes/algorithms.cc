@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/line_winograd.h"
 #include "kernels/narrow_direct.h"
 #include "kernels/winograd.h"
 #include "passes/bfloat16.h"
@@ -106,7 +107,14 @@ void choose_method(Graph& graph, Op& op, const Settings& settings, const Program
     return;
   }
   if (rounds) round_factors(graph, op, settings);
-  if (layer.method == Method::direct) pad_in_memory(graph, op, layer.windows);
+  if (layer.method != Method::direct) return;
+  if (settings.winograd && prefers_line_winograd(g, program, packs_each_time)) {
+    layer.method = Method::line_winograd;
+    Index& after = layer.windows.after[-1];
+    const Index width = g.horizontal.pad + g.width + std::max<Index>(after, 0);
+    after = round_up(width, g.horizontal.stride) - g.horizontal.pad - g.width;
+  }
+  pad_in_memory(graph, op, layer.windows);
 }
 
 }  // namespace

@@ -7,6 +7,9 @@
 namespace parton::hpu {
 namespace {
 
+// With fewer channels a line is little work, too little to interpret a chain for.
+constexpr Index least_line_channels = 8;
+
 // How an operation wants one of its inputs, if it minds.
 std::optional<Layout> wanted_by(const Graph& graph, int reader, Value value) {
   const int rank = graph.shape(value).rank();
@@ -23,7 +26,10 @@ std::optional<Layout> wanted_by(const Graph& graph, int reader, Value value) {
   if (op.as<op::BatchProduct>() != nullptr || op.as<op::RoundRows>() != nullptr ||
       op.as<op::Reshape>() != nullptr)
     return row_major(rank);
-  return op.as<op::Pad>() != nullptr ? graph.places.at({reader}).layout : std::nullopt;
+  // A few channels are best computed as planes, which the padding then interleaves.
+  const bool has_few_channels = rank == 4 && graph.shape(value)[channel_axis] < least_line_channels;
+  return op.as<op::Pad>() != nullptr && !has_few_channels ? graph.places.at({reader}).layout
+                                                          : std::nullopt;
 }
 
 // A concatenation that is part of a later one passes its place on.
@@ -37,12 +43,11 @@ void place_parts(Graph& graph, int index, int axis) {
   }
 }
 
-// With few channels a line is little work, too little to interpret a chain for.
 void place_inside(Graph& graph, const Readers& readers, int index, const op::Pad& pad) {
   const Value image = graph.ops[index].inputs[0];
   const Shape& shape = graph.shape(image);
   if (graph.producer(image).as<op::Chain>() != nullptr && readers.sole(image) && shape.rank() > 2 &&
-      shape[channel_axis] >= 8 && std::ranges::max(pad.between) == 0) {
+      shape[channel_axis] >= least_line_channels && std::ranges::max(pad.between) == 0) {
     graph.places[image] = {{}, index, pad.before};
   }
 }

@@ -12,6 +12,9 @@ void apply_bfloat16_policy(Graph& graph, const Settings& settings);
 /// Replaces small patterns by the functions and kernels that compute them at once.
 void simplify(Graph& graph);
 
+/// Makes one product of a sum of shallow ones, and one sum of a sum of short ones.
+void merge_sums_of_steps(Graph& graph);
+
 /// Pools three axes as two and then one.
 void split_volume_poolings(Graph& graph);
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numbers>
 
 #include "passes/passes.h"
 
@@ -18,6 +19,11 @@ class Simplifier {
           input = graph_.producer(input).inputs[0];
       }
     }
+    if (op.as<op::Slice>() != nullptr) {
+      while (read_part_itself(op)) {
+      }
+    }
+    if (op.applies(F::multiply)) form_gelu(op);
     if (op.applies(F::minimum)) form_clamp(op);
     if (op.applies(F::select)) form_leaky_relu(op);
     if (op.as<op::Softmax>() != nullptr) absorb_factor(op);
@@ -31,6 +37,79 @@ class Simplifier {
   static void take_place_of(const Op& absorbed, Op& op, std::vector<Value> inputs) {
     op.nodes.insert(op.nodes.begin(), absorbed.nodes.begin(), absorbed.nodes.end());
     op.inputs = std::move(inputs);
+  }
+
+  // A slice that lies within one part of a concatenation, which may then not be needed.
+  bool read_part_itself(Op& op) const {
+    auto& [begin, step] = std::get<op::Slice>(op.operation);
+    const Op& whole = source(op, 0);
+    const auto* const join = whole.as<op::Concatenate>();
+    if (join == nullptr) return false;
+    Index first = begin[join->axis];
+    const Index span = (op.shape()[join->axis] - 1) * step[join->axis];
+    for (const Value part : whole.inputs) {
+      const Index extent = graph_.shape(part)[join->axis];
+      if (std::min(first, first + span) >= 0 && std::max(first, first + span) < extent) {
+        begin[join->axis] = first;
+        op.inputs = {part};
+        return true;
+      }
+      first -= extent;
+    }
+    return false;
+  }
+
+  // The other operand of such a map, if one is `scalar` but for rounding.
+  std::optional<Value> besides(const Op& op, Function function, float scalar) const {
+    for (int i = 0; i < 2 && op.applies(function); ++i) {
+      const bool is_near =
+          std::abs(graph_.scalar(op.inputs[1 - i]).value_or(NAN) - scalar) <= 2e-7F * scalar;
+      if (is_near && (i == 0 || function != F::divide) && graph_.shape(op.inputs[i]) == op.shape())
+        return op.inputs[i];
+    }
+    return std::nullopt;
+  }
+
+  // The x of 1 + erf(x / sqrt(2)).
+  std::optional<Value> argument_of_gaussian(Value value, std::vector<int>& nodes) const {
+    const Op& sum = graph_.producer(value);
+    const std::optional<Value> term = besides(sum, F::add, 1);
+    if (!term || !graph_.producer(*term).applies(F::erf)) return std::nullopt;
+    const Op& erf = graph_.producer(*term);
+    const Op& scaled = source(erf, 0);
+    for (const Op* op : {&scaled, &erf, &sum})
+      nodes.insert(nodes.end(), op->nodes.begin(), op->nodes.end());
+    const std::optional<Value> x = besides(scaled, F::divide, std::numbers::sqrt2_v<float>);
+    return x ? x : besides(scaled, F::multiply, 1 / std::numbers::sqrt2_v<float>);
+  }
+
+  // x * (1 + erf(x / sqrt(2))) / 2, with the half in any of the three places that exporters use.
+  void form_gelu(Op& op) const {
+    std::vector<Value> factors;
+    std::vector<int> nodes;
+    int halves = 0;
+    const auto without_half = [&](const Op& product, Value value) {
+      const std::optional<Value> rest = besides(product, F::multiply, 0.5F);
+      halves += rest ? 1 : 0;
+      if (rest) nodes.insert(nodes.end(), product.nodes.begin(), product.nodes.end());
+      return rest.value_or(value);
+    };
+    const Value whole = without_half(op, {});
+    const Op& product = halves > 0 ? graph_.producer(whole) : op;
+    if (!product.applies(F::multiply)) return;
+    nodes.insert(nodes.end(), product.nodes.begin(), product.nodes.end());
+    for (const Value input : product.inputs)
+      factors.push_back(without_half(graph_.producer(input), input));
+    for (int i = 0; i < 2 && halves == 1; ++i) {
+      if (argument_of_gaussian(factors[i], nodes) != factors[1 - i] ||
+          graph_.spec(factors[1 - i]) != op.outputs[0]) {
+        continue;
+      }
+      op.operation = op::Map{F::gelu};
+      op.inputs = {factors[1 - i]};
+      op.nodes = std::move(nodes);
+      return;
+    }
   }
 
   // minimum(maximum(x, low), high)

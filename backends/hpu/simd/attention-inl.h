@@ -2,23 +2,64 @@
 namespace parton::hpu::HWY_NAMESPACE {
 
 inline void hide_scores(ScoreRows scores, Index first_row, const std::int32_t* begins,
-                        const std::int32_t* ends, float* largest) {
+                        const std::int32_t* ends) {
   const Full d;
   const hn::RebindToSigned<Full> integers;
   for (Index column = 0; column < scores.width; column += lanes) {
     const auto begin = hn::LoadU(integers, begins + column);
     const auto end = hn::LoadU(integers, ends + column);
-    Vector top = hn::LoadU(d, largest + column);
     for (Index row = 0; row < scores.rows; ++row) {
       float* const at = scores.data + row * scores.width + column;
       const auto position = hn::Set(integers, static_cast<std::int32_t>(first_row + row));
       const auto is_seen = hn::AndNot(hn::Lt(position, begin), hn::Lt(position, end));
-      const Vector score =
-          hn::IfThenElse(hn::RebindMask(d, is_seen), hn::LoadU(d, at), hn::Set(d, -INFINITY));
-      hn::StoreU(score, d, at);
-      top = larger(score, top);
+      hn::StoreU(
+          hn::IfThenElse(hn::RebindMask(d, is_seen), hn::LoadU(d, at), hn::Set(d, -INFINITY)), d,
+          at);
     }
-    hn::StoreU(top, d, largest + column);
+  }
+}
+
+// Folds each column with `combine(so_far, offset, column)`, and gives the results to
+// `finish(result, column)`. A whole panel goes row by row, so that no step waits for the last.
+template <class Combine, class Finish>
+HWY_INLINE void fold_down(ScoreRows scores, Vector start, const Combine& combine,
+                          const Finish& finish) {
+  const auto fold = [&]<int Vectors>(Index first) PARTON_INLINE_LAMBDA {
+    Vector results[Vectors];
+    PARTON_UNROLL
+    for (Vector& result : results) result = start;
+    for (Index row = 0; row < scores.rows; ++row) {
+      PARTON_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const Index column = first + v * lanes;
+        results[v] = combine(results[v], row * scores.width + column, column);
+      }
+    }
+    PARTON_UNROLL
+    for (int v = 0; v < Vectors; ++v) finish(results[v], first + v * lanes);
+  };
+  if (scores.width == panel_vectors * lanes) return fold.template operator()<panel_vectors>(0);
+  for (Index first = 0; first < scores.width; first += lanes) fold.template operator()<1>(first);
+}
+
+inline void find_largest_scores(ScoreRows scores, float* largest) {
+  const Full d;
+  fold_down(
+      scores, hn::Set(d, -INFINITY),
+      [=](Vector top, Index offset, Index /*column*/)
+          PARTON_INLINE_LAMBDA { return larger(hn::LoadU(d, scores.data + offset), top); },
+      [=](Vector top, Index column) PARTON_INLINE_LAMBDA {
+        hn::StoreU(larger(top, hn::LoadU(d, largest + column)), d, largest + column);
+      });
+}
+
+inline void shift_scores(ScoreRows scores, const float* terms, Index term_stride) {
+  const Full d;
+  for (Index row = 0; row < scores.rows; ++row) {
+    const Vector term = hn::Set(d, terms[row * term_stride]);
+    float* const line = scores.data + row * scores.width;
+    for (Index i = 0; i < scores.width; i += lanes)
+      hn::StoreU(hn::Add(hn::LoadU(d, line + i), term), d, line + i);
   }
 }
 
@@ -27,13 +68,13 @@ inline void hide_scores(ScoreRows scores, Index first_row, const std::int32_t* b
 template <class Term>
 HWY_INLINE void sum_down(ScoreRows scores, float* totals, const Term& term) {
   const Full d;
-  for (Index column = 0; column < scores.width; column += lanes) {
-    Vector total = hn::Zero(d);
-    for (Index row = 0; row < scores.rows; ++row) {
-      total = hn::Add(total, term(row * scores.width + column, column));
-    }
-    hn::StoreU(hn::Add(total, hn::LoadU(d, totals + column)), d, totals + column);
-  }
+  fold_down(
+      scores, hn::Zero(d),
+      [&](Vector total, Index offset, Index column)
+          PARTON_INLINE_LAMBDA { return hn::Add(total, term(offset, column)); },
+      [&](Vector total, Index column) PARTON_INLINE_LAMBDA {
+        hn::StoreU(hn::Add(total, hn::LoadU(d, totals + column)), d, totals + column);
+      });
 }
 
 // Replaces each score by `change(score, offset, column)`.

@@ -32,6 +32,28 @@ HWY_INLINE V exp_of_negative(D d, V x) {
 }
 
 template <class D, class V>
+HWY_INLINE V sigmoid_of(D d, V x) {
+  const V one = hn::Set(d, 1.0F);
+  const V small = exp_of_negative(d, hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Gt(x, hn::Zero(d)), one, small), hn::Add(one, small));
+}
+
+// Near 0, where the difference from 1 would cancel, it is Taylor's series.
+template <class D, class V>
+HWY_INLINE V tanh_of(D d, V x) {
+  const V one = hn::Set(d, 1.0F);
+  const V squared = hn::Mul(x, x);
+  V series = hn::Set(d, -1382 / 155925.0F);
+  PARTON_UNROLL
+  for (const float term : {62 / 2835.0F, -17 / 315.0F, 2 / 15.0F, -1 / 3.0F, 1.0F}) {
+    series = hn::MulAdd(series, squared, hn::Set(d, term));
+  }
+  const V small = exp_of_negative(d, hn::Mul(hn::Abs(x), hn::Set(d, -2.0F)));
+  const V far = hn::CopySign(hn::Sub(one, hn::Div(hn::Add(small, small), hn::Add(one, small))), x);
+  return hn::IfThenElse(hn::Lt(squared, hn::Set(d, 0.15F)), hn::Mul(series, x), far);
+}
+
+template <class D, class V>
 HWY_INLINE V log_of(D d, V x) {
   const V infinity = hn::Set(d, INFINITY);
   const V inside = hn::IfThenElse(hn::Eq(x, infinity), x, hn::Log(d, x));
@@ -112,8 +134,8 @@ HWY_INLINE V evaluate(D d, const float* a, const float* b, const float* c, Index
   if constexpr (function == F::sqrt) return hn::Sqrt(x);
   if constexpr (function == F::exp) return exp_of(d, x);
   if constexpr (function == F::log) return log_of(d, x);
-  if constexpr (function == F::sigmoid) return hn::Div(one, hn::Add(one, exp_of(d, hn::Neg(x))));
-  if constexpr (function == F::tanh) return unless_nan(x, hn::Tanh(d, x));
+  if constexpr (function == F::sigmoid) return sigmoid_of(d, x);
+  if constexpr (function == F::tanh) return tanh_of(d, x);
   if constexpr (function == F::erf) return erf_of(d, x);
   if constexpr (function == F::gelu) return hn::Mul(x, normal_below(d, x));
   if constexpr (function == F::gelu_slope) return gelu_slope_of(d, x);

@@ -23,13 +23,17 @@ HWY_BEFORE_NAMESPACE();
 #include "simd/epilogue-inl.h"
 #include "simd/sums-inl.h"
 #include "simd/tiles-inl.h"
+#include "simd/transposes-inl.h"
 #include "simd/product-inl.h"
+#include "simd/thin_product-inl.h"
 #include "simd/rows-inl.h"
 #include "simd/integers-inl.h"
 #include "simd/attention-inl.h"
 #include "simd/three_taps-inl.h"
+#include "simd/wide_taps-inl.h"
 #include "simd/window-inl.h"
 #include "simd/winograd-inl.h"
+#include "simd/winograd_line-inl.h"
 // clang-format on
 
 namespace parton::hpu::HWY_NAMESPACE {
@@ -40,11 +44,17 @@ Isa routines() {
           .lanes = lanes,
           .panel_width = panel_vectors * lanes,
           .apply = apply,
+          .copy_rows = copy_rows,
+          .transpose = transpose<>,
+          .interleave_three = interleave_three,
           .multiply = multiply,
+          .multiply_thin = multiply_thin,
           .run_tail = run_tail,
           .winograd_filters = winograd_filters,
           .winograd_input = winograd_input,
           .winograd_output = winograd_output,
+          .winograd_line_input = winograd_line_input<>,
+          .winograd_line_output = winograd_line_output<>,
           .window_row = window_row,
           .window_gradient = window_gradient,
           .sum_columns = sum_columns,
@@ -58,6 +68,8 @@ Isa routines() {
           .rms_norm = rms_norm,
           .apply_to_integers = apply_to_integers,
           .hide_scores = hide_scores,
+          .find_largest_scores = find_largest_scores,
+          .shift_scores = shift_scores,
           .exponentiate_scores = exponentiate_scores,
           .scale_scores = scale_scores,
           .drop_scores = drop_scores,

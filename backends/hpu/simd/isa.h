@@ -133,6 +133,9 @@ struct Product {
   float* c;
   Index c_stride;
   Epilogue epilogue{};
+  /// A deeper product is summed in several passes, whose operands stay in cache. The sums wait in
+  /// `c` in between, and round as they would in one pass.
+  Index pass_depth = std::numeric_limits<Index>::max();
 };
 
 /// A channels-last image.
@@ -148,6 +151,37 @@ struct Image {
 struct WinogradTile {
   Index y;
   Index x;
+};
+
+/// A tile of Winograd's method along a line has this many inputs, whatever the filter's length.
+inline constexpr int line_positions = 8;
+
+struct LineTile {
+  const float* data;
+  Index step;
+  Index pixels;  ///< Those that exist. `zeros` stands for the rest.
+  const float* zeros;
+  Index channels;
+  Index outputs;
+  Index whole_taps;  ///< The pixels of which an output's window has all channels.
+};
+
+/// Sums of squares, for the test of winograd_most_energy_ratio.
+struct TileEnergy {
+  float total;
+  float least_window;  ///< No output's window has less.
+};
+
+/// The first `count` of a tile's `size` outputs, among the rows of a result.
+struct LineOutputs {
+  float* data;
+  Index stride;
+  Index channels;
+  Epilogue epilogue;  ///< Its tail is left to the caller.
+  Index size;
+  Index row_step;
+  Index first_row = 0;
+  Index count = 0;
 };
 
 /// How a window moves along one axis.
@@ -177,7 +211,9 @@ struct Taps {
   Index last;
 };
 
-/// One output row of a depthwise convolution or a pooling.
+inline constexpr Index most_window_lines = 8;
+
+/// Some output rows of one image, of a depthwise convolution or a pooling.
 struct WindowRow {
   enum class Mode { weighted, max, sum, average };
 
@@ -194,6 +230,16 @@ struct WindowRow {
   Index output_stride;
   Epilogue epilogue;
   float share = 1;  ///< For a sum: what each term is multiplied by.
+  Index lines = 1;  ///< From `y` on, and at most most_window_lines.
+
+  WindowRow line(Index i) const {
+    WindowRow one = *this;
+    one.y += i;
+    one.output += i * output_width * output_stride;
+    one.epilogue = epilogue.from(i * output_width, 0);
+    one.lines = 1;
+    return one;
+  }
 };
 
 struct ColumnTerms {
@@ -259,7 +305,17 @@ struct Isa {
   /// `out` may be one of the inputs.
   void (*apply)(Function function, const float* a, const float* b, const float* c, float* out,
                 Index count);
+  void (*copy_rows)(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
+                    Index columns);
+  /// From dense columns to dense rows, of which there are at least four.
+  void (*transpose)(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
+                    Index columns);
+  /// The three planes of a colour image, into pixels.
+  void (*interleave_three)(const float* from, Index plane_stride, float* to, Index pixels);
   void (*multiply)(const Product& product);
+  /// For so few columns that they would leave most of a vector idle. `b` has each column's whole
+  /// depth in turn, and a run is whole vectors.
+  void (*multiply_thin)(const Product& product);
   /// Applies an epilogue's tail to its rows from `first_row` on, which start at `results`.
   void (*run_tail)(const Epilogue& epilogue, Index first_row, float* results, Index stride,
                    Index rows, Index columns);
@@ -275,6 +331,9 @@ struct Isa {
   /// The inverse for products. The epilogue's rows are the image's pixels.
   void (*winograd_output)(Index size, const float* in, Index stride, Index channels,
                           Image<float> image, WinogradTile corner, const Epilogue& epilogue);
+  /// Position p goes to out + p * stride.
+  TileEnergy (*winograd_line_input)(const LineTile& tile, float* out, Index stride);
+  void (*winograd_line_output)(const float* in, Index stride, const LineOutputs& outputs);
   void (*window_row)(const WindowRow& row);
   /// For a pooling: reads `row.output` as its gradient, and adds the input's to `gradient`, a dense
   /// image.
@@ -299,9 +358,13 @@ struct Isa {
                             void* out, Index count);
 
   /// Sets each column to -infinity outside its rows from `begins` to `ends`, which count from
-  /// `first_row`, and raises `largest` to the rest.
+  /// `first_row`.
   void (*hide_scores)(ScoreRows scores, Index first_row, const std::int32_t* begins,
-                      const std::int32_t* ends, float* largest);
+                      const std::int32_t* ends);
+  /// Raises `largest` to each column's scores.
+  void (*find_largest_scores)(ScoreRows scores, float* largest);
+  /// Adds a term to each row.
+  void (*shift_scores)(ScoreRows scores, const float* terms, Index term_stride);
   /// Replaces each by exp(score - largest), and adds those to `totals`.
   void (*exponentiate_scores)(ScoreRows scores, const float* largest, float* totals);
   void (*scale_scores)(ScoreRows scores, const float* factors);
@@ -321,9 +384,6 @@ struct Isa {
 /// narrowest.
 const Isa& choose_isa(Index max_bits);
 
-/// The most channels for one call of winograd_filters.
-inline constexpr Index winograd_filter_channels = 16;
-
 /// Every output of a tile gets rounding errors in proportion to all the tile's pixels. A tile is
 /// even if their sum of squares is at most this many times that of each output's own window.
 inline constexpr float winograd_most_energy_ratio = 256;
@@ -332,5 +392,8 @@ inline constexpr float winograd_most_energy_ratio = 256;
 /// better than the usual 1 and 2, and their product of 1 saves a multiplication.
 inline constexpr double winograd_inner_point = 0.70710678118654752440;
 inline constexpr double winograd_outer_point = 1.41421356237309504880;
+
+/// Along a line, the method interpolates at 0, infinity, and plus and minus these.
+inline constexpr std::array<float, 3> winograd_line_points{1, 2, 0.5F};
 
 }  // namespace parton::hpu

@@ -34,8 +34,14 @@ HWY_INLINE Vector load_weights(const hwy::float16_t* b) {
                         hn::Or(x, hn::Set(d, INFINITY)));
 }
 
+// A product over a part of the depth.
+struct Pass : Product {
+  Index done_depth;
+  Index whole_depth;
+};
+
 template <class Weight, int Rows, int Vectors>
-HWY_INLINE void multiply_tile(const Product& p, Index row, Index column, const Weight* b,
+HWY_INLINE void multiply_tile(const Pass& p, Index row, Index column, const Weight* b,
                               Prefetcher& prefetcher) {
   const Full d;
   const float* a[Rows];
@@ -45,6 +51,11 @@ HWY_INLINE void multiply_tile(const Product& p, Index row, Index column, const W
     a[r] = p.a + (p.row_offsets != nullptr ? p.row_offsets[row + r] : (row + r) * p.a_stride);
     PARTON_UNROLL
     for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Zero(d);
+  }
+  float* const c = p.c + row * p.c_stride + column;
+  if (p.done_depth > 0) {
+    for_each_sum(sums, [&](Vector& sum, int r, Index i)
+                           PARTON_INLINE_LAMBDA { sum = hn::LoadU(d, c + r * p.c_stride + i); });
   }
   const auto step = [&](Index k) PARTON_INLINE_LAMBDA {
     Vector weights[Vectors];
@@ -65,9 +76,8 @@ HWY_INLINE void multiply_tile(const Product& p, Index row, Index column, const W
   if (p.run_length == 1) {
     PARTON_UNROLL_BY_FOUR
     for (const Index k : p.run_offsets) step(k);
-    return store_columns(sums, column, p.columns, SumsToProduct{p, row});
   }
-  for (Index k : p.run_offsets) {
+  for (Index k : p.run_offsets.first(p.run_length == 1 ? 0 : p.run_offsets.size())) {
     const Index end = k + p.run_length;
     for (; k + unrolled_steps <= end; k += unrolled_steps) {
       constexpr Index fetches = fetches_per_unrolled_steps(Vectors);
@@ -83,7 +93,7 @@ HWY_INLINE void multiply_tile(const Product& p, Index row, Index column, const W
 
 // Down one panel, from `first` to `last`.
 template <class Weight, int Rows, int Vectors>
-void multiply_tiles(const Product& p, Index first, Index last, Index column, const Weight* b,
+void multiply_tiles(const Pass& p, Index first, Index last, Index column, const Weight* b,
                     Prefetcher& shared_prefetcher) {
   Prefetcher prefetcher = shared_prefetcher;
   for (Index row = first; row < last; row += Rows) {
@@ -137,7 +147,7 @@ constexpr auto tile_table(std::integer_sequence<int, indices...> /*all*/) {
 }
 
 template <class Weight>
-void multiply_by(const Product& p) {
+void multiply_by(const Pass& p) {
   static constexpr auto tiles =
       tile_table<Weight>(std::make_integer_sequence<int, tile_rows * panel_vectors>());
   const Index depth = std::ssize(p.run_offsets) * p.run_length;
@@ -149,12 +159,13 @@ void multiply_by(const Product& p) {
       std::min<Index>(cache_line, 2 * static_cast<int>(cache_line) / tile_count + 1);
 
   const Index done = p.rows == 1 ? multiply_row_in_panels<Weight>(p, depth) : 0;
-  const auto* b = static_cast<const Weight*>(p.b) + done * depth;
   for (Index column = done; column < p.columns; column += panel_vectors * lanes) {
     const Index vectors = std::min<Index>(panel_vectors, ceil_div(p.columns - column, lanes));
-    const Weight* const after = b + depth * vectors * lanes;
+    const Weight* const b =
+        static_cast<const Weight*>(p.b) + column * p.whole_depth + p.done_depth * vectors * lanes;
     const bool is_last = column + vectors * lanes >= p.columns;
-    Prefetcher prefetcher{reinterpret_cast<std::uintptr_t>(is_last ? p.next_b : after), fetch_step};
+    const void* const next = is_last ? p.next_b : b + p.whole_depth * vectors * lanes;
+    Prefetcher prefetcher{reinterpret_cast<std::uintptr_t>(next), fetch_step};
     if (tile_count == 1) {
       prefetcher = {reinterpret_cast<std::uintptr_t>(b), 0};  // It streams by itself.
     }
@@ -162,9 +173,36 @@ void multiply_by(const Product& p) {
     const Index middle = larger_tiles * (least_rows + 1);
     if (middle > 0) by_rows[least_rows](p, 0, middle, column, b, prefetcher);
     by_rows[least_rows - 1](p, middle, p.rows, column, b, prefetcher);
-    b = after;
   }
   apply_tail(p.epilogue, 0, p.c, p.c_stride, p.rows, p.columns);
+}
+
+// A pass has some whole runs, or a part of the only one. Its sums must fill their vectors to be
+// read back, and a single tile of rows has nothing to keep in cache.
+template <class Weight>
+void multiply_in_passes(const Product& p) {
+  const Index runs = std::ssize(p.run_offsets);
+  const Index depth = runs * p.run_length;
+  if (depth <= p.pass_depth || p.rows <= tile_rows || p.columns % lanes != 0)
+    return multiply_by<Weight>({p, 0, depth});
+  const Index unit = runs > 1 ? p.run_length : unrolled_steps;
+  const Index step = round_up(ceil_div(depth, ceil_div(depth, p.pass_depth)), unit);
+  for (Index done = 0; done < depth; done += step) {
+    const Index length = std::min(step, depth - done);
+    Pass pass{p, done, depth};
+    if (runs > 1) {
+      pass.run_offsets = p.run_offsets.subspan(done / unit, length / unit);
+    } else {
+      pass.a += done;
+      pass.run_length = length;
+    }
+    if (done + length < depth) {
+      pass.epilogue = {};
+      pass.next_b = static_cast<const Weight*>(p.b) +
+                    (done + length) * std::min(panel_vectors * lanes, p.columns);
+    }
+    multiply_by<Weight>(pass);
+  }
 }
 
 // One sum in float32 drifts when it is long, so such a depth is cut into parts, whose sums are
@@ -184,17 +222,18 @@ void multiply_in_parts(const Product& p, Index row, Index rows, Index column, In
     for (Index start = 0; start < p.run_length; start += part_depth) {
       const Index length = std::min(part_depth, p.run_length - start);
       const Weight* const next = b + count * length * width;
-      multiply_by<Weight>({.rows = rows,
-                           .columns = width,
-                           .a = p.a + start + (p.row_offsets != nullptr ? 0 : row * p.a_stride),
-                           .a_stride = p.a_stride,
-                           .row_offsets = p.row_offsets != nullptr ? p.row_offsets + row : nullptr,
-                           .run_offsets = runs.first(count),
-                           .run_length = length,
-                           .b = std::exchange(b, next),
-                           .next_b = next,
-                           .c = partial,
-                           .c_stride = width});
+      multiply_in_passes<Weight>(
+          {.rows = rows,
+           .columns = width,
+           .a = p.a + start + (p.row_offsets != nullptr ? 0 : row * p.a_stride),
+           .a_stride = p.a_stride,
+           .row_offsets = p.row_offsets != nullptr ? p.row_offsets + row : nullptr,
+           .run_offsets = runs.first(count),
+           .run_length = length,
+           .b = std::exchange(b, next),
+           .next_b = next,
+           .c = partial,
+           .c_stride = width});
       sum_columns({partial, 0}, 1, rows * width, totals);
     }
     runs = runs.subspan(count);
@@ -212,7 +251,7 @@ void multiply_in_parts(const Product& p, Index row, Index rows, Index column, In
 template <class Weight>
 void multiply_at_any_depth(const Product& p) {
   const Index depth = std::ssize(p.run_offsets) * p.run_length;
-  if (depth <= longest_sum) return multiply_by<Weight>(p);
+  if (depth <= longest_sum) return multiply_in_passes<Weight>(p);
   for (Index column = 0; column < p.columns; column += panel_vectors * lanes) {
     const Index width = std::min(panel_vectors * lanes, round_up(p.columns - column, lanes));
     for (Index row = 0; row < p.rows; row += part_rows) {

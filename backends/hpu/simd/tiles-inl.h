@@ -73,6 +73,28 @@ HWY_INLINE void store_floats(D d, V (&sums)[Rows][Vectors], float* corner, Index
                          PARTON_INLINE_LAMBDA { hn::StoreU(sum, d, corner + r * stride + i); });
 }
 
+/// One vector of channels, of the first `count` of some pixels that are `step` rows apart.
+template <class D, class V, int Pixels>
+HWY_INLINE void store_pixels(D d, const V (&pixels)[Pixels], Index count, const Epilogue& epilogue,
+                             Index row, Index column, float* target, Index stride, Index step = 1) {
+  V sums[Pixels][1];
+  const V bias = epilogue.bias != nullptr ? hn::LoadU(d, epilogue.bias + column) : hn::Zero(d);
+  PARTON_UNROLL
+  for (int i = 0; i < Pixels; ++i) sums[i][0] = hn::Add(pixels[i], bias);
+  if (const float* terms = epilogue.residual) {
+    step_pointer(terms, row * epilogue.residual_stride + column);
+    PARTON_UNROLL
+    for (int i = 0; i < Pixels; ++i, step_pointer(terms, step * epilogue.residual_stride)) {
+      if (i < count) sums[i][0] = hn::Add(sums[i][0], hn::LoadU(d, terms));
+    }
+  }
+  activate(d, sums, epilogue, column);
+  PARTON_UNROLL
+  for (int i = 0; i < Pixels; ++i, step_pointer(target, step * stride)) {
+    if (i < count) hn::StoreU(sums[i][0], d, target);
+  }
+}
+
 template <int Rows, class Store>
 HWY_NOINLINE void store_spilled(const float (&spilled)[Rows][panel_vectors * lanes], Index column,
                                 Index count, Store store) {

@@ -11,6 +11,8 @@ constexpr Index lanes = hn::MaxLanes(Full());
 
 #define PARTON_UNROLL _Pragma("GCC unroll 8")
 #define PARTON_UNROLL_BY_FOUR _Pragma("GCC unroll 4")
+#define PARTON_UNROLL_LONG _Pragma("GCC unroll 32")
+#define PARTON_NO_UNROLL _Pragma("GCC unroll 1")
 #define PARTON_INLINE_LAMBDA __attribute__((always_inline)) HWY_ATTR
 
 /// Calls `body(d, i)` for whole vectors, then for narrower ones and last for single elements, so
@@ -40,6 +42,50 @@ HWY_INLINE void keep_in_register([[maybe_unused]] V& value) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
   asm volatile("" : "+v"(value.raw));
 #endif
+}
+
+/// GCC otherwise repeats a load for each use of its value.
+template <class D>
+HWY_INLINE hn::Vec<D> load_once(D d, const float* from) {
+  hn::Vec<D> value = hn::LoadU(d, from);
+  keep_in_register(value);
+  return value;
+}
+
+/// In an unrolled loop GCC otherwise works out every address ahead, and spills them.
+template <class T>
+HWY_INLINE void step_pointer(T*& pointer, Index step) {
+  pointer += step;
+  asm volatile("" : "+r"(pointer));
+}
+
+// Adds a vector's blocks of 128 bits. The scalar target has no shuffles, so these are not
+// qualified.
+template <class D>
+HWY_INLINE auto sum_of_blocks(D /*d*/, hn::Vec<D> x) {
+  if constexpr (hn::MaxLanes(D()) <= 4) {
+    return x;
+  } else {
+    const hn::Half<D> half;
+    return sum_of_blocks(half, hn::Add(hn::LowerHalf(half, x), UpperHalf(half, x)));
+  }
+}
+
+/// Four at once take hardly longer than one.
+template <class V>
+HWY_INLINE std::array<float, 4> sums_of_lanes(const V (&terms)[4]) {
+  const hn::DFromV<V> d;
+  std::array<float, 4> sums;
+  if constexpr (lanes == 1) {
+    for (int i = 0; i < 4; ++i) sums[i] = hn::GetLane(terms[i]);
+  } else {
+    const auto fold = [&](V a, V b) PARTON_INLINE_LAMBDA {
+      return hn::Add(InterleaveLower(d, a, b), InterleaveUpper(d, a, b));
+    };
+    const auto four = sum_of_blocks(d, fold(fold(terms[0], terms[2]), fold(terms[1], terms[3])));
+    hn::StoreU(four, hn::DFromV<decltype(four)>(), sums.data());
+  }
+  return sums;
 }
 
 // Whether Max and Min return their second operand when either is NaN.

@@ -98,8 +98,15 @@ void slide_along_row(const WindowRow& row) {
 
 template <WindowRow::Mode mode>
 void slide_by_best_means(const WindowRow& row) {
-  if (!has_three_taps(row)) return slide_along_row<mode>(row);
-  row.horizontal.stride == 1 ? three_taps_row<mode, 1>(row) : three_taps_row<mode, 2>(row);
+  if (has_three_taps(row))
+    return row.horizontal.stride == 1 ? three_taps_rows<mode, 1>(row)
+                                      : three_taps_rows<mode, 2>(row);
+  // A line alone may have three taps, and must then round as it does in any other company.
+  if (row.lines > 1) {
+    for (Index i = 0; i < row.lines; ++i) slide_by_best_means<mode>(row.line(i));
+  } else if (mode != WindowRow::Mode::weighted || !try_wide_taps(row)) {
+    slide_along_row<mode>(row);
+  }
 }
 
 // A sum or an average over so many taps that float32 would drift.
@@ -165,18 +172,21 @@ inline void window_gradient(const WindowRow& row, float* gradient) {
 inline void window_row(const WindowRow& row) {
   using Mode = WindowRow::Mode;
   constexpr Index longest_side_in_float32 = 64;
-  if (row.mode == Mode::weighted && row.vertical == Slide() && row.horizontal == Slide()) {
-    one_tap_row(row);
+  if (row.mode == Mode::weighted && row.vertical == Slide() && row.horizontal == Slide() &&
+      row.output_width == row.input.width && row.y + row.lines <= row.input.height) {
+    one_tap_rows(row);
   } else if (row.mode == Mode::weighted) {
     slide_by_best_means<Mode::weighted>(row);
   } else if (row.mode == Mode::max) {
     slide_by_best_means<Mode::max>(row);
-  } else if (std::max(row.vertical.kernel, row.horizontal.kernel) > longest_side_in_float32) {
-    long_window_row(row);
   } else {
-    slide_along_row<Mode::sum>(row);
+    const bool is_long =
+        std::max(row.vertical.kernel, row.horizontal.kernel) > longest_side_in_float32;
+    for (Index i = 0; i < row.lines; ++i)
+      is_long ? long_window_row(row.line(i)) : slide_along_row<Mode::sum>(row.line(i));
   }
-  apply_tail(row.epilogue, 0, row.output, row.output_stride, row.output_width, row.channels);
+  apply_tail(row.epilogue, 0, row.output, row.output_stride, row.lines * row.output_width,
+             row.channels);
 }
 
 }  // namespace parton::hpu::HWY_NAMESPACE

@@ -54,14 +54,15 @@ HWY_INLINE void restore_line(D d, const V (&m)[6], V (&y)[4]) {
 template <int Span>
 HWY_INLINE void locate_pixels(Image<const float> image, WinogradTile corner, const float* zeros,
                               const float* (&pixels)[Span][Span]) {
+  const Index line_stride = image.width * image.pixel_stride;
   const auto locate = [&](const auto& is_inside) PARTON_INLINE_LAMBDA {
     for (int j = 0; j < Span; ++j) {
+      const Index start = (corner.y + j) * line_stride + corner.x * image.pixel_stride;
       PARTON_UNROLL
       for (int i = 0; i < Span; ++i) {
-        const Index y = corner.y + j;
-        const Index x = corner.x + i;
-        pixels[j][i] =
-            is_inside(y, x) ? image.data + (y * image.width + x) * image.pixel_stride : zeros;
+        pixels[j][i] = is_inside(corner.y + j, corner.x + i)
+                           ? image.data + (start + i * image.pixel_stride)
+                           : zeros;
       }
     }
   };
@@ -88,55 +89,58 @@ bool transform_tile(Image<const float> image, WinogradTile corner, Index channel
     central[k] = pixels[std::min<Index>(2 + k / side, image.height - 1 - corner.y)]
                        [std::min<Index>(2 + k % side, image.width - 1 - corner.x)];
   }
-  float tile_energy[lanes];
-  float central_energies[side * side][lanes];
+  // What each central pixel has over its share of the tile's energy.
+  float margins[side * side][lanes];
   Vector zero = hn::Zero(Full());
   keep_in_register(zero);  // GCC otherwise clears the sums with `rep stos`, which starts slowly.
-  hn::StoreU(zero, Full(), tile_energy);
-  for (float* energy : central_energies) hn::StoreU(zero, Full(), energy);
+  for (float* margin : margins) hn::StoreU(zero, Full(), margin);
   for_lanes(channels, [&](auto d, Index c) PARTON_INLINE_LAMBDA {
     using V = hn::Vec<decltype(d)>;
     V rows[span][span];
     V line[span];
-    V squares[2] = {hn::LoadU(d, tile_energy), hn::Zero(d)};
-    for (int j = 0; j < span; ++j) {
+    V squares[3] = {hn::Zero(d), hn::Zero(d), hn::Zero(d)};
+    const float* const* sources = pixels[0];
+    PARTON_NO_UNROLL
+    for (int j = 0; j < span; ++j, sources += span) {
       PARTON_UNROLL
       for (int i = 0; i < span; ++i) {
-        line[i] = hn::LoadU(d, pixels[j][i] + c);
-        squares[i % 2] = hn::MulAdd(line[i], line[i], squares[i % 2]);
+        line[i] = hn::LoadU(d, sources[i] + c);
+        squares[i % 3] = hn::MulAdd(line[i], line[i], squares[i % 3]);
       }
       transform_line(d, line, rows[j]);
     }
-    hn::StoreU(hn::Add(squares[0], squares[1]), d, tile_energy);
+    const V energy = hn::Add(hn::Add(squares[0], squares[1]), squares[2]);
     PARTON_UNROLL
     for (int k = 0; k < side * side; ++k) {
       const V value = hn::LoadU(d, central[k] + c);
-      hn::StoreU(hn::MulAdd(value, value, hn::LoadU(d, central_energies[k])), d,
-                 central_energies[k]);
+      const V margin = hn::MulAdd(value, value, hn::LoadU(d, margins[k]));
+      hn::StoreU(hn::NegMulAdd(energy, hn::Set(d, 1 / winograd_most_energy_ratio), margin), d,
+                 margins[k]);
     }
-    for (int i = 0; i < span; ++i) {
+    float* top = out + c;
+    PARTON_NO_UNROLL
+    for (int i = 0; i < span; ++i, top += stride) {
       V column[span];
       PARTON_UNROLL
       for (int j = 0; j < span; ++j) line[j] = rows[j][i];
       transform_line(d, line, column);
+      float* target = top;
       PARTON_UNROLL
-      for (int j = 0; j < span; ++j) hn::StoreU(column[j], d, out + (j * span + i) * stride + c);
+      for (int j = 0; j < span; ++j, step_pointer(target, span * stride))
+        hn::StoreU(column[j], d, target);
     }
   });
-  const auto total = [](const float* parts) PARTON_INLINE_LAMBDA {
-    return hn::GetLane(hn::SumOfLanes(Full(), hn::LoadU(Full(), parts)));
-  };
-  float least = INFINITY;
-  for (const auto& energy : central_energies) least = std::min(least, total(energy));
+  Vector totals[4];
+  PARTON_UNROLL
+  for (int k = 0; k < 4; ++k) totals[k] = hn::LoadU(Full(), margins[k % (side * side)]);
   // Squares that have overflowed or vanished prove nothing.
-  return least > 1e-30F && total(tile_energy) < least * winograd_most_energy_ratio;
+  return std::ranges::all_of(sums_of_lanes(totals), [](float margin) { return margin > 1e-30F; });
 }
 
 template <int Size>
 void restore_tile(const float* in, Index stride, Index channels, Image<float> image,
-                  WinogradTile corner, const Epilogue& shared_epilogue) {
+                  WinogradTile corner, const Epilogue& epilogue) {
   constexpr int span = Size + 2;
-  const Epilogue epilogue = shared_epilogue;
   const Index height = std::min<Index>(Size, image.height - corner.y);
   const Index width = std::min<Index>(Size, image.width - corner.x);
   const Index first_pixel = corner.y * image.width + corner.x;
@@ -144,30 +148,33 @@ void restore_tile(const float* in, Index stride, Index channels, Image<float> im
     using V = hn::Vec<decltype(d)>;
     V columns[span][Size];
     V line[span];
-    for (int i = 0; i < span; ++i) {
+    const float* top = in + c;
+    PARTON_UNROLL
+    for (int i = 0; i < span; ++i, step_pointer(top, stride)) {
+      const float* source = top;
       PARTON_UNROLL
-      for (int j = 0; j < span; ++j) line[j] = hn::LoadU(d, in + (j * span + i) * stride + c);
+      for (int j = 0; j < span; ++j, step_pointer(source, span * stride))
+        line[j] = load_once(d, source);
       restore_line(d, line, columns[i]);
     }
-    for (Index j = 0; j < height; ++j) {
+    Index pixel = first_pixel;
+    float* target = image.data + pixel * image.pixel_stride + c;
+    PARTON_UNROLL
+    for (int j = 0; j < Size; ++j) {
+      if (j == height) break;
       V row[Size];
       PARTON_UNROLL
       for (int i = 0; i < span; ++i) line[i] = columns[i][j];
       restore_line(d, line, row);
-      PARTON_UNROLL
-      for (int i = 0; i < Size; ++i) {
-        const Index pixel = first_pixel + j * image.width + i;
-        if (i < width) {
-          hn::StoreU(finished(d, row[i], epilogue, pixel, c), d,
-                     image.data + pixel * image.pixel_stride + c);
-        }
-      }
+      store_pixels(d, row, width, epilogue, pixel, c, target, image.pixel_stride);
+      pixel += image.width;
+      step_pointer(target, image.width * image.pixel_stride);
     }
   });
-  for (Index j = 0; j < height; ++j) {
+  for (Index j = 0; j < height && epilogue.tail != nullptr; ++j) {
     const Index pixel = first_pixel + j * image.width;
-    apply_tail(epilogue, pixel, image.data + pixel * image.pixel_stride, image.pixel_stride, width,
-               channels);
+    run_tail(epilogue, pixel, image.data + pixel * image.pixel_stride, image.pixel_stride, width,
+             channels);
   }
 }
 
@@ -189,33 +196,38 @@ constexpr std::array<std::array<float, 3>, Size + 2> filter_transform() {
   }
 }
 
-// One position at a time, since their rows would all fall into one set of the cache.
+// One row of positions at a time, since more would all fall into one set of the cache.
 template <int Size>
 void transform_filters(const float* taps, Index channels, Index width, float* out, Index stride) {
   static constexpr auto t = filter_transform<Size>();
   const Full d;
-  const auto mix = [&](const std::array<float, 3>& row, const float* terms,
-                       Index step) PARTON_INLINE_LAMBDA {
-    return hn::MulAdd(hn::Set(d, row[2]), hn::LoadU(d, terms + 2 * step),
-                      hn::MulAdd(hn::Set(d, row[1]), hn::LoadU(d, terms + step),
-                                 hn::Mul(hn::Set(d, row[0]), hn::LoadU(d, terms))));
+  const auto mix = [&](const std::array<float, 3>& row, Vector a, Vector b,
+                       Vector c) PARTON_INLINE_LAMBDA {
+    return hn::MulAdd(hn::Set(d, row[2]), c,
+                      hn::MulAdd(hn::Set(d, row[1]), b, hn::Mul(hn::Set(d, row[0]), a)));
   };
-  constexpr Index half_size = winograd_filter_channels * panel_vectors * lanes;
-  HWY_ALIGN float half[3 * half_size];
-  for (const std::array<float, 3>& vertical : t) {
+  for (const std::array<float, 3> vertical : t) {
     for (Index channel = 0; channel < channels; ++channel) {
-      for (Index x = 0; x < 3; ++x) {
-        for (Index i = 0; i < width; i += lanes) {
-          hn::Store(mix(vertical, taps + (channel * 9 + x) * width + i, 3 * width), d,
-                    half + x * half_size + channel * width + i);
+      for (Index i = 0; i < width; i += lanes) {
+        const float* const source = taps + channel * 9 * width + i;
+        Vector half[3];
+        PARTON_UNROLL
+        for (int x = 0; x < 3; ++x) {
+          half[x] =
+              mix(vertical, hn::LoadU(d, source + x * width),
+                  hn::LoadU(d, source + (3 + x) * width), hn::LoadU(d, source + (6 + x) * width));
+        }
+        float* target = out + channel * width + i;
+        PARTON_UNROLL
+        for (int x = 0; x < Size + 2; ++x, step_pointer(target, stride)) {
+          hn::StoreU(x == 0          ? half[0]
+                     : x == Size + 1 ? half[2]
+                                     : mix(t[x], half[0], half[1], half[2]),
+                     d, target);
         }
       }
     }
-    for (const std::array<float, 3> horizontal : t) {
-      for (Index i = 0; i < channels * width; i += lanes)
-        hn::StoreU(mix(horizontal, half + i, half_size), d, out + i);
-      out += stride;
-    }
+    out += (Size + 2) * stride;
   }
 }
 

@@ -1,0 +1,45 @@
+// How kernels divide their work among threads. None of it changes any rounding.
+#pragma once
+
+#include <algorithm>
+
+#include "simd/isa.h"
+
+namespace parton::hpu {
+
+/// Some of a number of things.
+struct Range {
+  Index first = 0;
+  Index last = 0;
+
+  Index size() const { return last - first; }
+};
+
+/// One of `parts` whose sizes differ by at most 1.
+inline Range part_of(Index count, Index parts, Index part) {
+  return {part * count / parts, (part + 1) * count / parts};
+}
+
+/// Work that can be cut along one axis.
+struct Division {
+  Index units;
+  Index least_parts = 1;
+  Index tasks_per_part = 1;
+  Index overhead = 0;  ///< What each task costs besides its units, in units.
+
+  /// In units of one task.
+  Index time_for(Index parts, int threads) const {
+    return ceil_div(parts * tasks_per_part, threads) * (ceil_div(units, parts) + overhead);
+  }
+
+  /// The number of parts with which the threads end soonest. More must gain something to be chosen.
+  Index best_parts(int threads) const {
+    Index best = least_parts;
+    for (Index parts = best + 1; parts <= std::min(units, least_parts + threads - 1); ++parts) {
+      if (time_for(parts, threads) * 100 < time_for(best, threads) * 98) best = parts;
+    }
+    return best;
+  }
+};
+
+}  // namespace parton::hpu
