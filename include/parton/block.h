@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include <parton/file_bytes.h>
 #include <parton/hook.h>
 #include <parton/kv_cache.h>
 #include <parton/name_map.h>
@@ -23,8 +24,9 @@
 
 namespace parton {
 
-/// A flag left unset takes its default under `clear`, and otherwise keeps its present value.
-/// No flag changes a result.
+/// Gluon's flags for hybridize() and optimize_for(). A flag left unset takes its default, which
+/// starts its comment, under `clear`, and otherwise keeps its present value. No flag changes a
+/// result.
 template <bool ClearsByDefault>
 struct BlockFlags {
   bool active = true;
@@ -69,9 +71,9 @@ struct LoadReport {
 struct ExportOptions {
   /// Puts each subgraph's operators in its place, for tools that know only plain MXNet graphs.
   bool flatten_subgraphs = false;
-  /// One for each argument, in place of "data" or "data0", "data1", ...
+  /// A name for each argument, in place of "data" or "data0", "data1", ...
   std::vector<std::string> input_names{};
-  /// One for each output. It names a last node, which MXNet lists with "_output" after it.
+  /// A name for each output's node. MXNet lists the output with "_output" after that name.
   std::vector<std::string> output_names{};
   /// Also writes the subgraphs' compiled code for the present shapes, to PREFIX-recipes.npz, which
   /// load_recipes() reads. Throws if no backend of the model can store any.
@@ -80,10 +82,10 @@ struct ExportOptions {
 
 /// How HybridBlock::export_onnx() writes the model.
 struct OnnxOptions {
-  /// One for each argument and output, in place of the model's own or "data" and "output0", ...
+  /// A name for each argument and output, in place of the model's own or "data" and "output0", ...
   std::vector<std::string> input_names{};
   std::vector<std::string> output_names{};
-  /// Takes only the shapes of the latest call, where batch and length would be left open.
+  /// Fixes the inputs' shapes to those of the latest call. By default, batch and length may vary.
   bool fixed_shapes = false;
   /// Puts the weights in FILE.data, as is done anyway for a model above 2 GB.
   bool external_data = false;
@@ -110,26 +112,26 @@ class PARTON_API Block {
   /// Runs the hooks and the forward. Errors name the path of the block that they arose in.
   Tensors operator()(const Tensors& inputs);
   Tensors operator()(std::initializer_list<Tensor> inputs) { return (*this)(Tensors(inputs)); }
-  /// The same for tokens that follow those in `cache`, which they then join. If it throws, the
-  /// cache is as it was.
+  /// Runs the block on tokens that follow those in `cache`, and adds their keys and values to the
+  /// cache. If it throws, the cache is as it was.
   Tensor operator()(const Tensor& x, KVCache& cache);
   Tensors operator()(const Tensors& inputs, KVCache& cache);
   Tensors operator()(std::initializer_list<Tensor> inputs, KVCache& cache) {
     return (*this)(Tensors(inputs), cache);
   }
 
-  /// Initializes every parameter that is not yet, or all of them under `force`. Shapes that depend
-  /// on the input are settled at the first call.
+  /// Initializes the parameters that have no value, or all of them under `force`. Shapes that
+  /// depend on the input are settled at the first call.
   void initialize(const Initializer& init = {}, bool force = false);
-  /// Those of this block and of all below it, as they are now.
+  /// The parameters that this block and its descendants have now, by path.
   ParameterDict collect_params() const;
   /// Ties each parameter to the one under the same path in `shared`, all of which must exist here.
   void share_parameters(const ParameterDict& shared);
-  /// Freezes the parameters that are ParameterDict::under() `path`, by default all. They get no
-  /// gradient, and a BatchNorm whose statistics are among them uses those in training too, and
-  /// leaves them as they are. Dropout stays on. Not while another thread calls the block.
+  /// Freezes the parameter or the child at `path`, by default the whole block. Frozen parameters
+  /// get no gradient. A frozen BatchNorm uses its running statistics in training too, and does not
+  /// update them. Dropout stays on. No other thread may call the block meanwhile.
   void freeze(std::string_view path = {});
-  /// Undoes that, so each parameter has the grad_req() that was last set for it.
+  /// Undoes freeze(), so each parameter has the grad_req() that was last set for it.
   void unfreeze(std::string_view path = {});
   /// Converts every floating-point parameter. As in Gluon, BatchNorm's stay in float32 for 16 bits.
   void cast(DType dtype);
@@ -138,10 +140,11 @@ class PARTON_API Block {
   /// Places every parameter on `device`, so that the block runs there, and is trained there.
   void to(const Device& device);
 
-  /// By path, in the format that save_tensors() chooses. A failure leaves an earlier file whole.
+  /// Writes the parameters under their paths, in the format that save_tensors() chooses. If that
+  /// fails, an existing file is left as it was.
   void save_parameters(const std::filesystem::path& file, const NameMap& names = {}) const;
-  /// Also reads the parameters of an export. A file that matches no name is an error under any
-  /// options. If it throws, no parameter has changed.
+  /// Reads what save_parameters() or export_model() wrote. A file that matches no name is an error
+  /// under any options. If it throws, no parameter has changed.
   LoadReport load_parameters(const std::filesystem::path& file, const LoadOptions& options = {});
 
   /// Makes a HybridBlock run as a graph, which is traced and partitioned at the next call.
@@ -162,12 +165,12 @@ class PARTON_API Block {
   Impl& impl() const;
 
  protected:
-  /// Override one of the three. The last serves calls with and without a cache, and hands `cache`
-  /// on to its causal attention layers.
+  /// Override one of these three. forward_cached() serves calls with and without a cache, and hands
+  /// `cache` on to the block's causal attention layers.
   virtual Tensor forward(const Tensor& x);
   virtual Tensors forward_many(const Tensors& inputs);
   virtual Tensors forward_cached(const Tensors& inputs, KVCache& cache);
-  /// In the other two: the cache that forward_cached() would get.
+  /// For forward() and forward_many(): the cache that forward_cached() would get.
   KVCache& cache_of_call() const;
 
   /// Takes over a child. Names are not empty, hold no dot, and differ among a block's children and
@@ -216,12 +219,14 @@ class PARTON_API HybridBlock : public Block {
   /// The graph for inference, as partitioned, with the shapes of the latest call or sample.
   /// Throws if there has been none.
   Symbol symbol() const;
+  /// That graph for the shapes and types of these samples, without running the model.
+  Symbol symbol(const Tensors& samples) const;
   /// Writes symbol() to PREFIX-symbol.json and its parameters to PREFIX-0000.params, where the
   /// digits are the epoch. A failure or a kill leaves both earlier files, or both new ones.
   void export_model(const std::filesystem::path& prefix, int epoch = 0,
                     const ExportOptions& options = {}) const;
-  /// Writes symbol() and its parameters as an ONNX model, with the same care. One error names all
-  /// the operators that ONNX cannot express.
+  /// Writes symbol() and its parameters as an ONNX model. A failure leaves an existing file as it
+  /// was. One error names all the operators that ONNX cannot express.
   void export_onnx(const std::filesystem::path& file, const OnnxOptions& options = {}) const;
 
   /// What the latest call ran. Throws if the block has not yet run as a graph.
@@ -248,13 +253,15 @@ class PARTON_API SymbolBlock : public HybridBlock {
   /// lives, its files may be deleted or replaced, but must not be written to.
   static SymbolBlock from_onnx(const std::filesystem::path& file,
                                const std::vector<std::string>& outputs = {});
+  /// Reads an ONNX model that is in memory, and has no external data. The weights are copied.
+  static SymbolBlock from_onnx(const FileBytes& file, const std::vector<std::string>& outputs = {});
 
   /// In the order of a call's arguments, and of its results.
   const std::vector<std::string>& input_names() const;
   const std::vector<std::string>& output_names() const;
 
  protected:
-  /// Only the export of a call with a cache that held tokens takes a cache.
+  /// Takes a cache only if the model was exported after a call with a cache that held tokens.
   Tensors forward_cached(const Tensors& inputs, KVCache& cache) override;
 };
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <iosfwd>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -25,6 +26,10 @@ PARTON_API std::string to_string(DType dtype);
 /// The reverse. Throws, with the valid names, for any other text.
 PARTON_API DType parse_dtype(std::string_view name);
 PARTON_API std::ostream& operator<<(std::ostream& out, DType dtype);
+
+/// The number that stands for the type in MXNet's files and in its C interface.
+PARTON_API int mxnet_flag(DType dtype);
+PARTON_API std::optional<DType> dtype_from_mxnet_flag(std::int64_t flag);
 
 /// Converts `count` elements between any two types, as cast() does. The two must not overlap.
 PARTON_API void convert_elements(const void* source, DType from, void* destination, DType to,

@@ -14,6 +14,7 @@
 #include <parton/device_driver.h>
 #include <parton/dlpack.h>
 #include <parton/error.h>
+#include <parton/file_bytes.h>
 #include <parton/generation.h>
 #include <parton/hook.h>
 #include <parton/initializer.h>

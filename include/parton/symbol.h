@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include <parton/file_bytes.h>
 #include <parton/operator.h>
 #include <parton/options.h>
 
@@ -30,9 +31,9 @@ struct Value {
   auto operator<=>(const Value& other) const = default;
 };
 
-/// How the program invoked a node, where the node's operator and the call's mode do not tell.
+/// Facts about the invoke() that made a node, which the node's operator does not hold.
 struct Invocation {
-  const OpSchema* op = nullptr;    ///< What it invoked, if another operator stands in for that.
+  const OpSchema* op = nullptr;    ///< The invoked operator, if the node has a substitute for it.
   std::optional<bool> training{};  ///< Set in a lazy graph, which may mix the modes.
   bool backward = false;           ///< Whether a backward pass of a lazy graph invoked it.
 };
@@ -46,7 +47,7 @@ class PARTON_API Node {
   /// Throws for an unknown operator, bad attributes or the wrong number of inputs.
   static Node apply(std::string_view op, std::string name, std::vector<Value> inputs,
                     const Options& attrs = {});
-  /// The same for an operator that exists already, which the node then shares.
+  /// Makes a node that shares an existing operator object.
   static Node apply(std::shared_ptr<const Operator> op, std::string name, std::vector<Value> inputs,
                     std::string block = {}, const Invocation& invocation = {});
   /// A "_CachedOp" node. Its inputs match the body's by position; any beyond those are extra
@@ -65,13 +66,13 @@ class PARTON_API Node {
   /// Only variables' names are sure to be distinct within a graph.
   const std::string& name() const;
   /// For an operator, all its attributes, defaults included, and any `__hidden__` ones.
-  /// For a subgraph, what its review set.
+  /// For a subgraph, the attributes that its partitioner's review() set.
   const Options& attrs() const;
   /// The path of the block that traced it, such as "encoder.0". Empty for the outermost block.
   const std::string& block() const;
   /// Its position in the graph that it was taken from.
   int index() const { return index_; }
-  /// These too are positions in that graph.
+  /// The values that it reads, by their nodes' positions in that graph.
   const std::vector<Value>& inputs() const { return inputs_; }
   int num_outputs() const;
 
@@ -108,7 +109,7 @@ class PARTON_API Node {
 
   /// Throws for a number of inputs that the node cannot take.
   Node with_inputs(std::vector<Value> inputs) const;
-  /// The copies act as the node does. Like any node, they lose their specs in a new Symbol.
+  /// These copies compute what the node does. A new Symbol drops the specs of its nodes.
   Node with_name(std::string name) const;
   Node with_block(std::string path) const;
   Node with_sequence(int sequence) const;
@@ -162,7 +163,8 @@ class PARTON_API Symbol {
   /// Reads MXNet's symbol JSON, from release 0.8 on. Operators that are not registered are kept
   /// as unknown nodes.
   static Symbol load(const std::filesystem::path& file);
-  /// The same from text. Both throw Error for what is no valid graph.
+  static Symbol load(const FileBytes& file);
+  /// Reads symbol JSON from UTF-8 text. All three throw Error for anything but a valid graph.
   static Symbol from_json(std::string_view text);
   /// Symbol JSON that MXNet 1.9.1 loads. The same graph always gives the same bytes.
   std::string to_json() const;
@@ -177,7 +179,7 @@ class PARTON_API Symbol {
   const std::vector<int>& inputs() const;
   /// A value may be among them more than once, and may be a variable.
   const std::vector<Value>& outputs() const;
-  /// The name_of() each, in the order of inputs() and of outputs().
+  /// The names that name_of() gives, in the order of inputs() and of outputs().
   std::vector<std::string> input_names() const;
   std::vector<std::string> output_names() const;
   /// The names of the variables that are auxiliary states, such as BatchNorm's statistics.
@@ -200,7 +202,7 @@ class PARTON_API Symbol {
   /// add or change are stored in `arrays`, unless the call fails.
   Symbol optimize_for(std::string_view backend, TensorMap& arrays, const Options& options = {},
                       const std::optional<std::vector<std::string>>& data_names = {}) const;
-  /// The same for arrays that cannot be changed: a pass that tries to is an error.
+  /// For arrays that must not change. Throws if a graph pass tries to add or change one.
   Symbol optimize_for(std::string_view backend, const TensorMap& arrays,
                       const Options& options = {},
                       const std::optional<std::vector<std::string>>& data_names = {}) const;
@@ -219,7 +221,7 @@ struct Subgraph {
   std::string backend{};        ///< Empty if the file that it came from named none.
   int stage = 0;                ///< Which of the backend's partitioners and passes carved it.
   Options options{};            ///< The kwargs of the call that carved it.
-  bool weights_change = false;  ///< It was carved for training, where they change between calls.
+  bool weights_change = false;  ///< Carved for training, so its weights change between calls.
   bool in_body = false;         ///< It was carved in a loop or a branch, and is exported flat.
   bool had_effects = false;     ///< Random keys and new states were added to it after carving.
 };

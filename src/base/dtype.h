@@ -13,10 +13,6 @@
 
 namespace parton {
 
-/// The number that stands for the type in MXNet's files.
-int mxnet_flag(DType dtype);
-std::optional<DType> dtype_from_mxnet_flag(std::int64_t flag);
-
 /// A static_cast that is defined for every value: floats that int64 cannot hold saturate, and NaN
 /// becomes 0. Narrower integers wrap from there.
 template <class To, class From>

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "formats/files.h"
 
 namespace parton {
 namespace {
@@ -99,7 +98,7 @@ void refuse_placeholder(std::string_view start) {
       "it is a web page, not the file itself; download the raw file");
 }
 
-FileFormat format_of_file(const std::filesystem::path& file) {
+FileFormat format_of_file(const InputFile& file) {
   const std::string start = read_start(file, signature_bytes);
   refuse_placeholder(start);
   return format_of_bytes(start);

@@ -1,8 +1,9 @@
 // Telling what a file is from its first bytes.
 #pragma once
 
-#include <filesystem>
 #include <string_view>
+
+#include "formats/files.h"
 
 namespace parton {
 
@@ -40,7 +41,7 @@ inline constexpr std::size_t signature_bytes = 512;
 
 FileFormat format_of_bytes(std::string_view start);
 /// Throws with the likely mistake for an empty file, and for what a failed download leaves.
-FileFormat format_of_file(const std::filesystem::path& file);
+FileFormat format_of_file(const InputFile& file);
 void refuse_placeholder(std::string_view start);
 
 }  // namespace parton

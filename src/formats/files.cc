@@ -8,30 +8,20 @@
 #include <system_error>
 #include <utility>
 
-#include <utf8proc.h>
-
 #include "base/dmlc_bridge.h"
 #include "base/error.h"
+#include "formats/json.h"
 #include "formats/mapped_file.h"
 
 namespace parton {
-namespace {
 
 namespace fs = std::filesystem;
 
-// The length of the UTF-8 sequence that `text` starts with, or 0 for a control or stray byte.
-std::size_t printable_length(std::string_view text) {
-  std::int32_t character = 0;
-  const auto length = utf8proc_iterate(reinterpret_cast<const std::uint8_t*>(text.data()),
-                                       std::ssize(text), &character);
-  return length > 0 && character >= 0x20 && character != 0x7F ? length : 0;
-}
-
-}  // namespace
-
 static_assert(std::endian::native == std::endian::little, "the formats are read as raw memory");
 
-ByteReader ByteReader::open(const fs::path& file, Access access) {
+ByteReader ByteReader::open(const InputFile& input, Access access) {
+  if (input.bytes) return of(*input.bytes);
+  const fs::path& file = input.path;
   if (access == Access::mapped) {
     ByteReader reader({}, 0);
     reader.mapping_ = std::make_shared<MappedFile>(file);
@@ -92,7 +82,7 @@ std::string ByteReader::read_text(std::uint64_t bytes, std::string_view what) {
   return text;
 }
 
-std::string read_start(const fs::path& file, std::uint64_t most) {
+std::string read_start(const InputFile& file, std::uint64_t most) {
   ByteReader in = ByteReader::open(file);
   return in.read_text(std::min(in.remaining(), most), "the start");
 }
@@ -112,12 +102,10 @@ std::string as_utf8(std::string text) {
 }
 
 std::string printable(std::string_view text) {
-  std::string line;
-  while (!text.empty()) {
-    const std::size_t length = printable_length(text);
-    line += length > 0 ? text.substr(0, length) : "?";
-    text.remove_prefix(std::max<std::size_t>(length, 1));
-  }
+  const std::string quoted = Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+  auto line = Json::parse(quoted).get<std::string>();
+  std::ranges::replace_if(
+      line, [](unsigned char byte) { return byte < 0x20 || byte == 0x7F; }, '?');
   return line;
 }
 

@@ -6,8 +6,11 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include <parton/file_bytes.h>
 
 namespace parton {
 
@@ -16,6 +19,15 @@ class Storage;
 
 enum class Access { copied, mapped };
 
+/// What a reader is given: a file's path, or its content.
+struct InputFile {
+  InputFile(std::filesystem::path file) : path(std::move(file)) {}
+  InputFile(const FileBytes& file) : path(file.name), bytes(file.bytes) {}
+
+  std::filesystem::path path;  ///< With `bytes`, only a name for errors.
+  std::optional<std::string_view> bytes;
+};
+
 /// A stream of known length. It checks each request against what is left before taking memory.
 class ByteReader {
  public:
@@ -23,7 +35,7 @@ class ByteReader {
   using Source = std::function<std::size_t(void* destination, std::size_t bytes)>;
 
   ByteReader(Source source, std::uint64_t size) : source_(std::move(source)), size_(size) {}
-  static ByteReader open(const std::filesystem::path& file, Access access = Access::copied);
+  static ByteReader open(const InputFile& file, Access access = Access::copied);
   /// The bytes must outlive it.
   static ByteReader of(std::string_view bytes);
 
@@ -55,13 +67,13 @@ class ByteReader {
 inline constexpr std::uint64_t best_deflate_ratio = 1032;
 
 /// The first `most` bytes, or all if there are fewer.
-std::string read_start(const std::filesystem::path& file, std::uint64_t most);
+std::string read_start(const InputFile& file, std::uint64_t most);
 
 /// Converts UTF-16 that has a byte order mark, which Windows PowerShell writes when its output is
 /// redirected. Any other text stays as it is.
 std::string as_utf8(std::string text);
 
-/// `text` with a question mark for each control character, and for each byte that is not UTF-8.
+/// `text` with a question mark for each control character, and U+FFFD for what is not UTF-8.
 std::string printable(std::string_view text);
 
 /// Throws the exception that is being handled again, as one short line that names the file.

@@ -121,16 +121,8 @@ class GraphReader {
   std::int64_t outputs_ = 0;
 };
 
-}  // namespace
-
-Symbol Symbol::from_json(std::string_view text) { return GraphReader().read(text); }
-
-Symbol extension_json::read(std::string_view text, bool numpy_shapes) {
-  return GraphReader().read(text, FileDialect{current_mxnet_version, numpy_shapes});
-}
-
-Symbol Symbol::load(const std::filesystem::path& file) {
-  return reading(file, [&] {
+Symbol read_symbol_file(const InputFile& file) {
+  return reading(file.path, [&] {
     const FileFormat format = format_of_file(file);
     require(!format.holds_arrays() || format.kind == FileKind::zip,
             "it holds arrays, where symbol JSON was expected; are the symbol and parameter files "
@@ -142,8 +134,20 @@ Symbol Symbol::load(const std::filesystem::path& file) {
     const std::string text = as_utf8(in.read_text(in.remaining(), "the text"));
     require(format.kind == FileKind::json || text.find('\0') == std::string::npos,
             "it is a binary file, not symbol JSON");
-    return from_json(text);
+    return GraphReader().read(text);
   });
 }
+
+}  // namespace
+
+Symbol Symbol::from_json(std::string_view text) { return GraphReader().read(text); }
+
+Symbol extension_json::read(std::string_view text, bool numpy_shapes) {
+  return GraphReader().read(text, FileDialect{current_mxnet_version, numpy_shapes});
+}
+
+Symbol Symbol::load(const std::filesystem::path& file) { return read_symbol_file(file); }
+
+Symbol Symbol::load(const FileBytes& file) { return read_symbol_file(file); }
 
 }  // namespace parton

@@ -23,14 +23,17 @@ constexpr auto foreign_extensions = std::to_array<std::string_view>(
      ".tflite", ".tgz",     ".tif",  ".tiff",   ".tsv", ".txt",     ".webp",  ".xls",   ".xlsx",
      ".xml",    ".xz",      ".yaml", ".yml",    ".zip", ".zst"});
 
-NamedTensors read_any_format(const std::filesystem::path& file, NameFilter is_wanted,
-                             Access access) {
+NamedTensors read_any_format(const InputFile& file, NameFilter is_wanted, Access access) {
   const FileFormat format = format_of_file(file);
-  if (format.kind == FileKind::zip) return read_npz(file, is_wanted);
+  if (format.kind == FileKind::zip) {
+    require(!file.bytes, "it is a zip or npz archive, which is read only from a path");
+    return read_npz(file.path, is_wanted);
+  }
   ByteReader in = ByteReader::open(file, format.holds_arrays() ? access : Access::copied);
   if (format.kind == FileKind::safetensors) return read_safetensors(in, is_wanted);
   if (format.kind == FileKind::json) {
-    std::optional<NamedTensors> tensors = read_safetensors_shards(file, is_wanted, access);
+    std::optional<NamedTensors> tensors;
+    if (!file.bytes) tensors = read_safetensors_shards(file.path, is_wanted, access);
     require(tensors.has_value(),
             "it holds JSON, where arrays were expected; are the symbol and parameter files "
             "swapped?");
@@ -48,6 +51,8 @@ NamedTensors read_any_format(const std::filesystem::path& file, NameFilter is_wa
   return tensors;
 }
 
+constexpr auto wants_all = [](const std::string& /*name*/) { return true; };
+
 }  // namespace
 
 NamedTensors load_tensors(const std::filesystem::path& file, NameFilter is_wanted) {
@@ -55,11 +60,15 @@ NamedTensors load_tensors(const std::filesystem::path& file, NameFilter is_wante
 }
 
 NamedTensors load_tensors(const std::filesystem::path& file) {
-  return load_tensors(file, [](const std::string& /*name*/) { return true; });
+  return load_tensors(file, wants_all);
 }
 
-NamedTensors load_parameter_file(const std::filesystem::path& file, const NameMap& names,
-                                 NameFilter is_wanted, Access access) {
+NamedTensors load_tensors(const FileBytes& file) {
+  return reading(file.name, [&] { return read_any_format(file, wants_all, Access::copied); });
+}
+
+NamedTensors load_parameter_file(const InputFile& file, const NameMap& names, NameFilter is_wanted,
+                                 Access access) {
   const auto path_of = [&](const std::string& name) {
     const bool has_prefix = name.starts_with("arg:") || name.starts_with("aux:");
     return names.to_block(name.substr(has_prefix ? 4 : 0));
@@ -71,11 +80,11 @@ NamedTensors load_parameter_file(const std::filesystem::path& file, const NameMa
     require(path.empty() || seen.insert(path).second, "two arrays are named '{}'", path);
     return !path.empty() && is_wanted(path);
   };
-  NamedTensors tensors = reading(file, [&] { return read_any_format(file, is_read, access); });
+  NamedTensors tensors = reading(file.path, [&] { return read_any_format(file, is_read, access); });
   std::erase_if(tensors, [](const NamedTensor& entry) { return !entry.value.defined(); });
   for (NamedTensor& entry : tensors) {
     require(!entry.name.empty(), "{}: its arrays have no names, so they are not parameters",
-            file.string());
+            file.path.string());
     entry.name = path_of(entry.name);
   }
   return tensors;
@@ -87,7 +96,11 @@ NamedTensors load_parameter_file(const std::filesystem::path& file, const NameMa
 }
 
 NamedTensors load_parameter_file(const std::filesystem::path& file, const NameMap& names) {
-  return load_parameter_file(file, names, [](const std::string& /*name*/) { return true; });
+  return load_parameter_file(file, names, wants_all);
+}
+
+NamedTensors load_parameter_file(const FileBytes& file, const NameMap& names) {
+  return load_parameter_file(file, names, wants_all, Access::copied);
 }
 
 void save_tensors(const std::filesystem::path& file, const NamedTensors& tensors) {

@@ -8,7 +8,7 @@
 namespace parton {
 
 /// Arrays that cannot stay where they lie, as in an ".npz", are copied under either access.
-NamedTensors load_parameter_file(const std::filesystem::path& file, const NameMap& names,
-                                 NameFilter is_wanted, Access access);
+NamedTensors load_parameter_file(const InputFile& file, const NameMap& names, NameFilter is_wanted,
+                                 Access access);
 
 }  // namespace parton

@@ -339,14 +339,20 @@ Tensors Hybrid::call(const Tensors& given, KVCache* cache) {
 
 Hybrid::InferenceGraph Hybrid::inference_graph() {
   Lock lock(mutex_);
-  const std::shared_ptr<State> state = state_;
   if (!signature_) {
-    require(block_.imported && state->steps.empty(),
+    require(block_.imported && state_->steps.empty(),
             "it has no input signature yet; call it, or optimize_for, on a sample first");
     return {bind_imported(*block_.imported), {}};
   }
   const TensorSpecs specs = *signature_;
   const CacheUse cache = signature_cache_;
+  lock.unlock();
+  return inference_graph(specs, cache);
+}
+
+Hybrid::InferenceGraph Hybrid::inference_graph(const TensorSpecs& specs, CacheUse cache) {
+  Lock lock(mutex_);
+  const std::shared_ptr<State> state = state_;
   const CallKind call{.specs = specs, .cache = cache};
   const std::shared_ptr<Variant> variant = find_or_trace(*state, call, lock);
   const BoundGraph bound =

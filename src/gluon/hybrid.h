@@ -55,6 +55,7 @@ class Hybrid {
   };
   /// The partitioned inference trace for the latest signature, with its specs.
   InferenceGraph inference_graph();
+  InferenceGraph inference_graph(const TensorSpecs& specs, CacheUse cache);
 
   bool is_active() const;
   PlanReport latest_plan() const;

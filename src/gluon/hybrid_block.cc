@@ -1,6 +1,7 @@
 // HybridBlock's calls.
 #include "base/error.h"
 #include "gluon/hybrid.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 
@@ -25,6 +26,13 @@ PartitionReport HybridBlock::optimize_for(const Tensors& inputs, const OptimizeF
 Symbol HybridBlock::symbol() const {
   Symbol graph;
   within_block(impl(), [&] { graph = impl().hybrid->inference_graph().bound.graph; });
+  return graph;
+}
+
+Symbol HybridBlock::symbol(const Tensors& samples) const {
+  Symbol graph;
+  within_block(impl(),
+               [&] { graph = impl().hybrid->inference_graph(specs_of(samples), {}).bound.graph; });
   return graph;
 }
 

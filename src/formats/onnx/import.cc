@@ -72,8 +72,7 @@ std::string full_op_type(const NodeMessage& node) {
 
 class Importer {
  public:
-  explicit Importer(const std::filesystem::path& file)
-      : file_(file), model_(parse_model(file_.bytes())) {}
+  explicit Importer(const InputFile& file) : file_(file), model_(parse_model(file_.bytes())) {}
 
   // Throws for a file that is damaged. What cannot be converted is left in problems().
   void run(const std::vector<std::string>& wanted) {
@@ -348,13 +347,12 @@ class Importer {
 
 }  // namespace
 
-ImportedModel import_model(const std::filesystem::path& file,
-                           const std::vector<std::string>& outputs) {
+ImportedModel import_model(const InputFile& file, const std::vector<std::string>& outputs) {
   const TracePause eager;
   std::optional<Importer> importer;
-  reading(file, [&] { importer.emplace(file).run(outputs); });
+  reading(file.path, [&] { importer.emplace(file).run(outputs); });
   // Unlike reading(), this shortens nothing: the error lists all the problems.
-  return with_context([&] { return file.string(); },
+  return with_context([&] { return file.path.string(); },
                       [&] { return std::move(*importer).finish(!outputs.empty()); });
 }
 

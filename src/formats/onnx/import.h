@@ -1,11 +1,12 @@
 // An ONNX file as a graph and its arrays.
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
 #include <parton/symbol.h>
+
+#include "formats/files.h"
 
 namespace parton::onnx {
 
@@ -20,8 +21,7 @@ struct ImportedModel {
 };
 
 /// With `outputs`, it converts only what the values of those names need.
-ImportedModel import_model(const std::filesystem::path& file,
-                           const std::vector<std::string>& outputs = {});
+ImportedModel import_model(const InputFile& file, const std::vector<std::string>& outputs = {});
 
 /// Puts integer layers in the place of the patterns that spell them, and keeps `arrays` in step.
 void fuse_quantized_layers(ImportedModel& model);

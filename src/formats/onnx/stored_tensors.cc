@@ -103,20 +103,23 @@ bool lies_within(const fs::path& file, const fs::path& folder) {
   return !way.empty() && *way.begin() != "..";
 }
 
-std::shared_ptr<const MappedFile> map_model(const fs::path& file) {
+std::shared_ptr<const MappedFile> map_model(const InputFile& file) {
   const FileFormat format = format_of_file(file);
   if (format.kind != FileKind::onnx) format.refuse_if_known("an ONNX model");
-  return std::make_shared<MappedFile>(file);
+  return file.bytes ? nullptr : std::make_shared<MappedFile>(file.path);
+}
+
+std::string_view text_in(const MappedFile& file) {
+  return {reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()};
 }
 
 }  // namespace
 
-ModelFile::ModelFile(const fs::path& file)
-    : path_(file), mapping_(map_model(file)), expander_(mapping_->bytes().size()) {}
-
-std::string_view ModelFile::bytes() const {
-  return {reinterpret_cast<const char*>(mapping_->bytes().data()), mapping_->bytes().size()};
-}
+ModelFile::ModelFile(const InputFile& file)
+    : path_(file.path),
+      mapping_(map_model(file)),
+      bytes_(mapping_ ? text_in(*mapping_) : *file.bytes),
+      expander_(bytes_.size()) {}
 
 ModelFile::Constant ModelFile::read(const StoredTensor& stored) try {
   return stored.is_sparse ? read_sparse(stored.message) : read_dense(stored.message);
@@ -156,8 +159,8 @@ ModelFile::Constant ModelFile::read_dense(std::string_view message) {
           ? external_place(tensor, size)
           : Place{mapping_, static_cast<std::size_t>(tensor.raw->data() - bytes().data())};
   constexpr std::size_t least_mapped_bytes = 4096;
-  if (size < least_mapped_bytes || form.is_packed() || form.dtype == DType::boolean) {
-    const std::string_view raw(reinterpret_cast<const char*>(file->bytes().data()) + offset, size);
+  if (!file || size < least_mapped_bytes || form.is_packed() || form.dtype == DType::boolean) {
+    const std::string_view raw = (file ? text_in(*file) : bytes_).substr(offset, size);
     return {copied_elements(raw, tensor.shape, form), tensor.element_type};
   }
   return {make_tensor({.spec = {tensor.shape, form.dtype},
@@ -221,6 +224,7 @@ ModelFile::Place ModelFile::external_place(const Description& tensor, std::size_
 std::shared_ptr<const MappedFile> ModelFile::external_file(std::string_view location) {
   std::shared_ptr<const MappedFile>& mapped = external_[location];
   if (mapped) return mapped;
+  require(mapping_ != nullptr, "a model that is given in memory has no folder to find it in");
   const fs::path relative(location);
   require(relative.is_relative() && std::count(relative.begin(), relative.end(), "..") == 0 &&
               location.find('\0') == std::string_view::npos,

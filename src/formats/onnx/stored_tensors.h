@@ -13,12 +13,12 @@
 
 namespace parton::onnx {
 
-/// A model's bytes. Tensors that are stored as they lie in memory are not copied.
+/// A model's bytes. A file is mapped, and its large tensors are used where they lie.
 class ModelFile {
  public:
-  explicit ModelFile(const std::filesystem::path& file);
+  explicit ModelFile(const InputFile& file);
 
-  std::string_view bytes() const;
+  std::string_view bytes() const { return bytes_; }
 
   struct Constant {
     Tensor value;
@@ -36,7 +36,8 @@ class ModelFile {
   std::shared_ptr<const MappedFile> external_file(std::string_view location);
 
   std::filesystem::path path_;
-  std::shared_ptr<const MappedFile> mapping_;
+  std::shared_ptr<const MappedFile> mapping_;  // Null for a model that was given in memory.
+  std::string_view bytes_;
   std::map<std::string_view, std::shared_ptr<const MappedFile>> external_;
   SparseExpander expander_;
 };
