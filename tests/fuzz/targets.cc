@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdlib>
 #include <filesystem>
+#include <list>
 #include <stdexcept>
 #include <string>
 #include <sys/mman.h>
@@ -11,7 +12,9 @@
 
 #include <parton/block.h>
 #include <parton/data.h>
+#include <parton/decoder.h>
 #include <parton/error.h>
+#include <parton/generation.h>
 #include <parton/io.h>
 #include <parton/lowering.h>
 #include <parton/symbol.h>
@@ -42,18 +45,21 @@ class MemoryFile {
 };
 
 // For readers that look for a file by its name.
-class FolderWithLink {
+class Folder {
  public:
-  FolderWithLink(const char* name, const std::string& target) {
-    expect(mkdtemp(path_.data()) != nullptr, "mkdtemp failed");
-    std::filesystem::create_symlink(target, path_ + "/" + name);
-  }
-  FolderWithLink(const FolderWithLink&) = delete;
-  ~FolderWithLink() { std::filesystem::remove_all(path_); }
+  Folder() { expect(mkdtemp(path_.data()) != nullptr, "mkdtemp failed"); }
+  Folder(const Folder&) = delete;
+  ~Folder() { std::filesystem::remove_all(path_); }
 
+  /// Returns the file's path.
+  std::string add(const std::string& name, std::string_view bytes) {
+    std::filesystem::create_symlink(files_.emplace_back(bytes).path(), path_ + "/" + name);
+    return path_ + "/" + name;
+  }
   const std::string& path() const { return path_; }
 
  private:
+  std::list<MemoryFile> files_;
   std::string path_ = std::filesystem::temp_directory_path() / "parton-fuzz-XXXXXX";
 };
 
@@ -92,13 +98,23 @@ void npy(std::string_view bytes) { arrays_if(bytes.starts_with("\x93NUMPY"), byt
 void npz(std::string_view bytes) { arrays_if(bytes.starts_with("PK"), bytes); }
 void safetensors(std::string_view bytes) { arrays_if(bytes.size() > 8 && bytes[8] == '{', bytes); }
 
-// Shape rules are the second half of reading an operator's attributes, so they run too.
+void shard_index(std::string_view bytes) {
+  Folder folder;
+  const std::string header = R"({"a":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}})";
+  folder.add("one.safetensors",
+             static_cast<char>(header.size()) + std::string(7, '\0') + header + "x");
+  load_tensors(folder.add("model.safetensors.index.json", bytes));
+}
+
+// Shape rules are the second half of reading an operator's attributes, so they run too. A block
+// opens the nodes of MXNet's MKLDNN backend.
 void symbol_json(std::string_view bytes) {
   const Symbol graph = Symbol::load(MemoryFile(bytes).path());
   std::string written;
   if (attempt([&] { written = graph.to_json(); })) {
     expect(attempt([&] { Symbol::from_json(written); }), "what was written cannot be read");
   }
+  attempt([&] { SymbolBlock(graph, {}); });
   std::vector<GraphInput> inputs;
   for (const int input : graph.inputs()) inputs.push_back({graph.node(input).declared_spec()});
   if (!inputs.empty() && !inputs[0].spec.shape.is_known()) inputs[0].spec.shape = {2, 2, 4, 4};
@@ -136,6 +152,31 @@ void recordio(std::string_view bytes) {
   const MemoryFile file(bytes);
   const data::Dataset records = data::ImageRecordDataset(file.path());
   for (std::int64_t index = 0; index < records.size(); ++index) records[index];
+}
+
+// Two records, at the offsets 0 and 92, each with a BMP image of one pixel.
+void record_index(std::string_view bytes) {
+  std::string record = std::string("\x0A\x23\xD7\xCE\x52\0\0\0"sv) + std::string(24, '\0');
+  record += "BM\x3A\0\0\0\0\0\0\0\x36\0\0\0\x28\0\0\0\1\0\0\0\1\0\0\0\1\0\x18"sv;
+  record.resize(92);
+  Folder folder;
+  folder.add("images.idx", bytes);
+  const data::Dataset records = data::ImageRecordDataset(folder.add("images.rec", record + record));
+  for (std::int64_t index = 0; index < records.size(); ++index) records[index];
+}
+
+void image(std::string_view bytes) {
+  const MemoryFile file(bytes);
+  const Shape color = data::read_image(file.path(), 3).shape();
+  const Shape gray = data::read_image(file.path(), 1).shape();
+  expect(color.slice(0, 2) == gray.slice(0, 2), "an image has two sizes");
+}
+
+void decoder_config(std::string_view bytes) {
+  Folder folder;
+  const std::string file = folder.add("config.json", bytes);
+  attempt([&] { read_end_tokens(folder.path()); });
+  zoo::DecoderOptions::from_config(file);
 }
 
 template <class T>
@@ -193,23 +234,27 @@ void chat_template(std::string_view bytes) {
                      {"id": 1, "content": "<|im_end|>", "special": true}],
     "pre_tokenizer": {"type": "ByteLevel"}, "model": {"vocab": {}, "merges": []}})")
                                              .path());
-  const MemoryFile file(bytes);
-  const FolderWithLink folder("chat_template.jinja", file.path());
+  Folder folder;
+  folder.add("chat_template.jinja", bytes);
   const std::array<data::ChatMessage, 1> messages{{{"user", "Hello"}}};
   const auto chat = data::ChatTemplate::load(folder.path(), tokenizer);
   expect(chat && !chat->encode(messages).empty(), "a template is neither read nor refused");
 }
 
-constexpr std::array<Target, 12> all{{{"array_list", array_list},
+constexpr std::array<Target, 16> all{{{"array_list", array_list},
                                       {"chat_template", chat_template},
+                                      {"decoder_config", decoder_config},
                                       {"idx", idx},
+                                      {"image", image},
                                       {"name_map", name_map},
                                       {"npy", npy},
                                       {"npz", npz},
                                       {"onnx", onnx},
                                       {"option_text", option_text},
+                                      {"record_index", record_index},
                                       {"recordio", recordio},
                                       {"safetensors", safetensors},
+                                      {"shard_index", shard_index},
                                       {"symbol_json", symbol_json},
                                       {"tokenizer_json", tokenizer_json}}};
 
