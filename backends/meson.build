@@ -1,19 +1,27 @@
 backends = {}
 backend_optimization = get_option('optimization') == '2' ? ['optimization=3'] : []
+wants_onednn = get_option('onednn').disable_auto_if(inference_only)
+wants_opencl = get_option('opencl').disable_auto_if(inference_only)
 subdir('hpu')
 subdir('onednn')
 subdir('opencl')
-subdir('quantize')
+if not inference_only
+  subdir('quantize')
+endif
 
 # They see the public headers alone, like any plugin.
 backend_modules = []
+backend_archives = []
 foreach name, backend : backends
+  backend += {'override_options': backend_optimization, 'gnu_symbol_visibility': 'inlineshidden'}
+  if is_static
+    backend_archives += static_library(name, kwargs: backend)
+    continue
+  endif
   backend_modules += shared_module(
     name,
     kwargs: backend,
     name_prefix: '',
-    override_options: backend_optimization,
-    gnu_symbol_visibility: 'inlineshidden',
     link_args: '-Wl,--version-script=' + meson.project_source_root() / 'packaging/backend.map',
     install: true,
     install_dir: get_option('libdir') / backend_folder,

@@ -12,6 +12,11 @@ if mpi.found()
   executable('train_distributed', 'train_distributed.cc', dependencies: parton_mpi)
 endif
 
+# The tests of the installation run it.
+if add_languages('c', native: false, required: false)
+  executable('predict', 'predict.c', dependencies: parton_predict)
+endif
+
 # These need weights, which tests/pretrained fetches.
 foreach name : ['classify', 'embed']
   executable(name, name + '.cc', dependencies: parton)

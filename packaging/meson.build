@@ -1,9 +1,18 @@
 # What pkg-config and CMake read of an installation.
+if is_static
+  # One word, since CMake would part the options from the archive.
+  whole_archive = '-Wl,--gc-sections,--whole-archive,${libdir}/libparton.a,--no-whole-archive'
+  linking = {'libraries': [whole_archive, linked_libraries], 'extra_cflags': static_args}
+else
+  linking = {
+    'libraries': ['-L${libdir}', '-Wl,-rpath,${libdir}', '-lparton', '-pthread'],
+    'variables': {'backenddir': '${libdir}' / backend_folder},
+  }
+endif
 pkgconfig.generate(
   name: 'parton',
   description: 'Gluon for C++: blocks that hybridize, partition and export',
-  libraries: ['-L${libdir}', '-Wl,-rpath,${libdir}', '-lparton', '-pthread'],
-  variables: {'backenddir': '${libdir}' / backend_folder},
+  kwargs: linking,
 )
 
 cmake_folder = get_option('libdir') / 'cmake/parton'
@@ -15,6 +24,7 @@ configure_file(
     'backend_folder': backend_folder,
     'has_mpi': mpi.found() ? 'TRUE' : 'FALSE',
     'includedir': get_option('includedir'),
+    'is_static': is_static ? 'TRUE' : 'FALSE',
     'prefix_from_library': prefix_from['libdir'],
   },
   install_dir: cmake_folder,

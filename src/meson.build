@@ -1,9 +1,12 @@
 private_headers = include_directories('.')
 
 library_sources = []
-foreach room : ['base', 'graph', 'tensor', 'ops', 'formats', 'partition', 'runtime', 'gluon', 'profiler', 'testing']
+foreach room : ['base', 'graph', 'tensor', 'ops', 'formats', 'partition', 'runtime', 'gluon', 'profiler']
   subdir(room)
 endforeach
+if not inference_only
+  subdir('testing')
+endif
 
 library_parts = [
   # The default kernels are plain loops that count on the compiler to vectorize them.

@@ -12,7 +12,7 @@ test_args = [
   '-DPARTON_TEST_PLUGINS="@0@"'.format(meson.current_build_dir() / 'plugins'),
 ]
 test_sources = []
-foreach folder : ['autograd', 'backends', 'base', 'devices', 'formats', 'gluon', 'graph', 'nn', 'ops', 'partition', 'profiler', 'runtime', 'tensor']
+foreach folder : ['autograd', 'backends', 'base', 'devices', 'formats', 'gluon', 'graph', 'nn', 'ops', 'partition', 'predict', 'profiler', 'runtime', 'tensor']
   subdir(folder)
 endforeach
 
@@ -35,7 +35,7 @@ test_support = declare_dependency(
 # Catch2's own code must not share a file with tests.
 test_runner = static_library('runner', 'support/main.cc', dependencies: catch2, override_options: unoptimized)
 
-unit_tests = executable('unit_tests', test_sources, link_with: test_runner, dependencies: [json, test_support], override_options: unoptimized)
+unit_tests = executable('unit_tests', test_sources, link_with: test_runner, dependencies: [json, parton_predict, test_support], override_options: unoptimized)
 if meson.is_cross_build()
   # For tools/check-arm: the rest would take long to build, and to emulate.
   executable('integer_tests', 'backends/hpu_integer_test.cc', link_with: test_runner, dependencies: test_support, override_options: unoptimized)
@@ -99,7 +99,7 @@ foreach script : ['command/test_command', 'command/test_generate', 'command/test
   endif
 endforeach
 with_mxnet = find_program('../tools/python')
-foreach name : ['architectures', 'control_flow', 'extensions', 'guards', 'odd_files', 'old_models', 'onnx_references', 'operators', 'quantized', 'reference_models', 'stock_mxnet', 'zoo']
+foreach name : ['architectures', 'control_flow', 'extensions', 'guards', 'odd_files', 'old_models', 'onnx_references', 'operators', 'predict', 'quantized', 'reference_models', 'stock_mxnet', 'zoo']
   if has_command
     test(name, with_mxnet, args: ['--or-skip', files('oracle/test_' + name + '.py')], env: script_env, suite: 'oracle', timeout: 900)
   else

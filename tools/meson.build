@@ -1,4 +1,5 @@
-cli11 = dependency('CLI11', version: '>=2.1.2', include_type: 'system', required: get_option('command'))
+wants_command = get_option('command').require(not inference_only, error_message: 'it is no part of a build for inference only')
+cli11 = dependency('CLI11', version: '>=2.1.2', include_type: 'system', required: wants_command)
 
 if cli11.found()
   viewer_page = configure_file(

@@ -16,6 +16,7 @@ if highway.found()
     )
   endforeach
 
+  linked_libraries += highway
   backends += {
     'hpu': {
       'sources': files(
@@ -78,7 +79,7 @@ if highway.found()
         'view.cc',
       ),
       'include_directories': include_directories('.'),
-      'link_with': routines,
+      'link_whole': routines,
       'dependencies': [fmt, highway, parton],
     },
   }

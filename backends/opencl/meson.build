@@ -1,6 +1,7 @@
-opencl = dependency('OpenCL', version: '>=1.2', include_type: 'system', required: get_option('opencl'))
+opencl = dependency('OpenCL', version: '>=1.2', include_type: 'system', required: wants_opencl)
 
 if opencl.found()
+  linked_libraries += opencl
   backends += {
     'opencl': {
       'sources': files(

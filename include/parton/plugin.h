@@ -30,12 +30,24 @@ struct PluginEntry {
   const char* abi = cxx_abi;
 };
 
+/// For PARTON_PLUGIN() with a static Parton. `register_all` runs when a backend is next looked for.
+PARTON_API bool add_linked_plugin(void (*register_all)()) noexcept;
+
 }  // namespace parton
 
 /// Starts the function in which a plugin registers its backends and operators. It runs once, and if
 /// it throws, nothing that it registered remains:
 ///
 ///     PARTON_PLUGIN() { parton::register_backend("mine").add_partitioner<Mine>(); }
+///
+/// A static Parton loads no plugins. Their sources are linked into the program.
+#ifdef PARTON_STATIC
+#define PARTON_PLUGIN()                                        \
+  static void parton_plugin_register_all();                    \
+  [[maybe_unused]] static const bool parton_plugin_is_linked = \
+      ::parton::add_linked_plugin(parton_plugin_register_all); \
+  static void parton_plugin_register_all()
+#else
 #define PARTON_PLUGIN()                                                                      \
   static void parton_plugin_register_all();                                                  \
   extern "C" PARTON_API const ::parton::PluginEntry* parton_plugin() {                       \
@@ -44,3 +56,4 @@ struct PluginEntry {
     return &entry;                                                                           \
   }                                                                                          \
   static void parton_plugin_register_all()
+#endif

@@ -1,4 +1,4 @@
-mpi = dependency('ompi-c', version: '>=4.1.4', include_type: 'system', required: get_option('mpi'))
+mpi = dependency('ompi-c', version: '>=4.1.4', include_type: 'system', required: get_option('mpi').require(is_complete, error_message: needs_complete))
 if not mpi.found()
   subdir_done()
 endif

@@ -13,20 +13,11 @@ library_sources += files(
   'file_kinds.cc',
   'files.cc',
   'guards.cc',
-  'idx.cc',
-  'image_bmp.cc',
-  'image_jpeg.cc',
-  'image_png.cc',
-  'image_webp.cc',
-  'images.cc',
   'json.cc',
   'mapped_file.cc',
   'mkldnn_nodes.cc',
   'name_map.cc',
   'npy.cc',
-  'npz_reader.cc',
-  'npz_writer.cc',
-  'records.cc',
   'replacing.cc',
   'safetensors.cc',
   'spellings.cc',
@@ -37,4 +28,19 @@ library_sources += files(
   'tensor_files.cc',
   'writing.cc',
 )
+if inference_only
+  library_sources += files('npz_missing.cc')
+else
+  library_sources += files(
+    'idx.cc',
+    'image_bmp.cc',
+    'image_jpeg.cc',
+    'image_png.cc',
+    'image_webp.cc',
+    'images.cc',
+    'npz_reader.cc',
+    'npz_writer.cc',
+    'records.cc',
+  )
+endif
 subdir('onnx')

@@ -4,12 +4,7 @@ library_sources += files(
   'block_files.cc',
   'block_impl.cc',
   'block_parameters.cc',
-  'checkpoint.cc',
-  'data/calibration.cc',
-  'data/datasets.cc',
-  'data/image_datasets.cc',
-  'data/loader.cc',
-  'data/transforms.cc',
+  'data/text/settings.cc',
   'export.cc',
   'export_onnx.cc',
   'from_onnx.cc',
@@ -20,17 +15,10 @@ library_sources += files(
   'hybrid_partitions.cc',
   'initializer.cc',
   'kv_cache.cc',
-  'loss.cc',
-  'metric.cc',
-  'optimizer.cc',
   'parameter.cc',
-  'parameter_update.cc',
-  'progress.cc',
-  'schedule.cc',
   'stored_arrays.cc',
   'summary.cc',
   'symbol_block.cc',
-  'trainer.cc',
   'zoo/bert.cc',
   'zoo/decoder.cc',
   'zoo/decoder_config.cc',
@@ -38,5 +26,22 @@ library_sources += files(
   'zoo/vision.cc',
   'zoo/vit.cc',
 )
-subdir('data/text')
 subdir('nn')
+if not inference_only
+  library_sources += files(
+    'checkpoint.cc',
+    'data/calibration.cc',
+    'data/datasets.cc',
+    'data/image_datasets.cc',
+    'data/loader.cc',
+    'data/transforms.cc',
+    'loss.cc',
+    'metric.cc',
+    'optimizer.cc',
+    'parameter_update.cc',
+    'progress.cc',
+    'schedule.cc',
+    'trainer.cc',
+  )
+  subdir('data/text')
+endif

@@ -8,8 +8,6 @@
 #include <mutex>
 #include <sstream>
 
-#include <zlib.h>
-
 #include <parton/io.h>
 #include <parton/recipe.h>
 #include <parton/version.h>
@@ -47,8 +45,7 @@ double footprint(std::uintmax_t bytes) {
 }
 
 std::string checksum_of(std::string_view text) {
-  return fmt::format("{:08x}",
-                     crc32_z(0, reinterpret_cast<const Bytef*>(text.data()), text.size()));
+  return fmt::format("{:016x}", std::hash<std::string_view>()(text));
 }
 
 std::optional<std::string> read_cache_entry(const fs::path& file, const std::string& header) {
@@ -114,8 +111,7 @@ std::string entry_header(std::string_view key) {
 }
 
 fs::path entry_file(const std::string& header) {
-  return fs::path(environment(folder_variable)) /
-         fmt::format("{:016x}{}", std::hash<std::string>()(header), entry_extension);
+  return fs::path(environment(folder_variable)) / (checksum_of(header) += entry_extension);
 }
 
 }  // namespace

@@ -22,6 +22,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
+#ifdef PARTON_STATIC
+constexpr bool is_static = true;
+#else
+constexpr bool is_static = false;
+#endif
+// A plugin would bring a second Parton, and register with that one.
+constexpr std::string_view static_refusal =
+    "this Parton is a static library, which loads no plugins; link its sources into the program";
+
 fs::path find_own_folder() noexcept {
   Dl_info library{};
   if (dladdr(reinterpret_cast<void*>(&find_own_folder), &library) == 0) return {};
@@ -51,6 +60,7 @@ void register_plugin(void* library) {
   require(
       entry_point != nullptr,
       "it is a library but no plugin: it has no PARTON_PLUGIN() entry, and is no MXNet extension");
+  require(!is_static, "{}", static_refusal);
   const PluginEntry& entry = *entry_point();
   require(
       entry.interface_version == plugin_interface_version,
@@ -65,6 +75,7 @@ void register_plugin(void* library) {
 // Each C++ ABI spells a function of strings in its own way, so a plugin of another one asks the
 // loader for names that Parton does not have.
 std::string explain_load_error(const std::string& error) {
+  if (is_static && error.starts_with("libparton.so")) return std::string(static_refusal);
   constexpr std::string_view marker = "undefined symbol: ";
   const std::size_t found = error.find(marker);
   if (found == std::string::npos) return error;
@@ -105,10 +116,27 @@ struct Loader {
   std::recursive_mutex mutex;              // A plugin may load another, or look for a backend.
   std::set<void*> libraries;               // Those that are loaded, or are registering right now.
   std::map<fs::path, std::string> errors;  // Of installed plugins, which are not tried again.
+  std::vector<void (*)()> linked;          // Plugins inside the program that have yet to register.
 
   static Loader& get() {
     static Loader& loader = *new Loader;  // Never destroyed, like the libraries.
     return loader;
+  }
+
+  void register_linked() {
+    const std::lock_guard lock(mutex);
+    while (!linked.empty()) {
+      const auto register_all = linked.back();
+      linked.pop_back();  // First, since it may look for a backend itself.
+      try {
+        registry::Transaction registrations;
+        register_all();
+        registrations.commit();
+      } catch (...) {
+        if (is_out_of_memory()) linked.push_back(register_all);
+        throw;
+      }
+    }
   }
 
   // Returns why the plugin cannot be loaded, or nothing.
@@ -153,7 +181,15 @@ void load_library(const fs::path& plugin) {
   with_context([&] { return "cannot load " + plugin.string(); }, load);
 }
 
+bool add_linked_plugin(void (*register_all)()) noexcept {
+  const std::lock_guard lock(Loader::get().mutex);
+  Loader::get().linked.push_back(register_all);
+  return true;
+}
+
 const Backend* try_find_backend(std::string_view name) {
+  if (const Backend* const backend = registered_backend(name)) return backend;
+  Loader::get().register_linked();
   if (const Backend* const backend = registered_backend(name)) return backend;
   const auto plugins = installed_plugins();
   // The plugin of that name goes first, which usually spares loading the others.
@@ -181,6 +217,7 @@ const Backend& find_backend(std::string_view name) {
 }
 
 std::vector<std::string> backend_names() {
+  Loader::get().register_linked();
   std::set<std::string> names;
   for (const auto& [stem, file] : installed_plugins()) {
     if (!Loader::get().try_to_load(file).empty()) names.insert(stem);

@@ -21,6 +21,7 @@ ROOMS = [
     "profiler",
     "testing",
     "dist",
+    "predict",
 ]
 
 
@@ -61,7 +62,7 @@ class LayoutTest(unittest.TestCase):
     def test_public_headers_show_no_dependency(self):
         for file in sources("include"):
             for bracket, name in includes(file):
-                is_standard = re.fullmatch(r"[a-z_]+", name)
+                is_standard = re.fullmatch(r"[a-z_]+|std[a-z]+\.h", name)
                 self.assertTrue(
                     bracket == "<" and (is_standard or name.startswith("parton/")), file
                 )

@@ -1,9 +1,10 @@
 """Times hpu by turns with its peers, on the same graph, weights and threads.
 
-parts, of which the first six are in float32:
+parts, of which the first seven are in float32:
   inference     a call of each model; it downloads six, and exports four of those with PyTorch
   startup       time from file to first result, and memory, against ONNX Runtime
   callers       four threads that call one block, against four that call ONNX Runtime
+  predict       a client of MXNet's C interface on libparton-predict, against libmxnet.so
   training      a step of SGD, against PyTorch and MXNet
   recurrent     LSTM and GRU layers, called and trained, against PyTorch and MXNet
   transformers  a language model against llama.cpp, an encoder against ONNX Runtime, and a step of
@@ -30,6 +31,7 @@ from pathlib import Path
 import accuracy
 import callers
 import inference
+import predict_interface
 import quantized_tables
 import recurrent
 import startup
@@ -57,6 +59,7 @@ PARTS = {
     "inference": Part(inference.inference, inference.MODELS, prepare=inference.prepare),
     "startup": Part(startup.startup, inference.MODELS, NETWORKS, inference.prepare),
     "callers": Part(callers.callers, inference.MODELS, callers.USUAL, inference.prepare),
+    "predict": Part(predict_interface.predict, NETWORKS, predict_interface.USUAL),
     "training": Part(training.training, training.NETS),
     "recurrent": Part(recurrent.recurrent, recurrent.STACKS),
     "transformers": Part(

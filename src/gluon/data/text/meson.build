@@ -8,7 +8,6 @@ library_sources += files(
   'post_processor.cc',
   'pre_tokenizer.cc',
   'regex.cc',
-  'settings.cc',
   'token_decoder.cc',
   'tokenizer.cc',
   'unicode.cc',

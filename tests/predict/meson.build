@@ -1,0 +1,1 @@
+test_sources += files('predict_test.cc')
