@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <ostream>
-
-#include "base/bfloat16.h"
 
 namespace parton {
 namespace {
@@ -34,6 +33,21 @@ const DTypeInfo& info(DType dtype) {
   require(index < dtypes.size(), "{} is not the value of a DType", index);
   return dtypes[index];
 }
+
+// No compiler type serves both compilers: on x86-64, Clang 14 lacks _Float16, and neither it nor
+// GCC 12 converts __bf16. All other code converts through convert_elements(). Both types round to
+// nearest even.
+struct BFloat16 {
+  std::uint16_t bits;
+
+  static BFloat16 from(float value) {
+    const auto wide = std::bit_cast<std::uint32_t>(value);
+    const std::uint32_t rounded = (wide + 0x7FFF + ((wide >> 16) & 1)) >> 16;
+    return {static_cast<std::uint16_t>(std::isnan(value) ? 0x7FC0 : rounded)};
+  }
+
+  float widen() const { return std::bit_cast<float>(static_cast<std::uint32_t>(bits) << 16); }
+};
 
 struct Float16 {
   std::uint16_t bits;
@@ -101,6 +115,14 @@ To convert_any(From value) {
   }
 }
 
+// At -O2, GCC vectorizes a loop only if it leaves no remainder and its arrays cannot overlap.
+template <class To, class From>
+void convert_array(const From* __restrict in, To* __restrict out, std::int64_t count) {
+  const std::int64_t in_whole_vectors = count / 16 * 16;
+  for (std::int64_t i = 0; i < in_whole_vectors; ++i) out[i] = convert_any<To>(in[i]);
+  for (std::int64_t i = in_whole_vectors; i < count; ++i) out[i] = convert_any<To>(in[i]);
+}
+
 }  // namespace
 
 std::size_t size_of(DType dtype) { return info(dtype).bytes; }
@@ -140,9 +162,7 @@ void convert_elements(const void* source, DType from, void* destination, DType t
   }
   dispatch_any(from, [&]<class From>() {
     dispatch_any(to, [&]<class To>() {
-      const auto* const in = static_cast<const From*>(source);
-      auto* const out = static_cast<To*>(destination);
-      for (std::int64_t i = 0; i < count; ++i) out[i] = convert_any<To>(in[i]);
+      convert_array(static_cast<const From*>(source), static_cast<To*>(destination), count);
     });
   });
 }

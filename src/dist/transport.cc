@@ -1,6 +1,7 @@
 #include "dist/transport.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <climits>
 #include <condition_variable>
@@ -12,7 +13,6 @@
 #include <thread>
 #include <tuple>
 
-#include "base/bfloat16.h"
 #include "base/error.h"
 #include "dist/mpi_calls.h"
 #include "dist/roll_call.h"
@@ -51,9 +51,18 @@ MPI_Datatype type_of(DType dtype) {
 }
 
 void add_bfloat16(void* terms, void* sums, int* count, MPI_Datatype* /*type*/) {
-  const auto* const term = static_cast<const BFloat16*>(terms);
-  auto* const sum = static_cast<BFloat16*>(sums);
-  for (int i = 0; i < *count; ++i) sum[i] = BFloat16::from(sum[i].widen() + term[i].widen());
+  constexpr std::int64_t block = 1024;
+  std::array<float, block> term{};
+  std::array<float, block> sum{};
+  for (std::int64_t first = 0; first < *count; first += block) {
+    const std::int64_t size = std::min(block, *count - first);
+    std::uint16_t* const stored = static_cast<std::uint16_t*>(sums) + first;
+    convert_elements(static_cast<std::uint16_t*>(terms) + first, DType::bfloat16, term.data(),
+                     DType::float32, size);
+    convert_elements(stored, DType::bfloat16, sum.data(), DType::float32, size);
+    for (std::int64_t i = 0; i < block; ++i) sum[i] += term[i];
+    convert_elements(sum.data(), DType::float32, stored, DType::bfloat16, size);
+  }
 }
 
 Transport::Place place_in(MPI_Comm ranks) {
