@@ -29,9 +29,7 @@ std::span<std::byte> map_region() {
   void* const start =
       mmap(nullptr, region_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return {};
-#ifdef MADV_HUGEPAGE
   madvise(start, region_bytes, MADV_HUGEPAGE);
-#endif
   return {static_cast<std::byte*>(start), region_bytes};
 }
 

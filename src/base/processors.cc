@@ -5,11 +5,13 @@
 #include <filesystem>
 #include <fstream>
 #include <limits>
+#include <numeric>
 #include <sched.h>
 #include <set>
 #include <string>
 #include <thread>
 #include <unistd.h>
+#include <vector>
 
 #include <parton/threads.h>
 
@@ -20,31 +22,32 @@ namespace {
 
 constexpr std::int64_t unlimited = std::numeric_limits<int>::max();
 
-std::int64_t affinity_limit() {
-#ifdef CPU_COUNT
+// The numbers of the processors that this thread may run on.
+std::vector<int> allowed_processors() {
   cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  return std::thread::hardware_concurrency();
+  std::vector<int> processors;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) !=
+      0) {  // The machine may have more than 1,024.
+    processors.resize(std::thread::hardware_concurrency());
+    std::iota(processors.begin(), processors.end(), 0);
+    return processors;
+  }
+  for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
+    if (CPU_ISSET(processor, &allowed)) processors.push_back(processor);
+  }
+  return processors;
 }
 
-// The hyperthreads of a core all list the same siblings.
-std::int64_t core_limit() {
-#ifdef CPU_COUNT
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return unlimited;
+// The C library has no call for the topology. The hyperthreads of a core list the same siblings.
+std::int64_t count_cores(const std::vector<int>& processors) {
   std::set<std::string> cores;
-  for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
-    if (!CPU_ISSET(processor, &allowed)) continue;
+  for (const int processor : processors) {
     const std::string folder = "/sys/devices/system/cpu/cpu" + std::to_string(processor);
     std::string siblings;
     std::getline(std::ifstream(folder + "/topology/thread_siblings_list"), siblings);
     cores.insert(siblings.empty() ? folder : siblings);
   }
   return std::ssize(cores);
-#else
-  return unlimited;
-#endif
 }
 
 // A stream would read numbers as the application's locale spells them.
@@ -88,15 +91,15 @@ std::int64_t cgroup_limit() {
   return limit;
 }
 
+int within_quota(std::int64_t count) {
+  return static_cast<int>(std::max<std::int64_t>(1, std::min(count, cgroup_limit())));
+}
+
 }  // namespace
 
-int available_processors() {
-  return static_cast<int>(std::max<std::int64_t>(1, std::min(affinity_limit(), cgroup_limit())));
-}
+int available_processors() { return within_quota(std::ssize(allowed_processors())); }
 
-int available_cores() {
-  return static_cast<int>(std::clamp<std::int64_t>(core_limit(), 1, available_processors()));
-}
+int available_cores() { return within_quota(count_cores(allowed_processors())); }
 
 CacheSizes cache_sizes() {
   // The C library may ask the processor each time, which a hypervisor makes slow.
@@ -118,7 +121,8 @@ const std::string& processor_identity() {
   static const std::string identity = [] {
     std::string lines;
     std::ifstream listing("/proc/cpuinfo");
-    for (std::string line; std::getline(listing, line) && !line.empty();) {  // The first one's.
+    // An empty line ends the first processor's entry.
+    for (std::string line; std::getline(listing, line) && !line.empty();) {
       for (const char* field : {"vendor_id", "cpu family", "model", "flags", "Features", "CPU "}) {
         if (line.starts_with(field)) lines += line + '\n';
       }

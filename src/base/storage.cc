@@ -111,9 +111,7 @@ void* allocate(std::size_t bytes) {
       throw OutOfMemory(fmt::format("out of memory: cannot allocate {} bytes", bytes));
     }
   }
-#ifdef MADV_HUGEPAGE
   if (huge) madvise(memory, bytes - bytes % huge_page_bytes, MADV_HUGEPAGE);
-#endif
   return memory;
 }
 
