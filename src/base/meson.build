@@ -3,6 +3,8 @@ library_sources += files(
   'counters.cc',
   'dtype.cc',
   'error.cc',
+  'float_mode.cc',
+  'host_allocator.cc',
   'huge_pages.cc',
   'options.cc',
   'process_mutex.cc',

@@ -2,9 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
-#include <deque>
-#include <mutex>
 #include <sys/mman.h>
 #include <unistd.h>
 #include <utility>
@@ -12,10 +9,8 @@
 #include <parton/memory.h>
 
 #include "base/counters.h"
-#include "base/error.h"
+#include "base/host_allocator.h"
 #include "base/huge_pages.h"
-#include "base/lru_cache.h"
-#include "base/process_mutex.h"
 
 namespace parton {
 namespace {
@@ -26,94 +21,6 @@ std::atomic<std::size_t> live_bytes;
 std::atomic<std::size_t> peak_bytes;
 std::atomic<RemoteMemory*> first_remote_memory;
 thread_local Storage::PassingReads* passing_reads = nullptr;
-
-// The system takes a large block back when it is freed, and a training step would spend much of its
-// time on the page faults of getting it again. So blocks of sizes that recur are kept, up to a
-// limit, and those that have waited longest go first.
-class SpareBlocks {
- public:
-  static constexpr std::size_t least_bytes = std::size_t{64} << 10;
-
-  void* take(std::size_t bytes) {
-    const std::lock_guard lock(mutex_);
-    if (bool* const recurs = freed_sizes_.find(bytes)) *recurs = true;
-    const auto latest = std::ranges::find(blocks_, bytes, &Block::bytes);
-    if (latest == blocks_.end()) return nullptr;
-    void* const memory = latest->memory;
-    bytes_ -= bytes;
-    blocks_.erase(latest);
-    return memory;
-  }
-
-  // Returns whether it took the block over.
-  bool keep(void* memory, std::size_t bytes) try {
-    const std::lock_guard lock(mutex_);
-    const bool* const recurs = freed_sizes_.find(bytes);
-    if (recurs == nullptr) freed_sizes_.insert(bytes, false);
-    if (recurs == nullptr || !*recurs || bytes > most_bytes) return false;
-    blocks_.push_front({memory, bytes});
-    bytes_ += bytes;
-    // In proportion to the tensors that are alive, so that it shrinks when the work is over.
-    shrink_to(std::clamp<std::size_t>(2 * live_bytes, always_allowed, most_bytes));
-    return true;
-  } catch (const std::bad_alloc&) {
-    return false;  // A destructor calls this.
-  }
-
-  void release_all() {
-    const std::lock_guard lock(mutex_);
-    shrink_to(0);
-  }
-
- private:
-  static constexpr std::size_t always_allowed = std::size_t{32} << 20;
-  static constexpr std::size_t most_bytes = std::size_t{512} << 20;
-  static constexpr std::size_t most_blocks = 512;
-
-  struct Block {
-    void* memory;
-    std::size_t bytes;
-  };
-
-  void shrink_to(std::size_t limit) {
-    for (; bytes_ > limit || blocks_.size() > most_blocks; blocks_.pop_back()) {
-      std::free(blocks_.back().memory);
-      bytes_ -= blocks_.back().bytes;
-    }
-  }
-
-  ProcessMutex mutex_;
-  std::deque<Block> blocks_;  // The latest comes first.
-  std::size_t bytes_ = 0;
-  LruCache<std::size_t, bool> freed_sizes_{256};  // Whether each was asked for again.
-};
-
-SpareBlocks& spare_blocks() {
-  static SpareBlocks& blocks = *new SpareBlocks;  // Outlives static tensors.
-  return blocks;
-}
-
-void* allocate(std::size_t bytes) {
-  if (void* const spare =
-          bytes >= SpareBlocks::least_bytes ? spare_blocks().take(bytes) : nullptr) {
-    return spare;
-  }
-  // Huge pages spare large tensors most of their page faults and TLB misses.
-  const bool huge = bytes >= huge_page_bytes;
-  void* memory = nullptr;
-  const auto succeeds = [&] {
-    return posix_memalign(&memory, huge ? huge_page_bytes : memory_alignment,
-                          std::max<std::size_t>(bytes, 1)) == 0;
-  };
-  if (!succeeds()) {
-    spare_blocks().release_all();
-    if (!succeeds()) {
-      throw OutOfMemory(fmt::format("out of memory: cannot allocate {} bytes", bytes));
-    }
-  }
-  if (huge) madvise(memory, bytes - bytes % huge_page_bytes, MADV_HUGEPAGE);
-  return memory;
-}
 
 std::byte* counted(void* memory, std::size_t bytes) {
   ++allocations;
@@ -126,7 +33,7 @@ std::byte* counted(void* memory, std::size_t bytes) {
 
 void free_counted(std::byte* memory, std::size_t bytes) {
   live_bytes -= bytes;
-  if (bytes < SpareBlocks::least_bytes || !spare_blocks().keep(memory, bytes)) std::free(memory);
+  free_host_memory(memory, bytes, live_bytes);
 }
 
 }  // namespace
@@ -140,12 +47,12 @@ void RemoteMemory::enlist() noexcept {
 }
 
 Storage::Storage(std::size_t bytes)
-    : data_(counted(allocate(bytes), bytes)), size_(bytes), version_(++versions) {}
+    : data_(counted(allocate_host_memory(bytes), bytes)), size_(bytes), version_(++versions) {}
 
 Storage::Storage(std::size_t bytes, Streamed /*use*/) : size_(bytes), version_(++versions) {
   void* const shared = map_in_huge_pages(bytes);
   shares_huge_pages_ = shared != nullptr;
-  data_ = counted(shares_huge_pages_ ? shared : allocate(bytes), bytes);
+  data_ = counted(shares_huge_pages_ ? shared : allocate_host_memory(bytes), bytes);
 }
 
 Storage::Storage(std::byte* foreign, std::size_t bytes, std::function<void()> release)
