@@ -7,6 +7,8 @@
 #include <numeric>
 #include <utility>
 
+#include <fmt/ranges.h>
+
 #include "base/process_mutex.h"
 #include "base/text.h"
 
@@ -113,10 +115,7 @@ void rethrow_saying(const std::string& message) { rethrow_as<Unlocated>(message)
 void rethrow_at(const ErrorLocation& location) { rethrow_as<Located>(location); }
 
 std::string join(const std::vector<std::string>& items) {
-  if (items.empty()) return "none";
-  std::string text = items.front();
-  for (std::size_t i = 1; i < items.size(); ++i) text += ", " + items[i];
-  return text;
+  return items.empty() ? "none" : fmt::format("{}", fmt::join(items, ", "));
 }
 
 std::string suggest(std::string_view name, const std::vector<std::string>& candidates) {

@@ -6,19 +6,9 @@
 #include "base/error.h"
 
 namespace parton::dist {
+namespace {
 
-void agree(const std::string& activity) {
-  const auto hash = static_cast<std::int64_t>(std::hash<std::string>()(activity));
-  const std::vector<std::int64_t> most = reduce_values(std::vector{hash, ~hash}, Reduction::max);
-  if (most[0] == ~most[1]) return;
-  const std::vector<std::string> all = gather_texts(activity);
-  const auto other =
-      std::ranges::find_if(all, [&](const std::string& text) { return text != all[0]; });
-  if (other == all.end()) return;  // Only their hash functions differ.
-  fail("the ranks have parted ways: rank 0 is {}, but rank {} is {}", all[0], other - all.begin(),
-       *other);
-}
-
+// Each rank's text.
 std::vector<std::string> gather_texts(const std::string& own) {
   Transport* const transport = others();
   if (transport == nullptr) return {own};
@@ -31,6 +21,20 @@ std::vector<std::string> gather_texts(const std::string& own) {
     texts.push_back(joined.substr(std::exchange(start, start + length), length));
   }
   return texts;
+}
+
+}  // namespace
+
+void agree(const std::string& activity) {
+  const auto hash = static_cast<std::int64_t>(std::hash<std::string>()(activity));
+  const std::vector<std::int64_t> most = reduce_values(std::vector{hash, ~hash}, Reduction::max);
+  if (most[0] == ~most[1]) return;
+  const std::vector<std::string> all = gather_texts(activity);
+  const auto other =
+      std::ranges::find_if(all, [&](const std::string& text) { return text != all[0]; });
+  if (other == all.end()) return;  // Only their hash functions differ.
+  fail("the ranks have parted ways: rank 0 is {}, but rank {} is {}", all[0], other - all.begin(),
+       *other);
 }
 
 void share_problem(const std::string& own) {

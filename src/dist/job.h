@@ -21,8 +21,6 @@ inline Transport* others() { return size() > 1 ? current_transport() : nullptr; 
 /// neither hang nor mix up their data. `activity` completes "rank 1 is ...".
 void agree(const std::string& activity);
 
-/// Each rank's text.
-std::vector<std::string> gather_texts(const std::string& own);
 /// Throws on every rank if any has a problem, with that of the lowest.
 void share_problem(const std::string& own);
 /// Runs `work` on rank 0. What it throws is thrown on every rank, as an Error.

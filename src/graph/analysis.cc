@@ -4,6 +4,8 @@
 #include <set>
 #include <utility>
 
+#include <fmt/ranges.h>
+
 #include <parton/rewrite.h>
 
 #include "base/error.h"
@@ -116,14 +118,18 @@ void visit_nested(const Symbol& graph, FunctionRef<void(const Node&)> visit) {
   }
 }
 
+bool any_nested(const Symbol& graph, FunctionRef<bool(const Node&)> test) {
+  bool found = false;
+  visit_nested(graph, [&](const Node& node) { found = found || test(node); });
+  return found;
+}
+
 const DynamicOperator* as_dynamic(const Node& node) {
   return dynamic_cast<const DynamicOperator*>(node.kernel().get());
 }
 
 bool has_dynamic_nodes(const Symbol& graph) {
-  bool found = false;
-  visit_nested(graph, [&](const Node& node) { found = found || as_dynamic(node) != nullptr; });
-  return found;
+  return any_nested(graph, [](const Node& node) { return as_dynamic(node) != nullptr; });
 }
 
 Node inferred_alone(const Node& node, std::span<const GraphInput> inputs) {
@@ -165,10 +171,7 @@ void require_known_operators(const Symbol& graph) {
                        ") were Python code, which the file does not hold; write replacements and "
                        "register each with register_operator, as \"Custom:\" plus its name");
   }
-  if (problems.empty()) return;
-  std::string message = problems[0];
-  for (std::size_t i = 1; i < problems.size(); ++i) message += "; " + problems[i];
-  throw Error(message);
+  if (!problems.empty()) fail("{}", fmt::join(problems, "; "));
 }
 
 std::vector<GraphInput> inputs_of(const Node& node) {
@@ -204,11 +207,10 @@ bool was_invoked_for_training(const Symbol& graph) {
 }
 
 std::vector<int> shape_inputs_of(const Symbol& graph) {
-  bool any = false;
-  visit_nested(graph, [&](const Node& node) {
-    any = any || (node.kernel() && !node.kernel()->shape_inputs().empty());
-  });
-  if (!any) return {};
+  const auto has_shape_inputs = [](const Node& node) {
+    return node.kernel() && !node.kernel()->shape_inputs().empty();
+  };
+  if (!any_nested(graph, has_shape_inputs)) return {};
   const Symbol flat = flatten_subgraphs(graph);
   std::vector<bool> is_read(flat.nodes().size());
   for (auto node = flat.nodes().rbegin(); node != flat.nodes().rend(); ++node) {

@@ -46,6 +46,8 @@ std::vector<Value> inputs_in_file_order(const Node& node);
 
 /// Visits every node, those inside subgraphs and unknown operators too.
 void visit_nested(const Symbol& graph, FunctionRef<void(const Node&)> visit);
+/// Whether `test` holds for any node that visit_nested() visits.
+bool any_nested(const Symbol& graph, FunctionRef<bool(const Node&)> test);
 
 /// The node's operator if it is a dynamic one, and otherwise null.
 const DynamicOperator* as_dynamic(const Node& node);
@@ -67,6 +69,14 @@ GraphInput describe(const Symbol& graph, Value value);
 
 /// Whether any node draws random numbers or updates states in that mode.
 bool has_effects(const Symbol& graph, bool training);
+/// Whether the node has effects in either mode.
+inline bool may_have_effects(const Node& node) {
+  return node.has_effects(false) || node.has_effects(true);
+}
+/// The inputs that `op` updates as states, in the mode that `behavior` is for.
+inline std::vector<int> updated_inputs(const Operator& op, const Behavior& behavior) {
+  return behavior.updates_state ? op.state_inputs() : std::vector<int>();
+}
 /// For a lazy graph: whether any operator was invoked in training mode or by a backward pass.
 bool was_invoked_for_training(const Symbol& graph);
 /// The positions of the inputs whose elements a shape rule of the graph depends on.

@@ -11,11 +11,9 @@ namespace parton {
 namespace {
 
 bool has_carved_bodies(const Symbol& graph) {
-  bool found = false;
-  visit_nested(graph, [&](const Node& node) {
-    found = found || (node.subgraph() != nullptr && node.subgraph()->in_body);
+  return any_nested(graph, [](const Node& node) {
+    return node.subgraph() != nullptr && node.subgraph()->in_body;
   });
-  return found;
 }
 
 std::vector<Value> add_as_exported(SymbolBuilder& builder, const Node& node) {

@@ -55,10 +55,8 @@ std::optional<TensorSpecs> infer_subgraph(const Node& node, TensorSpecs& inputs,
 }  // namespace
 
 std::optional<TensorSpecs> infer_node(const Node& node, TensorSpecs& inputs, bool require_all,
-                                      ShapeValues* values) {
-  ShapeValues unused;
-  return (node.kernel() ? infer_operator : infer_subgraph)(node, inputs, require_all,
-                                                           values != nullptr ? *values : unused);
+                                      ShapeValues& values) {
+  return (node.kernel() ? infer_operator : infer_subgraph)(node, inputs, require_all, values);
 }
 
 Symbol Symbol::infer(std::span<const GraphInput> inputs) const {
@@ -106,7 +104,7 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
     input_specs.clear();
     ShapeValues values;
     bool blocked = node.is_unknown();
-    node.constant_ = !node.has_effects(false) && !node.has_effects(true);
+    node.constant_ = !may_have_effects(node);
     node.constant_inputs_.clear();
     for (const Value& input : node.inputs()) {
       const Node& source = nodes[input.node];
@@ -128,7 +126,7 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
     if (blocked) continue;
     std::optional<TensorSpecs> outputs;
     try {
-      outputs = infer_node(node, input_specs, require_all, &values);
+      outputs = infer_node(node, input_specs, require_all, values);
     } catch (const Error&) {
       if (require_all || !guessed[node.index()] || is_out_of_memory()) throw;
     }

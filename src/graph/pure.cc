@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "graph/analysis.h"
 #include "graph/shape_rule.h"
+#include "graph/splice.h"
 
 namespace parton {
 namespace {
@@ -94,7 +95,7 @@ class Pure final : public Operator {
     inner_ = create(name, inner);
     training_ = attrs.get<bool>(wrapped_mode_key);
     behavior_ = inner_->behavior(training_);
-    if (behavior_.updates_state) states_ = inner_->state_inputs();
+    states_ = updated_inputs(*inner_, behavior_);
   }
 
  private:
@@ -131,7 +132,7 @@ PureNode pure_operator(const Node& node, bool training, int sequence) {
   const Behavior behavior = node.kernel()->behavior(training);
   Effects effects;
   if (behavior.random) effects.draws.push_back(sequence);
-  for (const int state : behavior.updates_state ? node.state_inputs() : std::vector<int>()) {
+  for (const int state : updated_inputs(*node.kernel(), behavior)) {
     effects.updates.push_back({sequence, state, behavior.state_momentum});
   }
   const std::vector<Value> inputs(node.inputs().size() + effects.draws.size());
@@ -193,8 +194,7 @@ PureGraph make_pure_at(const Symbol& graph, bool training, int outer_sequence) {
   }
   for (const Node& node : graph.nodes()) {
     if (node.is_variable()) continue;
-    std::vector<Value> inputs = node.inputs();
-    for (Value& input : inputs) input.node = new_index[input.node];
+    std::vector<Value> inputs = renumbered(node.inputs(), new_index);
     const auto pure = pure_nodes.find(node.index());
     if (pure != pure_nodes.end()) {
       const std::vector<Value>& own = keys[node.index()];
@@ -205,8 +205,7 @@ PureGraph make_pure_at(const Symbol& graph, bool training, int outer_sequence) {
     new_index[node.index()] = builder.add(form.with_inputs(std::move(inputs))).node;
   }
 
-  std::vector<Value> outputs = graph.outputs();
-  for (Value& output : outputs) output.node = new_index[output.node];
+  std::vector<Value> outputs = renumbered(graph.outputs(), new_index);
   for (const auto& [sequence, index, position] : updates) {
     const Node& node = graph.node(index);
     Effects::Update update = pure_nodes.at(index).effects.updates[position];

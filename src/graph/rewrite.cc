@@ -10,14 +10,6 @@
 namespace parton {
 namespace {
 
-std::vector<Value> translate(const std::vector<Value>& values,
-                             const std::vector<std::vector<Value>>& new_values) {
-  std::vector<Value> translated;
-  translated.reserve(values.size());
-  for (const Value value : values) translated.push_back(new_values[value.node][value.output]);
-  return translated;
-}
-
 std::vector<Value> add_flattened(SymbolBuilder& builder, const Node& node) {
   if (node.subgraph() == nullptr) return builder.add_all(with_bodies_flattened(node));
   return splice(node.subgraph()->body, node.inputs(), [&](const Node& inner) {
@@ -35,12 +27,12 @@ int last_sequence_in(const Node& node) {
   return last;
 }
 
+}  // namespace
+
 std::vector<Value> renumbered(std::vector<Value> values, const std::vector<int>& new_index) {
   for (Value& value : values) value.node = new_index[value.node];
   return values;
 }
-
-}  // namespace
 
 std::vector<Value> splice(const Symbol& graph, std::span<const Value> inputs,
                           FunctionRef<std::vector<Value>(const Node&)> add) {
@@ -50,9 +42,9 @@ std::vector<Value> splice(const Symbol& graph, std::span<const Value> inputs,
   for (const Node& node : graph.nodes()) {
     new_values.push_back(node.is_variable()
                              ? std::vector{inputs[next_input++]}
-                             : add(node.with_inputs(translate(node.inputs(), new_values))));
+                             : add(node.with_inputs(outputs_at(new_values, node.inputs()))));
   }
-  return translate(graph.outputs(), new_values);
+  return outputs_at(new_values, graph.outputs());
 }
 
 Symbol rewrite(const Symbol& graph, RewriteRule rule) {
@@ -61,7 +53,7 @@ Symbol rewrite(const Symbol& graph, RewriteRule rule) {
   std::vector<std::vector<Value>> new_values;
   new_values.reserve(graph.nodes().size());
   for (int index = 0; index < std::ssize(graph.nodes()); ++index) {
-    Node node = graph.node(index).with_inputs(translate(graph.node(index).inputs(), new_values));
+    Node node = graph.node(index).with_inputs(outputs_at(new_values, graph.node(index).inputs()));
     Replacement replacement = rule(node, builder);
     if (replacement) {
       require(std::ssize(*replacement) == node.num_outputs(),
@@ -70,7 +62,7 @@ Symbol rewrite(const Symbol& graph, RewriteRule rule) {
     }
     new_values.push_back(replacement ? std::move(*replacement) : builder.add_all(std::move(node)));
   }
-  return remove_dead_nodes(builder.build(translate(graph.outputs(), new_values)));
+  return remove_dead_nodes(builder.build(outputs_at(new_values, graph.outputs())));
 }
 
 Symbol keep_nodes(const Symbol& graph, const std::vector<bool>& keep) {
@@ -87,9 +79,11 @@ Symbol keep_nodes(std::span<const Node> nodes, const std::vector<Value>& outputs
     if (!keep[index]) continue;
     const Node& node = nodes[index];
     new_index[index] = static_cast<int>(kept.size());
-    kept.size() == index || node.inputs().empty()
-        ? kept.push_back(node)
-        : kept.push_back(node.with_inputs(renumbered(node.inputs(), new_index)));
+    if (kept.size() == index || node.inputs().empty()) {
+      kept.push_back(node);
+    } else {
+      kept.push_back(node.with_inputs(renumbered(node.inputs(), new_index)));
+    }
   }
   return {std::move(kept), renumbered(outputs, new_index)};
 }
@@ -142,7 +136,7 @@ Symbol remove_dead_nodes(const Symbol& graph) {
   std::vector<bool> needed(graph.nodes().size());
   for (int index = 0; index < std::ssize(needed); ++index) {
     const Node& node = graph.node(index);
-    needed[index] = node.is_variable() || node.has_effects(false) || node.has_effects(true);
+    needed[index] = node.is_variable() || may_have_effects(node);
   }
   for (const Value output : graph.outputs()) needed[output.node] = true;
   mark_ancestors(graph, needed);

@@ -31,7 +31,7 @@ TensorSpecs infer_outputs(const Operator& op, const std::vector<GraphInput>& inp
 /// `require_all` is set, it returns nothing where an input's shape is needed but not known. It
 /// reads the inputs' entries of `values`, if there are any, and sets the outputs'.
 std::optional<TensorSpecs> infer_node(const Node& node, TensorSpecs& inputs, bool require_all,
-                                      ShapeValues* values = nullptr);
+                                      ShapeValues& values);
 
 /// Operator::create() for a node that carries graphs, which only a dynamic operator takes.
 std::shared_ptr<const Operator> create_with_graphs(std::string_view name, const Options& attrs,

@@ -9,6 +9,19 @@
 
 namespace parton {
 
+/// Looks `values` up in a table that holds something for each output of each node.
+template <class T>
+std::vector<T> outputs_at(const std::vector<std::vector<T>>& by_node,
+                          const std::vector<Value>& values) {
+  std::vector<T> found;
+  found.reserve(values.size());
+  for (const Value value : values) found.push_back(by_node[value.node][value.output]);
+  return found;
+}
+
+/// The values with each node's index replaced by its entry in `new_index`.
+std::vector<Value> renumbered(std::vector<Value> values, const std::vector<int>& new_index);
+
 /// Replays `graph` into another one, where `inputs` stand for its variables. `add` gets each
 /// operator, reading the other graph's values, and returns its outputs there.
 std::vector<Value> splice(const Symbol& graph, std::span<const Value> inputs,

@@ -5,6 +5,7 @@
 #include <queue>
 
 #include "graph/analysis.h"
+#include "graph/splice.h"
 
 namespace parton {
 namespace {
@@ -66,8 +67,7 @@ void build_body(const Symbol& graph, const std::vector<int>& owner, std::vector<
     }
     inner_index[member] = builder.add(graph.node(member).with_inputs(std::move(inputs))).node;
   }
-  for (Value& output : outputs) output.node = inner_index[output.node];
-  cut.body = builder.build(std::move(outputs)).infer(described);
+  cut.body = builder.build(renumbered(std::move(outputs), inner_index)).infer(described);
 }
 
 // The nodes that stay and the first member of each cut, as near to their old order as the edges
@@ -134,23 +134,22 @@ Symbol replace_cuts(const Symbol& graph, const std::vector<Cut>& cuts,
   SymbolBuilder builder;
   for (const int input : graph.inputs()) builder.reserve_name(graph.node(input).name());
   std::vector<int> new_index(leader.size(), -1);
-  const auto renumber = [&](std::vector<Value> values) {
-    for (Value& value : values) value.node = new_index[value.node];
-    return values;
-  };
+
   for (const int index : contracted_order(graph, leader)) {
     const int cut = owner[index];
     if (cut == outside) {
-      new_index[index] = builder.add(graph.node(index).with_inputs(renumber(reads[index]))).node;
+      new_index[index] =
+          builder.add(graph.node(index).with_inputs(renumbered(reads[index], new_index))).node;
       continue;
     }
     std::vector<Value> inputs;
     for (const Cut::Entry& entry : cuts[cut].entries) {
       inputs.push_back(reads[entry.consumer][entry.position]);
     }
-    new_index[index] = builder.add(nodes[cut].with_inputs(renumber(std::move(inputs)))).node;
+    new_index[index] =
+        builder.add(nodes[cut].with_inputs(renumbered(std::move(inputs), new_index))).node;
   }
-  return builder.build(renumber(std::move(outputs)));
+  return builder.build(renumbered(std::move(outputs), new_index));
 }
 
 }  // namespace parton

@@ -21,7 +21,7 @@ constexpr double most_flops_per_checked_element = 256;
 
 void explain_invalid_value(const Symbol& written, const Tensors& inputs) {
   const TracePause eager;
-  const ScopedValue<Observer*> unobserved(current_observer, nullptr);
+  const ObserverPause unobserved;
   try {
     invoke(written, Tensors(inputs.begin(), inputs.begin() + std::ssize(written.inputs())));
   } catch (const DeviceError&) {
@@ -84,7 +84,7 @@ bool DeviceChecks::check_on_host(const Tensors& inputs) const {
   const auto is_on_host = [](const Tensor& operand) { return storage_of(operand)->is_on_host(); };
   if (!suits_host_ || !std::ranges::all_of(operands, is_on_host)) return false;
   const TracePause eager;
-  const ScopedValue<Observer*> unobserved(current_observer, nullptr);
+  const ObserverPause unobserved;
   check(invoke(deciding_, operands), inputs);
   return true;
 }

@@ -71,7 +71,7 @@ void launch_kernels(const Recipe& recipe, const Executable& executable, const No
   Observer* const observer = current_observer;
   if (observer == nullptr) return launch();
 
-  const ScopedValue<Observer*> unobserved(current_observer, nullptr);
+  const ObserverPause unobserved;
   const std::vector<KernelCall> calls = describe_kernels(recipe, node);
   if (calls.size() == 1) {
     if (device == nullptr) return observer->kernel(calls[0], launch);
@@ -96,12 +96,12 @@ void launch_kernels(const Recipe& recipe, const Executable& executable, const No
 void show_values(const Node& node, std::span<const TensorView> inputs,
                  std::span<const TensorView> outputs) {
   Observer& observer = *current_observer;
-  const ScopedValue<Observer*> unobserved(current_observer, nullptr);
+  const ObserverPause unobserved;
   observer.computed(node, inputs, outputs);
 }
 
 std::vector<TensorView> host_views_of(const Tensors& tensors) {
-  const ScopedValue<Observer*> unobserved(current_observer, nullptr);
+  const ObserverPause unobserved;
   std::vector<TensorView> views;
   for (const Tensor& tensor : tensors) {
     views.push_back({storage_of(tensor)->data(), spec_of(tensor)});

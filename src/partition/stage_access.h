@@ -5,6 +5,7 @@
 #include <memory>
 
 #include <parton/backend.h>
+#include <parton/lowering.h>
 
 namespace parton {
 
@@ -13,6 +14,11 @@ struct StageAccess {
   /// False for a pass, and for a stage that the backend does not have.
   static bool is_partitioner(const Backend& backend, int stage) {
     return stage >= 0 && stage < count(backend) && backend.stages_[stage].partitioner;
+  }
+
+  static bool is_core_partitioner(const Backend& backend, int stage) {
+    return is_partitioner(backend, stage) &&
+           dynamic_cast<const CorePartitioner*>(new_partitioner(backend, stage).get()) != nullptr;
   }
 
   static bool has_passes_alone(const Backend& backend) {

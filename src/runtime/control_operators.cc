@@ -146,14 +146,11 @@ class ControlFlow : public ControlOperator {
   }
 
   bool has_exact_shapes(std::span<const TensorSpec> /*inputs*/) const override {
-    bool exact = true;
-    for (const Body& body : bodies) {
-      visit_nested(body.graph(), [&](const Node& node) {
-        const DynamicOperator* const inner = as_dynamic(node);
-        exact = exact && (inner == nullptr || !inner->graphs().empty()) && node.op() != "_cond";
-      });
-    }
-    return exact;
+    const auto may_vary = [](const Node& node) {
+      return (as_dynamic(node) != nullptr && node.nested_graphs().empty()) || node.op() == "_cond";
+    };
+    return std::ranges::none_of(
+        bodies, [&](const Body& body) { return any_nested(body.graph(), may_vary); });
   }
 
  protected:

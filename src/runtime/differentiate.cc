@@ -57,11 +57,7 @@ class Differentiation {
     std::vector<Tensors> values;
     Tensors variables;
     std::vector<int> variable_bindings;
-    const auto gather = [&](const std::vector<Value>& list) {
-      Tensors tensors;
-      for (const Value value : list) tensors.push_back(values[value.node][value.output]);
-      return tensors;
-    };
+
     int binding = 0;
     for (const Node& node : graph.nodes()) {
       Tensors outputs;
@@ -74,8 +70,8 @@ class Differentiation {
       outputs = with_shape_values(std::move(outputs), known);
       if (!node.is_variable()) {
         const SiteScope site({node.block()});
-        outputs =
-            record_operator(node.kernel(), gather(node.inputs()), std::move(outputs), training, {});
+        outputs = record_operator(node.kernel(), outputs_at(values, node.inputs()),
+                                  std::move(outputs), training, {});
         if (TapeNode* const recorded = outputs[0].impl().origin.node.get()) {
           recorded->name = node.written_op();
           if (used_outputs == nullptr) excuse_failure(*recorded);

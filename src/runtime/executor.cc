@@ -21,11 +21,9 @@ bool is_too_small_to_derive(const Symbol& graph, const ExecutorFlags& flags) {
 }
 
 bool names_a_backend(const Symbol& graph) {
-  bool found = false;
-  visit_nested(graph, [&](const Node& node) {
-    found = found || (node.subgraph() != nullptr && !node.subgraph()->backend.empty());
+  return any_nested(graph, [](const Node& node) {
+    return node.subgraph() != nullptr && !node.subgraph()->backend.empty();
   });
-  return found;
 }
 
 }  // namespace

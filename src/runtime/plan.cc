@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "graph/analysis.h"
 #include "graph/checks.h"
+#include "graph/splice.h"
 #include "partition/devices.h"
 #include "partition/recipes.h"
 #include "runtime/reuse.h"
@@ -66,12 +67,7 @@ class PlanBuilder {
   Operands add_graph(const Symbol& graph, const Operands& inputs) {
     std::vector<Operands> values;
     values.reserve(graph.nodes().size());
-    const auto gather = [&](const std::vector<Value>& list) {
-      Operands operands;
-      operands.reserve(list.size());
-      for (const Value value : list) operands.push_back(values[value.node][value.output]);
-      return operands;
-    };
+
     std::size_t next_input = 0;
     for (const Node& node : graph.nodes()) {
       if (node.is_variable()) {
@@ -79,13 +75,13 @@ class PlanBuilder {
         continue;
       }
       Plan::Task task{.node = node,
-                      .operands = gather(node.inputs()),
+                      .operands = outputs_at(values, node.inputs()),
                       .training = node.invocation().training.value_or(training_)};
       values.push_back(gives_shape_values(node) ? add_literals(node)
                        : node.kernel()          ? add_operator(std::move(task))
                                                 : add_subgraph(std::move(task)));
     }
-    return gather(graph.outputs());
+    return outputs_at(values, graph.outputs());
   }
 
   Operands add_literals(const Node& node) {

@@ -2,16 +2,15 @@
 
 #include <algorithm>
 
+#include <fmt/ranges.h>
+
 #include "base/error.h"
 
 namespace parton {
 namespace {
 
 std::string text_of(const GraphInput& input) {
-  std::string text;
-  for (const std::int64_t extent : input.spec.shape) {
-    text += (text.empty() ? "" : "x") + std::to_string(extent);
-  }
+  std::string text = fmt::format("{}", fmt::join(input.spec.shape, "x"));
   if (text.empty()) text = "a scalar";
   if (input.spec.dtype != DType::float32) text += " " + to_string(input.spec.dtype);
   return text;
@@ -58,8 +57,8 @@ class Comparison {
       : before_(before), now_(now), first_affected_(common) {
     std::size_t operators = 0;
     int inputs = 0;
-    for (std::size_t node = 0; operators < common;
-         ++node) {  // A variable precedes its first reader.
+    // A variable precedes its first reader.
+    for (std::size_t node = 0; operators < common; ++node) {
       now.graph.nodes()[node].is_variable() ? compare_input(inputs++, operators)
                                             : compare_attrs(node, operators++);
     }
@@ -78,10 +77,9 @@ class Comparison {
 
   std::string differences() const {
     constexpr std::ptrdiff_t most_listed = 4;
-    std::string text;
-    for (std::ptrdiff_t i = 0; i < std::min(most_listed, std::ssize(differences_)); ++i) {
-      text += (i == 0 ? "" : "; ") + differences_[i];
-    }
+    const auto listed =
+        std::span(differences_).first(std::min(most_listed, std::ssize(differences_)));
+    const std::string text = fmt::format("{}", fmt::join(listed, "; "));
     const std::ptrdiff_t rest = std::ssize(differences_) - most_listed;
     return rest > 0 ? fmt::format("{}; and {} more", text, rest) : text;
   }

@@ -28,10 +28,6 @@ Symbol with_dynamic_nodes_outermost(const Symbol& graph) {
   return is_buried ? flatten_subgraphs(graph) : graph;
 }
 
-bool may_have_effects(const Node& node) {
-  return node.has_effects(false) || node.has_effects(true);
-}
-
 // In the order in which they run. A region with effects stays whole, since its plan orders them.
 std::vector<std::vector<int>> nodes_of_parts(const Symbol& graph, bool joins_nodes) {
   const std::vector<int> levels = region_levels(graph);

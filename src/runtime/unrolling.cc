@@ -15,11 +15,8 @@ namespace {
 bool is_recurrent_layer(const Node& node) { return node.kernel() && node.written_op() == "RNN"; }
 
 bool is_for_core_operators(const Subgraph& subgraph, const Step& step) {
-  const Backend& backend = *step.backend;
-  return backend.name() == subgraph.backend && subgraph.stage < StageAccess::count(backend) &&
-         StageAccess::is_partitioner(backend, subgraph.stage) &&
-         dynamic_cast<const CorePartitioner*>(
-             StageAccess::new_partitioner(backend, subgraph.stage).get()) != nullptr;
+  return step.backend->name() == subgraph.backend &&
+         StageAccess::is_core_partitioner(*step.backend, subgraph.stage);
 }
 
 }  // namespace

@@ -103,8 +103,7 @@ bool reads_every_weight(const Symbol& partitioned, const Case& test) {
 
 // Other partitioners may wrap an engine that divides its sums among threads.
 bool promises_same_bits(const Backend& backend, const Node& subgraph) {
-  const auto partitioner = StageAccess::new_partitioner(backend, subgraph.subgraph()->stage);
-  return dynamic_cast<const CorePartitioner*>(partitioner.get()) != nullptr;
+  return StageAccess::is_core_partitioner(backend, subgraph.subgraph()->stage);
 }
 
 }  // namespace

@@ -126,8 +126,8 @@ class ExtensionOperator final : public ExtensionNode {
 
   void compute(const KernelArgs& args) const override {
     std::vector<TensorView> inputs(args.inputs.begin(), args.inputs.end());
-    for (std::size_t i = 0; i < states_.size();
-         ++i) {  // It changes them in place, so it gets copies.
+    // The extension changes its states in place, so it gets copies.
+    for (std::size_t i = 0; i < states_.size(); ++i) {
       std::memcpy(args.new_states[i].data, inputs[states_[i]].data,
                   inputs[states_[i]].spec.num_bytes());
       inputs[states_[i]] = args.new_states[i];

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/process_mutex.h"
 #include "base/storage.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton::mxnet {
 namespace {
@@ -20,12 +21,6 @@ struct LivingStates {
 LivingStates& living_states() {
   static auto* const states = new LivingStates;  // Static blocks may outlive a static.
   return *states;
-}
-
-TensorSpecs specs_of_views(std::span<const TensorView> views) {
-  TensorSpecs specs;
-  for (const TensorView& view : views) specs.push_back(view.spec);
-  return specs;
 }
 
 }  // namespace

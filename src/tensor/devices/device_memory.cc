@@ -89,7 +89,7 @@ std::shared_ptr<Submission> DeviceMemory::transfer(const char* direction, const 
       fmt::format("device '{}': the {} of {} bytes", name_, direction, storage.size());
   submission.what = what;
   Observer* const observer = current_observer;
-  const ScopedValue<Observer*> unobserved(current_observer, nullptr);
+  const ObserverPause unobserved;
   return queue_.submit(std::move(submission), [&] {
     try {
       if (observer == nullptr) return enqueue();
@@ -258,7 +258,7 @@ void DeviceMemory::wait_for(FunctionRef<std::shared_ptr<DeviceEvent>()> choose) 
   ++counters.device_waits;
   try {
     const TracePause eager;
-    const ScopedValue<Observer*> unobserved(current_observer, nullptr);
+    const ObserverPause unobserved;
     event->wait();
   } catch (...) {  // settle() keeps it for those who read the values.
   }

@@ -7,6 +7,7 @@
 
 #include "base/dtype.h"
 #include "base/storage.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton {
 namespace {
@@ -18,12 +19,6 @@ bool changes_a_type(const KernelArgs& args, FunctionRef<DType(DType)> type_for) 
     }
   }
   return false;
-}
-
-TensorSpecs specs_of(std::span<const TensorView> views) {
-  TensorSpecs specs;
-  for (const TensorView& view : views) specs.push_back(view.spec);
-  return specs;
 }
 
 bool has_16_bit(const Tensors& tensors) {
@@ -83,8 +78,8 @@ void compute_widened(const Operator& op, const KernelArgs& args) {
   if (!changes_a_type(args, type_for) || op.takes_16_bit_floats()) return op.compute(args);
   run_converted(args, type_for, [&](KernelArgs wide) {
     // The caller's scratch was sized for narrower elements.
-    const Storage scratch(
-        op.scratch_bytes(specs_of(wide.inputs), specs_of(wide.outputs), wide.num_threads));
+    const Storage scratch(op.scratch_bytes(specs_of_views(wide.inputs),
+                                           specs_of_views(wide.outputs), wide.num_threads));
     wide.scratch = scratch.data();
     op.compute(wide);
   });

@@ -71,8 +71,7 @@ EagerCall::EagerCall(const Operator& op, const Tensors& inputs, const TensorSpec
                      bool training, std::uint64_t random_key, const std::vector<bool>& donated)
     : op_(op) {
   const TensorSpecs input_specs = specs_of(inputs);
-  const std::vector<int> states =
-      op.behavior(training).updates_state ? op.state_inputs() : std::vector<int>();
+  const std::vector<int> states = updated_inputs(op, op.behavior(training));
   views_.reserve(inputs.size() + outputs.size() + states.size());
   for (const Tensor& input : inputs) {
     views_.push_back({storage_of(input)->data(), input_specs[views_.size()]});

@@ -116,7 +116,7 @@ Tensors invoke_node(const Node& node, const Tensors& inputs) {
       infer_from(inputs, node.op(), node.num_outputs(), [&](TensorSpecs& specs) {
         const bool may_not_know = as_dynamic(node) != nullptr && !specs.empty() &&
                                   std::ranges::all_of(specs, &Shape::is_known, &TensorSpec::shape);
-        std::optional<TensorSpecs> known = infer_node(node, specs, !may_not_know, &values);
+        std::optional<TensorSpecs> known = infer_node(node, specs, !may_not_know, values);
         return known ? std::move(*known) : unknown_outputs(node.num_outputs(), specs);
       });
   std::string block = join_path(current_site.block, location_of(node));

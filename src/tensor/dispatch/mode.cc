@@ -20,10 +20,7 @@ bool training_mode() { return in_training; }
 
 bool recording_mode() { return in_recording; }
 
-RecordingSwitch::RecordingSwitch(bool recording)
-    : was_recording_(std::exchange(in_recording, recording)) {}
-
-RecordingSwitch::~RecordingSwitch() { in_recording = was_recording_; }
+RecordingSwitch::RecordingSwitch(bool recording) : ScopedValue(in_recording, recording) {}
 
 bool autograd::is_recording() {
   require(Trace::current() == nullptr,

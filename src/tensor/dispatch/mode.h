@@ -1,5 +1,7 @@
 #pragma once
 
+#include "base/scoped_value.h"
+
 namespace parton {
 
 /// This thread's mode, without tripping a trace's guard.
@@ -8,15 +10,8 @@ bool training_mode();
 bool recording_mode();
 
 /// Switches recording alone, while it lives.
-class RecordingSwitch {
- public:
+struct RecordingSwitch : ScopedValue<bool> {
   explicit RecordingSwitch(bool recording);
-  RecordingSwitch(const RecordingSwitch&) = delete;
-  RecordingSwitch& operator=(const RecordingSwitch&) = delete;
-  ~RecordingSwitch();
-
- private:
-  bool was_recording_;
 };
 
 /// How many autograd::ModeScope objects are alive on this thread.

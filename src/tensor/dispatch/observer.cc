@@ -20,7 +20,7 @@ void timed_as(Preparation kind, FunctionRef<void()> work) {
   const ScopedValue outermost(is_timing, true);
   const auto start = std::chrono::steady_clock::now();
   Observer* const observer = current_observer;
-  const ScopedValue<Observer*> unobserved(current_observer, nullptr);
+  const ObserverPause unobserved;
   observer != nullptr ? observer->preparation(kind, work) : work();
   if (kind == Preparation::packing) return;
   counters.compile_nanoseconds +=
@@ -46,7 +46,7 @@ KernelCall describe_kernel(const Node& node) {
 
 void observe_kernel(const Node& node, const KernelArgs& args, FunctionRef<void()> work) {
   Observer& observer = *current_observer;
-  const ScopedValue<Observer*> unobserved(current_observer, nullptr);
+  const ObserverPause unobserved;
   observer.kernel(describe_kernel(node), work);
   observer.computed(node, args.inputs, args.outputs);
 }

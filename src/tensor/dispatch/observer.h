@@ -55,6 +55,11 @@ class Observer {
 /// While there is one, this thread runs a graph's segments one after the other.
 inline thread_local Observer* current_observer = nullptr;
 
+/// While it lives, this thread has no observer.
+struct ObserverPause : ScopedValue<Observer*> {
+  ObserverPause() : ScopedValue(current_observer, nullptr) {}
+};
+
 /// Runs work that a steady loop does not repeat, and counts its time as compile time unless it is
 /// the packing of weights.
 void timed_as(Preparation kind, FunctionRef<void()> work);

@@ -24,11 +24,9 @@ const Collective* as_collective(const Operator* op, bool training) {
 }
 
 bool has_collective_nodes(const Symbol& graph, bool training) {
-  bool found = false;
-  visit_nested(graph, [&](const Node& node) {
-    found = found || as_collective(node.kernel().get(), training) != nullptr;
+  return any_nested(graph, [&](const Node& node) {
+    return as_collective(node.kernel().get(), training) != nullptr;
   });
-  return found;
 }
 
 Tensor sum_over_ranks(const Tensor& own) {

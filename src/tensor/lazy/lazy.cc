@@ -1,6 +1,7 @@
 #include "tensor/lazy/lazy.h"
 
 #include "base/dtype.h"
+#include "graph/analysis.h"
 #include "graph/pure.h"
 #include "tensor/autograd/tape.h"
 #include "tensor/dispatch/eager.h"
@@ -41,7 +42,7 @@ Tensors run_lazily(Accelerator& accelerator, const std::shared_ptr<const Operato
   Tensors operands = inputs;
   if (behavior.random) operands.push_back(key_tensor(random_key));
   TensorSpecs specs = outputs;
-  for (const int state : behavior.updates_state ? op->state_inputs() : std::vector<int>()) {
+  for (const int state : updated_inputs(*op, behavior)) {
     specs.push_back(spec_of(inputs[state]));
   }
   return update_states(

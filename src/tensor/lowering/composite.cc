@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "graph/analysis.h"
+#include "graph/splice.h"
 #include "tensor/autograd/gradient_sum.h"
 #include "tensor/autograd/tape.h"
 #include "tensor/dispatch/conversion.h"
@@ -30,12 +31,6 @@ std::optional<Symbol> lowering_for(const Operator& op, const Tensors& inputs, bo
   return lowering_of(op, described, training);
 }
 
-Tensors gather(const std::vector<Tensors>& values, const std::vector<Value>& list) {
-  Tensors tensors;
-  for (const Value value : list) tensors.push_back(values[value.node][value.output]);
-  return tensors;
-}
-
 // Every value of the lowering. Those that are the operator's outputs are not computed again.
 std::vector<Tensors> values_of(const Symbol& lowering, const GradientArgs& args) {
   std::vector<Tensors> values(lowering.nodes().size());
@@ -48,7 +43,7 @@ std::vector<Tensors> values_of(const Symbol& lowering, const GradientArgs& args)
   }
   for (const Node& node : lowering.nodes()) {
     if (!values[node.index()].empty()) continue;
-    values[node.index()] = invoke_node(node, gather(values, node.inputs()));
+    values[node.index()] = invoke_node(node, outputs_at(values, node.inputs()));
   }
   return values;
 }
@@ -79,8 +74,8 @@ Tensors run_kernels(const Symbol& graph, const Tensors& operands) {
   for (const Node& node : graph.nodes()) {
     if (node.is_variable()) continue;
     try {
-      values[node.index()] =
-          run_eagerly(*node.kernel(), gather(values, node.inputs()), node.output_specs(), false);
+      values[node.index()] = run_eagerly(*node.kernel(), outputs_at(values, node.inputs()),
+                                         node.output_specs(), false);
     } catch (const Error& error) {  // The user wrote no piece, so the message drops its name.
       const std::string problem = error.what();
       rethrow_saying(problem.starts_with(node.op() + ": ") ? problem.substr(node.op().size() + 2)
@@ -90,13 +85,13 @@ Tensors run_kernels(const Symbol& graph, const Tensors& operands) {
       if (last_reader[input.node] == node.index()) values[input.node].clear();
     }
   }
-  return gather(values, graph.outputs());
+  return outputs_at(values, graph.outputs());
 }
 
 // The caller puts the operator's name before an error.
 Tensors evaluate_lowering(const Operator& op, const Tensors& inputs, bool training,
                           std::uint64_t random_key) {
-  const ScopedValue<Observer*> unobserved(current_observer, nullptr);
+  const ObserverPause unobserved;
   const std::optional<Symbol> lowering = lowering_for(op, inputs, training);
   if (!lowering) fail("it has neither a kernel nor a lowering");
   Tensors operands;
@@ -142,7 +137,7 @@ std::optional<Tensors> gradient_of_lowering(const Operator& op, const GradientAr
     }
     const Tensors terms = gradient_widened(
         *node->kernel(),
-        {gather(values, node->inputs()), outputs, output_grads, needed, false, {}});
+        {outputs_at(values, node->inputs()), outputs, output_grads, needed, false, {}});
     for (std::size_t i = 0; i < std::min(terms.size(), needed.size()); ++i) {
       if (needed[i]) sums[node->inputs()[i]].add(terms[i]);
     }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <mutex>
 
+#include <fmt/ranges.h>
+
 #include <parton/autograd.h>
 #include <parton/lowering.h>
 
@@ -11,6 +13,7 @@
 #include "base/process_mutex.h"
 #include "graph/analysis.h"
 #include "graph/graph_key.h"
+#include "graph/pure.h"
 #include "graph/shape_rule.h"
 #include "tensor/dispatch/conversion.h"
 #include "tensor/dispatch/shape_tensors.h"
@@ -87,10 +90,10 @@ std::optional<Symbol> trace_lowering(const Operator& op, std::span<const GraphIn
   std::vector<GraphInput> variables(inputs.begin(), inputs.end());
   const TensorSpecs outputs = infer_outputs(op, variables);
   TensorSpecs results = outputs;
-  for (const int state : behavior.updates_state ? op.state_inputs() : std::vector<int>()) {
+  for (const int state : updated_inputs(op, behavior)) {
     results.push_back(inputs[state].spec);
   }
-  if (behavior.random) variables.push_back({{{1}, DType::int64}});
+  if (behavior.random) variables.push_back({key_spec()});
 
   const TracePause apart;
   const autograd::ModeScope prediction(false);
@@ -109,7 +112,7 @@ std::optional<Symbol> trace_lowering(const Operator& op, std::span<const GraphIn
   }
   const Symbol graph = with_constants_inlined(trace.finish(lowered).bound);
   for (const Node& node : graph.nodes()) {
-    require(!node.has_effects(false) && !node.has_effects(true) && as_dynamic(node) == nullptr,
+    require(!may_have_effects(node) && as_dynamic(node) == nullptr,
             "its lowering uses {}, which has effects or depends on data", node.op());
   }
   return graph.infer_all(variables);
@@ -117,10 +120,7 @@ std::optional<Symbol> trace_lowering(const Operator& op, std::span<const GraphIn
 
 template <class T>
 std::string as_tuple(const Tensor& elements) {
-  std::string text = "(";
-  for (const T element : elements.to_vector<T>())
-    text += fmt::format("{}{}", text.size() > 1 ? ", " : "", element);
-  return text + ')';
+  return fmt::format("({})", fmt::join(elements.to_vector<T>(), ", "));
 }
 
 }  // namespace
@@ -139,8 +139,8 @@ Tensors add_operands(Trace& trace, std::span<const GraphInput> inputs,
 std::optional<Symbol> lowering_of(const Operator& op, std::span<const GraphInput> inputs,
                                   bool training) {
   if (dynamic_cast<const DynamicOperator*>(&op) != nullptr) return std::nullopt;
-  static LoweringCache& cache =
-      *new LoweringCache;  // Never destroyed: plugins may be gone by then.
+  // Never destroyed, since at exit the plugins that define its operators may be gone.
+  static LoweringCache& cache = *new LoweringCache;
   const std::string key = lowering_key(op, inputs, training);
   {
     const std::lock_guard lock(cache.mutex);

@@ -32,6 +32,12 @@ TensorSpecs specs_of(const Tensors& tensors) {
   return specs;
 }
 
+TensorSpecs specs_of_views(std::span<const TensorView> views) {
+  TensorSpecs specs;
+  for (const TensorView& view : views) specs.push_back(view.spec);
+  return specs;
+}
+
 std::shared_ptr<Storage> storage_of(const Tensor& tensor) {
   const Tensor::Impl& impl = tensor.impl();
   if (impl.storage) return impl.storage;

@@ -55,7 +55,8 @@ inline Tensor borrowed(const TensorView& view) {
 /// The spec, without tripping a trace's guard.
 TensorSpec spec_of(const Tensor& tensor);
 
-std::vector<TensorSpec> specs_of(const Tensors& tensors);
+TensorSpecs specs_of(const Tensors& tensors);
+TensorSpecs specs_of_views(std::span<const TensorView> views);
 /// Whether it is traced, and its real shape depends on data.
 inline bool has_guessed_shape(const Tensor& tensor) { return tensor.impl().guessed_shape; }
 
