@@ -4,6 +4,8 @@
 #include <map>
 #include <mutex>
 
+#include "base/process_mutex.h"
+
 namespace parton {
 namespace {
 
@@ -13,7 +15,7 @@ struct Loan {
 };
 
 struct Loans {
-  std::mutex mutex;
+  ProcessMutex mutex;
   std::map<std::string, Loan, std::less<>> by_name;
 };
 
