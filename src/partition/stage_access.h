@@ -5,7 +5,6 @@
 #include <memory>
 
 #include <parton/backend.h>
-#include <parton/lowering.h>
 
 namespace parton {
 

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "tensor/dispatch/random_keys.h"
-#include "testing/moves.h"
+#include "testing/generators/generators.h"
 
 namespace parton::testing {
 namespace {
@@ -25,38 +25,39 @@ bool is_well_conditioned(const Term& term) {
   return largest >= 0.05F && largest <= 8 && term.shape().num_elements() <= most_elements;
 }
 
-const Move& pick_move(CaseBuilder& builder, const std::vector<Move>& moves) {
+const NodeGenerator& pick_generator(CaseBuilder& builder,
+                                    const std::vector<NodeGenerator>& generators) {
   int total = 0;
-  for (const Move& move : moves) total += move.weight;
+  for (const NodeGenerator& generator : generators) total += generator.weight;
   std::int64_t ticket = builder.integer(0, total - 1);
-  return *std::ranges::find_if(moves,
-                               [&](const Move& move) { return (ticket -= move.weight) < 0; });
+  return *std::ranges::find_if(
+      generators, [&](const NodeGenerator& generator) { return (ticket -= generator.weight) < 0; });
 }
 
-// Nothing if the move does not suit the value.
-Terms try_move(CaseBuilder& builder, const Move& move, const Term& x) {
-  if (x.shape().rank() < move.least_rank || x.shape().rank() > move.most_rank) return {};
+// Nothing if the generator does not suit the value.
+Terms try_generator(CaseBuilder& builder, const NodeGenerator& generator, const Term& x) {
+  if (x.shape().rank() < generator.least_rank || x.shape().rank() > generator.most_rank) return {};
   try {
-    return move.make(builder, move.op, x);
+    return generator.make(builder, generator.op, x);
   } catch (const Error&) {
     return {};
   }
 }
 
-Case graph_of_moves(const std::vector<Move>& moves, std::string name, std::uint64_t seed,
-                    int operators) {
+Case generate_graph(const std::vector<NodeGenerator>& generators, std::string name,
+                    std::uint64_t seed, int operators) {
   CaseBuilder builder(seed);
   Terms& pool = builder.pool();
   pool.push_back(builder.input(builder.draw(builder.shape(builder.pick({2, 3, 4, 4, 4})))));
   Terms outputs;
   for (int added = 0, attempts = 0; added < operators && attempts < 100 * operators; ++attempts) {
-    const Move& move = pick_move(builder, moves);
+    const NodeGenerator& generator = pick_generator(builder, generators);
     const bool branches = builder.chance(25);
     Term x = branches ? pool[builder.integer(0, std::ssize(pool) - 1)] : pool.back();
-    if (move.positive_input) {
+    if (generator.positive_input) {
       x = builder.apply("_plus_scalar", {builder.apply("square", {x})}, {{"scalar", 0.5}});
     }
-    const Terms results = try_move(builder, move, x);
+    const Terms results = try_generator(builder, generator, x);
     if (results.empty() || !std::ranges::all_of(results, is_well_conditioned)) continue;
     if (branches && builder.chance(50)) outputs.push_back(pool.back());
     pool.insert(pool.end(), results.begin(), results.end());
@@ -88,12 +89,12 @@ Shape core_shape(CaseBuilder& builder, int rank, bool large) {
 }
 
 // Some come through a transposition, which a backend may turn into strides.
-Term first_operand(CaseBuilder& builder, const CoreMove& core, DType dtype, int variant) {
-  const Move& move = core.move;
+Term first_operand(CaseBuilder& builder, const CoreGenerator& core, DType dtype, int variant) {
+  const NodeGenerator& generator = core.generator;
   const bool large = variant == 4;
   const auto rank = static_cast<int>(
-      variant == 2 ? move.least_rank
-                   : builder.integer(std::max(move.least_rank, 1), move.most_rank));
+      variant == 2 ? generator.least_rank
+                   : builder.integer(std::max(generator.least_rank, 1), generator.most_rank));
   const Shape shape = core_shape(builder, rank, large);
   Term x = builder.input(builder.draw(shape, core.low, core.high, dtype));
   if (variant == 0 || rank < 2 || builder.chance(70)) return x;
@@ -105,28 +106,30 @@ Term first_operand(CaseBuilder& builder, const CoreMove& core, DType dtype, int 
 std::vector<Case> operator_cases(std::uint64_t seed, int variants) {
   std::vector<Case> cases;
   std::uint64_t attempts = 0;
-  for (const Move& move : moves()) {
+  for (const NodeGenerator& generator : generators()) {
     for (int variant = 0; variant < variants;) {
       CaseBuilder builder(random_bits(seed, attempts++));
-      const Shape shape =
-          builder.shape(static_cast<int>(builder.integer(move.least_rank, move.most_rank)));
-      const Terms outputs = try_move(
-          builder, move, builder.input(builder.draw(shape, move.positive_input ? 0.1 : -2, 2)));
+      const Shape shape = builder.shape(
+          static_cast<int>(builder.integer(generator.least_rank, generator.most_rank)));
+      const Terms outputs =
+          try_generator(builder, generator,
+                        builder.input(builder.draw(shape, generator.positive_input ? 0.1 : -2, 2)));
       const auto stands_out = [](const Term& term) {
         return largest_magnitude(term.tensor) >= 0.01F;
       };
       if (outputs.empty() || !std::ranges::all_of(outputs, stands_out)) continue;
-      cases.push_back(builder.finish(fmt::format("{}-{}", move.op, variant++), outputs));
+      cases.push_back(builder.finish(fmt::format("{}-{}", generator.op, variant++), outputs));
     }
   }
   return cases;
 }
 
 Case random_graph(std::uint64_t seed, int operators) {
-  return graph_of_moves(moves(), fmt::format("graph-{}", seed), seed, operators);
+  return generate_graph(generators(), fmt::format("graph-{}", seed), seed, operators);
 }
 
-std::vector<CoreCase> core_operator_cases(const CoreMove& core, std::uint64_t seed, int variants) {
+std::vector<CoreCase> core_operator_cases(const CoreGenerator& core, std::uint64_t seed,
+                                          int variants) {
   for (const char letter : core.label()) seed = random_bits(seed, letter);
   std::vector<CoreCase> cases;
   std::uint64_t attempts = 0;
@@ -138,7 +141,7 @@ std::vector<CoreCase> core_operator_cases(const CoreMove& core, std::uint64_t se
       CaseBuilder builder(random_bits(seed, attempts++));
       if (variant % 2 == 1) builder.set_special_values(core.special_values);
       const Terms outputs =
-          try_move(builder, core.move, first_operand(builder, core, dtype, variant));
+          try_generator(builder, core.generator, first_operand(builder, core, dtype, variant));
       if (outputs.empty() || outputs[0].shape().num_elements() > 8 * large_size) continue;
       cases.push_back(
           {builder.finish(fmt::format("{}-{}-{}", core.label(), dtype, variant++), outputs),
@@ -149,11 +152,11 @@ std::vector<CoreCase> core_operator_cases(const CoreMove& core, std::uint64_t se
 }
 
 Case random_core_graph(std::uint64_t seed) {
-  std::vector<Move> continuous;
-  for (const CoreMove& core : core_moves()) {
-    if (core.move.weight > 0) continuous.push_back(core.move);
+  std::vector<NodeGenerator> continuous;
+  for (const CoreGenerator& core : core_generators()) {
+    if (core.generator.weight > 0) continuous.push_back(core.generator);
   }
-  return graph_of_moves(continuous, fmt::format("core_graph-{}", seed), seed, 12);
+  return generate_graph(continuous, fmt::format("core_graph-{}", seed), seed, 12);
 }
 
 }  // namespace parton::testing

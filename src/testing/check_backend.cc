@@ -34,10 +34,10 @@ class Checker {
     for (Case& test : operator_cases(options_.seed, options_.operator_variants)) {
       check({.model = std::move(test), .trains = true});
     }
-    for (const CoreMove& core : core_moves()) {
+    for (const CoreGenerator& core : core_generators()) {
       for (CoreCase& test : core_operator_cases(core, options_.seed, options_.operator_variants)) {
-        if (check({std::move(test.model), core.accuracy}).contains(core.move.op)) {
-          report_.core_operators[core.move.op].types.insert(test.dtype);
+        if (check({std::move(test.model), core.accuracy}).contains(core.generator.op)) {
+          report_.core_operators[core.generator.op].types.insert(test.dtype);
         }
       }
     }

@@ -1,7 +1,7 @@
-// How each common operator is applied.
-#include "testing/moves.h"
-
+// Generators for the common operators of MXNet.
 #include <cmath>
+
+#include "testing/generators/generators.h"
 
 namespace parton::testing {
 namespace {
@@ -205,27 +205,27 @@ Terms concat(CaseBuilder& b, Op op, const Term& x) {
   return b.apply_all(op, parts, {{"dim", axis}, {"num_args", parts.size()}});
 }
 
-std::vector<Move> all_moves() {
-  std::vector<Move> all{{"Convolution", convolution, 3, 4, false, 22},
-                        {"Deconvolution", convolution, 4, 4},
-                        {"FullyConnected", dense, 1, 4, false, 6},
-                        {"Pooling", pooling, 3, 4, false, 6},
-                        {"BatchNorm", batch_norm, 2, 4, false, 12},
-                        {"LayerNorm", layer_norm},
-                        {"Activation", activation, 1, 4, false, 10},
-                        {"LeakyReLU", leaky_relu, 1, 4, false, 4},
-                        {"clip", clip, 1, 4, false, 2},
-                        {"elemwise_add", binary, 1, 4, false, 10},
-                        {"add_n", add_n},
-                        {"SoftmaxActivation", softmax_activation, 2},
-                        {"dot", product, 2, 2},
-                        {"batch_dot", product, 3, 4, false, 3},
-                        {"Reshape", reshape, 1, 4, false, 3},
-                        {"transpose", transpose, 1, 4, false, 3},
-                        {"SwapAxis", transpose, 2},
-                        {"slice_axis", slice, 1, 4, false, 2},
-                        {"SliceChannel", split, 1, 4, false, 3},
-                        {"Concat", concat, 1, 4, false, 6}};
+std::vector<NodeGenerator> all_generators() {
+  std::vector<NodeGenerator> all{{"Convolution", convolution, 3, 4, false, 22},
+                                 {"Deconvolution", convolution, 4, 4},
+                                 {"FullyConnected", dense, 1, 4, false, 6},
+                                 {"Pooling", pooling, 3, 4, false, 6},
+                                 {"BatchNorm", batch_norm, 2, 4, false, 12},
+                                 {"LayerNorm", layer_norm},
+                                 {"Activation", activation, 1, 4, false, 10},
+                                 {"LeakyReLU", leaky_relu, 1, 4, false, 4},
+                                 {"clip", clip, 1, 4, false, 2},
+                                 {"elemwise_add", binary, 1, 4, false, 10},
+                                 {"add_n", add_n},
+                                 {"SoftmaxActivation", softmax_activation, 2},
+                                 {"dot", product, 2, 2},
+                                 {"batch_dot", product, 3, 4, false, 3},
+                                 {"Reshape", reshape, 1, 4, false, 3},
+                                 {"transpose", transpose, 1, 4, false, 3},
+                                 {"SwapAxis", transpose, 2},
+                                 {"slice_axis", slice, 1, 4, false, 2},
+                                 {"SliceChannel", split, 1, 4, false, 3},
+                                 {"Concat", concat, 1, 4, false, 6}};
   for (const char* op : {"relu", "sigmoid", "tanh", "exp", "abs", "square", "negative", "erf",
                          "sin", "Flatten", "Dropout", "_copy"}) {
     all.push_back({op, unary});
@@ -253,8 +253,8 @@ std::vector<Move> all_moves() {
 
 }  // namespace
 
-const std::vector<Move>& moves() {
-  static const std::vector<Move> all = all_moves();
+const std::vector<NodeGenerator>& generators() {
+  static const std::vector<NodeGenerator> all = all_generators();
   return all;
 }
 
