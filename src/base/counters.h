@@ -16,7 +16,7 @@ class Tally {
  public:
   /// The reference stays valid, so a hot path can look it up once.
   std::atomic<std::int64_t>& operator[](std::string_view name);
-  /// Those above zero.
+  /// The counts that are above zero.
   std::map<std::string, std::int64_t> counts() const;
 
  private:

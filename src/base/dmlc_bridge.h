@@ -1,5 +1,5 @@
-// The only door to DMLC-Core, some of whose headers do not compile as C++20.
-// Nothing of DMLC's shows through it, its exceptions included.
+// Wrappers for DMLC-Core, some of whose headers do not compile as C++20. No type or exception of
+// DMLC's gets past them.
 #pragma once
 
 #include <cstddef>
@@ -26,7 +26,7 @@ class FileStream {
   FileStream(const FileStream&) = delete;
   FileStream& operator=(const FileStream&) = delete;
 
-  /// Returns how many bytes there were.
+  /// Returns the number of bytes read, which is less than `bytes` at the end of the file.
   std::size_t read(void* destination, std::size_t bytes);
 
  private:

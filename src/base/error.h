@@ -38,8 +38,8 @@ void require(bool condition, fmt::format_string<Args...> format, Args&&... args)
   if (!condition) throw_formatted(text_of(format), fmt::make_format_args(args...));
 }
 
-/// The second base of an error in a block: "encoder.fc1: problem". Each block that the error passes
-/// adds to the path.
+/// A second base class for an error that is thrown inside a block: "encoder.fc1: problem". Each
+/// enclosing block adds its name to the path.
 struct ErrorLocation {
   std::string path;
   std::string problem;

@@ -31,7 +31,8 @@ inline std::uint64_t read_float_register() { return 0; }
 inline void write_float_register(std::uint64_t /*flags*/) {}
 #endif
 
-/// What one thread hands to another, so that both compute the same bits.
+/// A thread's rounding mode and treatment of subnormals. Workers take the caller's, so that all
+/// threads compute the same bits.
 class FloatMode {
  public:
   static FloatMode current() {

@@ -1,4 +1,4 @@
-// Blocks that are smaller than a huge page, but share those with their neighbours.
+// Packing allocations into shared huge pages, for fewer TLB misses.
 #pragma once
 
 #include <cstddef>
@@ -7,7 +7,7 @@ namespace parton {
 
 inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 
-/// Null for a size that has nothing to gain, or that cannot be had.
+/// Returns null if the size is too small or too large to benefit, or if the mapping fails.
 void* map_in_huge_pages(std::size_t bytes) noexcept;
 void unmap_from_huge_pages(void* block, std::size_t bytes) noexcept;
 

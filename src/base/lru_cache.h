@@ -28,19 +28,19 @@ class LruCache {
     entries_.clear();
   }
 
-  /// From the most recently used on.
+  /// Visits the values, the most recently used first.
   template <class Visit>
   void for_each(const Visit& visit) {
     for (auto& entry : entries_) visit(entry.second);
   }
 
-  /// Adds or replaces an entry, and says whether another had to go.
+  /// Adds or replaces an entry. Returns whether another entry was evicted.
   bool insert(const Key& key, Mapped value) {
     if (Mapped* const present = find(key)) {
       *present = std::move(value);
       return false;
     }
-    Entries fresh;  // It joins the others only when nothing can fail any more.
+    Entries fresh;  // Spliced in last, so that a failed allocation leaves the cache as it was.
     fresh.emplace_front(key, std::move(value));
     index_.emplace(key, fresh.begin());
     entries_.splice(entries_.begin(), fresh);

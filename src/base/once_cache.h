@@ -1,4 +1,4 @@
-// Making what is costly once, without keeping out the threads that want something else.
+// A cache that computes each value once, without blocking the threads that look up other keys.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,7 @@
 
 namespace parton {
 
-/// A mutex for each key. Callers hold a lock of their own while they use it.
+/// A mutex for each key. Callers protect the KeyedMutex itself with an outer lock.
 template <class Key>
 class KeyedMutex {
   struct Entry {

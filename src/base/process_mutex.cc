@@ -18,7 +18,7 @@ ProcessMutex::ProcessMutex() : older_(newest_mutex) {
   if (older_ == nullptr) pthread_atfork(lock_all, unlock_all, unlock_all);
 }
 
-// It lets go of all when one is taken, since that one's holder may want another.
+// If any mutex is busy, it releases them all and starts again, since the holder may need another.
 void ProcessMutex::lock_all() {
   for (newest_locked = newest_mutex;; std::this_thread::yield()) {
     ProcessMutex* taken = newest_locked;

@@ -4,8 +4,8 @@
 
 namespace parton {
 
-/// The lock of something that the whole process shares. fork() waits until no other thread holds
-/// one, so the child finds them all free. It must never be destroyed.
+/// A mutex for process-wide state that is safe across fork(): fork() waits until no other thread
+/// holds any ProcessMutex, so the child finds them all unlocked. It must never be destroyed.
 class ProcessMutex : public std::mutex {
  public:
   ProcessMutex();

@@ -18,8 +18,8 @@ void* find(Table table, std::string_view name);
 /// Sorted.
 std::vector<std::string> names(Table table);
 
-/// While it lives, what this thread adds is visible to this thread alone. commit() publishes all
-/// of it or none of it; without a commit it is forgotten.
+/// While a transaction lives, entries that this thread adds are visible to this thread alone.
+/// commit() publishes all of them or none. Without a commit they are dropped.
 class Transaction {
  public:
   Transaction();

@@ -20,7 +20,7 @@ std::atomic<std::int64_t> allocations;
 std::atomic<std::size_t> live_bytes;
 std::atomic<std::size_t> peak_bytes;
 std::atomic<RemoteMemory*> first_remote_memory;
-thread_local Storage::PassingReads* passing_reads = nullptr;
+thread_local Storage::TemporaryCopies* temporary_copies = nullptr;
 
 std::byte* counted(void* memory, std::size_t bytes) {
   ++allocations;
@@ -76,11 +76,12 @@ Storage::~Storage() {
   }
 }
 
-// Threads that read at once each fetch, and the first to finish gives its memory to all.
+// Threads that get here at the same time each make a copy. The first to finish publishes its own,
+// and the others discard theirs.
 std::byte* Storage::fetch() const {
-  PassingReads* const passing = misaligned_ ? passing_reads : nullptr;
-  if (passing != nullptr && passing->copies_.contains(version_)) {
-    return passing->copies_[version_]->data();
+  TemporaryCopies* const temporary = misaligned_ ? temporary_copies : nullptr;
+  if (temporary != nullptr && temporary->copies_.contains(version_)) {
+    return temporary->copies_[version_]->data();
   }
   auto fresh = std::make_unique<Storage>(size_);
   if (misaligned_) {
@@ -89,15 +90,15 @@ std::byte* Storage::fetch() const {
   } else {
     home_->download(*this, fresh->data());
   }
-  if (passing != nullptr) return (passing->copies_[version_] = std::move(fresh))->data();
+  if (temporary != nullptr) return (temporary->copies_[version_] = std::move(fresh))->data();
   std::byte* present = nullptr;
   if (!data_.compare_exchange_strong(present, fresh->data())) return present;
   return fresh->data_.exchange(nullptr);
 }
 
-Storage::PassingReads::PassingReads() : outer_(std::exchange(passing_reads, this)) {}
+Storage::TemporaryCopies::TemporaryCopies() : outer_(std::exchange(temporary_copies, this)) {}
 
-Storage::PassingReads::~PassingReads() { passing_reads = outer_; }
+Storage::TemporaryCopies::~TemporaryCopies() { temporary_copies = outer_; }
 
 void Storage::forget_remote_copies() const noexcept {
   if (!has_remote_copy_.load(std::memory_order_relaxed)) return;

@@ -12,23 +12,24 @@ namespace parton {
 
 class Storage;
 
-/// Memory that the host cannot address. It keeps copies of storages by their versions, and lives as
-/// long as the process.
+/// A device's memory, which the host cannot address. It keeps copies of storages, keyed by
+/// Storage::version(), and lives as long as the process.
 class RemoteMemory {
  public:
-  /// Waits for the elements that it computed for `storage`, and copies them to the host.
+  /// Waits until the device has computed `storage`, and copies its elements to the host.
   virtual void download(const Storage& storage, std::byte* destination) = 0;
-  /// Lets go of its copy, if it has one.
+  /// Frees the device's copy of the storage with that version, if there is one.
   virtual void forget(std::uint64_t version) noexcept = 0;
 
-  /// The first of all that there are, in no order.
+  /// The head of a linked list of all remote memories, in no order.
   static RemoteMemory* first();
   RemoteMemory* next() const { return next_; }
 
  protected:
   RemoteMemory() = default;
   ~RemoteMemory() = default;
-  /// Joins that list, once it is whole.
+  /// Adds this memory to the list. Call it at the end of the constructor, since other threads can
+  /// then see it.
   void enlist() noexcept;
 
  private:
@@ -41,11 +42,12 @@ class Storage {
   /// One aligned, uninitialized allocation, counted in memory_stats(). Throws OutOfMemory if it
   /// cannot be had.
   explicit Storage(std::size_t bytes);
-  /// The same for what lives long and is read from end to end: it shares huge pages with others.
+  /// The same, packed into huge pages with other storages. This suits data that lives long and is
+  /// read from end to end, such as packed weights.
   struct Streamed {};
   Storage(std::size_t bytes, Streamed);
-  /// Someone else's memory, which nobody may write, and which is neither counted nor aligned
-  /// beyond its elements. `release` is called in the end.
+  /// Wraps read-only memory that someone else owns. It is not counted, and is aligned only for its
+  /// elements. The destructor calls `release`.
   Storage(std::byte* foreign, std::size_t bytes, std::function<void()> release);
   /// For a mapped file's bytes that are not aligned for their elements. They stay where they are
   /// until data() is called, which copies them.
@@ -57,7 +59,8 @@ class Storage {
   Storage& operator=(const Storage&) = delete;
   ~Storage();
 
-  /// In the host's memory. It may have to wait for a device, and throws if that has failed.
+  /// The elements in host memory. The call may wait for a device, and throws if that device has
+  /// failed.
   std::byte* data() const {
     std::byte* const present = data_.load(std::memory_order_acquire);
     return present != nullptr || (home_ == nullptr && !misaligned_) ? present : fetch();
@@ -67,39 +70,43 @@ class Storage {
   /// one, such as packed weights, is cached by its storage's version.
   std::uint64_t version() const { return version_; }
 
-  /// The device that computed it, or null for the host.
+  /// The device that computed the elements, or null for the host.
   RemoteMemory* home() const { return home_; }
   /// Whether data() need not ask a device.
   bool is_on_host() const { return home_ == nullptr || data_ != nullptr; }
-  /// For a memory that takes a copy, and must be told when that is outdated.
+  /// A device calls this when it makes a copy, so that renew() and the destructor free that copy.
   void note_remote_copy() const { has_remote_copy_ = true; }
-  /// For elements that were made from nothing: a text that only equal ones have. Otherwise empty.
+  /// For the result of an operator without inputs, such as `_zeros`: a key of that operator and its
+  /// attributes. Storages with equal keys have equal elements. Otherwise empty.
   const std::string& formula() const { return formula_; }
-  /// For whoever made them, before anyone else can see them.
+  /// Call it before the storage is shared.
   void set_formula(std::string formula) { formula_ = std::move(formula); }
 
-  /// For whoever made it over a read-only mapping of a file.
+  /// Says that the memory is a read-only mapping of a file, which evict() may drop.
   void set_mapped() { is_mapped_ = true; }
-  /// While it lives, this thread's copies of misaligned storages are its own, and end with it.
-  class PassingReads {
+  /// While it lives, the aligned copies that data() makes on this thread are temporary, and are
+  /// freed with it. Packing a weight then leaves no second copy behind.
+  class TemporaryCopies {
    public:
-    PassingReads();
-    PassingReads(const PassingReads&) = delete;
-    PassingReads& operator=(const PassingReads&) = delete;
-    ~PassingReads();
+    TemporaryCopies();
+    TemporaryCopies(const TemporaryCopies&) = delete;
+    TemporaryCopies& operator=(const TemporaryCopies&) = delete;
+    ~TemporaryCopies();
 
    private:
     friend class Storage;
-    PassingReads* outer_;
+    TemporaryCopies* outer_;
     std::map<std::uint64_t, std::unique_ptr<Storage>> copies_;  // By version.
   };
-  /// Gives the pages of a mapped one back to the system, which brings them again if they are read.
+  /// Drops the pages of a mapped storage from memory. The system reads them from the file again if
+  /// they are used.
   void evict() const noexcept;
 
-  /// Whether its only holder may overwrite it, which is not so for someone else's memory.
+  /// Whether the sole owner of the storage may overwrite the elements.
   bool is_writable() const { return !release_ && !misaligned_ && !is_read_only_; }
   void make_read_only() { is_read_only_ = true; }
-  /// For its only holder, who is about to overwrite what data() has given.
+  /// Gives the storage a new version, and frees its copies on devices. The sole owner calls it
+  /// after data(), and before overwriting the elements.
   void renew() noexcept;
 
  private:

@@ -12,11 +12,11 @@ namespace parton {
 /// Only ASCII letters change.
 std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);
-/// Some editors start UTF-8 text with one.
+/// Removes a leading UTF-8 byte order mark.
 std::string_view without_byte_order_mark(std::string_view text);
 /// The trimmed parts between separators, without a last one that is empty.
 std::vector<std::string_view> split(std::string_view text, char separator);
-/// From left to right. `from` is not empty.
+/// Replaces each occurrence of `from`, which must not be empty, from left to right.
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
 /// Takes Python 2's "3L" too.

@@ -24,9 +24,11 @@ using std::memory_order_release;
 
 // Long enough to stay awake from one kernel of a model to the next; waking costs about 50 us.
 constexpr std::chrono::microseconds spin_time{300};
-// A caller still counts for this long after its job, since it keeps its core until the next one.
-constexpr std::chrono::microseconds crowd_time{1000};
-// Further callers work alone. The teams of this many jobs fill one cache line.
+// A calling thread counts as active for this long after its job, since it keeps its core busy until
+// its next one.
+constexpr std::chrono::microseconds caller_active_time{1000};
+// How many parallel_for calls can share the pool at once. Further callers run their tasks alone.
+// The teams of this many jobs fill one cache line.
 constexpr int most_jobs = 8;
 // Each thread that starts on a job wakes this many more.
 constexpr int wakes_per_thread = 2;
@@ -60,57 +62,57 @@ bool spin_until(const Condition& done) {
   return false;
 }
 
-// One parallel_for at a time. Each of its workers has a seat, and the caller has the first. Workers
-// come and go by their own seats, so that there is no counter for all of them to write.
+// The state of one parallel_for call. Each worker has a slot, and the caller has the first. Workers
+// join and leave through their own slots, so there is no shared counter to contend for.
 class PoolJob {
  public:
   bool try_take() {
     return !is_taken_.load(memory_order_relaxed) && !is_taken_.exchange(true, memory_order_acquire);
   }
 
-  // Gives a number that differs from the last time's.
+  // Returns a serial number that differs from the previous job's.
   std::uint16_t open(std::int64_t count, int workers, ParallelTask task) {
     const FloatMode mode = FloatMode::current();
     if (is_drained_.load(memory_order_relaxed)) is_drained_.store(false, memory_order_relaxed);
     for (int worker = 0; worker < workers; ++worker) {
-      Seat& seat = seats_[worker];
-      seat.next.store(count * worker / workers, memory_order_relaxed);
-      seat.end = count * (worker + 1) / workers;
-      seat.workers = workers;
-      seat.mode = mode;
-      seat.task = task;
+      WorkerSlot& slot = slots_[worker];
+      slot.next.store(count * worker / workers, memory_order_relaxed);
+      slot.end = count * (worker + 1) / workers;
+      slot.workers = workers;
+      slot.mode = mode;
+      slot.task = task;
     }
     for (int worker = 1; worker < workers; ++worker) {
-      seats_[worker].state.store(State::vacant, memory_order_release);
+      slots_[worker].state.store(State::vacant, memory_order_release);
     }
     return ++serial_;
   }
 
-  bool try_sit(int worker) {
+  bool try_join(int worker) {
     State expected = State::vacant;
-    if (!seats_[worker].state.compare_exchange_strong(expected, State::occupied)) return false;
-    seats_[worker].mode.install();
+    if (!slots_[worker].state.compare_exchange_strong(expected, State::occupied)) return false;
+    slots_[worker].mode.install();
     return true;
   }
 
   // Each worker starts on its own range, so that it meets the data that it wrote in the last
   // kernel, and then helps with the others.
   void work(int worker) {
-    const int workers = seats_[worker].workers;
-    const ParallelTask task = *seats_[worker].task;
+    const int workers = slots_[worker].workers;
+    const ParallelTask task = *slots_[worker].task;
     try {
       for (int turn = 0, owner = worker; turn < workers; ++turn, ++owner) {
         if (owner == workers) owner = 0;
-        Seat& seat = seats_[owner];
+        WorkerSlot& slot = slots_[owner];
         // Looking first leaves the cache line of a finished range shared.
-        while (seat.next.load(memory_order_relaxed) < seat.end) {
+        while (slot.next.load(memory_order_relaxed) < slot.end) {
           if (is_drained_.load(memory_order_relaxed)) return;
-          const std::int64_t index = seat.next.fetch_add(1, memory_order_relaxed);
-          if (index < seat.end) task(index, worker);
+          const std::int64_t index = slot.next.fetch_add(1, memory_order_relaxed);
+          if (index < slot.end) task(index, worker);
         }
         if (is_drained_.load(memory_order_relaxed)) return;
       }
-      // This spares the others their round, but costs each a cache miss.
+      // Setting the flag saves the other workers a scan of all ranges, but costs each a cache miss.
       if (workers > 4) is_drained_.store(true, memory_order_relaxed);
     } catch (...) {
       is_drained_.store(true, memory_order_relaxed);
@@ -118,13 +120,13 @@ class PoolJob {
     }
   }
 
-  void leave(int worker) { seats_[worker].state.store(State::closed, memory_order_release); }
+  void leave(int worker) { slots_[worker].state.store(State::closed, memory_order_release); }
 
-  // Waits for those who sit. A worker that has not arrived by now finds its seat closed, so a slow
-  // wake-up delays nobody.
+  // Waits for the workers that have joined. One that has not arrived yet finds its slot closed, so
+  // a slow wake-up delays nobody.
   void close() {
-    for (int worker = 1; worker < seats_[0].workers; ++worker) {
-      std::atomic<State>& state = seats_[worker].state;
+    for (int worker = 1; worker < slots_[0].workers; ++worker) {
+      std::atomic<State>& state = slots_[worker].state;
       const auto try_close = [&] {
         State seen = state.load(memory_order_acquire);
         return seen == State::closed ||
@@ -141,8 +143,9 @@ class PoolJob {
  private:
   enum class State { closed, vacant, occupied };
 
-  // It has a copy of all that its worker needs, who then starts after one cache miss.
-  struct alignas(64) Seat {
+  // Holds a copy of everything that its worker needs, so that the worker starts after one cache
+  // miss.
+  struct alignas(64) WorkerSlot {
     std::atomic<State> state{State::closed};
     int workers = 0;
     std::atomic<std::int64_t> next{0};
@@ -151,7 +154,7 @@ class PoolJob {
     std::optional<ParallelTask> task;
   };
 
-  std::array<Seat, max_num_threads> seats_;
+  std::array<WorkerSlot, max_num_threads> slots_;
   alignas(64) std::atomic<bool> is_drained_{false};  // No task is left to start.
   alignas(64) std::atomic<bool> is_taken_{false};
   std::atomic<bool> has_failed_{false};
@@ -159,7 +162,8 @@ class PoolJob {
   std::uint16_t serial_ = 0;
 };
 
-// The pool's threads that a job invites: `size` of them from `first` on, in a ring of `usable`.
+// The threads of the pool that may join a job: `size` of them from `first` on, wrapping around at
+// `usable`.
 struct alignas(8) Team {
   std::uint16_t serial = 0;
   std::uint16_t first = 0;
@@ -181,22 +185,22 @@ class Pool {
   int limit() const { return limit_; }
   void set_limit(int threads) {
     limit_ = threads;
-    crowd_ = 1;
+    active_callers_ = 1;
   }
 
   void run(std::int64_t count, int workers, ParallelTask task, int& last_job) {
-    const Visit visit(callers_);
+    const CallerScope caller(callers_);
     // Each caller has a core, so the pool's threads get those that remain.
-    const int crowd = count_crowd(visit.callers);
-    const int usable = limit_ - crowd;
-    const int index = usable > 0 ? take_job(std::min(crowd, most_jobs), last_job) : -1;
+    const int active_callers = count_active_callers(caller.callers);
+    const int usable = limit_ - active_callers;
+    const int index = usable > 0 ? take_job(std::min(active_callers, most_jobs), last_job) : -1;
     if (index < 0) {
       for (std::int64_t i = 0; i < count; ++i) task(i, 0);
       return;
     }
     last_job = index;
     PoolJob& job = jobs_[index];
-    const int first = index * usable / std::min(crowd, most_jobs);
+    const int first = index * usable / std::min(active_callers, most_jobs);
     const int size = std::min(workers - 1, usable);
     start_threads(std::min(first + size, usable));
     const Team team{job.open(count, size + 1, task), static_cast<std::uint16_t>(first),
@@ -211,24 +215,25 @@ class Pool {
   using Clock = std::chrono::steady_clock;
   using Teams = std::array<Team, most_jobs>;
 
-  struct Visit {
-    explicit Visit(std::atomic<int>& count) : count(count), callers(++count) {}
-    Visit(const Visit&) = delete;
-    Visit& operator=(const Visit&) = delete;
-    ~Visit() { --count; }
+  struct CallerScope {
+    explicit CallerScope(std::atomic<int>& count) : count(count), callers(++count) {}
+    CallerScope(const CallerScope&) = delete;
+    CallerScope& operator=(const CallerScope&) = delete;
+    ~CallerScope() { --count; }
 
     std::atomic<int>& count;
     const int callers;
   };
 
-  // The most callers that were here at once, of late.
-  int count_crowd(int callers) {
-    const int crowd = crowd_.load(memory_order_relaxed);
-    if (callers == 1 && crowd == 1) return 1;
+  // The most threads that have recently been inside run() at once.
+  int count_active_callers(int callers) {
+    const int active_callers = active_callers_.load(memory_order_relaxed);
+    if (callers == 1 && active_callers == 1) return 1;
     const Clock::time_point now = Clock::now();
-    if (callers < crowd && now < crowd_until_.load(memory_order_relaxed)) return crowd;
-    crowd_until_.store(now + crowd_time, memory_order_relaxed);
-    if (callers != crowd) crowd_.store(callers, memory_order_relaxed);
+    if (callers < active_callers && now < active_until_.load(memory_order_relaxed))
+      return active_callers;
+    active_until_.store(now + caller_active_time, memory_order_relaxed);
+    if (callers != active_callers) active_callers_.store(callers, memory_order_relaxed);
     return callers;
   }
 
@@ -251,7 +256,8 @@ class Pool {
     }
   }
 
-  // A system call for each sleeper would hold the caller up, so those that wake pass it on.
+  // A system call for each sleeping thread would delay the caller, so each thread that wakes up
+  // wakes a few more.
   void wake_some(Team team) {
     if (sleepers_ == 0) return;
     int woken = 0;
@@ -280,11 +286,12 @@ class Pool {
   int await_invitation(int thread, int start, Teams& seen) {
     int index = -1;
     const auto is_invited = [&] { return (index = find_invitation(thread, start, seen)) >= 0; };
-    const auto owes_core = [&] { return thread >= limit_ - crowd_; };
+    const auto must_yield_core = [&] { return thread >= limit_ - active_callers_; };
     for (;;) {
-      spin_until([&] { return is_invited() || owes_core(); });
+      spin_until([&] { return is_invited() || must_yield_core(); });
       if (index >= 0) return index;
-      // In this order, either the caller sees the sleeper or the sleeper sees the team.
+      // With the stores in this order, either the caller sees that this thread sleeps, or this
+      // thread sees the new team.
       is_asleep_[thread] = 1;
       ++sleepers_;
       if (!is_invited()) is_asleep_[thread].wait(1);
@@ -301,7 +308,7 @@ class Pool {
       index = await_invitation(thread, index + 1, seen);
       const int worker = seen[index].worker_for(thread);
       PoolJob& job = jobs_[index];
-      if (!job.try_sit(worker)) continue;
+      if (!job.try_join(worker)) continue;
       wake_some(seen[index]);
       job.work(worker);
       job.leave(worker);
@@ -313,13 +320,13 @@ class Pool {
   alignas(64) std::array<std::atomic<Team>, most_jobs> teams_;
   // Everybody reads these, and they seldom change.
   alignas(64) std::atomic<int> limit_;
-  std::atomic<int> crowd_{1};
+  std::atomic<int> active_callers_{1};
   std::atomic<int> started_{0};
   std::atomic<int> sleepers_{0};
   std::array<std::atomic<int>, max_num_threads> is_asleep_{};
   // Only callers touch these.
   alignas(64) std::atomic<int> callers_{0};
-  std::atomic<Clock::time_point> crowd_until_;
+  std::atomic<Clock::time_point> active_until_;
   std::mutex starting_;
 };
 

@@ -9,9 +9,9 @@
 
 namespace parton::dist {
 
-/// In each step, every rank starts every bucket exactly once and in one order, be it from a
-/// backward pass or from the step. So ranks stay matched whatever their passes reach. A bucket
-/// whose gradients change after it has started is sent again.
+/// In each training step, every rank starts every bucket exactly once and in the same order, from a
+/// backward pass or else from the step. So the ranks stay matched whichever parameters their passes
+/// reach. A bucket whose gradients change after it has started is sent again.
 class Buckets {
  public:
   /// The parameters must be alike on all ranks.
@@ -23,7 +23,8 @@ class Buckets {
   /// Collective. The sums of `gradients`, which has an entry for each parameter. A sum is undefined
   /// where every rank's term is, and in float32 where they have 16 bits.
   Tensors sum(const Tensors& gradients, StepReport& report);
-  /// Collective. Ends a round that some ranks may have begun, so that the channel is free.
+  /// Collective. Completes the transfers that some ranks may have started, so that the channel is
+  /// free.
   void abandon();
 
  private:

@@ -35,7 +35,7 @@ struct Launcher {
   bool is_mpirun = false;  // Otherwise it is a daemon on another host than mpirun's, or unknown.
 };
 
-// A script may stand between it and this process.
+// Walks up the parent processes, since a script may stand between mpirun and this one.
 Launcher find_launcher() {
   for (pid_t process = getppid(); process > 1;) {
     std::string status;
@@ -63,8 +63,8 @@ bool asks_for_placement(const std::string& word) {
 
 // Open MPI gives each of one or two ranks a single core, however many the host has. Collective.
 bool is_bound_unasked(Transport& transport, const Launcher& launcher) {
-  // Version 4 puts mpirun's options into the environment. Of version 5's, only those who can see
-  // its command line know.
+  // Open MPI 4 puts mpirun's options into the environment. With version 5, only the ranks on
+  // mpirun's host can read them, from its command line.
   std::vector<std::string> words = words_of(getpid(), "environ");
   if (launcher.is_mpirun) {
     std::ranges::copy(words_of(launcher.process, "cmdline"), std::back_inserter(words));

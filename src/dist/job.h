@@ -11,17 +11,17 @@
 
 namespace parton::dist {
 
-/// That of the Session, or null if no launcher started this process. Throws without a Session.
+/// The Session's transport, or null if no launcher started this process. Throws without a Session.
 Transport* current_transport();
 
 /// The transport, or null if this rank is alone.
 inline Transport* others() { return size() > 1 ? current_transport() : nullptr; }
 
-/// Every collective call starts with this, so that ranks which have parted ways get an error, and
-/// neither hang nor mix up their data. `activity` completes "rank 1 is ...".
+/// Checks that all ranks are making the same collective call, so that a mismatch gives an error,
+/// not a hang or mixed-up data. `activity` completes "rank 1 is ...".
 void agree(const std::string& activity);
 
-/// Throws on every rank if any has a problem, with that of the lowest.
+/// If `own` is not empty on any rank, throws the lowest such rank's text on every rank.
 void share_problem(const std::string& own);
 /// Runs `work` on rank 0. What it throws is thrown on every rank, as an Error.
 void on_first_rank(FunctionRef<void()> work);

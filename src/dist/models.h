@@ -9,7 +9,7 @@
 
 namespace parton::dist {
 
-/// What must be alike about a parameter on all ranks.
+/// The properties of a parameter that must be the same on all ranks.
 struct Form {
   TensorSpec spec;
   bool is_trained;
@@ -26,8 +26,8 @@ void require_one_model(const ParameterDict& parameters);
 /// Collective. Rank 0's arrays.
 NamedTensors broadcast_arrays(NamedTensors arrays);
 
-/// Collective. Each of these parameters gets the value of the lowest rank that has one, except for
-/// statistics that have a value of their own. Returns those for which no rank has.
+/// Collective. Gives each deferred parameter the value of the lowest rank that has one, except that
+/// a rank keeps its own statistics. Returns the parameters that have no value on any rank.
 ParameterDict share_settled(const ParameterDict& deferred);
 
 }  // namespace parton::dist

@@ -8,24 +8,25 @@
 
 namespace parton::dist {
 
-/// A rank that has waited for long sends each other rank a message, which only a waiting rank
-/// receives. Its calls need the transport's lock.
+/// A rank that has waited for long sends each other rank a message, which a rank receives only
+/// while it waits too. Those that do not receive it are the late ones. Callers hold the transport's
+/// lock.
 class RollCall {
  public:
   using Duration = std::chrono::steady_clock::duration;
 
-  /// What it remembers during one wait.
+  /// The state of one wait.
   struct Wait {
     Duration report_at = std::chrono::seconds(10);
     bool has_called = false;
   };
 
-  /// It has the point-to-point messages of `ranks` to itself.
+  /// Nothing else may send point-to-point messages on `ranks`.
   explicit RollCall(MPI_Comm ranks);
 
-  /// To be called again and again in a wait. Returns a warning if one is due, and otherwise "".
+  /// Call it repeatedly during a wait. Returns a warning if one is due, and otherwise "".
   std::string attend(Wait& wait, Duration waited);
-  /// Collective. It leaves no message under way.
+  /// Collective. Receives every message that is still under way.
   void finish();
 
  private:

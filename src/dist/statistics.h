@@ -1,4 +1,5 @@
-// Keeping the parameters that a forward pass moves, such as BatchNorm's, the same on all ranks.
+// Keeping the parameters that a forward pass updates, such as BatchNorm's statistics, equal on all
+// ranks.
 #pragma once
 
 #include <cstdint>
@@ -13,11 +14,11 @@ inline bool is_statistic(const Parameter& parameter) {
 
 class Statistics {
  public:
-  /// The parameters must be alike on all ranks. Unless `are_equal`, all count as moved.
+  /// The parameters must be alike on all ranks. Unless `are_equal`, all count as changed.
   Statistics(const ParameterDict& parameters, bool are_equal);
 
-  /// Collective. Those that have moved on any rank become the mean over the ranks, of which this
-  /// one has the given share. Returns how many bytes that took.
+  /// Collective. Each statistic that has changed on any rank becomes the weighted mean over the
+  /// ranks, in which this rank's weight is `share`. Returns the bytes sent.
   std::size_t average(double share);
 
  private:

@@ -1,4 +1,4 @@
-// The door to MPI. Threads take turns through it.
+// The wrapper around MPI. A mutex serializes the threads that call it.
 #pragma once
 
 #include <cstddef>
@@ -21,15 +21,15 @@ struct Transfer {
   std::vector<std::byte> sums{};
 };
 
-/// A running MPI. Every call but start_sum() waits for its end.
+/// An initialized MPI. Every call but start_sum() blocks until it is complete.
 class Transport {
  public:
   /// `before_finalize` is called if the program itself ends MPI, while MPI still works.
   explicit Transport(void (*before_finalize)());
   /// Without finish(), MPI is left as it is.
   ~Transport();
-  /// Collective. Any call that follows throws. It ends MPI too, if it started it and
-  /// `may_finalize`.
+  /// Collective. Any later call throws. It also finalizes MPI, if this object initialized it and
+  /// `may_finalize` is set.
   void finish(bool may_finalize);
   bool is_finished() const;
   /// Ends every process of the job.
@@ -53,7 +53,8 @@ class Transport {
   /// Collective. Transfers on one channel must start in one order on all ranks, but need no order
   /// against other calls.
   int open_channel();
-  /// The buffers are kept alive until it is done, even if nobody waits for it.
+  /// Starts an allreduce without blocking. The buffers are kept alive until it is done, even if
+  /// nobody waits for it.
   void start_sum(int channel, const std::shared_ptr<Transfer>& transfer);
   void wait(const Transfer& transfer);
 

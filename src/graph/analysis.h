@@ -1,4 +1,4 @@
-// Questions about a graph that several rooms ask.
+// Queries on graphs.
 #pragma once
 
 #include <string>
@@ -12,7 +12,8 @@ namespace parton {
 /// Marks a variable as an auxiliary state even though no operator updates it.
 inline constexpr const char* state_key = "__aux__";
 
-/// How often this thread has looked at a node's specs. It tells whether a backend's hook did.
+/// Counts this thread's reads of nodes' specs. A change across a backend's hook shows that its
+/// answer may depend on shapes.
 inline thread_local unsigned long shape_reads = 0;
 
 /// For each node, whether it is a variable that holds an auxiliary state.
@@ -24,7 +25,7 @@ std::vector<std::string> inputs_named_data(const Symbol& graph);
 /// The graph without the operators that reach neither an output nor an effect. Variables stay.
 Symbol remove_dead_nodes(const Symbol& graph);
 
-/// A subgraph node like this one, around another body. It has no block or sequence number yet.
+/// A copy of a subgraph node with another body. The copy has no block or sequence number.
 Node with_body(const Node& node, Symbol body);
 
 /// For each node, whether an output of the graph depends on it.
@@ -38,7 +39,8 @@ void mark_ancestors(const Symbol& graph, std::vector<bool>& needed);
 /// The nodes that the outputs depend on, in MXNet's order: depth-first, each after its inputs.
 std::vector<int> depth_first_order(const Symbol& graph);
 
-/// The positions of a body's inputs in that order, which is how MXNet matches them to a node's.
+/// The positions of a body's inputs in depth-first order, which is how MXNet matches them to the
+/// subgraph node's.
 std::vector<int> depth_first_inputs(const Symbol& body);
 
 /// A node's inputs as a file lists them: for a subgraph, by depth_first_inputs(), then the extras.
@@ -62,7 +64,7 @@ void require_known_operators(const Symbol& graph);
 /// The inputs of a node that has_specs(), in the form that inference of its body takes.
 std::vector<GraphInput> inputs_of(const Node& node);
 
-/// What an inferred graph was told about its inputs, or has settled.
+/// The inputs of an inferred graph, with the shapes that were given or that inference found.
 std::vector<GraphInput> inputs_of(const Symbol& graph);
 /// All that inference has found out about a value.
 GraphInput describe(const Symbol& graph, Value value);
@@ -81,13 +83,13 @@ inline std::vector<int> updated_inputs(const Operator& op, const Behavior& behav
 bool was_invoked_for_training(const Symbol& graph);
 /// The positions of the inputs whose elements a shape rule of the graph depends on.
 std::vector<int> shape_inputs_of(const Symbol& graph);
-/// Whether all its outputs are shape values, so that nothing has to run.
+/// Whether all the node's outputs are shape values, so that it need not run.
 bool gives_shape_values(const Node& node);
 
-/// False for a node without specs.
+/// Whether any input has no elements. False for a node without specs.
 bool reads_empty_tensor(const Node& node);
 
-/// What a node is called after its operator: "plus_scalar".
+/// The default name of a node with this operator: "plus_scalar" for "_plus_scalar".
 std::string name_of_node(const std::string& op);
 
 /// Where a node is, for a message: its block's path, or its name if no block traced it.

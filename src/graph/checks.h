@@ -1,6 +1,6 @@
-// Operators that refuse nonsense, such as a label that names no class. On valid inputs each does
-// what one of MXNet's does, and a file spells it as that one, with hidden attributes. In memory it
-// has a name of its own, so that no backend takes it for the lenient one.
+// Operators that validate their inputs, and throw for a label that names no class, say. On valid
+// inputs each acts as an operator of MXNet, and is exported as that operator with hidden
+// attributes. In memory it has its own name, so that no backend mistakes it for the unchecked one.
 #pragma once
 
 #include <algorithm>

@@ -8,7 +8,8 @@
 
 namespace parton {
 
-/// A dynamic operator that only decides when its graphs, the bodies, run and on what.
+/// A loop or a branch: a dynamic operator that only decides when its bodies run, and on which
+/// inputs.
 class ControlOperator : public DynamicOperator {
  public:
   struct BodyInput {
@@ -17,7 +18,7 @@ class ControlOperator : public DynamicOperator {
       state,  ///< The node's input at first, and then what the latest run gave.
       item,   ///< One row of the node's input after another.
     };
-    int source;  ///< Among the node's inputs.
+    int source;  ///< The position among the node's inputs.
     Role role;
   };
   using RunBody = FunctionRef<Tensors(int body, const Tensors& arguments)>;
@@ -25,7 +26,8 @@ class ControlOperator : public DynamicOperator {
   /// evaluate(), but with the caller's way to run a body.
   virtual Tensors run(const Tensors& inputs, RunBody run_body) const = 0;
   virtual std::vector<BodyInput> body_inputs(int body) const = 0;
-  /// For a branch that a trace takes at once if this input, its condition, is a shape value.
+  /// For a branch, the position of its condition among the inputs. If the condition is a shape
+  /// value, a trace records only the side that is taken.
   virtual std::optional<int> deciding_input() const { return std::nullopt; }
   /// How often a body runs at most.
   virtual std::int64_t most_runs(const TensorSpecs& inputs) const = 0;
@@ -34,18 +36,19 @@ class ControlOperator : public DynamicOperator {
 /// Null unless the node is a loop or a branch.
 const ControlOperator* as_control(const Node& node);
 
-/// What a loop sees of `data` at a time.
+/// The spec of one slice of `data` along its first axis, as a loop's body gets it.
 TensorSpec item_of(const TensorSpec& data);
 
-/// The bodies of a node, with the specs that follow from its own. None for any other node.
+/// The bodies of a loop or a branch, with the specs that follow from its inputs. Empty for any
+/// other node.
 std::vector<Symbol> inferred_bodies(const Node& node);
 
 /// Visits the operators and subgraphs of a graph and of its inferred bodies, each with how often it
 /// runs at most.
 void visit_with_bodies(const Symbol& graph, FunctionRef<void(const Node&, double runs)> visit);
 
-/// The graph without the subgraphs that were carved inside bodies. MXNet matches a body's inputs in
-/// the order of this form, which carving therefore cannot disturb.
+/// The graph with the subgraphs inside loops and branches flattened. MXNet matches a body's inputs
+/// by their depth-first order in this form, which carving therefore cannot change.
 Symbol as_exported(const Symbol& graph);
 /// The same for the bodies of one node.
 Node with_bodies_flattened(const Node& node);

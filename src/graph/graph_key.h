@@ -11,8 +11,8 @@
 
 namespace parton {
 
-/// Spells out what it is given, apart from names and blocks, such that no two different things read
-/// alike.
+/// Serializes graphs, nodes and values into a cache key, such that different things give different
+/// keys. Names and block paths are left out.
 class GraphKey {
  public:
   /// A key for this process alone holds addresses in the place of operators' names.
@@ -45,7 +45,8 @@ class GraphKey {
   void add(Value value);
   void add(const OpSchema* op);
 
-  // A lazy device spells out each graph that it runs, and string::append() is slow for numbers.
+  // A lazy device builds a key for each graph that it runs, and string::append() is slow for a few
+  // bytes.
   char* extend(std::size_t count) {
     size_ += count;
     if (size_ > bytes_.size()) bytes_.resize(2 * size_ + 64);

@@ -98,7 +98,7 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
 
   std::shared_ptr<const Node::Specs> latest;
   TensorSpecs input_specs;
-  std::vector<bool> guessed(nodes.size());  // Whether its shapes and values only stand in.
+  std::vector<bool> guessed(nodes.size());  // Whether a node's specs are stand-ins.
   for (Node& node : nodes) {
     if (node.is_variable()) continue;
     input_specs.clear();
@@ -138,7 +138,7 @@ Symbol Symbol::run_inference(std::span<const GraphInput> given, bool require_all
       Node& source = nodes[node.inputs()[i].node];
       if (!source.has_specs()) settle(source, input_specs[i]);
     }
-    // Runs of operators on one shape are common, and share one record of it.
+    // Consecutive operators often have the same specs, and then share one copy of them.
     if (!latest || latest->body || values.body || latest->inputs != input_specs ||
         latest->outputs != *outputs || latest->input_values != values.inputs ||
         latest->output_values != values.outputs) {

@@ -12,7 +12,7 @@
 namespace parton {
 namespace {
 
-// An operator drops them, so its node has to keep them.
+// An operator ignores `__hidden__` attributes, so its node has to keep them.
 Node with_hidden_attrs(const Node& node, const Options& attrs) {
   Options hidden;
   for (const auto& [key, value] : attrs) {

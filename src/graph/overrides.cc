@@ -7,7 +7,7 @@
 namespace parton {
 namespace {
 
-std::atomic<bool> may_have_overrides = false;  // It spares every other call two lookups.
+std::atomic<bool> may_have_overrides = false;  // Until it is set, overridden() looks nothing up.
 
 }  // namespace
 

@@ -1,5 +1,6 @@
-// An MXNet extension may define an operator anew. Its own gets another name, so that no backend and
-// no rewrite takes it for the built-in one, and only files and invoke() are led to it.
+// An MXNet extension may override a built-in operator. The override is registered under a prefixed
+// name, so that no backend or rewrite mistakes it for the built-in one. Only the readers of files
+// and invoke() resolve a name to its override.
 #pragma once
 
 #include <string>
@@ -9,7 +10,8 @@ namespace parton {
 
 inline constexpr std::string_view override_prefix = "Extension:";
 
-/// The name under which to register an operator that is to be called as `name`, taken or not.
+/// The name under which to register an extension's operator: `name` if that is free, and otherwise
+/// the prefixed form.
 std::string name_for_override(const std::string& name);
 
 /// The name of the operator that overrides this one, or else `name`.

@@ -117,8 +117,8 @@ const bool pure_is_registered = []() noexcept {
   return true;
 }();
 
-// A node's pure form. Its keys go in at `first_key` among its inputs, and what `effects` calls
-// inputs are those of the node.
+// A node's pure form. Its random keys go in at `first_key` among its inputs, and the updates in
+// `effects` refer to the node's own inputs.
 struct PureNode {
   Node node;
   Effects effects;

@@ -1,4 +1,4 @@
-// The one treatment of effects: random keys become inputs, and new states become outputs.
+// Removing effects from graphs: random keys become inputs, and new states become outputs.
 #pragma once
 
 #include <memory>
@@ -8,7 +8,7 @@
 
 namespace parton {
 
-/// What the caller of a pure graph does in the graph's place, in the program's order.
+/// The effects that the caller of a pure graph must apply itself, in the program's order.
 struct Effects {
   struct Update {
     int sequence;
@@ -16,8 +16,10 @@ struct Effects {
     double momentum;
   };
 
-  std::vector<int> draws{};       ///< The sequence number of each key. They are the last inputs.
-  std::vector<Update> updates{};  ///< The last outputs are what was observed for these states.
+  /// The sequence number of each random key. The keys are the graph's last inputs.
+  std::vector<int> draws{};
+  /// The graph's last outputs are the new values to blend into these states.
+  std::vector<Update> updates{};
 };
 
 struct PureGraph {
@@ -31,11 +33,11 @@ inline TensorSpec key_spec() { return {{1}, DType::int64}; }
 /// `_pure`, inside subgraphs too. Throws for a dynamic operator with effects.
 PureGraph make_pure(const Symbol& graph, bool training);
 
-/// The same for one node, with its specs. Its inputs mean nothing, but those that were equal still
-/// are.
+/// make_pure() for one node, which keeps its specs. The inputs of the result refer to no graph, but
+/// those that were equal still are.
 Node pure_form(const Node& node, bool training);
 
-/// The same for one operator: its key is one more input, and each new state one more output.
+/// make_pure() for one operator: its key is one more input, and each new state one more output.
 std::shared_ptr<const Operator> as_pure_function(const Operator& op, bool training);
 
 /// Whether the node is the pure form of a random operator.

@@ -1,4 +1,4 @@
-// The one way in which shape rules are run, so that eager and traced calls fail alike.
+// Running shape rules. Eager and traced calls both come here, so they fail with the same messages.
 #pragma once
 
 #include <span>
@@ -27,9 +27,9 @@ TensorSpecs infer_outputs(const Operator& op, std::span<TensorSpec> inputs,
 /// The same for inputs whose shapes are all known.
 TensorSpecs infer_outputs(const Operator& op, const std::vector<GraphInput>& inputs);
 
-/// The same for an operator's or a subgraph's node, with its location in any error. Unless
-/// `require_all` is set, it returns nothing where an input's shape is needed but not known. It
-/// reads the inputs' entries of `values`, if there are any, and sets the outputs'.
+/// The same for the node of an operator or a subgraph, with its location in any error. Unless
+/// `require_all` is set, it returns nothing if the rule needs a shape that is not known. It reads
+/// `values.inputs`, and sets the other members.
 std::optional<TensorSpecs> infer_node(const Node& node, TensorSpecs& inputs, bool require_all,
                                       ShapeValues& values);
 

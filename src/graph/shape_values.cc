@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::int64_t most_elements_of_a_shape_value = 64;
 
-// Room for one in any integer type.
+// Holds a shape value of any integer type.
 using SmallBuffer = std::array<std::int64_t, most_elements_of_a_shape_value>;
 
 bool is_pure(const Operator& op) {

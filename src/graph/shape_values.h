@@ -8,7 +8,7 @@
 
 namespace parton {
 
-/// What is known of a node's inputs and outputs. Each list may stop at the last one that is known.
+/// The shape values among a node's inputs and outputs. Each list may end at its last known entry.
 struct ShapeValues {
   std::vector<ShapeValue> inputs{};
   std::vector<ShapeValue> outputs{};
@@ -18,8 +18,8 @@ struct ShapeValues {
 /// Whether a tensor of this spec could be a shape value.
 bool suits_shape_value(const TensorSpec& spec);
 
-/// Runs the operator's kernel, if its outputs follow from what is known. Otherwise it returns
-/// nothing, as it does if the kernel throws: the call that needs the values will say why.
+/// Runs the operator's kernel, if its outputs follow from `values` and the shapes. Otherwise it
+/// returns nothing. It also returns nothing if the kernel throws, and leaves that error to the run.
 std::vector<ShapeValue> evaluate_shape_values(const Operator& op,
                                               std::span<const TensorSpec> inputs,
                                               std::span<const ShapeValue> values,

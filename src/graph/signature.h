@@ -9,7 +9,7 @@
 
 namespace parton {
 
-/// `new_names` is by the present name. Throws if two variables would share one.
+/// `new_names` maps present names to new ones. Throws if two variables would share a name.
 Symbol with_input_names(const Symbol& graph, const std::map<std::string, std::string>& new_names);
 
 /// Each output comes from a `_copy` node of its name, which no other node has.

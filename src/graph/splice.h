@@ -32,7 +32,8 @@ struct Excerpt {
   Symbol graph;
   std::vector<Value> sources;  ///< For each of its inputs, the value that it stands for.
 };
-/// `members` are by index. Whatever else they read, or `outputs` lists, becomes a variable.
+/// `members` are keyed by their index in the whole graph. Any other value that they read, or that
+/// `outputs` lists, becomes a variable.
 Excerpt excerpt(const std::map<int, Node>& members, const std::vector<Value>& outputs,
                 FunctionRef<std::string(Value)> name_of);
 
@@ -43,7 +44,8 @@ std::vector<int> program_places(const Symbol& graph);
 /// The same graph with its operators in the order in which they were traced.
 Symbol in_program_order(const Symbol& graph);
 
-/// The graph of the marked nodes, which must include all that they and the outputs read.
+/// The graph of the nodes that `keep` marks. Those must include every node that they or the outputs
+/// read.
 Symbol keep_nodes(const Symbol& graph, const std::vector<bool>& keep);
 Symbol keep_nodes(std::span<const Node> nodes, const std::vector<Value>& outputs,
                   const std::vector<bool>& keep);

@@ -10,7 +10,7 @@
 
 namespace parton {
 
-/// Calls a partitioner's hooks, and notes whether any of them has looked at shapes.
+/// Calls a partitioner's hooks, and notes whether any of them has read a shape.
 struct HookCalls {
   /// `describe` names the hook in an error.
   template <class Describe, class Hook>
@@ -30,8 +30,9 @@ struct Candidates {
   bool has_groups = false;           ///< Whether any verdict was in_group().
 };
 
-/// The candidates take no account of cycles. Under `withholds_random`, the partitioner is not asked
-/// about the pure forms of random operators.
+/// Asks the partitioner about each node, and grows groups of those that it accepts. Contracting a
+/// group may still make a cycle. Under `withholds_random`, the partitioner is not asked about the
+/// pure forms of random operators.
 Candidates select_candidates(Partitioner& partitioner, HookCalls& call, const StageContext& context,
                              const ReservedOptions& reserved, bool withholds_random);
 

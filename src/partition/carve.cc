@@ -19,7 +19,7 @@ void add_reason(std::string& reasons, const std::string& reason) {
   if (reasons.find(reason) == std::string::npos) reasons += (reasons.empty() ? "" : "; ") + reason;
 }
 
-// Joins the clusters that nothing else in the graph reads, if one of their nodes `wants` that.
+// Merges into one the clusters that no other node reads, and for one of whose nodes `wants` holds.
 Clusters with_sinks_joined(Clusters clusters, const Uses& uses, FunctionRef<bool(int)> wants) {
   const auto is_read_outside = [&](const std::vector<int>& cluster) {
     const auto is_inside = [&](int node) { return std::ranges::binary_search(cluster, node); };

@@ -21,7 +21,7 @@ struct CarveMode {
 struct Carving {
   Symbol graph;  ///< With specs where the given one had, and the same variables in the same order.
   bool read_shapes;  ///< If not, the partitioner would carve the same for any shapes.
-  /// Which nodes formed which candidates, if that is all that shapes had a say in.
+  /// Candidates::labels, if shapes could affect nothing else about the result.
   std::optional<std::vector<int>> labels{};
 };
 

@@ -15,7 +15,7 @@
 namespace parton {
 namespace {
 
-// Of a node that lowering has left.
+// The verdict on a node that is not lowered any further.
 Verdict judge_lowered(const CorePartitioner& partitioner, const Node& node,
                       const Options& options) {
   if (reads_empty_tensor(node)) return Verdict::decline("it has no lowering for an empty tensor");
@@ -26,7 +26,8 @@ Verdict judge_lowered(const CorePartitioner& partitioner, const Node& node,
                                                  : verdict.reason);
 }
 
-// For checks that a recipe makes itself, in the host's memory.
+// Replaces the error of a failed `core.check` by that of the user's operator. It is for recipes in
+// host memory.
 class CheckedExecutable final : public Executable {
  public:
   CheckedExecutable(std::unique_ptr<Executable> inner, Symbol written, const Tensors& weights)

@@ -1,5 +1,5 @@
-// The checks of a subgraph that runs on a device. They cannot wait for a read, by which time an
-// optimizer may have put what followed from a bad label into the weights.
+// The checks of a subgraph that runs on a device. Unlike the device's other errors, theirs cannot
+// be deferred to a read: by then an optimizer may have updated the weights from a bad label.
 #pragma once
 
 #include <string>
@@ -10,8 +10,8 @@
 
 namespace parton {
 
-/// Throws what the default kernels have to say about these inputs of a body, if they refuse them. A
-/// failed `core.check` knows nothing of the user's operator.
+/// Runs the body on the default kernels, and throws their error as InvalidValue if they refuse the
+/// inputs. That message names the user's operator, which a failed `core.check` cannot.
 void explain_invalid_value(const Symbol& written, const Tensors& inputs);
 
 class DeviceChecks {
@@ -20,11 +20,11 @@ class DeviceChecks {
   /// an entry for each node, and loses those of the nodes that go.
   DeviceChecks(LoweredGraph& lowered, std::vector<std::vector<int>>& origins, Symbol written);
 
-  /// Of the outputs that were added.
+  /// The specs of the outputs that were added.
   const TensorSpecs& conditions() const { return specs_; }
 
-  /// Labels and ids usually come from the host, which can then check them without the device.
-  /// Returns whether it could. Both throw InvalidValue.
+  /// Checks the inputs without the device, if they are on the host, as labels and ids usually are.
+  /// Returns whether it could. This and check() throw InvalidValue.
   bool check_on_host(const Tensors& inputs) const;
   void check(const Tensors& conditions, const Tensors& inputs) const;
 
@@ -32,8 +32,8 @@ class DeviceChecks {
   Symbol written_;
   std::vector<std::string> messages_;
   TensorSpecs specs_;
-  Symbol deciding_;                   // It computes the conditions alone,
-  std::vector<int> deciding_inputs_;  // from these of the subgraph's inputs.
+  Symbol deciding_;                   // Computes only the conditions.
+  std::vector<int> deciding_inputs_;  // The subgraph's inputs that `deciding_` reads.
   bool suits_host_ = false;
 };
 

@@ -15,7 +15,8 @@
 namespace parton {
 namespace {
 
-// One that covers no node, such as a change of layout, belongs to the next that does.
+// A kernel that computes no node, such as a change of layout, gets the name and block of the next
+// that does.
 std::vector<KernelCall> describe_kernels(const Recipe& recipe, const Node& node) {
   const Symbol body = inferred_body(node);
   std::vector<KernelInfo> kernels = recipe.kernels();
@@ -109,7 +110,7 @@ std::vector<TensorView> host_views_of(const Tensors& tensors) {
   return views;
 }
 
-// An input that was replaced is not the caller's to give away.
+// Binds packed weights in the place of inputs. No output may take the buffer of a packed weight.
 void bind_packed_weights(const Tensors& packed, DeviceCall& call) {
   const std::size_t inputs = call.inputs.size();
   call.inputs.resize(std::max(inputs, packed.size()));

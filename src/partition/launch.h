@@ -19,7 +19,7 @@ std::unique_ptr<Executable> prepare_recipe(const Recipe& recipe, const Node& nod
 void launch_recipe(const Recipe& recipe, const Executable& executable, const Node& node,
                    const Bindings& bindings);
 
-/// Bindings' counterpart for a device. DeviceMemory::Launch explains the members.
+/// What Bindings is for the host. DeviceMemory::Launch explains the members.
 struct DeviceCall {
   DeviceMemory& device;
   Tensors inputs{};
@@ -27,7 +27,7 @@ struct DeviceCall {
   std::vector<Reuse> in_place{};
   std::optional<std::byte> filling{};
 };
-/// It waits for the device only to check values that the host does not have.
+/// Queues the launch. It waits for the device only to check values that the host does not have.
 void launch_recipe(const Recipe& recipe, const Executable& executable, const Node& node,
                    const DeviceCall& call);
 

@@ -20,7 +20,7 @@ struct Loans {
 };
 
 Loans& all_loans() {
-  static auto* const loans = new Loans;  // Its objects may need others that end before it would.
+  static auto* const loans = new Loans;  // Never destroyed: its objects may need other statics.
   return *loans;
 }
 

@@ -1,4 +1,5 @@
-// Objects that options name. Options hold only text, so something else has to keep those alive.
+// Objects that an option refers to by name, such as a Calibration. Options hold only text, so this
+// table keeps each object alive until a step takes it over.
 #pragma once
 
 #include <cstdint>
@@ -11,13 +12,13 @@
 
 namespace parton {
 
-/// For a name that no other object gets.
+/// A unique number, from which to make an object's name.
 std::uint64_t next_loan_number();
 
 /// Keeps the object until a step takes it.
 void lend(const std::string& name, const std::shared_ptr<const void>& object);
 
-/// The objects that these options name. From now on, only their holders keep them alive.
+/// The objects that these options name. The table no longer keeps them alive.
 std::vector<std::shared_ptr<const void>> take_loans(const Options& options);
 
 /// Null if the object is gone.

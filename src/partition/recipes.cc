@@ -58,7 +58,7 @@ int threads_of_recipe(const Backend& backend, const Node& node, int num_threads)
   return backend.has_own_memory() || flops_of(node) <= most_flops_of_a_small_task ? 1 : num_threads;
 }
 
-// Stored bytes only save time, so compile() makes up for whatever is wrong with them.
+// A stored recipe only saves time, so one that fails to load is compiled again.
 std::unique_ptr<Recipe> load_or_compile(const Partitioner& partitioner,
                                         const CompileRequest& request, const std::string& key,
                                         bool& was_loaded) {

@@ -16,7 +16,8 @@ std::shared_ptr<const Recipe> recipe_for(const Node& node, int num_threads);
 /// That keeps a backend with threads of its own within the limit too.
 inline constexpr double most_flops_of_a_small_task = 1e5;
 
-/// What that recipe is stored under for other processes. The node's backend must be available.
+/// The key of the node's recipe in the disk cache and in files of recipes, which is the same in
+/// every process. The node's backend must be available.
 std::string lasting_recipe_key(const Node& node, int num_threads);
 
 }  // namespace parton

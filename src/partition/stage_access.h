@@ -1,4 +1,4 @@
-// What the core does with a backend's stages, and a plugin cannot.
+// The core's access to the private members of Backend and Partitioner.
 #pragma once
 
 #include <algorithm>

@@ -17,11 +17,11 @@ namespace parton {
 
 class DeviceMemory;
 
-/// What the copies of a step share.
+/// The state that the copies of a step share. `of_stage` holds each pass's PassContext::memory().
 struct StepMemory {
   std::recursive_mutex mutex;
   std::map<int, std::any> of_stage;
-  /// What its options name. Only the first application needs that.
+  /// The objects that the step's options name. They are released after its first use.
   std::vector<std::shared_ptr<const void>> lent;
 };
 
@@ -50,29 +50,31 @@ struct MadeParameter {
 struct Samples {
   TensorSpecs specs;
   Tensors values;  ///< Undefined where only the spec is known.
-  /// On a device, nothing would notice that a value which a pass has worked into the graph has
-  /// changed. So stages see no values there.
+  /// The graph is a lazy device's. Stages then see no values, since nothing would notice a change
+  /// of a value that a pass had folded into the graph.
   bool on_device = false;
 };
 
-/// What a partitioner that looked at shapes made of its graph.
+/// The result of a partitioner that read shapes, kept to decide whether it also serves other
+/// shapes.
 struct ShapeVerdicts {
-  /// Whether it makes the same for these samples. It is asked again, but nothing is compiled.
+  /// Whether the partitioner carves the same subgraphs for these samples. It is asked again, but
+  /// nothing is compiled.
   bool hold_for(const Samples& samples) const;
 
-  TensorSpecs specs;  ///< Those that it saw.
+  TensorSpecs specs;  ///< The samples' specs when the graph was carved.
   Step step;
   int stage = 0;
   CarveMode mode{};
   BoundGraph given{};
-  std::string outcome{};  ///< The key of its result. Empty if that serves no other shapes.
+  std::string outcome{};  ///< The GraphKey of the carved graph. Empty if it serves no other shapes.
   Carving carving{};
 };
 
 struct StepResult {
   BoundGraph bound;
   PartitionReport report;
-  std::vector<MadeParameter> made;  ///< Those that were not known before.
+  std::vector<MadeParameter> made;  ///< The parameters that passes added for the first time.
   /// Parameters whose values a pass read and then took out of the graph.
   std::vector<MadeParameter> baked{};
   /// The result serves other shapes while these hold.
@@ -85,14 +87,14 @@ struct StepResult {
 StepResult apply_step(const Step& step, const BoundGraph& source, const Samples& samples,
                       const std::vector<MadeParameter>& known);
 
-/// Runs only the step's partitioners, on a graph that was derived for a recorded call. Passes
-/// have had their say on the graph that it was derived from.
+/// Runs only the step's partitioners, on a graph that was derived for a recorded call. The passes
+/// have already run on the graph that it was derived from.
 BoundGraph carve_derived(const Step& step, const BoundGraph& derived, const TensorSpecs& arguments);
 /// Partitioner::saved_layouts() of the step's partitioners, checked, with an entry for each value.
 /// The first that wants a layout for a value decides.
 std::vector<Shape> saved_layouts(const Step& step, const Symbol& forward,
                                  const std::vector<Value>& saved);
-/// Under the step's `verify`, holds its subgraphs in such a graph to the default kernels.
+/// If the step has `verify`, compares its subgraphs in a derived graph with the default kernels.
 void verify_derived(const Step& step, const BoundGraph& carved, const Tensors& arguments);
 
 }  // namespace parton

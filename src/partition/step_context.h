@@ -38,12 +38,13 @@ class StepContext final : public PassContext {
 
   /// Takes a partitioner's result, which has its specs and the same variables.
   void set_partitioned(Symbol graph);
-  /// Takes the pass's result: binds its variables by name, and infers its shapes afresh.
+  /// Runs the pass of that stage, binds the variables of its result by name, and infers the shapes
+  /// again.
   void run_pass(int stage);
   /// The nodes that passes have declined, although they are not excluded.
   const std::vector<PartitionReport::NodeEntry>& unclaimed() const { return unclaimed_; }
 
-  /// Its report holds only what passes have said.
+  /// The report in the result holds only what passes have added.
   StepResult result() const;
 
  private:

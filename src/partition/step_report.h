@@ -11,7 +11,7 @@ namespace parton {
 
 using NameSet = std::unordered_set<std::string>;
 
-/// The functions that take a graph look into the bodies of loops and branches too.
+/// The names of the subgraph nodes. Like the functions below, it looks into loops and branches too.
 NameSet subgraph_names(const Symbol& graph);
 
 /// Sets the report's `subgraphs` and `left_out`, which may hold what passes have declined. Compiles
@@ -20,13 +20,14 @@ void describe_carving(PartitionReport& report, const Symbol& graph, const NameSe
                       Reasons& reasons);
 
 struct Exemptions {
-  bool for_empty_tensors = false;  ///< A node may stay out only because it reads one.
+  /// Some node is unclaimed only because it reads an empty tensor.
+  bool for_empty_tensors = false;
 };
 /// Throws for the nodes that `strict` does not allow outside the subgraphs.
 Exemptions require_all_claimed(const Symbol& graph, const ReservedOptions& reserved,
                                Reasons& reasons);
 
-/// The error of `strict`, unless there are no such nodes. `how` says how they were left.
+/// Throws the error of `strict`, unless `nodes` is empty. `how` completes "nodes were left ...".
 void require_none_left(const std::vector<PartitionReport::NodeEntry>& nodes, std::string_view how);
 
 }  // namespace parton

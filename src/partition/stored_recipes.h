@@ -9,11 +9,12 @@
 
 namespace parton {
 
-/// If not, no lasting key is worth making.
+/// Whether the disk cache is on, or recipes were loaded. If not, lasting_recipe_key() need not be
+/// computed.
 bool may_have_stored_recipes();
 /// What load_recipes() and the disk cache have under a lasting_recipe_key().
 std::vector<std::string> stored_recipes(const std::string& key);
-/// Puts it into the disk cache, if there is one and the recipe can be serialized.
+/// Puts the recipe into the disk cache, if that is on and the recipe can be serialized.
 void keep_for_later_processes(const std::string& key, const Recipe& recipe);
 
 /// The arrays of a file for load_recipes(), for the subgraphs of an inferred graph. Throws if none

@@ -28,8 +28,9 @@ namespace {
 // All bits set is NaN, so whatever a recipe forgets to write, or reads unwritten, shows.
 constexpr std::byte poison{0xFF};
 
-// The first `count` of them, with the last bit of each float32 in doubt, or the bit worth `share`.
-// One run on the default kernels can be nearly exact by luck.
+// The first `count` inputs, with each float32 perturbed by up to `share` of its value, by default
+// its last bit. One run on the default kernels can be nearly exact by luck, so several such runs
+// are taken.
 Tensors rounded_otherwise(const Tensors& inputs, std::size_t count, double share = 0x1p-23) {
   Tensors others(inputs.begin(), inputs.begin() + static_cast<std::ptrdiff_t>(count));
   for (Tensor& x : others) {

@@ -8,10 +8,10 @@
 namespace parton::profiler {
 
 std::unique_ptr<MetricCollector> os_collector();
-/// It answers for every name, so it is asked last.
+/// It accepts or explains every name, so it is asked last.
 std::unique_ptr<MetricCollector> papi_collector();
 
-/// What a name that nobody knows is told.
+/// The end of the message for an unknown metric.
 inline constexpr const char* other_metrics =
     "the metrics besides PAPI's are os::cpu_time_us, os::page_faults, os::context_switches, "
     "os::peak_memory_bytes, powercap::energy_joules and cpufreq::megahertz";

@@ -97,7 +97,8 @@ class Profiler final : public Observer {
     std::size_t seen_in_run = 0;
   };
 
-  // The host sees work end a little after it has, so the least difference is the best one.
+  // Maps a device's clock to the profile's. The host sees work end a little late, so the smallest
+  // difference between the clocks is the best estimate.
   struct DeviceClock {
     std::int64_t origin;
     std::int64_t offset;  // Of that origin from the profile's.

@@ -11,10 +11,10 @@ namespace parton {
 struct BackwardPart {
   BoundGraph bound{};
   TensorSpecs specs{};
-  std::vector<int> arguments{};  ///< Their places in that list.
+  std::vector<int> arguments{};  ///< The positions of its arguments in that list.
   struct Gradient {
-    int output;   ///< Of this part.
-    int binding;  ///< Of the forward graph.
+    int output;   ///< Among this part's outputs.
+    int binding;  ///< Among the forward graph's bindings.
   };
   std::vector<Gradient> gradients{};
 };

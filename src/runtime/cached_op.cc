@@ -55,7 +55,7 @@ void apply_updates(const Effects& effects, const BoundGraph& bound, const Tensor
     const std::shared_ptr<Cell>& cell =
         binding.is_argument() ? arguments[binding.argument].impl().cell : binding.cell;
     if (!cell) continue;
-    // A device blends what it has observed itself, all in one launch of the next pending graph.
+    // A state that a device computed is blended on that device, by the next pending graph.
     const Device::Impl* const home = home_device_of(observed[i]);
     std::optional<CpuScope> here;
     if (home == nullptr) here.emplace();

@@ -20,7 +20,7 @@ namespace parton {
 using CallKey = std::vector<std::int64_t>;
 CallKey call_key(const TensorSpecs& specs, bool training);
 
-/// Blends what a pure graph observed into the parameters that hold those states.
+/// Blends the new states that a pure graph returned into the parameters that hold them.
 void apply_updates(const Effects& effects, const BoundGraph& bound, const Tensors& arguments,
                    std::span<const Tensor> observed);
 
@@ -41,7 +41,7 @@ class CachedOp {
               Arguments ownership = Arguments::kept);
   /// Plans for a call without making it, so that whatever is wrong shows now.
   PlanReport plan_for(const TensorSpecs& specs, bool training);
-  /// Lets go of arenas and prepared weights, but keeps the plans.
+  /// Frees the arenas and the prepared weights, but keeps the plans.
   void release_memory();
 
  private:
@@ -55,16 +55,17 @@ class CachedOp {
     const bool training;
     const Plan plan;
     const PlanReport report;
-    std::shared_ptr<const PlanWeights> weights{};  ///< It needs the lock.
+    std::shared_ptr<const PlanWeights> weights{};  ///< Guarded by `mutex_`.
   };
 
   struct Versions {
-    std::uint64_t cells = 0;  ///< Each term only rises, so the sum changes whenever one does.
-    std::vector<std::uint64_t> arguments{};  ///< Of those that hold weights.
+    std::uint64_t cells = 0;  ///< The sum of the cells' versions, which only rise.
+    /// Storage versions of the arguments that are weights.
+    std::vector<std::uint64_t> arguments{};
     bool operator==(const Versions& other) const = default;
   };
 
-  // These take the lock as held, and release it while they plan or pack.
+  // The caller of these holds `lock`. They release it while they plan or pack.
   std::shared_ptr<Entry> entry_for(const TensorSpecs& specs, bool training, Lock& lock);
   std::shared_ptr<const PlanWeights> weights_for(Entry& entry, const Tensors& arguments,
                                                  Lock& lock);
@@ -77,12 +78,14 @@ class CachedOp {
   ExecutorFlags flags_;
   std::mutex mutex_;
   OnceCache<CallKey, std::shared_ptr<Entry>> plans_{max_plans, counters.plan_evictions};
-  std::shared_ptr<Entry> latest_;  // A steady loop needs no key.
+  std::shared_ptr<Entry> latest_;  // The last entry used, so that a steady loop builds no key.
   KeyedMutex<const Entry*> packers_;
-  Versions versions_;  // Of the entries' weights.
+  Versions versions_;  // The versions that the entries' weights were prepared from.
   std::vector<std::unique_ptr<Workspace>> idle_workspaces_;
   std::once_flag met_a_device_;
-  std::optional<Reclaimable> reclaimable_;  // From then on. It must end before the rest.
+  // Set by the first plan that uses a device. It is declared last, so that it unregisters before
+  // the other members are destroyed.
+  std::optional<Reclaimable> reclaimable_;
 };
 
 }  // namespace parton

@@ -142,12 +142,13 @@ class Construct {
   std::vector<Value> inputs_;  // Those with stand-ins, then whatever the functions captured.
   Tensors stand_ins_;
   std::vector<Symbol> graphs_;
-  LoopResult result_;  // Of the latest function,
-  Tensors outputs_;    // and all of its graph's.
+  LoopResult result_;  // What the latest function returned.
+  Tensors outputs_;    // All the outputs of its graph.
   bool is_exact_ = true;
 };
 
-// From each input of a graph to one of the node's, turned round for the node's from `first` on.
+// Inverts `locations`, which maps a graph's inputs to the node's, for `count` of the node's inputs
+// from `first` on.
 Locations inverted(const Locations& locations, std::int64_t first, std::int64_t count) {
   Locations inverse(count);
   for (int i = 0; i < std::ssize(locations); ++i) {

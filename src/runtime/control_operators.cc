@@ -123,7 +123,8 @@ class ControlFlow : public ControlOperator {
     return states;
   }
 
-  // Which effects makes no difference: they happen as its graphs' operators are invoked.
+  // Any effect is reported as `random`. Its kind does not matter, since it happens when the body's
+  // operator is invoked.
   Behavior behavior(bool training) const override {
     return {.random = std::ranges::any_of(
                 bodies, [&](const Body& body) { return has_effects(body.graph(), training); })};

@@ -8,9 +8,9 @@ namespace parton {
 /// The device in whose own memory the tensor was computed, or null.
 const Device::Impl* home_device_of(const Tensor& tensor);
 
-/// A graph's results under `placement`. Without one, those in a device's own memory are placed
-/// there, unless their readers would run there anyway, so that a loss and an optimizer follow the
-/// block.
+/// Gives a graph's results `placement`. If that is null, results in a device's own memory are
+/// placed on that device, unless it is the default anyway. A loss and an optimizer then run where
+/// the block did.
 Tensors placed_as_computed(Tensors results, const Device::Impl* placement);
 
 }  // namespace parton

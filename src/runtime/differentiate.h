@@ -22,26 +22,28 @@ struct DerivativeRequest {
 
 /// A forward and a backward graph, for one set of shapes and one mode. Neither has subgraphs.
 struct Derivative {
-  /// It is pure. Its arguments are the original ones, then the keys. Its outputs are the original
-  /// ones, the new states, and then the values that the backward graph reads.
+  /// A pure graph. Its arguments are the original ones, then the random keys. Its outputs are the
+  /// original ones, the new states, and then the values that the backward graph reads.
   BoundGraph forward;
   TensorSpecs forward_specs;
   Effects effects;
   Reach reach;  ///< From the original outputs to the bindings.
 
   BoundGraph backward;
-  bool lacks_a_gradient = false;  ///< An operator has none, so `backward` must not run.
+  bool lacks_a_gradient = false;  ///< Some operator has no gradient, so `backward` must not run.
   TensorSpecs backward_specs;
   struct Source {
     enum class Kind { saved, head_gradient } kind;
     int index;      ///< Among the forward graph's outputs.
-    Value saved{};  ///< It names the same value in all derivatives of one request.
+    Value saved{};  ///< In the forward graph. It is the same in all derivatives of one request.
   };
   std::vector<Source> sources;  ///< For each argument of the backward graph.
-  std::vector<int> bindings;    ///< For each of its outputs: whose gradient that is.
+  /// For each output of the backward graph, the binding whose gradient it is.
+  std::vector<int> bindings;
 };
 
-/// With a gradient for every output. It saves all that the next function's backward graphs read.
+/// With a gradient for every output. Its forward graph saves every value that a backward graph from
+/// the overload below can read.
 Derivative differentiate(const DerivativeRequest& request);
 /// With gradients for some outputs alone. Throws if an operator on their way has no gradient.
 Derivative differentiate(const DerivativeRequest& request, const std::vector<bool>& used_outputs);
@@ -49,7 +51,7 @@ Derivative differentiate(const DerivativeRequest& request, const std::vector<boo
 /// The saved values that the forward graph computes from data.
 std::vector<Value> saved_activations(const Derivative& derivative);
 
-/// For some of those, their axes from the outermost in memory to the innermost.
+/// For some of the saved activations, their axes from the outermost in memory to the innermost.
 using SavedLayouts = std::map<Value, Shape>;
 /// Has the forward graph transpose those values, and the backward graph transpose them back.
 void save_in_layouts(Derivative& derivative, const SavedLayouts& layouts);

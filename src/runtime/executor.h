@@ -10,8 +10,8 @@ namespace parton {
 
 class Regions;
 
-/// Chooses the way for each call: one plan, derived training graphs, regions around dynamic
-/// operators, or operator by operator. Threads share it.
+/// Chooses how each call runs: as one plan, as derived forward and backward graphs, as regions
+/// between dynamic operators, or operator by operator. Threads share it.
 class Executor {
  public:
   /// `steps` carve the graphs that are derived for recorded calls.
@@ -33,15 +33,15 @@ class Executor {
   const BoundGraph bound_;
   const ExecutorFlags flags_;
   const std::vector<Step> steps_;
-  const bool trains_across_ranks_;  // Where there are any.
+  const bool trains_across_ranks_;  // The graph has a Collective in training mode.
   bool is_inlined_when_recorded_ = false;
   Symbol program_;  // Without subgraphs and in the order of its effects, if it is ever inlined.
-  std::unique_ptr<Regions> regions_;      // For a graph with dynamic operators,
-  std::unique_ptr<CachedOp> unrecorded_;  // and these two for any other.
+  std::unique_ptr<Regions> regions_;      // For a graph with dynamic operators.
+  std::unique_ptr<CachedOp> unrecorded_;  // This and `recorded_` are for any other graph.
   std::unique_ptr<Recorder> recorded_;
 
-  // A shape value from another region arrives as an argument. It is a constant of the executor
-  // that does the work, so there is one of those for each value.
+  // The bindings of arguments that decide shapes, such as a shape value from another region. A plan
+  // needs their elements, so each set of values gets its own executor, which has them as constants.
   std::vector<int> shape_bindings_;
   std::mutex mutex_;
   OnceCache<CallKey, std::shared_ptr<Executor>> specializations_{max_specializations,

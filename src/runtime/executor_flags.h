@@ -21,12 +21,13 @@ struct ExecutorFlags {
   int backward_bulk_size = 15;
   /// Every operator on a default kernel is a fallback, even in a graph without subgraphs.
   bool counts_fallbacks = false;
-  /// A call keeps no weights for the next, so that the optimizer finds itself their only holder.
+  /// No call caches weights, so that the optimizer is their sole owner and can update them in
+  /// place.
   bool weights_change = false;
   /// The backends whose subgraphs must not run on the default kernels.
   std::vector<std::string> strict_backends{};
 
-  /// Takes those of a BlockFlags that are set. Throws for a combination that makes no sense.
+  /// Copies the flags that are set in a BlockFlags. Throws for an invalid value or combination.
   template <class Flags>
   void update(const Flags& given) {
     const auto take = [](const char* name, auto& flag, const auto& value) {

@@ -23,7 +23,8 @@ class LazyDevice final : public Accelerator {
 
   Tensors launch(const Symbol& graph, const Tensors& inputs) override;
   bool has_own_memory() const override { return step_.device != nullptr; }
-  /// Empties the cache, once other options have taken the place of these.
+  /// Empties the cache. It is called when load_module() replaces this device by one with other
+  /// options.
   void retire();
 
  private:

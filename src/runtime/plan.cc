@@ -190,7 +190,7 @@ class PlanBuilder {
   Plan plan_;
 };
 
-// Segments that run side by side share one moment, so they never share memory.
+// Segments that run side by side get the same time step, so they never share memory.
 void lay_out_arena(Plan& plan) {
   std::vector<BufferLifetime> lifetimes(plan.buffers.size());
   const auto touch = [&](int buffer, int time) {
@@ -215,7 +215,8 @@ void lay_out_arena(Plan& plan) {
   plan.arena_bytes = layout.bytes;
 }
 
-// A device's buffer that is let go of serves a later task, as a place in the arena does.
+// Finds each device buffer's last use. Releasing it there lets a later task reuse it, as the arena
+// does on the host.
 void plan_releases(Plan& plan) {
   std::vector<bool> is_needed_later(plan.buffers.size());
   plan.released.resize(plan.waves.size());

@@ -22,7 +22,7 @@ struct Plan {
   struct Buffer {
     enum class Kind {
       argument,   ///< The caller's.
-      weight,     ///< Whatever is_weight().
+      weight,     ///< A binding for which is_weight() holds.
       folded,     ///< Computed from weights alone, ahead of the calls.
       literal,    ///< A shape value.
       key,        ///< A random key, which a call draws into the arena before it starts.
@@ -36,12 +36,12 @@ struct Plan {
     int argument = -1;  ///< Its position in the call, if it is passed.
     Tensor literal{};
     DeviceMemory* writer = nullptr;  ///< The device whose task writes it, if any.
-    /// A device reads or writes it. It then has a storage of its own, which makes the transfers.
+    /// A device reads or writes it. It then has its own Storage, which makes the transfers.
     bool meets_device = false;
 
     bool is_transient() const { return kind == Kind::temporary || kind == Kind::key; }
     bool is_in_arena() const { return is_transient() && !meets_device; }
-    /// Whether its storage is another one in each call.
+    /// Whether each call uses a different storage for it.
     bool changes_per_call() const {
       return kind == Kind::argument || kind == Kind::result || (is_transient() && meets_device);
     }
@@ -62,7 +62,7 @@ struct Plan {
     double flops = 0;
     bool training = false;
     DeviceMemory* device = nullptr;  ///< Where its recipe runs, if not on the host.
-    /// On a device: outputs in the place of temporaries, or of arguments if those are donated.
+    /// On a device: the outputs that overwrite temporaries, or arguments if those are donated.
     std::vector<Reuse> in_place{};
     bool downloads = false;  ///< It runs on the host, and reads what a device's task writes.
 
@@ -102,7 +102,7 @@ struct Plan {
   /// has a backend.
   std::map<std::atomic<std::int64_t>*, int> fallbacks{};
   std::size_t arena_bytes = 0;
-  std::string strict_violation{};  ///< Why it must not run, if it must not.
+  std::string strict_violation{};  ///< If `strict` forbids running this plan, the error message.
 
   bool uses_a_device() const;
 };

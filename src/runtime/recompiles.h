@@ -12,7 +12,7 @@ namespace parton {
 struct KnownGraph {
   Symbol graph;
   std::vector<GraphInput> inputs;
-  int recompiles = 0;  ///< How many like it were compiled before it.
+  int recompiles = 0;  ///< How many similar graphs were compiled before this one.
 };
 
 struct Recompile {
@@ -21,7 +21,8 @@ struct Recompile {
   int count;
 };
 
-/// Nothing unless one of `known` starts like `now`, for half of the shorter one.
+/// Compares `now` with the most similar of `known`. Returns nothing unless one of them starts with
+/// the same operators, for at least half of the shorter graph.
 std::optional<Recompile> explain_recompile(const KnownGraph& now,
                                            std::span<const KnownGraph* const> known);
 

@@ -39,7 +39,7 @@ class InputReuse {
   }
 
   void apply() {
-    const std::vector<bool> may_overwrite = tasks_before_no_failure();
+    const std::vector<bool> may_overwrite = tasks_that_may_overwrite_arguments();
     for (const Plan::Wave& wave : plan_.waves) {
       for (const Plan::Segment& segment : wave) {
         for (const int task : segment) reuse_at(task, may_overwrite[task]);
@@ -75,14 +75,15 @@ class InputReuse {
       }
     }
     for (const Plan::Operand& output : plan_.outputs) last_reads_[output.buffer].is_shared = true;
-    for (const Plan::Task& fold : plan_.folds) {  // What it gives may be its input's memory.
+    for (const Plan::Task& fold : plan_.folds) {  // A fold's result may alias its input.
       if (fold.node.kernel() && fold.node.kernel()->reads_only_shapes()) continue;
       for (const Plan::Operand& input : fold.inputs()) last_reads_[input.buffer].is_shared = true;
     }
   }
 
-  // A default kernel that reuses inputs never fails, and a recipe only before it has written one.
-  std::vector<bool> tasks_before_no_failure() const {
+  // Marks the tasks after which nothing can fail, and which may therefore overwrite arguments. A
+  // default kernel that reuses inputs never fails, and a recipe fails only before it writes to one.
+  std::vector<bool> tasks_that_may_overwrite_arguments() const {
     std::vector<bool> marked(plan_.tasks.size());
     if (!plan_.effects.updates.empty()) return marked;
     const auto may_fail = [&](int task) {

@@ -5,8 +5,9 @@
 
 namespace parton {
 
-/// Where a task allows it, gives an output the buffer of a temporary that dies at that task, or
-/// lists an argument that dies there among the plan's donations. The plan must have its waves.
+/// Where a task can work in place, gives its output the buffer of a temporary that it reads last.
+/// An argument that it reads last is listed among the plan's donations. The plan must have its
+/// waves.
 void reuse_inputs(Plan& plan);
 
 }  // namespace parton

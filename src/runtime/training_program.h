@@ -11,8 +11,9 @@
 
 namespace parton {
 
-/// For one set of shapes and one mode. An output that a pass does not use has no gradient, not a
-/// zero one, so each set of used outputs gets a backward graph of its own. Threads share it.
+/// The graphs for one set of shapes and one mode. An output that a backward pass does not use has
+/// no gradient, not a zero one, so each set of used outputs gets its own backward graph. Threads
+/// share it.
 class TrainingProgram : public std::enable_shared_from_this<TrainingProgram> {
  public:
   /// `hooked_groups` lists, for each gradient hook, the bindings that it waits for.
@@ -25,7 +26,7 @@ class TrainingProgram : public std::enable_shared_from_this<TrainingProgram> {
  private:
   static constexpr std::size_t max_backward_graphs = 8;
 
-  /// A carved graph, which the steps that ask for it verify on its first values.
+  /// A carved graph. Steps with `verify` check it on the values of its first run.
   struct Carved {
     Carved(BoundGraph graph, const ExecutorFlags& flags)
         : bound(graph), executor(std::move(graph), flags) {}

@@ -18,8 +18,8 @@ class Workspace {
     return weights_.lock() == weights;
   }
 
-  /// Runs what it is bound to, which the caller keeps alive, and returns the plan's outputs. If it
-  /// throws, the arguments in `donations` are as they were.
+  /// Runs the plan and weights given to bind(), which the caller keeps alive, and returns the
+  /// plan's outputs. If it throws, the arguments in `donations` are unchanged.
   Tensors run(const Plan& plan, const PlanWeights& weights, const Tensors& arguments,
               std::span<const Plan::Donation> donations);
 
@@ -41,8 +41,8 @@ class Workspace {
   std::optional<Storage> arena_;
   std::vector<TensorView> views_;        // The operands of every task on the host.
   std::vector<std::size_t> first_view_;  // By task.
-  std::vector<int> per_call_buffers_;    // Those that change,
-  std::vector<Patch> per_call_views_;    // and the views of those that no device writes.
+  std::vector<int> per_call_buffers_;    // The buffers whose storage changes with each call.
+  std::vector<Patch> per_call_views_;    // Their views, except where a device writes them.
   std::vector<std::shared_ptr<Storage>> per_call_storage_;  // By buffer, during a call.
 };
 

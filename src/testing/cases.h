@@ -1,4 +1,4 @@
-// Choosing the generators of each case, and refusing those whose rounding would grow.
+// Generating the cases of core operators, without those that would amplify rounding.
 // <parton/testing.h> declares the cases of ordinary operators.
 #pragma once
 
@@ -8,11 +8,11 @@ namespace parton::testing {
 
 struct CoreCase {
   Case model;
-  DType dtype;  ///< Which of the operator's types it is about.
+  DType dtype;  ///< The element type that the case tests.
 };
 
-/// `variants` models in float32, and a quarter as many in each other type. Every other one has
-/// special values, the third has the least rank, and the fifth is large enough for threads.
+/// `variants` models in float32, and a quarter as many in each other type. Every second model has
+/// special values, the third has the lowest rank, and the fifth is large enough to get threads.
 std::vector<CoreCase> core_operator_cases(const CoreGenerator& core, std::uint64_t seed,
                                           int variants);
 

@@ -16,7 +16,7 @@ struct Exam {
   Case model;
   Accuracy accuracy = Accuracy::largest;
   bool trains = false;
-  Program optimizer{};  ///< If there is one, nothing else is tried.
+  Program optimizer{};  ///< If it is set, only this program is tried.
 };
 
 struct Finding {
@@ -29,7 +29,7 @@ struct ExamResult {
   bool rewritten = false;
   bool rounds_by_threads = false;
   std::map<Aspect, int> trials;
-  std::optional<Finding> finding;  ///< The first, after which nothing more is tried.
+  std::optional<Finding> finding;  ///< The first failure, which ends the exam.
 };
 
 class Examiner {

@@ -146,8 +146,8 @@ std::optional<std::string> difference_by_threads(const SeenLaunch& launch, Accur
   return "";
 }
 
-// Two threads launch until enough launches have had another start in their midst, however long the
-// scheduler makes that take. One naps, so that it interrupts the other even on a single processor.
+// Two threads launch until enough launches have overlapped, however long the scheduler makes that
+// take. One thread sleeps briefly each time, so that it preempts the other even on one processor.
 bool check_overlap(const SeenLaunch& launch) {
   constexpr int enough_overlaps = 24;
   const RecipeHarness first(launch.node, launch.inputs);

@@ -1,5 +1,5 @@
-// Holding recipes to their contract, by launching them again in memory that is laid out to show
-// mistakes. A recipe is only compared with itself.
+// Checking recipes against their contract, by launching them again in a RecipeHarness. A recipe is
+// only compared with itself.
 #pragma once
 
 #include <optional>
@@ -34,7 +34,7 @@ std::optional<std::string> difference_by_threads(const SeenLaunch& launch, Accur
 /// The launch's operators and the algorithms of its recipe.
 std::vector<std::string> traits_of(const SeenLaunch& launch);
 
-/// The inputs, with the last element false in each that is a boolean tensor of nothing but true.
+/// Inputs that fail a `core.check`: each boolean tensor that is all true gets a false last element.
 Tensors failing_checks(Tensors inputs);
 
 }  // namespace parton::testing

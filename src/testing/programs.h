@@ -26,9 +26,9 @@ NamedTensors train_lazily(const Case& test, const Step* step);
 /// Throws unless inputs that fail the model's checks give InvalidValue.
 NamedTensors violate_checks(const Case& test, const Step* step);
 
-/// Changes the extent of one axis of the inputs. The program partitions the model for each shape,
-/// and calls that graph with the other, as happens to an export. Nothing if the model cannot take
-/// it.
+/// A program that changes the extent of one axis of the inputs. It partitions the model for each of
+/// the two shapes, and calls that graph with the other, as happens to an export. Returns nothing if
+/// the model cannot take the new shape.
 std::optional<Program> predicting_with_extent(const Case& test, int axis, std::int64_t extent);
 
 /// An optimizer's steps on a lazy device, for a case whose gradients do not depend on its weights.

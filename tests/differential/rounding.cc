@@ -12,7 +12,8 @@ namespace {
 constexpr double noise_size = 0x1p-18;
 constexpr std::uint64_t most_runs = 128;
 
-// 0 is quiet. Runs come in pairs with opposite noise, so one of them crosses any nearby kink.
+// Run 0 has no noise. The others come in pairs with opposite noise, so that one of each pair
+// crosses any nearby kink.
 std::uint64_t current_run = 0;
 std::uint64_t current_pair() { return (current_run + 1) / 2; }
 

@@ -30,7 +30,8 @@ using Floats = hn::ScalableTag<float>;
 
 const char* target() { return hwy::TargetName(HWY_TARGET); }
 
-// Returns the operations done. `value` goes in and out, so that none can be left away.
+// Returns the number of operations. `value` is read and written, so that the compiler cannot remove
+// any.
 double multiply_add(float& value) {
   // Enough independent chains to fill every pipeline, and few enough to stay in registers.
   constexpr int chains = HWY_ARCH_X86 ? 12 : 24;
@@ -47,7 +48,7 @@ double multiply_add(float& value) {
   return 2.0 * chains * steps * static_cast<double>(hn::Lanes(floats));
 }
 
-// Returns the bytes read. Their sum goes to `result`, so that no read can be left away.
+// Returns the bytes read. Their sum goes to `result`, so that the compiler cannot remove any read.
 template <std::size_t streams>
 double read_streams(std::span<const float> values, float& result) {
   // Streams that lie a power of two apart collide in the memory, and can halve the rate.

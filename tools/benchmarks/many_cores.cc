@@ -18,8 +18,8 @@ namespace {
 using namespace parton;
 
 // What the replay assumes. All times in this file are in microseconds.
-constexpr double barrier_per_doubling =
-    0.5;                              // To start and end a job, for each doubling of workers.
+// To start and end a job, for each doubling of the number of workers.
+constexpr double barrier_per_doubling = 0.5;
 constexpr double helping_cost = 0.1;  // To take a task from another worker's range.
 constexpr double spin_time = 300;     // After this long without a job, a worker sleeps,
 constexpr double waking_cost = 50;    // and each level of the tree of wake-ups takes this.
@@ -33,7 +33,8 @@ double wall_time() {
   return std::chrono::duration<double, std::micro>(time).count();
 }
 
-// It leaves out what other programs take, but is too slow to read for each task.
+// This thread's processor time, which leaves out other programs. It is too slow to read for each
+// task.
 double thread_time() {
   timespec time{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);

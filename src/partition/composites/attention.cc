@@ -144,7 +144,7 @@ class AttentionSearch {
     return factor && value ? std::optional(*factor * *value) : std::nullopt;
   }
 
-  // Weights are better packed as those of dense layers.
+  // A product with a constant is better left as a dense layer, whose weights are packed ahead.
   bool suits(const Node& scoring, const Node& mixing) const {
     return std::isnormal(static_cast<float>(scale_)) && !m_.source(scoring, 1).is_constant() &&
            !m_.source(mixing, 1).is_constant() &&
@@ -171,8 +171,8 @@ class AttentionSearch {
     return reshaped(m_.add("core.broadcast", {m_.operand(operand)}, {{"shape", own}}), wanted);
   }
 
-  // PyTorch's exports scale the queries and the keys, each by the root. That is a pass over each,
-  // which stores the keys transposed.
+  // PyTorch's exports scale both the queries and the keys by the square root of the scale. Folding
+  // that into `scale_` saves a pass over each, and a transposed copy of the keys.
   Value unscaled(Value operand) {
     const Node& node = m_.graph.producer(operand);
     if (node.op() != "core.multiply" || node.input_specs()[0] != node.output_specs()[0])
@@ -183,7 +183,7 @@ class AttentionSearch {
     return node.inputs()[0];
   }
 
-  // Without the repeats of a broadcast, which would be as large as the scores.
+  // A mask or a bias as it was before any broadcast, which would make it as large as the scores.
   Value table(Value given, bool is_mask) {
     const Node* node = &m_.graph.producer(given);
     const bool is_cast = is_mask && node->op() == "core.cast";
@@ -225,7 +225,7 @@ class AttentionSearch {
   }
 
   CompositeMatch& m_;
-  Shape scores_;  // Where the mask and the bias meet them.
+  Shape scores_;  // The shape of the scores where the mask and the bias are applied.
   std::optional<Value> mask_;
   bool is_mask_inverted_ = false;
   double fill_ = 0;

@@ -1,4 +1,4 @@
-// A composite that a graph of core operators spells out.
+// Matching a composite operator, such as attention, that a graph has in pieces.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@
 
 namespace parton {
 
-/// What a search builds up: the nodes that it has found, and a graph to take their place.
+/// The nodes that a search has matched so far, and the graph that is to replace them.
 class CompositeMatch {
  public:
   CompositeMatch(const Symbol& graph, const Uses& uses) : graph(graph), uses(uses) {}
@@ -26,7 +26,7 @@ class CompositeMatch {
   /// Whether nothing but the result is read from outside.
   bool is_self_contained() const;
 
-  // These give values of the replacement.
+  // These add nodes to the replacement, and return their values there.
   Value operand(Value outer);
   Value add(std::string_view op, std::vector<Value> inputs, const Options& attrs = {});
   Value filled(const Shape& shape, double value, DType dtype);
@@ -35,10 +35,11 @@ class CompositeMatch {
   const Uses& uses;
   std::set<int> nodes;
   std::vector<Node> replacement;  ///< Its last node gives the result.
-  std::vector<Value> operands;    ///< What its variables stand for.
+  /// The values of `graph` that the replacement's variables stand for.
+  std::vector<Value> operands;
 };
 
-/// Each tries the composite at one node, and returns whether it has filled in the match.
+/// Each tries to match its composite at one node, and returns whether `match` is complete.
 bool match_normalization(CompositeMatch& match, const Node& quotient, int side);
 bool match_attention(CompositeMatch& match, const Node& product);
 

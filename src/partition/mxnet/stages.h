@@ -9,7 +9,7 @@
 
 namespace parton::mxnet {
 
-/// It has either `supported_ops` or `create_selector`.
+/// An extension's partitioner. It has either `supported_ops` or `create_selector`.
 struct Strategy {
   LibraryPtr library;
   Callback supported_ops = nullptr;

@@ -1,4 +1,5 @@
-// A backward node is no part of its forward node, so it finds that one's state by what it computed.
+// A backward node has no link to its forward node, so it finds that node's state by a hash of the
+// forward call's inputs and outputs.
 #include "partition/mxnet/states.h"
 
 #include <cstring>

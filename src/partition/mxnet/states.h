@@ -19,8 +19,9 @@ class NodeState {
 
   void forward(std::span<const TensorView> inputs, std::span<const TensorView> outputs);
 
-  /// Calls Backward on the state whose latest Forward had these inputs and outputs. If it has moved
-  /// on, a new state repeats that Forward first. `arguments` are what Backward gets.
+  /// Calls Backward on the state whose latest Forward had these inputs and outputs. If that state
+  /// has run again since, a new state repeats that Forward first. `arguments` are what Backward
+  /// gets.
   void backward(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
                 std::span<const TensorView> arguments, std::span<const TensorView> gradients) const;
 

@@ -44,7 +44,8 @@ class BackwardPass {
     for (; !nodes_.empty(); nodes_.pop_back()) {
       const std::shared_ptr<TapeNode>& node = nodes_.back();
       if (!useful_.contains(node.get())) continue;
-      // A mark that keeps changing shapes out of a forward graph does the same for its gradient.
+      // Flush wherever the forward pass called mark_step(), so that a mark which isolates changing
+      // shapes does so for their gradients too.
       if (std::exchange(marks, node->marks) != node->marks && Trace::current() == nullptr) {
         flush_pending(flush_cause::mark_in_backward);
       }
@@ -131,11 +132,11 @@ class BackwardPass {
 
   bool all_slots_;
   std::set<Target> goals_;
-  std::vector<std::shared_ptr<TapeNode>> nodes_;                    // In the order of recording.
-  std::unordered_set<const TapeNode*> useful_;                      // Those that lead to a goal.
+  std::vector<std::shared_ptr<TapeNode>> nodes_;  // In the order of recording.
+  std::unordered_set<const TapeNode*> useful_;    // The nodes that lead to a goal.
   std::map<const TapeNode*, std::vector<Origin>> reached_origins_;  // Of nodes that have a reach.
   std::map<Target, GradientSum> sums_;
-  GradientDelivery delivery_;  // It takes the slots' gradients, if they are all goals.
+  GradientDelivery delivery_;  // Gets the slots' gradients, if all slots are goals.
 };
 
 BackwardPass run_pass(const Tensors& heads, const Tensors* variables,
@@ -223,7 +224,7 @@ void Tensor::attach_grad(GradReq request) {
           "attach_grad: the tensor is {}, but only floating-point values have gradients", dtype());
   auto slot = std::make_shared<GradientSlot>();
   slot->set_request(request);
-  // A trace has computed ahead with a constant that wanted no gradient.
+  // A trace may have folded this tensor as a constant without a gradient.
   if (!impl().origin) Captures::outdate(*this);
   impl().origin = {std::move(slot)};
 }

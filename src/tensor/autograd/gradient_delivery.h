@@ -1,5 +1,5 @@
-// The end of a backward pass: hooks are called as their gradients become complete, and the slots
-// change only when all is done.
+// Collects the gradients of a backward pass for their slots. A hook is called as soon as its
+// gradients are complete, but the slots change only when the whole pass has succeeded.
 #pragma once
 
 #include <map>
@@ -13,9 +13,9 @@ class GradientDelivery {
  public:
   using Slot = std::shared_ptr<GradientSlot>;
 
-  /// Announces one more term of the slot's gradient. All come before the first add().
+  /// Announces one more term of the slot's gradient. All calls come before the first add().
   void expect(const Slot& slot);
-  /// One of those terms. An undefined one is zero.
+  /// Adds an announced term. An undefined one is zero.
   void add(const Slot& slot, const Tensor& term);
   /// Stores the gradients.
   void commit();
@@ -24,7 +24,7 @@ class GradientDelivery {
   struct Account {
     int terms_left = 0;
     GradientSum sum{};
-    GradientSlot::Update update{};  // Once no term is left.
+    GradientSlot::Update update{};  // Set once no term is left.
     SlotHooks hooks{};
   };
 

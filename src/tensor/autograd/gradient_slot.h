@@ -15,7 +15,7 @@ namespace parton {
 
 class GradientSlot;
 
-/// A function that a backward pass calls as soon as it has finished with all of some slots.
+/// A function that a backward pass calls as soon as the gradients of all of `slots` are complete.
 struct SlotHook {
   std::vector<std::weak_ptr<GradientSlot>> slots;
   std::function<void(const Tensors& gradients)> call;
@@ -28,20 +28,20 @@ class GradientSlot {
   GradReq request() const { return request_; }
   void set_request(GradReq request) { request_ = request; }
 
-  /// The gradient of a value that is now `spec`: zeros if there is none of that spec.
+  /// The stored gradient, or zeros if there is none of that spec.
   Tensor read(const TensorSpec& spec) const;
   void clear();
-  /// How many backward passes have reached it.
+  /// How many backward passes have reached this slot.
   std::uint64_t passes() const { return passes_; }
 
   /// One pass's gradient, written or added as requested. An undefined tensor is zero.
   struct Update {
     Tensor received;
     GradientSum sum;
-    Tensor value;           ///< Of the sum.
-    std::uint64_t version;  ///< Of what it was added to.
+    Tensor value;           ///< The value of `sum`.
+    std::uint64_t version;  ///< The slot's version when this was prepared.
   };
-  /// Changes nothing yet.
+  /// prepare() computes the new gradient, and commit() stores it.
   Update prepare(const Tensor& gradient) const;
   void commit(const Update& update);
 

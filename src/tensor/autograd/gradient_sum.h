@@ -4,13 +4,14 @@
 
 namespace parton {
 
-/// The terms of one gradient. Those in 16 bits are added in float32, where small ones still count.
+/// The sum of a gradient's terms. 16-bit terms are added in float32, so that small ones are not
+/// lost.
 class GradientSum {
  public:
   bool empty() const { return !total_.defined(); }
   /// An undefined term is zero.
   void add(const Tensor& term);
-  /// In the terms' type. It is undefined if there were none.
+  /// The sum in the terms' type, or an undefined tensor if there were none.
   Tensor value() const;
 
  private:

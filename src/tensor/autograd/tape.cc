@@ -22,14 +22,14 @@ Tensors without_origins(const Tensors& tensors) {
   return plain;
 }
 
-// A traced one does not read `output`, which the forward graph need not have saved.
+// In a trace the zeros do not read `output`, so that the forward graph need not save it.
 Tensor zero_gradient(const Tensor& output) {
   if (Trace::current() == nullptr) return invoke("zeros_like", {output})[0];
   return invoke("_zeros", {}, {{"shape", spec_of(output).shape}, {"dtype", output.dtype()}})[0];
 }
 
-// Other integers end a backward pass. Codes stand for floats, so it must go on to the operator that
-// refuses it, or their share of the gradient would be lost without a word.
+// A backward pass stops at integers, but not at quantized codes. Those stand for floats, so the
+// pass must reach the operator that throws, or their share of the gradient would be silently lost.
 bool gives_codes(const TapeNode& node) {
   for (std::size_t i = 0; i < node.origins.size(); ++i) {
     if (node.origins[i] && !is_floating(node.input_specs[i].dtype)) return true;
@@ -54,8 +54,8 @@ TapeNode::TapeNode(std::string name, const Tensors& inputs, const Tensors& outpu
   for (const Tensor& output : outputs) output_specs.push_back(spec_of(output));
 }
 
-// In a loop, since a tape may be as long as the program has run, and with no allocation, which
-// could fail.
+// Iterative, since recursion over a long tape would overflow the stack. It allocates nothing, so it
+// cannot fail.
 TapeNode::~TapeNode() {
   std::shared_ptr<TapeNode> unheld;
   const auto release_origins = [&](TapeNode& node) {

@@ -16,8 +16,7 @@ namespace parton {
 /// For each output of an operation, the inputs that a backward pass reaches from it.
 using Reach = std::vector<std::vector<int>>;
 
-/// One recorded operation. It holds what it was computed from, and nothing holds it but its
-/// results.
+/// One recorded operation. It owns the nodes of its inputs, and is owned by its results.
 class TapeNode {
  public:
   struct Call {
@@ -27,7 +26,8 @@ class TapeNode {
     /// Hands over one input's gradient ahead of the others. What is returned for it is ignored.
     FunctionRef<void(std::size_t input, const Tensor& gradient)> deliver;
   };
-  /// It must not own tensors that have an origin: the destructor could not unwind those in a loop.
+  /// A backward function must not capture tensors that have an origin, or destroying a long tape
+  /// would recurse.
   using Backward = std::function<Tensors(const Call& call)>;
 
   TapeNode(std::string name, const Tensors& inputs, const Tensors& outputs, Backward backward);
@@ -37,8 +37,8 @@ class TapeNode {
 
   std::string name;
   std::string block;
-  std::uint64_t order;  ///< Above that of every node that it depends on.
-  std::uint64_t marks;  ///< The calls of mark_step() before it.
+  std::uint64_t order;  ///< Greater than that of every node that this one depends on.
+  std::uint64_t marks;  ///< How often mark_step() had been called when this was recorded.
   std::vector<Origin> origins;
   std::shared_ptr<const Reach> reach;  ///< Null if each output reaches every input.
   TensorSpecs input_specs;
@@ -46,7 +46,7 @@ class TapeNode {
   Backward backward;  ///< Emptied by a pass that does not retain it, which frees what it saved.
 
  private:
-  std::shared_ptr<TapeNode> next_unheld_;  // The destructor's list.
+  std::shared_ptr<TapeNode> next_unheld_;  // Links the nodes that the destructor has yet to free.
 };
 
 /// Whether a gradient for this tensor would go anywhere.
@@ -59,7 +59,7 @@ Tensors record(std::string name, const Tensors& inputs, Tensors outputs,
 Tensors record_operator(const std::shared_ptr<const Operator>& op, const Tensors& inputs,
                         Tensors outputs, bool training, const Tensor& random_key);
 
-/// The form in which a gradient gets its kernel's random key.
+/// A random key as a tensor, which is how gradients and pure graphs get it.
 Tensor key_tensor(std::uint64_t key);
 
 }  // namespace parton

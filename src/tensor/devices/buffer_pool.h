@@ -8,8 +8,9 @@
 
 namespace parton {
 
-/// A device's buffers. Its queue runs in order, so one that is given back can serve the next launch
-/// at once, and a steady loop allocates nothing. Callers do the locking.
+/// The caching allocator of a device. The device's queue runs in order, so a buffer that is given
+/// back can serve the next launch at once, and a steady loop allocates nothing. Callers do the
+/// locking.
 class BufferPool {
  public:
   struct Buffer {
@@ -20,10 +21,10 @@ class BufferPool {
 
   explicit BufferPool(DeviceDriver& driver) : driver_(driver) {}
 
-  /// Throws OutOfMemory if the device is full even without the spare buffers.
+  /// Throws OutOfMemory if the device is full even after the cached buffers are released.
   Buffer take(std::size_t bytes);
   void give_back(const Buffer& buffer) noexcept;
-  /// Releases the spare buffers now, and those that are out when they come back.
+  /// Releases the cached buffers now, and those in use when they are given back.
   void empty() noexcept;
 
  private:

@@ -11,8 +11,8 @@
 
 namespace parton {
 
-// A storage that ends takes the lock of every device, so none may end under this one. A driver may
-// compute with Parton's operators, which must not come back to a device.
+// A storage's destructor takes the lock of every device, so storages are released only after this
+// lock is. The TracePause keeps the operators that a driver invokes on the CPU.
 class DeviceMemory::Lock : TracePause {
  public:
   explicit Lock(DeviceMemory& device) : device_(device) { device_.mutex_.lock(); }
@@ -206,7 +206,7 @@ void DeviceMemory::receive(const Tensor& tensor) {
 
 void DeviceMemory::with_room(const Tensors& inputs, const std::string& what,
                              FunctionRef<void()> work) {
-  for (const Tensor& input : inputs) {  // From another device, the way leads through the host.
+  for (const Tensor& input : inputs) {  // Transfers between devices go through the host.
     if (const auto storage = storage_of(input); storage->home() != this) storage->data();
   }
   wait_for([&] { return queue_.event_to_catch_up_with(); });
@@ -231,7 +231,7 @@ void DeviceMemory::with_room(const Tensors& inputs, const std::string& what,
   }
 }
 
-// The wait lets the driver have back what it was told to release.
+// The final wait lets the driver free the buffers that queued work still used.
 void DeviceMemory::make_room() {
   release_prepared_weights();
   {
@@ -310,7 +310,7 @@ void DeviceMemory::synchronize() {
 void DeviceMemory::release_spare_buffers() noexcept {
   constants_.clear();
   const Lock lock(*this);
-  queue_.settle();  // An upload holds its storage until then.
+  queue_.settle();  // An upload holds its storage until it is settled.
   while (!tables_.empty()) forget(*tables_.begin());
   pool_.give_back(std::exchange(scratch_, {}));
   pool_.empty();

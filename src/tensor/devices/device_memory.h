@@ -17,11 +17,11 @@ namespace parton {
 class Observer;
 struct KernelCall;
 
-/// Thread-safe. It lives as long as the process.
+/// One device's copies of storages, its allocator and its queue. Thread-safe, and never destroyed.
 class DeviceMemory final : public RemoteMemory {
  public:
   struct Launch {
-    std::string what;  ///< It starts the message of a failure.
+    std::string what;  ///< The prefix of any error message.
     const Tensors& inputs;
     const Tensors& outputs;  ///< From blank().
     std::size_t scratch_bytes = 0;
@@ -29,7 +29,8 @@ class DeviceMemory final : public RemoteMemory {
     std::span<const Reuse> in_place{};
     /// To test a backend: the other outputs and the scratch memory start out as this byte.
     std::optional<std::byte> filling{};
-    /// How many of the last inputs are a recipe's own, and so may outlive every block.
+    /// How many of the last inputs are the recipe's own tables. The recipe cache may keep those
+    /// after every block is gone, so release_spare_buffers() frees their copies.
     std::size_t tables = 0;
   };
 
@@ -37,7 +38,7 @@ class DeviceMemory final : public RemoteMemory {
   DeviceMemory(std::string backend, std::string name, std::unique_ptr<DeviceDriver> driver);
   /// Throws for a driver that no backend has listed.
   static DeviceMemory& of(const DeviceDriver& driver);
-  /// Where the tensor was computed, if that was on such a device. It computes nothing.
+  /// The device whose launch wrote the tensor, or null. It does not run a pending graph.
   static DeviceMemory* home_of(const Tensor& tensor);
   static void for_each(FunctionRef<void(DeviceMemory&)> visit);
 
@@ -50,14 +51,15 @@ class DeviceMemory final : public RemoteMemory {
   /// Uploads the inputs that are not here yet, and has `enqueue` queue the work. If memory runs
   /// out, it makes room and tries once more. If it throws, the inputs are as they were.
   void launch(const Launch& launch, FunctionRef<void(const Bindings&)> enqueue);
-  /// For `enqueue`: shows a part of its work to an observer, with the device's own times.
+  /// Called from `enqueue`: reports a part of the launch to an observer, with the device's own
+  /// timestamps.
   void observe(Observer& observer, KernelCall call, FunctionRef<void()> work);
-  /// Uploads it now, unless it is here.
+  /// Uploads the tensor, unless this device has a copy.
   void receive(const Tensor& tensor);
 
   /// Waits for all work. Throws a failure that no read has thrown.
   void synchronize();
-  /// Gives the driver back the buffers that none of the program's tensors has.
+  /// Releases every buffer that none of the program's tensors needs.
   void release_spare_buffers() noexcept;
 
   void download(const Storage& storage, std::byte* destination) override;
@@ -65,13 +67,13 @@ class DeviceMemory final : public RemoteMemory {
 
  private:
   struct Copy {
-    const Storage* storage;  // It has this forgotten before it ends.
+    const Storage* storage;  // The storage's destructor calls forget(), so this never dangles.
     BufferPool::Buffer buffer{};
     std::shared_ptr<Submission> writer{};
   };
   class Lock;
 
-  // These need the lock.
+  // The caller of these holds the lock.
   Copy& add_copy(const Storage& storage);
   Copy& copy_of(const Tensor& tensor);
   void fill(void* buffer, std::size_t bytes, std::byte filling);
@@ -80,7 +82,7 @@ class DeviceMemory final : public RemoteMemory {
   std::shared_ptr<Submission> transfer(const char* direction, const Storage& storage,
                                        Submission submission, FunctionRef<void()> enqueue);
 
-  // These must not have it.
+  // The caller of these must not hold it.
   void with_room(const Tensors& inputs, const std::string& what, FunctionRef<void()> work);
   void make_room();
   void wait_for(FunctionRef<std::shared_ptr<DeviceEvent>()> choose);
@@ -88,13 +90,14 @@ class DeviceMemory final : public RemoteMemory {
   const std::string backend_;
   const std::string name_;
   const std::unique_ptr<DeviceDriver> driver_;
-  KnownConstants constants_;    // Never used under the lock, since its storages may end.
-  std::recursive_mutex mutex_;  // A driver may let go of a tensor.
+  KnownConstants constants_;  // Not used under the lock, since it may destroy storages.
+  // Recursive, since a driver may destroy a tensor, which calls forget().
+  std::recursive_mutex mutex_;
   BufferPool pool_{*driver_};
   WorkQueue queue_{*driver_};
   std::unordered_map<std::uint64_t, Copy> copies_;  // By the storage's version.
-  std::unordered_set<std::uint64_t> tables_;        // The versions of those that count as spare.
-  BufferPool::Buffer scratch_;  // Launches run one after another, so one serves them all.
+  std::unordered_set<std::uint64_t> tables_;  // The versions of the copies of recipes' tables.
+  BufferPool::Buffer scratch_;                // Launches run one after another, so they share it.
 };
 
 }  // namespace parton

@@ -10,19 +10,20 @@
 
 namespace parton {
 
-/// Each step of a loop makes its scalars, zeros and ranges anew, mostly with the values that they
-/// had. A device reads each from one storage, and so need not get it again. Thread-safe.
+/// Interns scalars, zeros and ranges. Each training step creates them again, mostly with the same
+/// values, and a device that reads equal ones from one storage uploads them only once. Thread-safe.
 class KnownConstants {
  public:
   static bool covers(const Tensor& tensor);
-  /// For such a constant: an equal tensor, in a storage that has been seen before if there is one.
+  /// For a tensor that covers() accepts: an equal tensor, in a storage that was seen before if
+  /// there is one.
   Tensor shared_form_of(const Tensor& tensor);
   void clear();
 
  private:
   std::mutex mutex_;
   LruCache<std::string, std::shared_ptr<Storage>> storages_{256};
-  std::size_t added_bytes_ = 0;  // Since it was cleared.
+  std::size_t added_bytes_ = 0;  // Since the last clear().
 };
 
 }  // namespace parton

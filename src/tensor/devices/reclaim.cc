@@ -9,7 +9,7 @@ namespace parton {
 namespace {
 
 struct Reclaimables {
-  std::recursive_mutex mutex;  // What is released may hold a parameter.
+  std::recursive_mutex mutex;  // Recursive, since releasing weights may destroy a parameter.
   std::vector<const Reclaimable*> all;
 
   static Reclaimables& get() {

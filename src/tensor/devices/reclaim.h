@@ -5,8 +5,8 @@
 
 namespace parton {
 
-/// While it lives, an executor's prepared weights can be taken from it. When it ends, so do the
-/// devices' spare buffers, of which some were that executor's.
+/// Registers an executor, so that its prepared weights can be released when a device is full. The
+/// destructor also empties the devices' caches of buffers, some of which were that executor's.
 class Reclaimable {
  public:
   /// `borrows_weights` is for an executor that may outlive the parameters that it has prepared.
@@ -23,9 +23,10 @@ class Reclaimable {
   const bool borrows_weights_;
 };
 
-/// Of every executor that uses a device. No device may be locked.
+/// Releases the prepared weights of every registered executor. The caller must hold no device's
+/// lock.
 void release_prepared_weights();
-/// For a parameter that ends: frees whatever would keep its memory on a device.
+/// Called when a parameter is destroyed: frees the caches that would keep its memory on a device.
 void release_after_parameter() noexcept;
 
 }  // namespace parton

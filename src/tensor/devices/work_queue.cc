@@ -36,7 +36,8 @@ std::shared_ptr<Submission> WorkQueue::submit(Submission submission, FunctionRef
   try {
     enqueue();
   } catch (...) {
-    record(*added);  // What it did queue must not count as a part of the next work.
+    // Whatever was queued before the error must not count as part of the next submission.
+    record(*added);
     throw;
   }
   record(*added);

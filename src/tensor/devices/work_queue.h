@@ -1,4 +1,4 @@
-// The work that a device has been given, and what became of it.
+// Tracking a device's queued work and its failures.
 #pragma once
 
 #include <exception>
@@ -15,10 +15,11 @@ namespace parton {
 
 /// One launch or one transfer.
 struct Submission {
-  std::string what;  ///< It starts the message of a failure.
-  /// Those that wrote what it reads. If one of them fails, so does it.
+  std::string what;  ///< The prefix of any error message.
+  /// The submissions that wrote this one's inputs. If one of them fails, so does this one.
   std::vector<std::shared_ptr<Submission>> sources{};
-  std::shared_ptr<const Storage> uploaded{};  ///< The device may read it until the work is done.
+  /// An upload's source, which must live until the work is done.
+  std::shared_ptr<const Storage> uploaded{};
 
   /// Null once the work is known to be done. From then on, `failure` is final.
   std::shared_ptr<DeviceEvent> event{};
@@ -26,21 +27,23 @@ struct Submission {
 };
 using Submissions = std::list<std::shared_ptr<Submission>>;
 
-/// Callers do the locking.
+/// The submissions of one device, in order. Callers do the locking.
 class WorkQueue {
  public:
   explicit WorkQueue(DeviceDriver& driver) : driver_(driver) {}
 
-  /// `enqueue` gives the driver the work. Nothing is thrown once it has returned.
+  /// `enqueue` gives the driver the work. If it returns, submit() does not throw.
   std::shared_ptr<Submission> submit(Submission submission, FunctionRef<void()> enqueue);
-  /// Finds out, without waiting, what has become of the work that is done.
+  /// Polls the oldest submissions, and records success or failure for those that are done.
   void settle();
-  /// What it has settled. Their uploaded storages must end where no device is locked.
+  /// The submissions that settle() has finished. The caller must release their `uploaded` storages
+  /// while it holds no device's lock.
   Submissions take_settled() { return std::move(settled_); }
 
   /// The event of the latest work that is not known to be done, or null.
   std::shared_ptr<DeviceEvent> latest_event() const;
-  /// An event to wait for first, if the host is so far ahead that the queue holds too much.
+  /// If the queue holds too much, an event that the host should wait for before it submits more.
+  /// Otherwise null.
   std::shared_ptr<DeviceEvent> event_to_catch_up_with() const;
 
   /// Throws `failure`, which then counts as reported.
@@ -55,7 +58,7 @@ class WorkQueue {
   Submissions in_flight_;
   Submissions settled_;
   std::size_t uploading_bytes_ = 0;
-  Submissions unreported_;  // Those that failed by themselves, up to a limit.
+  Submissions unreported_;  // Failures that are not inherited from a source, up to a limit.
 };
 
 }  // namespace parton

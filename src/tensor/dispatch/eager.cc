@@ -27,7 +27,7 @@ Node lone_node(const Operator& op, std::span<const TensorView> views) {
   return inferred_alone(node.with_sequence(1), inputs);
 }
 
-// Only a device has a use for it: it need not get the same elements again.
+// Lets a device recognize a result that it has uploaded before: see KnownConstants.
 void note_formula(const Operator& op, bool training, const Tensors& results) {
   if (RemoteMemory::first() == nullptr || results.size() != 1) return;
   GraphKey key;

@@ -11,8 +11,8 @@ namespace parton {
 Tensors run_eagerly(const Operator& op, const Tensors& inputs, const TensorSpecs& outputs,
                     bool training, std::uint64_t random_key = 0);
 
-/// Takes what an operator observed for its states off the end of `results`, and blends it into the
-/// parameters among `inputs`.
+/// Removes the new states from the end of `results`, and blends them into the parameters among
+/// `inputs`.
 Tensors update_states(const Operator& op, const Behavior& behavior, const Tensors& inputs,
                       Tensors results);
 
@@ -37,7 +37,7 @@ class EagerCall {
 
   void run();
 
-  /// The outputs, and then any new states. They have their values once it has run.
+  /// The outputs, and then any new states. Their elements are valid after run().
   Tensors results;
 
  private:

@@ -4,9 +4,10 @@
 
 namespace parton {
 
-/// This thread's mode, without tripping a trace's guard.
+/// This thread's mode. Unlike autograd::is_training(), it does not tie the current trace to that
+/// mode.
 bool training_mode();
-/// Whether this thread records, without the check for a trace.
+/// Whether this thread records. Unlike autograd::is_recording(), it does not throw inside a trace.
 bool recording_mode();
 
 /// Switches recording alone, while it lives.

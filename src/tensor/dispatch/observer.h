@@ -21,38 +21,38 @@ struct KernelCall {
   Site site;
   std::string name;
   std::string op;
-  std::vector<std::string> nodes{};   ///< The names of those that it covers,
-  std::vector<std::string> blocks{};  ///< and their blocks, each once.
+  std::vector<std::string> nodes{};   ///< The names of the nodes that it computes.
+  std::vector<std::string> blocks{};  ///< The blocks of those nodes, each once.
   TensorSpecs inputs{};
   TensorSpecs outputs{};
   std::string backend = "cpu";
   std::string algorithm = "default kernel";
   double flops = 0;
   double bytes = 0;
-  /// For a device's work: its name, and where each run of the work leaves its time.
+  /// For work on a device: the device's name, and where each run of the work stores its timestamps.
   std::string device{};
   const DeviceTime* device_time = nullptr;
 };
 
 enum class Preparation { tracing, partitioning, compiling, planning, packing };
 
-/// The work that it is handed runs unobserved.
+/// Wraps the kernels that a thread runs. There is no current observer while `work` runs.
 class Observer {
  public:
   virtual ~Observer() = default;
 
-  /// It must call `work`, and may do so repeatedly.
+  /// Must call `work`, and may do so repeatedly.
   virtual void kernel(const KernelCall& call, FunctionRef<void()> work) = 0;
-  /// It must call `work` once.
+  /// Must call `work` once.
   virtual void preparation(Preparation kind, FunctionRef<void()> work) = 0;
-  /// After each operator or subgraph of a graph, and each eager operator.
+  /// Called after each operator or subgraph of a graph, and after each eager operator.
   virtual void computed(const Node& node, std::span<const TensorView> inputs,
                         std::span<const TensorView> outputs) = 0;
-  /// If not, a device's values are not read for computed().
+  /// If false, a device's values are not downloaded for computed().
   virtual bool watches_values() const { return true; }
 };
 
-/// While there is one, this thread runs a graph's segments one after the other.
+/// While it is set, this thread runs a graph's segments one after the other.
 inline thread_local Observer* current_observer = nullptr;
 
 /// While it lives, this thread has no observer.
@@ -64,10 +64,10 @@ struct ObserverPause : ScopedValue<Observer*> {
 /// the packing of weights.
 void timed_as(Preparation kind, FunctionRef<void()> work);
 
-/// The row of a node that has_specs(), as it would be on its default kernel.
+/// Describes a node that has_specs(), as if it ran on its default kernel.
 KernelCall describe_kernel(const Node& node);
 
-/// Shows the observer, which must exist, a default kernel's run and then its results.
+/// Reports a default kernel's run, and then its results, to the current observer, which must exist.
 void observe_kernel(const Node& node, const KernelArgs& args, FunctionRef<void()> work);
 
 }  // namespace parton

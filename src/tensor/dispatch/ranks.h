@@ -6,8 +6,9 @@
 
 namespace parton {
 
-/// A second base of such an operator. Ranks must meet in one order, which their plans for different
-/// shapes would not have, so a graph that holds one runs operator by operator while it is active.
+/// A second base class for an operator that communicates between ranks. All ranks must run such
+/// operators in one order, and plans for different shapes would not ensure that. So a graph with an
+/// active one runs operator by operator.
 class Collective {
  public:
   virtual bool is_collective_in(bool training) const = 0;
@@ -19,11 +20,12 @@ class Collective {
 };
 
 bool has_other_ranks();
-/// The operator, if it needs the other ranks in this mode where there are any.
+/// The operator as a Collective, if it communicates in this mode. Otherwise null.
 const Collective* as_collective(const Operator* op, bool training);
 bool has_collective_nodes(const Symbol& graph, bool training);
 
-/// Its gradient is the sum of the ranks' gradients, as the job's loss is the sum of theirs.
+/// The sum of `own` over all ranks. Its gradient is the sum of the ranks' gradients, as the job's
+/// loss is the sum of their losses.
 Tensor sum_over_ranks(const Tensor& own);
 
 }  // namespace parton

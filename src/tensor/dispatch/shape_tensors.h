@@ -6,18 +6,18 @@
 
 namespace parton {
 
-/// What is known of the inputs' elements, where that can matter to `op`. It may be null, for a
-/// subgraph.
+/// The inputs' elements, as far as they are known and can matter to `op`. For a subgraph, `op` is
+/// null.
 std::vector<ShapeValue> shape_values_of(const Operator* op, const Tensors& inputs);
 
-/// The elements of the outputs, if they follow from a shape, and otherwise nothing.
+/// The outputs' elements if they are shape values, and otherwise nothing.
 std::vector<ShapeValue> shape_values_from(const Operator& op, const Tensors& inputs,
                                           std::span<const ShapeValue> values,
                                           const TensorSpecs& outputs);
 
 /// Tensors that hold these values.
 Tensors as_tensors(std::span<const ShapeValue> values, const TensorSpecs& specs);
-/// The same tensors, which now carry those of the values that are known.
+/// The same tensors, each tagged with its shape value if that is known.
 Tensors with_shape_values(Tensors tensors, std::span<const ShapeValue> values);
 
 }  // namespace parton

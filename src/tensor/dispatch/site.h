@@ -12,7 +12,7 @@ struct Site {
   std::string block{};
   /// Whether it is that block's gradient which is being computed.
   bool backward = false;
-  /// Whether an operator is being spelled in others.
+  /// Whether an operator is being lowered.
   bool lowering = false;
 };
 

@@ -1,4 +1,4 @@
-// What a lazy device is given, and what it must do.
+// The interface between pending graphs and the lazy devices that run them.
 #pragma once
 
 #include <cstddef>
@@ -7,7 +7,8 @@
 
 namespace parton {
 
-/// A pending graph's operators get names and sequence numbers only where something needs them.
+/// Names and numbers the operators of a pending graph. That is put off until a compilation or an
+/// error needs it.
 Symbol with_operators_named(const Symbol& pending);
 
 /// A backend with the options that load_module() gave it. It lives as long as the process.

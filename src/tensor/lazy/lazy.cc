@@ -23,12 +23,13 @@ Tensors run_lazily(Accelerator& accelerator, const std::shared_ptr<const Operato
                    const Tensors& inputs, const TensorSpecs& outputs, bool training,
                    std::uint64_t random_key) {
   const Behavior behavior = op->behavior(training);
-  // What is made from nothing is data, like a batch, and a view of data is data too.
+  // An operator without inputs runs at once, as does a view of a computed tensor. Their results
+  // enter the graph as inputs.
   if (inputs.empty() || outputs.empty() || (behavior.passes_input && !is_pending(inputs[0]))) {
     return run_eagerly(*op, inputs, outputs, training, random_key);
   }
   const Invocation invocation{&op->schema(), training, current_site.backward};
-  // In other types, a tensor could not hold all that the operator uses of its scalar.
+  // A scalar becomes a tensor only in these types. Narrower ones would round it.
   const bool is_real = inputs[0].dtype() == DType::float32 || inputs[0].dtype() == DType::float64;
   if (const std::optional<TensorForm> form = is_real ? op->tensor_form() : std::nullopt) {
     Tensors operands = inputs;

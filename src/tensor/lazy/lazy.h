@@ -7,8 +7,9 @@
 
 namespace parton {
 
-/// run_eagerly()'s counterpart on a device. Scalars and the random key become inputs of the pending
-/// graph, and states get pending values, so the graph is a pure function that can be met again.
+/// Like run_eagerly(), but appends the operator to the pending graph. Scalars and the random key
+/// become inputs of that graph, and states get pending values. So the graph is pure, and the next
+/// training step finds it in the cache.
 Tensors run_lazily(Accelerator& accelerator, const std::shared_ptr<const Operator>& op,
                    const Tensors& inputs, const TensorSpecs& outputs, bool training,
                    std::uint64_t random_key);

@@ -100,7 +100,8 @@ struct Launch {
 
 }  // namespace
 
-// Only its own thread appends to it, but any thread that reads one of its values runs it.
+// Only the thread that made the graph appends to it, but any thread that reads one of its values
+// runs it.
 class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
  public:
   explicit PendingGraph(Accelerator& accelerator) : accelerator(accelerator) {
@@ -158,7 +159,8 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
   }
 
   Accelerator& accelerator;
-  std::string_view exceeded;  // The limit that it has reached, if any. For its own thread.
+  // The limit that the graph has reached, if any. Only its own thread reads this.
+  std::string_view exceeded;
 
  private:
   struct Input {
@@ -189,8 +191,9 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
     return {node};
   }
 
-  // It leaves the graph as it is, so that a failure loses nothing.
-  Launch what_is_held() const {
+  // The nodes that live results depend on. The pending graph stays unchanged, so that a failure
+  // loses nothing.
+  Launch live_part() const {
     Launch launch;
     launch.results.reserve(results_.size());
     std::vector<Value> outputs;
@@ -213,7 +216,7 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
   // Each round drops what depends on one failed operator. Returns whether there was any.
   bool run_on_cpu(bool delivers) const {
     for (bool any_failed = false;; any_failed = true) {
-      const Launch launch = what_is_held();
+      const Launch launch = live_part();
       const std::optional<Tensors> outputs = launch.evaluate_or_blame();
       if (!outputs) continue;
       if (delivers) launch.deliver(*outputs);
@@ -225,8 +228,8 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
     if (!launch.results.empty()) launch.deliver(device.launch(launch.graph, launch.inputs));
   }
 
-  // For a device that is full. A graph that it can never hold would take with it the parameters
-  // that it updates, so the second attempt at such a graph ends on the host. Otherwise it throws.
+  // Handles a device that is out of memory. If the graph can never fit, the parameters that it
+  // updates would be lost, so its second failure makes it run on the host. Otherwise this rethrows.
   void rescue_weights(const Launch& launch) {
     const auto is_weight = [](const auto& result) { return result->is_weight.load(); };
     const bool was_tried = std::exchange(failed_under_, default_device_changes()).has_value();
@@ -236,9 +239,10 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
     warn("a graph that updates parameters ran on the CPU, so that they are not lost: " + problem);
   }
 
-  // Returns an operator's fault. Any other failure is thrown, and the next read tries again.
+  // Returns the error if an operator failed. Any other failure is thrown, and the next read tries
+  // again.
   std::exception_ptr run(std::string_view cause) {
-    const Launch launch = what_is_held();
+    const Launch launch = live_part();
     if (launch.results.empty()) return nullptr;
     ++counters.flushes[cause];
     const ScopedValue<const PendingGraph*> running(running_graph, this);
@@ -258,11 +262,11 @@ class PendingGraph : public std::enable_shared_from_this<PendingGraph> {
         return nullptr;
       }
       if (is_out_of_memory() || failed_under_) throw;
-      // The default kernels only tell whose fault it is. Their values are not used.
-      const bool is_an_operators = run_on_cpu(false);
+      // The default kernels run only to find out whether an operator or the device failed.
+      const bool is_operator_error = run_on_cpu(false);
       failed_under_ = default_device_changes();
-      if (!is_an_operators) throw;
-      run_on(accelerator, what_is_held());
+      if (!is_operator_error) throw;
+      run_on(accelerator, live_part());
       return std::current_exception();
     }
   }

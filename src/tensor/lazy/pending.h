@@ -9,7 +9,7 @@
 
 namespace parton {
 
-/// As Metrics::flushes_by_cause names them.
+/// The keys of Metrics::flushes_by_cause.
 namespace flush_cause {
 inline constexpr std::string_view mark = "mark_step";
 inline constexpr std::string_view mark_in_backward = "mark_step, mirrored in backward";
@@ -26,9 +26,10 @@ inline constexpr std::string_view other_device = "another device";
 /// One result of a pending graph. The graph computes only those that someone still holds.
 class PendingValue;
 
-/// Runs the value's graph first, whichever thread built it. Throws if the value has failed.
+/// Flushes the value's graph, whichever thread built it, and returns the elements. Throws if an
+/// operator that the value depends on has failed.
 std::shared_ptr<Storage> storage_of(const PendingValue& value);
-/// For a value that a parameter takes, which must then be computed even if its device has no room.
+/// Marks a parameter's new value, which must be computed even if its device runs out of memory.
 void mark_as_weight(PendingValue& value);
 /// Whether reading the tensor would run a graph.
 bool is_pending(const Tensor& tensor);

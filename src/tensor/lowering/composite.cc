@@ -76,7 +76,8 @@ Tensors run_kernels(const Symbol& graph, const Tensors& operands) {
     try {
       values[node.index()] = run_eagerly(*node.kernel(), outputs_at(values, node.inputs()),
                                          node.output_specs(), false);
-    } catch (const Error& error) {  // The user wrote no piece, so the message drops its name.
+      // The user did not write this operator, so the message drops its name.
+    } catch (const Error& error) {
       const std::string problem = error.what();
       rethrow_saying(problem.starts_with(node.op() + ": ") ? problem.substr(node.op().size() + 2)
                                                            : problem);

@@ -1,4 +1,4 @@
-// What lower() shares with those who judge or change its results.
+// The parts of lower() that partitioning uses too.
 #pragma once
 
 #include <vector>
@@ -11,8 +11,8 @@ namespace parton {
 void visit_lowered(const Node& node, FunctionRef<bool(const Node&)> keeps,
                    FunctionRef<void(const Node&)> visit, int depth = 0);
 
-/// For each node of a lowered graph, whether it stays. A check does even if only the shape of its
-/// result is used, as that of a loss is by a backward pass.
+/// For each node of a lowered graph, whether to keep it. A `core.check` is kept even if no output
+/// depends on it, as when a backward pass uses only the shape of a loss.
 std::vector<bool> needed_after_lowering(const Symbol& graph);
 
 }  // namespace parton

@@ -15,7 +15,8 @@ std::optional<Symbol> lowering_of(const Operator& op, std::span<const GraphInput
                                   bool training);
 
 class Trace;
-/// An argument of `trace` for each input. Those that decide shapes carry their values.
+/// Adds an argument to `trace` for each input. Those listed in `shape_inputs` carry their shape
+/// values.
 Tensors add_operands(Trace& trace, std::span<const GraphInput> inputs,
                      const std::vector<int>& shape_inputs);
 

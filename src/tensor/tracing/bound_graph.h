@@ -25,7 +25,7 @@ struct Binding {
   Tensor weight() const { return cell ? cell->load() : constant; }
 };
 
-/// A graph with its stored signature: one binding for each of its inputs.
+/// A graph with one binding for each of its inputs.
 struct BoundGraph {
   Symbol graph;
   std::vector<Binding> bindings;

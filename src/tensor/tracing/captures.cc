@@ -44,7 +44,7 @@ struct Captures::Watched {
   std::optional<Contents> before_trace;    // Set once a forward that read it has rebound it.
 };
 
-// No value may end under the lock, since its end can destroy other handles.
+// No Tensor::Impl may be destroyed under the lock, since that can destroy other watched tensors.
 struct Captures::Registry {
   static Registry& get() {
     static Registry& registry = *new Registry;  // Outlives static tensors.

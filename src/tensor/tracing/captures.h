@@ -1,5 +1,6 @@
-// The tensor handles that a traced forward reads besides its inputs, such as a block's members.
-// Their values become constants of the graph, so the trace holds only while they keep them.
+// Watching the Tensor objects that a traced forward reads besides its arguments, such as a block's
+// members. Their values become constants of the graph, so the trace is valid only until one of them
+// is assigned to.
 #pragma once
 
 #include <atomic>
@@ -11,11 +12,12 @@
 
 namespace parton {
 
-/// Whether a trace still shows what its forward would do.
+/// Whether a trace is still valid for the tensors that it captured.
 class Freshness {
  public:
   bool is_stale() const { return stale_; }
-  /// A forward that changed a handle while it was traced has thereby done the work of one call.
+  /// Called for each use of the trace. If the forward assigned to a captured tensor, its trace is
+  /// valid for one call only.
   void note_call() {
     if (serves_one_call_) stale_ = true;
   }
@@ -26,26 +28,27 @@ class Freshness {
   std::atomic<bool> stale_{false};
   bool is_tracing_ = true;
   bool serves_one_call_ = false;
-  bool lost_track_ = false;  // For want of memory.
+  bool lost_track_ = false;  // Watching a tensor failed for lack of memory.
 };
 
-/// While it lives, the handles that this thread uses are watched.
+/// While it lives, the Tensor objects that this thread uses are watched.
 class Captures {
  public:
   Captures();
   Captures(const Captures&) = delete;
   Captures& operator=(const Captures&) = delete;
-  /// Gives handles that were rebound to traced values their earlier ones back.
+  /// Restores the captured tensors to which the forward assigned traced values.
   ~Captures();
 
-  /// Call it when the forward has returned, and its arguments and results are gone. Throws if the
-  /// forward keeps state that depends on its inputs, which no graph would carry on.
+  /// Call it after the forward has returned, and its arguments and results are destroyed. Throws if
+  /// the forward stored a value that depends on its inputs, since a graph would not update that
+  /// state.
   std::shared_ptr<Freshness> finish();
 
   /// Makes the traces that have captured this value stale.
   static void outdate(const Tensor& value);
 
-  /// For the library's own handles, such as a parameter's.
+  /// Suspends the watching, for the library's own tensors, such as the value inside a cell.
   struct Pause : ScopedValue<Captures*> {
     Pause();
   };

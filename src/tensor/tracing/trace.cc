@@ -154,12 +154,12 @@ Tensors Trace::record(Node node, const TensorSpecs& outputs, bool is_exact) {
   return results;
 }
 
-// Nothing outside the function reads its node, so it never runs, and need not compute `spec`.
+// Nothing outside the body reads this node, so it never runs, and need not really give `spec`.
 Tensor Trace::add_stand_in(const Tensor& source, const TensorSpec& spec) {
   return record(Node::apply("_copy", name_for("item"), {{}}), {source}, {spec})[0];
 }
 
-// By node, from `first` on.
+// For each node from `first` on, whether `values` depend on it.
 std::vector<bool> Trace::ancestors_of(const std::vector<Value>& values, int first) const {
   std::vector<bool> marked(size() - first);
   const auto mark = [&](Value value) {

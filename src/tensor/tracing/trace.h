@@ -24,7 +24,7 @@ struct Guards {
   std::vector<DType> dtypes;                 ///< One for each argument.
   std::vector<std::optional<Shape>> shapes;  ///< Set for the arguments whose shape mattered.
   std::optional<bool> training;
-  std::shared_ptr<Freshness> captures;  ///< Set by whoever watched the forward.
+  std::shared_ptr<Freshness> captures;  ///< From Captures::finish().
 
   bool admit(const TensorSpecs& arguments, bool in_training) const;
 };
@@ -58,13 +58,14 @@ class Trace {
   Tensors record(Node node, const TensorSpecs& outputs, bool is_exact);
   Value value_of(const Tensor& tensor);
 
-  // For control flow, whose functions are traced in place and then lifted out.
+  // For control flow, whose bodies are traced in place and then moved into graphs of their own.
   int size() const { return builder_.size(); }
-  /// A new value that a function gets for `source`, and whose shape follows from that one's.
+  /// A placeholder that a body gets for `source`. Reading its shape counts as reading that of
+  /// `source`.
   Tensor add_stand_in(const Tensor& source, const TensorSpec& spec);
   bool reaches(const Tensor& source, const Tensors& results);
-  /// Takes the operators from node `first` on out of the trace. The sources are in MXNet's order
-  /// of the graph's inputs.
+  /// Moves the operators from node `first` on out of the trace, into a body. The excerpt's sources
+  /// are in MXNet's order of that body's inputs.
   Excerpt lift(int first, const Tensors& results);
 
   /// A name for the next node, from the block's path and the operator.

@@ -15,7 +15,7 @@
 
 namespace parton {
 
-/// The one thing that changes: where a parameter keeps its present value. Thread-safe.
+/// The mutable slot in which a parameter keeps its present value. Thread-safe.
 class Cell : public std::enable_shared_from_this<Cell> {
  public:
   using Fill = std::function<Tensor(const Shape&)>;
@@ -33,27 +33,28 @@ class Cell : public std::enable_shared_from_this<Cell> {
 
   /// The value, as this thread's CellSnapshot has it. Throws if there is none, with the reason.
   Tensor load() const;
-  /// That value linked to this cell, so that operators can update it as a state. While the
-  /// shape is unsettled, a handle through which an operator can settle it.
+  /// The value with a link to this cell, so that operators can update it as a state. While the
+  /// shape is not known, a tensor without elements, through which an operator can settle the shape.
   Tensor handle();
   /// `value` must not be traced, and its spec becomes the cell's.
   void store(const Tensor& value) { CellSnapshot::store_together({{this, storable(value)}}); }
-  /// The form in which a cell holds `value`.
+  /// `value` without its placement and its links to a cell or a tape, and marked as a weight.
   static Tensor storable(const Tensor& value);
   /// Makes the value momentum * present + (1 - momentum) * `observed`.
   void blend(const Tensor& observed, double momentum);
   /// The placement of this value and all later ones, or null for the default device.
   const Device::Impl* placement() const { return placement_; }
   void place(const Device::Impl& device);
-  /// Until then, no call needs to look at its cells' placements.
+  /// Whether place() was ever called on any cell. If not, calls need not look at their cells'
+  /// placements.
   static bool has_any_been_placed();
-  /// For a cell that has no value yet.
+  /// Only for a cell that has no value yet.
   void set_dtype(DType dtype);
 
-  /// Takes the value from `fill`: now, or once the shape is settled. Its random numbers come from
-  /// a stream that is split off now, so the moment makes no difference to anyone's numbers.
+  /// Takes the value from `fill`: now, or once the shape is settled. Its random numbers come from a
+  /// stream that is seeded now, so deferring changes neither them nor later draws.
   void initialize(Fill fill);
-  /// The seed of that stream, while the value waits for its shape.
+  /// The seed of that stream, while initialization is deferred.
   std::optional<std::uint64_t> deferred_seed() const;
   void set_deferred_seed(std::uint64_t seed);
   /// Completes the shape. Throws if it contradicts what is known.
@@ -72,7 +73,7 @@ class Cell : public std::enable_shared_from_this<Cell> {
   const std::string name_;
   const std::shared_ptr<GradientSlot> gradient_ = std::make_shared<GradientSlot>();
   mutable std::mutex mutex_;
-  std::atomic<bool> is_lent_{false};  // Its value is being overwritten.
+  std::atomic<bool> is_lent_{false};  // An update is overwriting the value in place.
   std::atomic<const Device::Impl*> placement_{nullptr};
   TensorSpec spec_;
   Tensor value_;

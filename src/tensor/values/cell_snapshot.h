@@ -17,8 +17,8 @@ namespace parton {
 class Cell;
 using CellValues = std::vector<std::pair<Cell*, Tensor>>;
 
-/// A change of several cells, of which no snapshot sees a part. While it lives, no snapshot begins
-/// or ends.
+/// An atomic change of several cells: a snapshot sees all of it or none. While it lives, no
+/// snapshot begins or ends.
 class CellUpdate {
  public:
   /// Hands the cells' values to the snapshots that are open.
@@ -35,7 +35,8 @@ class CellUpdate {
   /// cell's readers wait until the update ends.
   static Loan borrow(Cell& cell);
 
-  /// It cannot fail. `values` get the old ones, which can so end after the update.
+  /// Stores the values, and cannot fail. `values` get the old ones in exchange, so that the caller
+  /// can destroy those after the update has released its lock.
   static void store(CellValues& values);
 
  private:

@@ -12,7 +12,7 @@
 namespace parton {
 namespace {
 
-// It owns no tensor, so it is bounded by those that are alive.
+// It holds weak references, so its size is bounded by the tensors that are alive.
 class DerivedTensors {
  public:
   Tensor find(const std::string& key) {
@@ -50,7 +50,7 @@ class DerivedTensors {
   std::size_t next_sweep_ = 0;
 };
 
-// The table can hand it out again at any time, so even its only holder must not overwrite it.
+// The table can return the tensor again at any time, so even its sole owner must not overwrite it.
 Tensor read_only(const Tensor& value) {
   const std::shared_ptr<Storage> storage = storage_of(value);
   storage->make_read_only();
@@ -74,9 +74,9 @@ Tensor derive_once(std::string_view key, const Tensors& sources, FunctionRef<Ten
                      : "|";
   }
   if (Tensor found = derived.find(whole_key); found.defined()) return found;
-  const Storage::PassingReads only_for_this;
+  const Storage::TemporaryCopies of_misaligned_sources;
   Tensor made = derived.keep(whole_key, read_only(make()));
-  for (const Tensor& source : sources) {  // Calls will read the result in their place.
+  for (const Tensor& source : sources) {  // Calls read the derived tensor from now on.
     if (source.defined()) storage_of(source)->evict();
   }
   return made;

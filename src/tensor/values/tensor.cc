@@ -70,7 +70,8 @@ bool is_sole_holder(Tensor& tensor) {
 
 bool is_sole_holder(const std::shared_ptr<Storage>& storage) {
   if (!storage || storage.use_count() != 1 || !storage->is_writable()) return false;
-  // use_count() orders nothing. Letting go of a copy does, after the reads of earlier holders.
+  // use_count() is a relaxed load. Destroying a copy of the pointer synchronizes with the reads of
+  // earlier owners.
   return std::shared_ptr(storage) != nullptr;
 }
 

@@ -45,27 +45,27 @@ inline Tensor make_tensor(Tensor::Impl impl) {
   return Tensor(std::make_shared<const Tensor::Impl>(std::move(impl)));
 }
 
-/// A tensor over memory that stays the caller's, and that it must not outlive.
+/// A tensor over the caller's memory, which must outlive the tensor.
 inline Tensor borrowed(const TensorView& view) {
   return make_tensor(
       {.spec = view.spec,
        .storage = std::make_shared<Storage>(view.as<std::byte>(), view.spec.num_bytes(), [] {})});
 }
 
-/// The spec, without tripping a trace's guard.
+/// The tensor's spec. Unlike Tensor::shape(), it does not tie the current trace to that shape.
 TensorSpec spec_of(const Tensor& tensor);
 
 TensorSpecs specs_of(const Tensors& tensors);
 TensorSpecs specs_of_views(std::span<const TensorView> views);
-/// Whether it is traced, and its real shape depends on data.
+/// Whether the tensor is traced and its shape is a stand-in, because the real one depends on data.
 inline bool has_guessed_shape(const Tensor& tensor) { return tensor.impl().guessed_shape; }
 
 /// The elements, computed first if they are pending. Throws for a traced tensor, and for a
 /// parameter that has none yet.
 std::shared_ptr<Storage> storage_of(const Tensor& tensor);
 
-/// The value, pending or traced as it may be, without its links to a cell and a tape. That pins a
-/// deferred parameter's value too.
+/// The tensor's value, which may be pending or traced, without its links to a cell and a tape. For
+/// a deferred parameter, it takes the value that the cell has now.
 Tensor::Impl value_alone(const Tensor& tensor);
 
 /// Whether no other handle, and nothing else, can see the elements, so that they may be
