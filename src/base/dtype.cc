@@ -80,7 +80,8 @@ struct Float16 {
     } else {
       size = std::bit_cast<float>(((exponent + 127 - 15) << 23) | (fraction << 13));
     }
-    return (bits & 0x8000) != 0 ? -size : size;
+    // A branch on the sign would be mispredicted for half of a layer's weights.
+    return std::bit_cast<float>(std::bit_cast<std::uint32_t>(size) | (bits & 0x8000U) << 16);
   }
 };
 
