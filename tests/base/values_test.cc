@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "support/support.h"
@@ -49,6 +50,22 @@ TEST_CASE("16-bit floats round to nearest even", "[base]") {
   CHECK(through(DType::bfloat16, {257, 259, -INFINITY}) == Floats{256, 260, -INFINITY});
   CHECK(std::isnan(through(DType::float16, {NAN})[0]));
   CHECK(std::isnan(through(DType::bfloat16, {NAN})[0]));
+}
+
+TEST_CASE("every 16-bit float survives a round trip through float32", "[base]") {
+  // The bits of infinity, above which the magnitudes are NaN.
+  const auto [dtype, infinity] =
+      GENERATE(std::pair(DType::float16, 0x7C00), std::pair(DType::bfloat16, 0x7F80));
+  std::vector<std::uint16_t> all;
+  for (int magnitude = 0; magnitude <= infinity; ++magnitude) {
+    for (const int sign : {0, 0x8000}) all.push_back(static_cast<std::uint16_t>(sign | magnitude));
+  }
+  Floats wide(all.size());
+  std::vector<std::uint16_t> again(all.size());
+  convert_elements(all.data(), dtype, wide.data(), DType::float32, std::ssize(all));
+  convert_elements(wide.data(), DType::float32, again.data(), dtype, std::ssize(all));
+  CHECK(std::ranges::equal(again, all));
+  CHECK(wide.back() == -INFINITY);
 }
 
 TEST_CASE("buffers share an arena only when their lifetimes are apart", "[base]") {

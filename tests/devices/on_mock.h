@@ -9,11 +9,10 @@ namespace parton::test {
 /// A backend of its own, with two devices.
 class Mock {
  public:
-  using Compile = std::function<std::unique_ptr<Recipe>(const CompileRequest&)>;
   using Deserialize =
       std::function<std::unique_ptr<Recipe>(const CompileRequest&, std::string_view)>;
 
-  explicit Mock(const Compile& compile = {}, const Deserialize& deserialize = {})
+  explicit Mock(const CompileHook& compile = {}, const Deserialize& deserialize = {})
       : backend_(new_backend()
                      .set_devices(mock::find_devices)
                      .add_partitioner<Hooked>(compile, deserialize)) {}
@@ -26,7 +25,7 @@ class Mock {
 
  private:
   struct Hooked : mock::GraphPartitioner {
-    Hooked(Compile compile, Deserialize deserialize)
+    Hooked(CompileHook compile, Deserialize deserialize)
         : on_compile(std::move(compile)), on_deserialize(std::move(deserialize)) {}
 
     std::unique_ptr<Recipe> compile(const CompileRequest& request) const override {
@@ -37,7 +36,7 @@ class Mock {
       return on_deserialize ? on_deserialize(request, stored) : nullptr;
     }
 
-    Compile on_compile;
+    CompileHook on_compile;
     Deserialize on_deserialize;
   };
 
@@ -45,7 +44,7 @@ class Mock {
 };
 
 /// A recipe of the mock that calls `around` in the place of each launch.
-inline Mock::Compile launching_with(
+inline CompileHook launching_with(
     const std::function<void(const mock::GraphRecipe&, const Bindings&)>& around) {
   struct Wrapped : mock::GraphRecipe {
     using GraphRecipe::GraphRecipe;

@@ -208,7 +208,7 @@ TEST_CASE("an export for a device that is missing runs on the default kernels", 
 
 TEST_CASE("a partitioner of written operators can have devices too, and be verified", "[devices]") {
   bool skips = false;
-  const Mock::Compile compile =
+  const CompileHook compile =
       launching_with([&](const mock::GraphRecipe& recipe, const Bindings& bindings) {
         if (!skips) recipe.launch(bindings);
       });

@@ -33,12 +33,6 @@ enum class Flaw {
   writes_zeros,
 };
 
-Tensor tensor_from(const TensorView& view) {
-  return Tensor::create(view.spec, [&](void* data) {
-    std::copy_n(view.as<char>(), view.spec.num_bytes(), static_cast<char*>(data));
-  });
-}
-
 struct FlawedRecipe : Recipe {
   FlawedRecipe(Flaw flaw, const CompileRequest& request)
       : flaw(flaw),

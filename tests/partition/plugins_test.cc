@@ -10,10 +10,6 @@ std::filesystem::path test_plugin(const std::string& name) {
   return std::filesystem::path(PARTON_TEST_PLUGINS) / (name + ".so");
 }
 
-bool is_registered(const std::string& name) {
-  return std::ranges::count(backend_names(), name) > 0;
-}
-
 TEST_CASE("a library that cannot be used says why, and registers nothing", "[plugins]") {
   const Strings before = backend_names();
   const TempFolder folder;
@@ -39,9 +35,9 @@ TEST_CASE("a backend is found by name on the path, and check_backend catches its
           "[plugins]") {
   const TempFolder folder;
   std::filesystem::copy_file(test_plugin("sloppy"), folder / "sloppy.so");
-  CHECK(!is_registered("sloppy"));
+  CHECK(!has_backend("sloppy"));
   setenv("PARTON_BACKEND_PATH", ("/no/such/folder:" + (folder / "").string()).c_str(), 1);
-  CHECK(is_registered("sloppy"));
+  CHECK(has_backend("sloppy"));
   CHECK(find_backend("sloppy").options().at(0).name == "correct");
   unsetenv("PARTON_BACKEND_PATH");
   load_library(folder / "sloppy.so");  // A second time does nothing.

@@ -7,8 +7,6 @@
 
 namespace parton::test {
 
-using CompileHook = std::function<std::unique_ptr<Recipe>(const CompileRequest&)>;
-
 /// Takes the core operators, and whatever `also` names.
 class TakesCore : public CorePartitioner {
  public:

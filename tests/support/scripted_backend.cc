@@ -62,8 +62,7 @@ struct Interpreter : Recipe, Executable {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const TensorView& view = bindings.inputs[i];
       if (inputs[i].defined()) continue;
-      inputs[i] = Tensor::create(
-          view.spec, [&](void* data) { std::memcpy(data, view.data, view.spec.num_bytes()); });
+      inputs[i] = tensor_from(view);
     }
     const Tensors outputs = invoke(body, inputs);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -103,8 +102,7 @@ std::string backend_claiming(const std::set<std::string>& ops) {
   return backend_of({.supports = only(ops)});
 }
 
-std::function<std::unique_ptr<Recipe>(const CompileRequest&)> interpreting(RecipeCounts& counts,
-                                                                           double error) {
+CompileHook interpreting(RecipeCounts& counts, double error) {
   return [&counts, error](const CompileRequest& request) {
     ++counts.compiled;
     return std::make_unique<Interpreter>(request.subgraph, counts, error);

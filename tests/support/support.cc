@@ -50,6 +50,12 @@ void check_elements(const Tensor& actual, const Tensor& expected, double relativ
   CHECK(all_match);
 }
 
+Tensor tensor_from(const TensorView& view) {
+  return Tensor::create(view.spec, [&](void* data) {
+    std::copy_n(view.as<char>(), view.spec.num_bytes(), static_cast<char*>(data));
+  });
+}
+
 Tensor vector_of(const Floats& values) { return Tensor::from(values, {std::ssize(values)}); }
 
 fs::path fixture(const std::string& name) { return fs::path(PARTON_FIXTURES) / name; }

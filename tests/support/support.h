@@ -41,6 +41,8 @@ void check_elements(const Tensor& actual, const Tensor& expected, double relativ
                     double absolute = 0);
 
 Tensor vector_of(const Floats& values);
+/// A copy of the elements.
+Tensor tensor_from(const TensorView& view);
 std::filesystem::path fixture(const std::string& name);
 std::string read_file(const std::filesystem::path& file);
 void write_file(const std::filesystem::path& file, const std::string& bytes);
@@ -152,6 +154,8 @@ std::vector<HybridizeFlags> every_way();
 /// Runs `check` with the block eager, hybridized, on each bundled backend, and on a lazy hpu.
 void in_every_mode(HybridBlock& block, const std::function<void()>& check);
 
+using CompileHook = std::function<std::unique_ptr<Recipe>(const CompileRequest&)>;
+
 /// A partitioner's hooks as lambdas. Those that are not set keep their defaults.
 struct Script {
   std::function<Verdict(const Node&)> supports = [](const Node&) { return true; };
@@ -162,7 +166,7 @@ struct Script {
   std::function<bool(const Node&, const Node&)> grows_to_output{};
   std::function<std::vector<int>(std::vector<int>)> filter{};
   std::function<Verdict(const Symbol&, Options&)> review{};
-  std::function<std::unique_ptr<Recipe>(const CompileRequest&)> compile{};
+  CompileHook compile{};
 };
 using PassScript = std::function<Symbol(const Symbol&, PassContext&)>;
 
@@ -182,7 +186,6 @@ struct RecipeCounts {
 };
 /// A compile() hook whose recipes run the body on the weights that prepare() was given, and add
 /// `error` to each result.
-std::function<std::unique_ptr<Recipe>(const CompileRequest&)> interpreting(RecipeCounts& counts,
-                                                                           double error = 0);
+CompileHook interpreting(RecipeCounts& counts, double error = 0);
 
 }  // namespace parton::test
