@@ -100,7 +100,8 @@ int Program::threads_to_pack(const View& source) const {
 View Program::add_packed(Packing packing) {
   std::string key = packing.key;
   for (const View& source : packing.sources) {
-    key += fmt::format("\n{} {} {}", source.buffer, source.offset, to_string(source.strides));
+    key += fmt::format("\n{} {} {} {}", source.buffer, source.offset, to_string(source.shape),
+                       to_string(source.strides));
   }
   View& packed = packed_views_[key];
   if (packed) return packed;

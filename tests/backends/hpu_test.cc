@@ -256,6 +256,20 @@ TEST_CASE("hpu packs weights that are computed from parameters", "[hpu]") {
   CHECK(net(ones({3, 5})).to_vector() == Floats(12, 10));
 }
 
+TEST_CASE("a matrix and its first rows are packed each by itself", "[hpu]") {
+  NEEDS_BACKEND("hpu");
+  Fn net([](const Tensors& in) {
+    const auto layer = [&](const Tensor& weights) {
+      return fully_connected(in[0], cast(weights, DType::float32));
+    };
+    return Tensors{concat({layer(slice_axis(in[1], 0, 0, 5)), layer(in[1])}, 1)};
+  });
+  const DType stored = GENERATE(DType::float16, DType::bfloat16);
+  const Strings kernels =
+      run_on_hpu(net, {random::normal({3, 16}), cast(random::normal({40, 16}), stored)});
+  CHECK(std::ranges::count(kernels, "packing of weights") == 2);
+}
+
 TEST_CASE("hpu packs weights that depend on the data in each launch", "[hpu]") {
   NEEDS_BACKEND("hpu");
   Fn net([](const Tensors& in) {
