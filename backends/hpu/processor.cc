@@ -4,23 +4,18 @@
 
 #include <parton/threads.h>
 
+#include "simd/cpu_features.h"
+
 namespace parton::hpu {
 
 Processor Processor::with(const Isa& isa) {
   static const Index cache_bytes = cache_sizes().second_level;
-  bool is_zen4 = false;
-  bool is_zen5_or_later = false;
-#ifdef __x86_64__
-  if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f")) {
-    is_zen5_or_later = __builtin_cpu_supports("avx512vp2intersect") != 0;
-    is_zen4 = !is_zen5_or_later;
-  }
-#endif
+  const CpuFeatures& cpu = cpu_features();
   // Two vectors in a cycle, but Zen 4 takes those of 512 bits in halves.
-  const Index lanes = is_zen4 ? std::min<Index>(isa.lanes, 8) : isa.lanes;
+  const Index lanes = cpu.is_zen4 ? std::min<Index>(isa.lanes, 8) : isa.lanes;
   return {.cache_bytes = cache_bytes,
           .multiply_adds_per_cycle = 2 * static_cast<double>(lanes),
-          .bytes_per_cycle = is_zen5_or_later ? 8.0 : 4.0};
+          .bytes_per_cycle = cpu.is_zen5_or_later ? 8.0 : 4.0};
 }
 
 double Processor::product_cycles(double rows, double weights) const {

@@ -1,11 +1,11 @@
 #include "kernels/folding.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <memory>
 
 #include <fmt/format.h>
+#include <hwy/base.h>
 
 #include <parton/threads.h>
 
@@ -19,11 +19,12 @@ struct alignas(64) CacheLine {
   float floats[16];
 };
 
+// It rounds first, because Highway 1.0's conversion truncates.
 void narrow_to_bfloat16(const Isa& isa, std::vector<float>& values, void* out) {
   isa.apply(Function::round_to_bfloat16, values.data(), nullptr, nullptr, values.data(),
             std::ssize(values));
-  std::ranges::transform(values, static_cast<std::uint16_t*>(out),
-                         [](float value) { return std::bit_cast<std::uint32_t>(value) >> 16; });
+  std::ranges::transform(values, static_cast<hwy::bfloat16_t*>(out),
+                         [](float value) { return hwy::BF16FromF32(value); });
 }
 
 }  // namespace

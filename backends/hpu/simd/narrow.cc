@@ -1,4 +1,4 @@
-// Compiles the narrow routines for every target, and finds this processor's dot products.
+// Compiles the narrow routines for every target, and picks the best that this processor runs.
 #include "simd/narrow.h"
 
 #include <bit>
@@ -6,12 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
-#endif
-
+#include "simd/cpu_features.h"
 #include "simd/targets.h"
 
 #define HWY_TARGET_INCLUDE "simd/narrow.cc"
@@ -57,20 +52,18 @@ NarrowIsa routines_with(const char* name) {
 
 NarrowIsa best_routines() {
 #if HWY_TARGET == HWY_AVX3
-  NarrowIsa isa = __builtin_cpu_supports("avx512vnni") ? routines_with<NativeDots>("AVX-512 VNNI")
-                                                       : routines_with<PlainDots>("AVX3");
-  if (__builtin_cpu_supports("avx512bf16")) {
+  NarrowIsa isa = cpu_features().avx512_vnni ? routines_with<NativeDots>("AVX-512 VNNI")
+                                             : routines_with<PlainDots>("AVX3");
+  if (cpu_features().avx512_bf16) {
     isa.multiply_pairs = multiply_narrow<PairSteps>;
     isa.narrow_to_bfloat16 = narrow_to_bfloat16;
   }
   return isa;
 #else
 #if HWY_TARGET == HWY_AVX2
-  std::array<unsigned, 4> features{};  // Clang 14 cannot ask for it by name.
-  __get_cpuid_count(7, 1, features.data(), &features[1], &features[2], &features[3]);
-  if ((features[0] & bit_AVXVNNI) != 0) return routines_with<NativeDots>("AVX-VNNI");
+  if (cpu_features().avx_vnni) return routines_with<NativeDots>("AVX-VNNI");
 #elif HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64
-  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) return routines_with<NativeDots>("NEON sdot");
+  if (cpu_features().neon_sdot) return routines_with<NativeDots>("NEON sdot");
 #endif
   return routines_with<PlainDots>(hwy::TargetName(HWY_TARGET));
 #endif
