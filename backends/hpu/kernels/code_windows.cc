@@ -1,7 +1,5 @@
 #include "kernels/code_windows.h"
 
-#include <parton/threads.h>
-
 #include "kernels/integer_panels.h"
 #include "kernels/line_kernel.h"
 #include "kernels/window.h"
@@ -22,9 +20,9 @@ class CodeLineKernel : public LineKernel {
   Cost cost() const final { return {window_work(g) / 2}; }
 
   void run(const Frame& frame) const final {
-    parallel_for(g.batch * g.output_height, threads_,
-                 [&](Index line, int worker) { run_line(frame, line, worker); });
+    run_in_bands(frame, g.batch * g.output_height, threads_);
   }
+
   void run_lines(const Frame& frame, Index first, Index last, int worker) const final {
     for (Index line = first; line < last; ++line) run_line(frame, line, worker);
   }

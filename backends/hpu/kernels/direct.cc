@@ -102,10 +102,9 @@ Direct::Direct(Program& program, std::string name, const Geometry& geometry, con
       padded_filters_(is_thin_ ? g.filters : round_up(group_filters_, isa_.lanes)),
       is_pointwise_(g.taps() == 1 && g.output_pixels() == pixels.shape[0]),
       // A pass has a block's inputs and two panels, and leaves room for the results.
-      pass_depth_(cache_bytes_ / 4 / (most_block_rows * Index{sizeof(float)})),
-      threads_(program.threads_for(cost().work)),
-      tasks_(tasks_for(threads_)) {
+      pass_depth_(cache_bytes_ / 4 / (most_block_rows * Index{sizeof(float)})) {
   plan_runs();
+  plan_tasks(program.threads_for(cost().work));
 }
 
 // A few rows wait for their weights.
@@ -117,8 +116,7 @@ LineKernel::Cost Direct::cost() const {
 
 void Direct::run(const Frame& frame) const {
   if (tasks_.count == 1) return multiply(frame, {0, g.output_pixels()}, 0, {0, g.filters}, false);
-  parallel_for(tasks_.count, threads_,
-               [&](Index task, int /*worker*/) { run_task(frame, tasks_, task); });
+  parallel_for(tasks_.count, threads_, [&](Index task, int /*worker*/) { run_task(frame, task); });
 }
 
 void Direct::run_lines(const Frame& frame, Index first, Index last, int /*worker*/) const {
@@ -136,53 +134,49 @@ void Direct::run_rows(const Frame& frame, Range rows, Range filters) const {
   }
 }
 
-Direct::Tasks Direct::tasks_for(int threads) const {
+void Direct::plan_tasks(int threads) {
+  threads_ = threads;
   const Index rows = g.output_pixels();
   const Index fresh_per_row =
       std::min(depth(), g.channels * g.vertical.stride * g.horizontal.stride * 2);
   // A block's inputs stay in cache while every panel of weights passes over them.
   const Index wanted = std::clamp(cache_bytes_ / 6 / (fresh_per_row * Index{sizeof(float)}),
                                   least_block_rows, most_block_rows);
-  Tasks tasks{};
-  tasks.blocks = std::max(rows / wanted, ceil_div(rows, most_block_rows));
+  tasks_.blocks = std::max(rows / wanted, ceil_div(rows, most_block_rows));
   // Neighbouring tasks go to one thread, so each reads only its share of the larger operand.
-  tasks.weights_outermost = threads > 1 && group_filters_ * depth() > rows * fresh_per_row;
-  const Index least_chunks =
-      ceil_div(threads * tasks_per_thread, (tasks.weights_outermost ? 1 : tasks.blocks) * g.groups);
-  tasks.chunk_columns =
+  tasks_.weights_outermost = threads > 1 && group_filters_ * depth() > rows * fresh_per_row;
+  const Index least_chunks = ceil_div(threads * tasks_per_thread,
+                                      (tasks_.weights_outermost ? 1 : tasks_.blocks) * g.groups);
+  tasks_.chunk_columns =
       round_up(ceil_div(group_filters_, threads == 1 ? 1 : least_chunks), isa_.panel_width);
   // One row has nothing to reuse, and small tasks let the threads end together.
   if (rows == 1 && threads > 1) {
-    tasks.chunk_columns =
+    tasks_.chunk_columns =
         round_up(ceil_div(group_filters_, threads * tasks_per_thread * 4), one_row_columns);
   }
-  tasks.chunks = ceil_div(group_filters_, tasks.chunk_columns);
+  tasks_.chunks = ceil_div(group_filters_, tasks_.chunk_columns);
   if (rows >= 12) {
-    tasks.blocks = Division{rows, tasks.blocks, tasks.chunks * g.groups, 3}.best_parts(threads);
+    tasks_.blocks = Division{rows, tasks_.blocks, tasks_.chunks * g.groups, 3}.best_parts(threads);
   }
-  tasks.count = tasks.blocks * tasks.chunks * g.groups;
-  return tasks;
+  tasks_.count = tasks_.blocks * tasks_.chunks * g.groups;
 }
 
-void Direct::run_task(const Frame& frame, const Tasks& tasks, Index task) const {
-  const Index parts = g.groups * tasks.chunks;
-  const Index block = tasks.weights_outermost ? task % tasks.blocks : task / parts;
-  const Index part = tasks.weights_outermost ? task / tasks.blocks : task % parts;
-  const Index column = part % tasks.chunks * tasks.chunk_columns;
-  multiply(frame, part_of(g.output_pixels(), tasks.blocks, block), part / tasks.chunks,
-           {column, std::min(column + tasks.chunk_columns, group_filters_)},
-           block + 1 < tasks.blocks && (tasks.weights_outermost || parts == 1));
+void Direct::run_task(const Frame& frame, Index task) const {
+  const Index parts = g.groups * tasks_.chunks;
+  const Index block = tasks_.weights_outermost ? task % tasks_.blocks : task / parts;
+  const Index part = tasks_.weights_outermost ? task / tasks_.blocks : task % parts;
+  const Index column = part % tasks_.chunks * tasks_.chunk_columns;
+  multiply(frame, part_of(g.output_pixels(), tasks_.blocks, block), part / tasks_.chunks,
+           {column, std::min(column + tasks_.chunk_columns, group_filters_)},
+           block + 1 < tasks_.blocks && (tasks_.weights_outermost || parts == 1));
 }
 
 // Where pixels are dense, a whole line of the window is one run.
 void Direct::plan_runs() {
   const bool whole_lines = g.horizontal.dilate == 1 && pixel_stride() == group_channels_;
-  run_length_ = (whole_lines ? g.horizontal.kernel : 1) * group_channels_;
-  for (const Index line : g.window_lines()) {
-    for (Index x = 0; x < (whole_lines ? 1 : g.horizontal.kernel); ++x) {
-      run_offsets_.push_back((line + x * g.horizontal.dilate) * pixel_stride());
-    }
-  }
+  const Index run_taps = whole_lines ? g.horizontal.kernel : 1;
+  run_length_ = run_taps * group_channels_;
+  run_offsets_ = g.run_offsets(run_taps, pixel_stride());
 }
 
 void Direct::multiply(const Frame& frame, Range rows, Index group, Range columns,

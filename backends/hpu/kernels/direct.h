@@ -9,15 +9,6 @@ namespace parton::hpu {
 
 class Direct final : public LineKernel {
  public:
-  /// A task is a block of rows, and a chunk of one group's filters.
-  struct Tasks {
-    Index count;
-    Index blocks;
-    Index chunks;
-    Index chunk_columns;
-    bool weights_outermost;
-  };
-
   /// `pixels` has a row for each input pixel. Any padding is already part of the image, so the
   /// geometry has none.
   Direct(Program& program, std::string name, const Geometry& geometry, const View& pixels,
@@ -31,10 +22,21 @@ class Direct final : public LineKernel {
 
   /// Computes some output pixels on this thread.
   void run_rows(const Frame& frame, Range rows, Range filters) const;
-  Tasks tasks_for(int threads) const;
-  void run_task(const Frame& frame, const Tasks& tasks, Index task) const;
+  /// Divides the work for this many threads, in the place of the constructor's choice.
+  void plan_tasks(int threads);
+  Index task_count() const { return tasks_.count; }
+  void run_task(const Frame& frame, Index task) const;
 
  private:
+  // A task is a block of rows, and a chunk of one group's filters.
+  struct Tasks {
+    Index count;
+    Index blocks;
+    Index chunks;
+    Index chunk_columns;
+    bool weights_outermost;
+  };
+
   Index pixel_stride() const { return pixels.strides[0]; }
   Index depth() const { return g.taps() * group_channels_; }
   void plan_runs();
@@ -55,8 +57,8 @@ class Direct final : public LineKernel {
   std::vector<Index> run_offsets_;
   Index run_length_ = 0;
   Index pass_depth_;
-  int threads_;
-  Tasks tasks_;
+  int threads_ = 1;
+  Tasks tasks_{};
 };
 
 void add_direct(Program& program, const std::string& name, const Geometry& geometry,

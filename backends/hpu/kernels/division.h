@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include <parton/threads.h>
+
 #include "simd/isa.h"
 
 namespace parton::hpu {
@@ -18,6 +20,14 @@ struct Range {
 /// One of `parts` whose sizes differ by at most 1.
 inline Range part_of(Index count, Index parts, Index part) {
   return {part * count / parts, (part + 1) * count / parts};
+}
+
+/// Calls `work(range)` on up to `threads` threads, for ranges of `size` that cover 0 to `count`.
+template <class Work>
+void parallel_for_ranges(Index count, Index size, int threads, const Work& work) {
+  parallel_for(ceil_div(count, size), threads, [&](Index task, int /*worker*/) {
+    work(Range{task * size, std::min(count, (task + 1) * size)});
+  });
 }
 
 /// Work that can be cut along one axis.

@@ -20,15 +20,6 @@ constexpr Index block_filters = 128;
 // Keeps a column of sums from falling into one set of the cache.
 constexpr Index row_skew = 16;
 
-// Where each of a window's taps is, in pixels after its start.
-std::vector<Index> tap_pixels(const Geometry& g) {
-  std::vector<Index> taps;
-  for (const Index line : g.window_lines()) {
-    for (Index x = 0; x < g.horizontal.kernel; ++x) taps.push_back(line + x * g.horizontal.dilate);
-  }
-  return taps;
-}
-
 Geometry one_group_of(Geometry g) {
   g.channels /= g.groups;
   g.filters /= std::exchange(g.groups, 1);
@@ -70,7 +61,7 @@ class FilterGradient final : public Kernel {
       : isa_(program.isa()),
         g_(one_group_of(g)),
         groups_(g.groups),
-        taps_(tap_pixels(g)),
+        taps_(g.run_offsets(1, 1)),
         threads_(program.threads_for(g.multiply_adds())),
         blocks_(g_, parts.shape[0] * groups_, threads_),
         pixels_(pixels),
@@ -113,8 +104,7 @@ class FilterGradient final : public Kernel {
 
   void run_task(const Frame& frame, Index part, Index group, Index channel, Index filter,
                 float* panels) const {
-    const Index begin = part * g_.output_pixels() / parts_.shape[0];
-    const Index end = (part + 1) * g_.output_pixels() / parts_.shape[0];
+    const auto [begin, end] = part_of(g_.output_pixels(), parts_.shape[0], part);
     const Index channels = std::min(blocks_.channels, g_.channels - channel);
     const Index rows = channels * g_.taps();
     const std::vector<Index> row_offsets = offsets_of_rows(channels);
@@ -177,7 +167,7 @@ class DepthwiseFilterGradient final : public Kernel {
                           const View& output_gradient, const View& result)
       : isa_(program.isa()),
         g_(g),
-        taps_(tap_pixels(g)),
+        taps_(g.run_offsets(1, 1)),
         pixels_(pixels),
         output_gradient_(output_gradient),
         result_(result),

@@ -35,15 +35,18 @@ struct Geometry {
     return static_cast<double>(output_pixels() * filters) * static_cast<double>(per_output);
   }
 
-  /// How many pixels after a window's start each of its lines starts.
-  std::vector<Index> window_lines() const {
-    std::vector<Index> lines;
+  /// The offset of each run from its window's start. A run is `run_taps` taps of one line, which
+  /// must be neighbours in memory.
+  std::vector<Index> run_offsets(Index run_taps, Index pixel_stride) const {
+    std::vector<Index> offsets;
     for (Index z = 0; z < deep.kernel; ++z) {
       for (Index y = 0; y < vertical.kernel; ++y) {
-        lines.push_back((z * deep.dilate * height + y * vertical.dilate) * width);
+        const Index line = (z * deep.dilate * height + y * vertical.dilate) * width;
+        for (Index x = 0; x < horizontal.kernel; x += run_taps)
+          offsets.push_back((line + x * horizontal.dilate) * pixel_stride);
       }
     }
-    return lines;
+    return offsets;
   }
 
   /// Where the windows of some consecutive output pixels start, in an input without padding.

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include <parton/error.h>
-#include <parton/threads.h>
 
 #include "kernels/block_copy.h"
+#include "kernels/division.h"
 
 namespace parton::hpu {
 namespace {
@@ -76,9 +76,8 @@ class Gather final : public Indexing {
   void run(const Frame& frame) const override {
     const Index rows = listed.shape[0] * listed.shape[1];
     const Index task_rows = ceil_div(indexed_elements_per_task, listed.shape[2]);
-    parallel_for(ceil_div(rows, task_rows), threads, [&](Index task, int /*worker*/) {
-      copy_rows(frame, task * task_rows, std::min(rows, (task + 1) * task_rows), false);
-    });
+    parallel_for_ranges(rows, task_rows, threads,
+                        [&](Range part) { copy_rows(frame, part.first, part.last, false); });
   }
 };
 
@@ -93,9 +92,8 @@ class Overwrite final : public Indexing {
     const Index rows = listed.shape[0] * listed.shape[1];
     const Index task_rows =
         round_up(ceil_div(indexed_elements_per_task, listed.shape[2]), listed.shape[1]);
-    parallel_for(ceil_div(rows, task_rows), threads, [&](Index task, int /*worker*/) {
-      copy_rows(frame, task * task_rows, std::min(rows, (task + 1) * task_rows), true);
-    });
+    parallel_for_ranges(rows, task_rows, threads,
+                        [&](Range part) { copy_rows(frame, part.first, part.last, true); });
   }
 };
 
@@ -125,9 +123,9 @@ class Accumulation final : public Indexing {
     const Index task_rows = ceil_div(indexed_elements_per_task, width);
     auto* const sums = reinterpret_cast<T*>(frame.bytes(table));
     const auto* const terms = reinterpret_cast<const T*>(frame.bytes(listed));
-    parallel_for(ceil_div(rows, task_rows), threads, [&](Index task, int /*worker*/) {
-      Index plane = task * task_rows / extent;
-      for (Index row = task * task_rows; row < std::min(rows, (task + 1) * task_rows); ++row) {
+    parallel_for_ranges(rows, task_rows, threads, [&](Range part) {
+      Index plane = part.first / extent;
+      for (Index row = part.first; row < part.last; ++row) {
         if (row == (plane + 1) * extent) ++plane;
         const Index first = firsts[row - plane * extent];
         if (first >= 0)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/division.h"
 #include "kernels/geometry.h"
 #include "kernels/result.h"
 
@@ -29,6 +30,17 @@ class LineKernel : public Kernel {
   const Geometry g;
   const View pixels;
   const Result result;
+
+ protected:
+  /// run(), as at most `most_bands` calls of run_lines(), which must accept any lines of the batch.
+  void run_in_bands(const Frame& frame, Index most_bands, int threads) const {
+    const Index lines = g.batch * g.output_height;
+    const Index bands = std::min(lines, most_bands);
+    parallel_for(bands, threads, [&](Index band, int worker) {
+      const Range part = part_of(lines, bands, band);
+      run_lines(frame, part.first, part.last, worker);
+    });
+  }
 };
 
 }  // namespace parton::hpu

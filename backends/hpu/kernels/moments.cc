@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include <parton/threads.h>
-
+#include "kernels/division.h"
 #include "kernels/sums.h"
 
 namespace parton::hpu {
@@ -44,8 +43,8 @@ class RowMoments final : public MomentKernel {
   void run(const Frame& frame) const override {
     const Index rows = matrix.shape[0];
     const Index task_rows = ceil_div(4096, matrix.shape[1]);
-    parallel_for(ceil_div(rows, task_rows), threads_, [&](Index task, int /*worker*/) {
-      for (Index row = task * task_rows; row < std::min(rows, (task + 1) * task_rows); ++row) {
+    parallel_for_ranges(rows, task_rows, threads_, [&](Range part) {
+      for (Index row = part.first; row < part.last; ++row) {
         store(frame, row, isa.moments(frame[matrix] + row * matrix.strides[0], matrix.shape[1]));
       }
     });

@@ -116,10 +116,7 @@ class NarrowDirect : public LineKernel {
 
   void plan_runs() {
     if (g.horizontal.dilate == 1 && pixel_bytes_ == group_bytes_) run_taps_ = g.horizontal.kernel;
-    for (const Index line : padded_.window_lines()) {
-      for (Index x = 0; x < g.horizontal.kernel; x += run_taps_)
-        run_offsets_.push_back((line + x * g.horizontal.dilate) * pixel_bytes_);
-    }
+    run_offsets_ = padded_.run_offsets(run_taps_, pixel_bytes_);
   }
 
   // Small weights stay in cache, and short blocks keep the rows there too. Large ones should pass

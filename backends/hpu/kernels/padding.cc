@@ -2,10 +2,7 @@
 
 #include <algorithm>
 
-#include <parton/threads.h>
-
 #include "kernels/block_copy.h"
-#include "kernels/division.h"
 #include "kernels/line_kernel.h"
 
 namespace parton::hpu {
@@ -26,12 +23,7 @@ class Padding final : public LineKernel {
   Cost cost() const override { return {6 * static_cast<double>(g.output_pixels() * g.channels)}; }
 
   void run(const Frame& frame) const override {
-    const Index lines = g.batch * g.output_height;
-    const Index tasks = std::min(lines, Index{4} * threads_);
-    parallel_for(tasks, threads_, [&](Index task, int worker) {
-      const Range part = part_of(lines, tasks, task);
-      run_lines(frame, part.first, part.last, worker);
-    });
+    run_in_bands(frame, Index{4} * threads_, threads_);
   }
 
   void run_lines(const Frame& frame, Index first, Index last, int /*worker*/) const override {

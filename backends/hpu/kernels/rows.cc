@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include <parton/threads.h>
+#include "kernels/division.h"
 
 namespace parton::hpu {
 namespace {
@@ -30,10 +30,10 @@ class Rows final : public Kernel {
     const Index rows = x.shape[0];
     const Index columns = x.shape[1];
     const Index task_rows = ceil_div(elements_per_task, columns);
-    parallel_for(ceil_div(rows, task_rows), threads_, [&](Index task, int /*worker*/) {
+    parallel_for_ranges(rows, task_rows, threads_, [&](Range part) {
       const auto* const in = reinterpret_cast<const In*>(frame.bytes(x));
       auto* const out = reinterpret_cast<Out*>(frame.bytes(y));
-      for (Index row = task * task_rows; row < std::min(rows, (task + 1) * task_rows); ++row) {
+      for (Index row = part.first; row < part.last; ++row) {
         routine_(frame, in + row * x.strides[0], out + row * y.strides[0], columns);
       }
     });

@@ -8,6 +8,7 @@
 #include <parton/threads.h>
 
 #include "kernels/block_copy.h"
+#include "kernels/division.h"
 
 namespace parton::hpu {
 namespace {
@@ -19,24 +20,22 @@ constexpr Index patch_bytes = 192 << 10;
 View pack_patches(Program& program, const Geometry& g, const View& weights) {
   const Isa& isa = program.isa();
   const Index columns = g.taps() * g.filters;
-  const auto fill = [=, &isa,
-                     threads =
-                         program.threads_for(8.0 * static_cast<double>(columns * g.channels))](
-                        const Frame& frame, float* out) {
-    constexpr Index channels_per_task = 16;
-    parallel_for(ceil_div(g.channels, channels_per_task), threads, [&](Index task, int /*worker*/) {
-      std::vector<float> row(round_up(columns, isa.lanes));
-      for (Index channel = task * channels_per_task;
-           channel < std::min(g.channels, (task + 1) * channels_per_task); ++channel) {
-        copy_block(isa, {frame[weights] + channel * columns, 1, g.taps()},
-                   {row.data(), g.filters, 1}, g.taps(), g.filters);
-        for (Index first = 0; first < columns; first += isa.panel_width) {
-          const Index width = std::min(isa.panel_width, std::ssize(row) - first);
-          std::copy_n(row.data() + first, width, out + first * g.channels + channel * width);
-        }
-      }
-    });
-  };
+  const auto fill =
+      [=, &isa, threads = program.threads_for(8.0 * static_cast<double>(columns * g.channels))](
+          const Frame& frame, float* out) {
+        constexpr Index channels_per_task = 16;
+        parallel_for_ranges(g.channels, channels_per_task, threads, [&](Range part) {
+          std::vector<float> row(round_up(columns, isa.lanes));
+          for (Index channel = part.first; channel < part.last; ++channel) {
+            copy_block(isa, {frame[weights] + channel * columns, 1, g.taps()},
+                       {row.data(), g.filters, 1}, g.taps(), g.filters);
+            for (Index first = 0; first < columns; first += isa.panel_width) {
+              const Index width = std::min(isa.panel_width, std::ssize(row) - first);
+              std::copy_n(row.data() + first, width, out + first * g.channels + channel * width);
+            }
+          }
+        });
+      };
   return program.add_packed({fmt::format("{} patches {}", isa.name, to_string(weights.shape)),
                              {weights},
                              g.channels * round_up(columns, isa.lanes),
@@ -57,8 +56,7 @@ PatchShare band_of(const Geometry& g, Index image, Index band, Index bands) {
   const Slide& slide = is_line ? g.horizontal : g.vertical;
   const Index inputs = is_line ? g.width : g.height;
   const Index outputs = is_line ? g.output_width : g.output_height;
-  const Index first = outputs * band / bands;
-  const Index end = outputs * (band + 1) / bands;
+  const Range own = part_of(outputs, bands, band);
   // The first input whose patch starts at `start` or later.
   const auto input_from = [&](Index start) {
     const Index line = ceil_div(std::max<Index>(0, start + slide.pad), slide.stride);
@@ -67,7 +65,8 @@ PatchShare band_of(const Geometry& g, Index image, Index band, Index bands) {
   const auto output_at = [&](Index line) {
     return (image * outputs + line) * (is_line ? 1 : g.output_width);
   };
-  return {input_from(first - slide.reach() + 1), input_from(end), output_at(first), output_at(end)};
+  return {input_from(own.first - slide.reach() + 1), input_from(own.last), output_at(own.first),
+          output_at(own.last)};
 }
 
 // Patches overlap, so a task owns a part of the output: whole images, or a band of one.

@@ -15,52 +15,45 @@ namespace {
 // How far a product may move forward. Its result takes memory all the way.
 constexpr std::size_t farthest_sibling = 8;
 
+// It runs the tasks of all its products in one parallel loop.
 class Siblings final : public Kernel {
  public:
   Siblings(const Program& program, std::vector<std::unique_ptr<Kernel>> kernels) {
     double work = 0;
-    for (std::unique_ptr<Kernel>& kernel : kernels) {
-      members_.push_back({std::unique_ptr<Direct>(static_cast<Direct*>(kernel.release()))});
-      work += members_.back().product->cost().work;
-    }
+    for (std::unique_ptr<Kernel>& kernel : kernels)
+      work += products_.emplace_back(static_cast<Direct*>(kernel.release()))->cost().work;
     threads_ = program.threads_for(work);
-    for (Member& member : members_) {
-      const double share = threads_ * member.product->cost().work / work;
-      member.tasks = member.product->tasks_for(
-          std::max(static_cast<int>(std::ceil(share)), std::min(threads_, 2)));
-      count_ += member.tasks.count;
+    for (const std::unique_ptr<Direct>& product : products_) {
+      const double share = threads_ * product->cost().work / work;
+      product->plan_tasks(std::max(static_cast<int>(std::ceil(share)), std::min(threads_, 2)));
+      count_ += product->task_count();
     }
   }
 
   std::vector<View> views() const override {
     std::vector<View> all;
-    for (const Member& member : members_)
-      std::ranges::copy(member.product->views(), std::back_inserter(all));
+    for (const std::unique_ptr<Direct>& product : products_)
+      std::ranges::copy(product->views(), std::back_inserter(all));
     return all;
   }
 
   std::string describe() const override {
     std::string text;
-    for (const Member& member : members_)
-      text += (text.empty() ? "" : ", beside ") + member.product->describe();
+    for (const std::unique_ptr<Direct>& product : products_)
+      text += (text.empty() ? "" : ", beside ") + product->describe();
     return text;
   }
 
   void run(const Frame& frame) const override {
     parallel_for(count_, threads_, [&](Index task, int /*worker*/) {
-      const Member* member = members_.data();
-      while (task >= member->tasks.count) task -= member++->tasks.count;
-      member->product->run_task(frame, member->tasks, task);
+      auto product = products_.begin();
+      for (; task >= (*product)->task_count(); ++product) task -= (*product)->task_count();
+      (*product)->run_task(frame, task);
     });
   }
 
  private:
-  struct Member {
-    std::unique_ptr<Direct> product;
-    Direct::Tasks tasks{};
-  };
-
-  std::vector<Member> members_;
+  std::vector<std::unique_ptr<Direct>> products_;
   int threads_ = 1;
   Index count_ = 0;
 };

@@ -5,6 +5,8 @@
 
 #include <parton/threads.h>
 
+#include "kernels/division.h"
+
 namespace parton::hpu {
 namespace {
 
@@ -66,9 +68,9 @@ const double* ColumnParts::total(const Frame& frame,
                                  FunctionRef<void(Index, Index, double*)> add) const {
   auto* const sums = reinterpret_cast<double*>(frame[sums_]);
   parallel_for(parts_, threads_, [&](Index part, int /*worker*/) {
-    const Index first = part * rows_ / parts_;
+    const Range rows = part_of(rows_, parts_, part);
     std::fill_n(sums + part * stride(), width_, 0.0);
-    add(first, (part + 1) * rows_ / parts_ - first, sums + part * stride());
+    add(rows.first, rows.size(), sums + part * stride());
   });
   for (Index part = 1; part < parts_; ++part) {
     std::transform(sums, sums + width_, sums + part * stride(), sums, std::plus());

@@ -4,7 +4,6 @@
 
 #include <parton/threads.h>
 
-#include "kernels/division.h"
 #include "kernels/line_kernel.h"
 
 namespace parton::hpu {
@@ -35,12 +34,7 @@ class Window final : public LineKernel {
   }
 
   void run(const Frame& frame) const override {
-    const Index lines = g.batch * g.output_height;
-    const Index tasks = std::min(lines, threads_ == 1 ? 1 : Index{2} * threads_);
-    parallel_for(tasks, threads_, [&](Index task, int worker) {
-      const Range part = part_of(lines, tasks, task);
-      run_lines(frame, part.first, part.last, worker);
-    });
+    run_in_bands(frame, threads_ == 1 ? 1 : Index{2} * threads_, threads_);
   }
 
   void run_lines(const Frame& frame, Index first, Index last, int /*worker*/) const override {
