@@ -5,6 +5,7 @@
 #include <parton/plugin.h>
 
 #include "emit/emitter.h"
+#include "graph/channels_last.h"
 #include "graph/import.h"
 #include "kernels/pipeline.h"
 #include "kernels/siblings.h"

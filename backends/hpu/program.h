@@ -103,7 +103,6 @@ class Program final : public Recipe {
   View add_temporary(const TensorSpec& spec, const Layout& layout);
   View add_temporary(Index floats) { return add_temporary({{floats}}, row_major(1)); }
   View add_literal(const TensorSpec& spec, const void* elements);
-  View add_literal(float value) { return add_literal({}, &value); }
   View add_folded(const TensorSpec& spec, Fold fold);
   /// Equal packings are made once.
   View add_packed(Packing packing);

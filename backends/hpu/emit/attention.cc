@@ -9,12 +9,9 @@ void emit(Emitter& to, Site at, const op::Attention& attention) {
     return to.view(at.input(next++), row_major(4),
                    [](const View& view) { return view.strides[3] == 1 || view.shape[3] == 1; });
   };
-  const auto table = [&] {
-    return to.view(at.input(next++), row_major(4), [](const View& /*any*/) { return true; });
-  };
   AttentionViews views{.queries = tokens(), .keys = tokens(), .values = tokens()};
-  if (attention.has_mask) views.mask = table();
-  if (attention.has_bias) views.bias = table();
+  if (attention.has_mask) views.mask = to.in_memory(at.input(next++));
+  if (attention.has_bias) views.bias = to.in_memory(at.input(next++));
   if (attention.has_past) {
     views.past_keys = tokens();
     views.past_values = tokens();

@@ -21,6 +21,11 @@ class Emitter {
   const View& view(Value value) const { return views_.at(value); }
   /// In memory with `layout`, unless it is there already in a way that `suits`.
   View view(Value value, const Layout& layout, FunctionRef<bool(const View&)> suits);
+  /// With any strides. Only a View::counting is copied for that.
+  View in_memory(Value value) {
+    return view(value, row_major(graph.shape(value).rank()),
+                [](const View& /*any*/) { return true; });
+  }
   /// Without gaps, in that layout.
   View dense(Value value, const Layout& layout);
   View dense(Value value) { return dense(value, row_major(graph.shape(value).rank())); }

@@ -119,9 +119,7 @@ void emit_on_codes(Emitter& to, Site at, const op::Layer& layer, const op::Integ
   }
   const bool takes_any_strides =
       integers.group_size == 0 && to.graph.shape(at.input(1)).rank() == 2;
-  const View weights = takes_any_strides
-                           ? to.view(at.input(1), row_major(2), [](const View&) { return true; })
-                           : to.dense(at.input(1));
+  const View weights = takes_any_strides ? to.in_memory(at.input(1)) : to.dense(at.input(1));
   const View scales = to.dense(at.input(2));
   if (integers.group_size > 0) {
     const View levels = weights.dtype == DType::uint8 ? to.dense(at.input(3)) : View();

@@ -60,8 +60,7 @@ void Graph::rewrite(FunctionRef<Value(Op op, int old_index, Graph& into)> rule) 
   into.ops.reserve(ops.size());
   std::vector<Value> firsts;
   const auto translate = [&](std::vector<Value>& values) {
-    for (Value& value : values)
-      value = {firsts[value.node].node, firsts[value.node].output + value.output};
+    for (Value& value : values) value = renumbered(value, firsts);
   };
   for (Op& op : ops) {
     translate(op.inputs);

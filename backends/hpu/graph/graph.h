@@ -72,6 +72,12 @@ struct Graph {
   std::map<Value, Place> places{};
 };
 
+/// A value's place in a graph that was built again, where `firsts` has the new value of each old
+/// operation's first output.
+inline Value renumbered(Value value, const std::vector<Value>& firsts) {
+  return {firsts[value.node].node, firsts[value.node].output + value.output};
+}
+
 /// Who reads each value.
 class Readers {
  public:

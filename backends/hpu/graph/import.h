@@ -16,9 +16,6 @@ bool can_import(std::string_view op);
 /// Without `weights_are_fixed`, nothing is computed from them ahead of the launches.
 Graph import_graph(const CompileRequest& request, bool weights_are_fixed);
 
-/// For each node of a core graph, whether its result is an image that hpu keeps channels-last.
-std::vector<bool> channels_last_images(const Symbol& graph);
-
 /// Of a core convolution, quantized or not.
 Geometry convolution_geometry(const Node& convolution);
 

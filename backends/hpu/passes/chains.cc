@@ -89,7 +89,7 @@ class Chaining {
   std::vector<Value> stored(std::vector<Value> values) {
     for (Value& value : values) {
       close(chain_of_[value.node]);
-      value = {firsts_[value.node].node, firsts_[value.node].output + value.output};
+      value = renumbered(value, firsts_);
     }
     return values;
   }

@@ -122,10 +122,6 @@ class StepSums {
     return sum;
   }
 
-  Value moved(Value value) const {
-    return {firsts_[value.node].node, firsts_[value.node].output + value.output};
-  }
-
   Value merged(const Sum& sum, Op whole, Graph& into) const {
     const std::vector<int> own_nodes = std::exchange(whole.nodes, {});
     const auto transposed = [&](Value matrix) {
@@ -136,7 +132,7 @@ class StepSums {
       std::vector<Value> parts;
       Index rows = 0;
       for (const Term& term : sum.alike) {
-        Value part = moved(term.operands[operand]);
+        Value part = renumbered(term.operands[operand], firsts_);
         if (const Shape shape = into.shape(part); shape.rank() > 2)
           part = into.add_part(whole, op::Reshape{}, {part}, {shape[-2], shape[-1]});
         rows += into.shape(parts.emplace_back(transposes ? transposed(part) : part))[0];
@@ -160,7 +156,8 @@ class StepSums {
     total = into.add_part(whole, op::Reshape{}, {total}, whole.shape());
     whole.nodes = own_nodes;
     for (const Value other : sum.others)
-      total = into.add_part(whole, op::Map{Function::add}, {total, moved(other)}, whole.shape());
+      total = into.add_part(whole, op::Map{Function::add}, {total, renumbered(other, firsts_)},
+                            whole.shape());
     return total;
   }
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include <parton/lowering.h>
-
 #include "generator/rules/rules.h"
 
 namespace parton::opencl {
@@ -22,7 +20,7 @@ const Rule* rule_for(std::string_view op) {
     add_product_and_window_rules(rules);
     return rules;
   }();
-  const auto found = is_core_operator(op) ? all.find(op.substr(op.find('.') + 1)) : all.end();
+  const auto found = all.find(op);
   return found == all.end() ? nullptr : &found->second;
 }
 

@@ -47,24 +47,26 @@ void add_axis_rules(Rules& rules) {
   const auto reduction = [](const char* function) {
     return [=](const Application& a) { return reduce(a.schedule, lines_of(a), function); };
   };
-  rules["reduce_sum"] = reduction("add");
-  rules["reduce_product"] = reduction("multiply");
-  rules["reduce_max"] = reduction("maximum");
-  rules["reduce_min"] = reduction("minimum");
-  rules["reduce_mean"] = [](const Application& a) { return mean(a.schedule, lines_of(a)); };
-  rules["cumsum"] = [](const Application& a) { return running_sums(a.schedule, lines_of(a)); };
-  rules["argmax"] = [](const Application& a) {
+  rules["core.reduce_sum"] = reduction("add");
+  rules["core.reduce_product"] = reduction("multiply");
+  rules["core.reduce_max"] = reduction("maximum");
+  rules["core.reduce_min"] = reduction("minimum");
+  rules["core.reduce_mean"] = [](const Application& a) { return mean(a.schedule, lines_of(a)); };
+  rules["core.cumsum"] = [](const Application& a) { return running_sums(a.schedule, lines_of(a)); };
+  rules["core.argmax"] = [](const Application& a) {
     return cast(first_maximum(a.schedule, lines_of(a)), DType::int64);
   };
-  rules["argsort"] = apply_argsort;
-  rules["softmax"] = [](const Application& a) { return softmax(a.schedule, lines_of(a), false); };
-  rules["log_softmax"] = [](const Application& a) {
+  rules["core.argsort"] = apply_argsort;
+  rules["core.softmax"] = [](const Application& a) {
+    return softmax(a.schedule, lines_of(a), false);
+  };
+  rules["core.log_softmax"] = [](const Application& a) {
     return softmax(a.schedule, lines_of(a), true);
   };
-  rules["moments"] = [](const Application& a) {
+  rules["core.moments"] = [](const Application& a) {
     return moments(a.schedule, lines_of(a), epsilon_of(a));
   };
-  rules["layer_norm"] = apply_layer_norm;
+  rules["core.layer_norm"] = apply_layer_norm;
 }
 
 }  // namespace parton::opencl

@@ -25,13 +25,15 @@ void add_elementwise_rules(Rules& rules) {
         "sin",    "cos",       "tanh",    "erf",     "sigmoid",    "gelu",   "add",      "subtract",
         "divide", "remainder", "maximum", "minimum", "power",      "atan2",  "multiply", "and",
         "or",     "xor",       "equal",   "less",    "less_equal", "select", "not_equal"}) {
-    rules[name] = [name](const Application& a) { return apply_elementwise(a, name); };
+    rules[std::string("core.") + name] = [name](const Application& a) {
+      return apply_elementwise(a, name);
+    };
   }
-  rules["cast"] = [](const Application& a) {
+  rules["core.cast"] = [](const Application& a) {
     return cast(a.inputs[0], a.node.output_specs()[0].dtype);
   };
-  rules["range"] = element_numbers;
-  rules["random_bits"] = [](const Application& a) {
+  rules["core.range"] = element_numbers;
+  rules["core.random_bits"] = [](const Application& a) {
     return call("split_mix", {a.broadcast(0, a.result_shape()), element_numbers(a)});
   };
 }

@@ -89,14 +89,14 @@ Expr apply_scatter(const Application& a) {
 }  // namespace
 
 void add_movement_rules(Rules& rules) {
-  rules["reshape"] = [](const Application& a) { return a.inputs[0]; };
-  rules["broadcast"] = [](const Application& a) { return a.broadcast(0, a.result_shape()); };
-  rules["transpose"] = apply_transpose;
-  rules["slice"] = apply_slice;
-  rules["concatenate"] = apply_concatenate;
-  rules["pad"] = apply_pad;
-  rules["gather"] = apply_gather;
-  rules["scatter"] = apply_scatter;
+  rules["core.reshape"] = [](const Application& a) { return a.inputs[0]; };
+  rules["core.broadcast"] = [](const Application& a) { return a.broadcast(0, a.result_shape()); };
+  rules["core.transpose"] = apply_transpose;
+  rules["core.slice"] = apply_slice;
+  rules["core.concatenate"] = apply_concatenate;
+  rules["core.pad"] = apply_pad;
+  rules["core.gather"] = apply_gather;
+  rules["core.scatter"] = apply_scatter;
 }
 
 }  // namespace parton::opencl

@@ -46,7 +46,7 @@ struct Results : std::vector<Expr> {
   Results(std::vector<Expr> all) : vector(std::move(all)) {}
 };
 using Rule = std::function<Results(const Application&)>;
-/// By the operator's name, without "core.".
+/// By the operator's name.
 using Rules = std::map<std::string, Rule, std::less<>>;
 
 void add_elementwise_rules(Rules& rules);

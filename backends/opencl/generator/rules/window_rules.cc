@@ -235,12 +235,12 @@ Expr apply_pool_gradient(const Application& a) {
 }  // namespace
 
 void add_product_and_window_rules(Rules& rules) {
-  rules["matmul"] = apply_matmul;
-  rules["convolution"] = apply_convolution;
-  rules["convolution_input_gradient"] = apply_input_gradient;
-  rules["convolution_filter_gradient"] = apply_filter_gradient;
-  rules["pool"] = apply_pool;
-  rules["pool_gradient"] = apply_pool_gradient;
+  rules["core.matmul"] = apply_matmul;
+  rules["core.convolution"] = apply_convolution;
+  rules["core.convolution_input_gradient"] = apply_input_gradient;
+  rules["core.convolution_filter_gradient"] = apply_filter_gradient;
+  rules["core.pool"] = apply_pool;
+  rules["core.pool_gradient"] = apply_pool_gradient;
 }
 
 }  // namespace parton::opencl
