@@ -2,12 +2,12 @@
 #include "emit/emitter.h"
 #include "kernels/batch_product.h"
 #include "kernels/code_windows.h"
+#include "kernels/col2im.h"
 #include "kernels/direct.h"
 #include "kernels/filter_gradient.h"
 #include "kernels/grouped.h"
 #include "kernels/line_winograd.h"
 #include "kernels/narrow_direct.h"
-#include "kernels/scatter.h"
 #include "kernels/window.h"
 #include "kernels/winograd.h"
 
@@ -129,7 +129,7 @@ void emit_on_codes(Emitter& to, Site at, const op::Layer& layer, const op::Integ
   result.scales = scales;
   const int zero_point = integers.data.zero_point;
   View row_zero_points;
-  if (integers.has_steps) {
+  if (integers.has_row_scales) {
     result.row_scales = to.dense(at.input(3));
     row_zero_points = to.dense(at.input(4));
   }
@@ -166,10 +166,10 @@ void emit(Emitter& to, Site at, const op::Layer& layer) {
   }
   const Filters filters{to.dense(at.input(1)), followers.map(), layer.bfloat16 == Bfloat16::narrow,
                         layer.is_transposed ? g.groups : 0};
-  if (layer.method == Method::patches) {
+  if (layer.method == Method::col2im) {
     const View bias = filters.map.add_shifts(program);
-    return add_scatter(program, g, pixels, filters.weights, bias,
-                       to.allocate_dense(at.result(), with_innermost(input.rank(), channel_axis)));
+    return add_col2im(program, g, pixels, filters.weights, bias,
+                      to.allocate_dense(at.result(), with_innermost(input.rank(), channel_axis)));
   }
   Result result = followers.result();
   if (layer.bfloat16 != Bfloat16::none) result.fused.insert(0, " in bfloat16");

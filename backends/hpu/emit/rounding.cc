@@ -29,8 +29,9 @@ void emit(Emitter& to, Site at, const op::RoundRows& rounding) {
       as_rows(to.allocate_dense(at.result(), row_major(rank)), rank - 1).value_or(View());
   if (rounding.group_size > 0)
     return add_group_rounding(to.program, values, rounding.group_size, codes);
-  const View steps = to.allocate_dense(at.result(1), row_major(1));
-  add_row_rounding(to.program, values, codes, steps, to.allocate_dense(at.result(2), row_major(1)));
+  const View scales = to.allocate_dense(at.result(1), row_major(1));
+  add_row_rounding(to.program, values, codes, scales,
+                   to.allocate_dense(at.result(2), row_major(1)));
 }
 
 }  // namespace parton::hpu

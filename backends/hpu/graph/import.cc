@@ -246,7 +246,7 @@ Value import_quantized_matmul(Importer& to, const Node& node) {
   if (integers.group_size == 0) first.push_back(to.value_of(node.inputs()[1]));
   std::vector<Value> inputs = with_dense_weights(to, node, std::move(first));
   if (!is_rounded && integers.group_size == 0) {
-    integers.has_steps = true;
+    integers.has_row_scales = true;
     inputs.insert(inputs.end(), {{data.node, 1}, {data.node, 2}});
   }
   return to.add(node, op::Layer{.method = Method::dense, .integers = integers}, inputs);

@@ -157,7 +157,7 @@ struct Followers {
 /// steps and zero points of RoundRows or by the levels of 4-bit weights, if there are any.
 struct Integers {
   Quantization data{};  ///< In a product, the scale is part of the weights' scales.
-  bool has_steps = false;
+  bool has_row_scales = false;
   Index channels = 0;  ///< If the weights are in groups,
   Index group_size = 0;
 };
@@ -172,7 +172,7 @@ struct Layer {
     winograd,
     line_winograd,
     depthwise,
-    patches,
+    col2im,
     pooling,
     scaling,  ///< It takes a center off each channel, and a scale follows.
     dequantization,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/division.h"
-#include "kernels/folding.h"
+#include "kernels/filters.h"
 #include "kernels/line_kernel.h"
 
 namespace parton::hpu {

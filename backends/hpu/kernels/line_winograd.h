@@ -4,7 +4,7 @@
 // 7x7 filter at a stride of 2 is 4 wide, and needs 46% of the multiplications.
 #pragma once
 
-#include "kernels/folding.h"
+#include "kernels/filters.h"
 #include "kernels/geometry.h"
 #include "kernels/result.h"
 

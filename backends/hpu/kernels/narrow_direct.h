@@ -2,7 +2,7 @@
 // in float32, they pad their images themselves.
 #pragma once
 
-#include "kernels/folding.h"
+#include "kernels/filters.h"
 #include "kernels/geometry.h"
 #include "kernels/result.h"
 

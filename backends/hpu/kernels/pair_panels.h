@@ -1,7 +1,7 @@
 // Weights in pairs of bfloat16, for NarrowIsa::multiply_pairs.
 #pragma once
 
-#include "kernels/folding.h"
+#include "kernels/filters.h"
 #include "kernels/geometry.h"
 
 namespace parton::hpu {

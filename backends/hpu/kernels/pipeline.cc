@@ -206,9 +206,9 @@ class Pipeline final : public Kernel {
   View windows_;
 };
 
-class Chains {
+class PipelineSearch {
  public:
-  explicit Chains(const Program& program) : program_(program) {
+  explicit PipelineSearch(const Program& program) : program_(program) {
     for (const Program::Call& call : program.calls()) {
       for (const View& view : call.kernel->views()) ++uses_[view.buffer];
     }
@@ -272,10 +272,10 @@ class Chains {
 }  // namespace
 
 void form_pipelines(Program& program) {
-  const std::vector<Stages> chains = Chains(program).fastest();
+  const std::vector<Stages> pipelines = PipelineSearch(program).fastest();
   std::vector<Program::Call> calls;
   for (std::size_t next = 0; next < program.calls().size();) {
-    const Stages& stages = chains[next];
+    const Stages& stages = pipelines[next];
     if (stages.size() < 2) {
       calls.push_back(std::move(program.calls()[next++]));
       continue;

@@ -78,16 +78,16 @@ void add_plane_quantization(Program& program, const View& images, Quantization t
       }));
 }
 
-void add_row_rounding(Program& program, const View& values, const View& codes, const View& steps,
+void add_row_rounding(Program& program, const View& values, const View& codes, const View& scales,
                       const View& zero_points) {
   const Index columns = values.shape[1];
   program.add_kernel(std::make_unique<Rounding>(
-      program, "quantization by row", std::vector{values, codes, steps, zero_points},
+      program, "quantization by row", std::vector{values, codes, scales, zero_points},
       values.shape[0], columns, columns,
       [=, &narrow = program.narrow()](const Frame& frame, Index row, Index /*first*/, Index count) {
         const Quantization meaning = narrow.round_row(frame[values] + row * values.strides[0],
                                                       row_of_codes(frame, codes, row), count);
-        frame[steps][row] = meaning.scale;
+        frame[scales][row] = meaning.scale;
         reinterpret_cast<Word*>(frame.bytes(zero_points))[row] = meaning.zero_point;
       }));
 }

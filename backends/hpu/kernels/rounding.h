@@ -12,7 +12,7 @@ void add_plane_quantization(Program& program, const View& images, Quantization t
                             const View& codes);
 
 /// NarrowIsa::round_row for each row.
-void add_row_rounding(Program& program, const View& values, const View& codes, const View& steps,
+void add_row_rounding(Program& program, const View& values, const View& codes, const View& scales,
                       const View& zero_points);
 /// NarrowIsa::round_groups for each row.
 void add_group_rounding(Program& program, const View& values, Index group_size, const View& groups);

@@ -2,7 +2,7 @@
 // rounding errors would reach outputs that do not have it in their windows.
 #pragma once
 
-#include "kernels/folding.h"
+#include "kernels/filters.h"
 #include "kernels/geometry.h"
 
 namespace parton::hpu {

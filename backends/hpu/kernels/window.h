@@ -1,7 +1,7 @@
 // Depthwise convolution and pooling.
 #pragma once
 
-#include "kernels/folding.h"
+#include "kernels/filters.h"
 #include "kernels/geometry.h"
 #include "kernels/result.h"
 

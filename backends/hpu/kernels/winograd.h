@@ -2,7 +2,7 @@
 // and four times the weights, F(2x2) needs 4/9 and 16/9.
 #pragma once
 
-#include "kernels/folding.h"
+#include "kernels/filters.h"
 #include "kernels/geometry.h"
 #include "kernels/result.h"
 

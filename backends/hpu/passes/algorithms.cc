@@ -58,7 +58,7 @@ void untranspose(Graph& graph, Op& op, op::Windows& windows) {
 }
 
 // Where the input is much smaller than the output.
-bool is_better_in_patches(const Geometry& g) {
+bool prefers_col2im(const Geometry& g) {
   return g.is_planar() && g.groups == 1 && g.horizontal.dilate == 1 && g.channels >= 16 &&
          3 * g.height * g.width <= 2 * g.output_height * g.output_width;
 }
@@ -84,8 +84,8 @@ void choose_method(Graph& graph, Op& op, const Settings& settings, const Program
   };
   const bool rounds = layer.bfloat16 != Bfloat16::none;
   const bool packs_each_time = is_packed_each_time(graph, op, settings);
-  if (layer.is_transposed && is_better_in_patches(geometry())) {
-    layer.method = Method::patches;
+  if (layer.is_transposed && prefers_col2im(geometry())) {
+    layer.method = Method::col2im;
     if (rounds) round_factors(graph, op, settings);
     return;
   }

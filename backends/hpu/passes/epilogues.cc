@@ -33,7 +33,7 @@ class Fusion {
         layer_.method != Method::pooling && layer_.method != Method::dequantization;
     while (has_weights && absorb(&Fusion::fold)) {
     }
-    if (layer_.method != Method::patches) {
+    if (layer_.method != Method::col2im) {
       absorb(&Fusion::add_residual);
       while (absorb(&Fusion::tighten_clamp)) {
       }
@@ -107,7 +107,7 @@ class Fusion {
     const bool scales = layer_.method == Method::scaling && followers_.folded.empty()
                             ? map.applies(F::multiply)
                             : (map.applies(F::multiply) || map.applies(F::divide)) &&
-                                  layer_.method != Method::patches && can_scale_weights(map, other);
+                                  layer_.method != Method::col2im && can_scale_weights(map, other);
     if (!is_by_channel(other) || !(shifts || scales)) return false;
     followers_.folded.push_back({std::get<op::Map>(map.operation).function, add_input(other)});
     return true;

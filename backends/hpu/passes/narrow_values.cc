@@ -49,7 +49,7 @@ class NarrowKeeper {
     const Op& op = graph_.producer(x);
     const auto* const layer = op.as<op::Layer>();
     if (layer != nullptr && layer->integers)
-      return !layer->integers->has_steps && layer->integers->group_size == 0;
+      return !layer->integers->has_row_scales && layer->integers->group_size == 0;
     const bool only_passes_nan = op.as<op::Concatenate>() != nullptr || op.applies(Function::add) ||
                                  op.applies(Function::maximum) || op.applies(Function::clamp) ||
                                  op.applies(Function::leaky_relu) ||

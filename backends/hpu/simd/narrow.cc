@@ -20,6 +20,7 @@ HWY_BEFORE_NAMESPACE();
 #include "simd/tiles-inl.h"
 #include "simd/dots-inl.h"
 #include "simd/codes-inl.h"
+#include "simd/row_rounding-inl.h"
 #include "simd/narrow_product-inl.h"
 #include "simd/grouped_product-inl.h"
 #include "simd/code_pooling-inl.h"

@@ -59,8 +59,8 @@ struct NarrowProduct {
 
 /// What follows the signed codes of each group of a row, in a GroupedProduct.
 struct GroupTrailer {
-  float step;  ///< What a code of 1 stands for.
-  Word start;  ///< It cancels NarrowIsa::weight_offset.
+  float scale;  ///< What a code of 1 stands for.
+  Word start;   ///< It cancels NarrowIsa::weight_offset.
 };
 
 /// A product with a scale for each group of each row of both sides. A panel of `b` is two vectors

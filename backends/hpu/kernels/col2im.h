@@ -2,14 +2,14 @@
 // plain convolution over a spread-out input, it multiplies no zeros.
 #pragma once
 
-#include "kernels/folding.h"
 #include "kernels/geometry.h"
+#include "program.h"
 
 namespace parton::hpu {
 
 /// The geometry has one group and no horizontal dilation. `output` is a dense
 /// channels-last image, `weights` are channels x filters x taps, and `bias` may be empty.
-void add_scatter(Program& program, const Geometry& geometry, const View& pixels,
-                 const View& weights, const View& bias, const View& output);
+void add_col2im(Program& program, const Geometry& geometry, const View& pixels, const View& weights,
+                const View& bias, const View& output);
 
 }  // namespace parton::hpu

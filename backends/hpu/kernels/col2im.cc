@@ -1,4 +1,4 @@
-#include "kernels/scatter.h"
+#include "kernels/col2im.h"
 
 #include <algorithm>
 #include <numeric>
@@ -70,10 +70,10 @@ PatchShare band_of(const Geometry& g, Index image, Index band, Index bands) {
 }
 
 // Patches overlap, so a task owns a part of the output: whole images, or a band of one.
-class Scatter final : public Kernel {
+class Col2Im final : public Kernel {
  public:
-  Scatter(Program& program, const Geometry& g, const View& pixels, const View& weights,
-          const View& bias, const View& output)
+  Col2Im(Program& program, const Geometry& g, const View& pixels, const View& weights,
+         const View& bias, const View& output)
       : isa_(program.isa()),
         g_(g),
         pixels_(pixels),
@@ -164,10 +164,10 @@ class Scatter final : public Kernel {
 
 }  // namespace
 
-void add_scatter(Program& program, const Geometry& geometry, const View& pixels,
-                 const View& weights, const View& bias, const View& output) {
+void add_col2im(Program& program, const Geometry& geometry, const View& pixels, const View& weights,
+                const View& bias, const View& output) {
   const View packed = pack_patches(program, geometry, weights);
-  program.add_kernel(std::make_unique<Scatter>(program, geometry, pixels, packed, bias, output));
+  program.add_kernel(std::make_unique<Col2Im>(program, geometry, pixels, packed, bias, output));
 }
 
 }  // namespace parton::hpu
