@@ -62,19 +62,24 @@ class LayerFinder {
   LayerFinder(const PassContext& context, const Settings& settings)
       : context_(context), graph_(context.graph()), settings_(settings) {}
 
-  // Whether it gathers the rows of a constant matrix of floats.
-  bool gathers_rows(const Node& node) const {
-    if (!is_gather(node) || !node.is_constant_input(0)) return false;
+  // Nothing unless the node gathers the rows of a constant matrix of floats.
+  std::optional<Lookup> as_lookup(const Node& node) const {
+    if (node.op() != "onnx.Gather" || node.inputs().size() != 2 || !node.is_constant_input(0))
+      return std::nullopt;
     const auto axis = node.attrs().get<Index>("axis", 0);
     const auto [shape, dtype] = spec_of_constant(node.inputs()[0]);
-    return shape.rank() == 2 && is_floating(dtype) && (axis == 0 || axis == -2);
+    if (shape.rank() != 2 || !is_floating(dtype) || (axis != 0 && axis != -2)) return std::nullopt;
+    Lookup lookup{node.op(), node.attrs()};
+    lookup.attrs.set("axis", 0);
+    return lookup;
   }
 
   // The layer, or why there is none.
-  std::variant<Layer, std::string> read(const Node& node) const {
+  std::variant<Layer, std::string> read(const Node& node,
+                                        const std::optional<Lookup>& lookup) const {
     if (const auto entry = context_.excluded_by(node)) return "excluded by '" + *entry + "'";
-    if (std::string reason = obstacle_in(node); !reason.empty()) return reason;
-    Layer layer = with_weights(node);
+    if (std::string reason = lookup ? "" : obstacle_in(node); !reason.empty()) return reason;
+    Layer layer = with_weights(node, lookup);
     if (std::string reason = obstacle_in(layer); !reason.empty()) return reason;
     if (layer.kind == Kind::embedding) {
       absorb_widening(layer);
@@ -91,7 +96,6 @@ class LayerFinder {
     if (node.subgraph() != nullptr) return "its layers are in a subgraph from an earlier step";
     if (!node.nested_graphs().empty()) return "its layers are in a loop or a branch";
     if (lacks_quantized_form(node)) return "the operator has no quantized form";
-    if (is_gather(node)) return "";
     if (!node.is_constant_input(1)) {
       return is_product(node) ? "its weights are the left operand"
                               : "its weights depend on the inputs";
@@ -129,12 +133,12 @@ class LayerFinder {
 
   // It looks through casts and transposes, so that a tied table is recognized, and no wide copy of
   // a narrow matrix is made.
-  Layer with_weights(const Node& node) const {
-    const Kind kind = node.op() == "Convolution"                    ? Kind::convolution
-                      : node.op() == "Embedding" || is_gather(node) ? Kind::embedding
-                                                                    : Kind::dense;
-    const Value data = node.inputs()[is_gather(node) ? 1 : 0];
-    Value weight = node.inputs()[is_gather(node) ? 0 : 1];
+  Layer with_weights(const Node& node, const std::optional<Lookup>& lookup) const {
+    const Kind kind = node.op() == "Convolution"           ? Kind::convolution
+                      : node.op() == "Embedding" || lookup ? Kind::embedding
+                                                           : Kind::dense;
+    const Value data = node.inputs()[lookup ? 1 : 0];
+    Value weight = node.inputs()[lookup ? 0 : 1];
     auto [shape, dtype] = spec_of_constant(weight);
     if (node.has_specs()) {
       dtype = node.output_specs()[0].dtype;
@@ -150,8 +154,8 @@ class LayerFinder {
         break;
       }
     }
-    return {kind,          node,  data, {node.index()}, Constant(graph_, weight),
-            is_transposed, shape, dtype};
+    return {kind,          node,  data,  {node.index()}, Constant(graph_, weight),
+            is_transposed, shape, dtype, lookup};
   }
 
   const Node* sole_reader(const Layer& layer) const {
@@ -263,8 +267,9 @@ LayerSearch find_layers(const PassContext& context, const Settings& settings) {
   for (const Node& node : context.graph().nodes()) {
     // What depends on parameters alone is computed once, and may be part of a layer's weights.
     if (node.is_constant()) continue;
-    if (!has_weights(node) && !holds_layers(node) && !finder.gathers_rows(node)) continue;
-    std::variant<Layer, std::string> found = finder.read(node);
+    const std::optional<Lookup> lookup = finder.as_lookup(node);
+    if (!lookup && !has_weights(node) && !holds_layers(node)) continue;
+    std::variant<Layer, std::string> found = finder.read(node, lookup);
     if (Layer* const layer = std::get_if<Layer>(&found)) {
       search.layers.push_back(std::move(*layer));
     } else {
@@ -274,8 +279,6 @@ LayerSearch find_layers(const PassContext& context, const Settings& settings) {
   assign_keys(search.layers);
   return search;
 }
-
-bool is_gather(const Node& node) { return node.op() == "onnx.Gather" && node.inputs().size() == 2; }
 
 bool is_add(const Node& node) {
   return node.inputs().size() == 2 &&

@@ -19,6 +19,14 @@ struct Normalization {
   bool has_training_form = false;
 };
 
+/// An operator that takes a table and then indices, and has rules for them that
+/// `_quantized_embedding` lacks: ONNX's may count from the end, and are checked. Applied to a table
+/// of the rows' numbers, it gives plain indices.
+struct Lookup {
+  std::string op;
+  Options attrs;
+};
+
 /// A product with a matrix of weights, which has a row for each output, or a look-up of its rows.
 struct Layer {
   enum class Kind { dense, convolution, embedding };
@@ -34,6 +42,7 @@ struct Layer {
   bool is_transposed = false;  ///< Whether `weight` has a column for each output.
   Shape shape{};               ///< Of the weights, with the outputs first.
   DType result_type = DType::float32;
+  std::optional<Lookup> lookup{};
   std::optional<Constant> bias{};
   std::optional<Normalization> normalization{};
   std::vector<int> absorbed{};  ///< The nodes after `node`, each of which reads the one before.
@@ -62,7 +71,5 @@ struct LayerSearch {
 LayerSearch find_layers(const PassContext& context, const Settings& settings);
 
 bool is_add(const Node& node);
-/// An imported look-up. Its table comes before its indices, which may count from the end.
-bool is_gather(const Node& node);
 
 }  // namespace parton::quantize

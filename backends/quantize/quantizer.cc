@@ -84,7 +84,7 @@ void set_operator(QuantizedLayer& quantized, const Layer& layer, const WeightFor
     case Kind::embedding:
       quantized.op = "_quantized_embedding";
       attrs.set("output_dim", layer.depth());
-      if (is_gather(layer.node)) quantized.gather_attrs.emplace(old).set("axis", 0);
+      quantized.lookup = layer.lookup;
       break;
   }
 }
@@ -106,9 +106,8 @@ Tensor few_samples_of(const Tensor& x, const Layer& layer, Index features) {
 
 Tensor QuantizedLayer::run(const Tensor& data) const {
   Tensors inputs{data_coding ? invoke("_quantize", {data}, data_coding->attrs())[0] : data};
-  if (gather_attrs) {
-    inputs =
-        invoke("onnx.Gather", {invoke("core.range", {}, row_numbers())[0], data}, *gather_attrs);
+  if (lookup) {
+    inputs = invoke(lookup->op, {invoke("core.range", {}, row_numbers())[0], data}, lookup->attrs);
   }
   for (const SharedArray& array : arrays) inputs.push_back(array->value);
   const Tensor result = invoke(op, inputs, attrs)[0];

@@ -31,8 +31,7 @@ struct QuantizedLayer {
   std::string op{};
   Options attrs{};
   std::optional<AffineCoding> data_coding{};
-  /// Of an imported look-up, which goes on checking its indices, in a table of the rows' numbers.
-  std::optional<Options> gather_attrs{};
+  std::optional<Lookup> lookup{};     ///< Applied to the indices first.
   std::vector<SharedArray> arrays{};  ///< Its inputs after the data.
   bool rectifies = false;
   std::string form{};

@@ -84,10 +84,10 @@ class Rewriter {
   Value add_layer(const Node& node, const Replaced& replaced, SymbolBuilder& builder) {
     const auto& [layer, form, _] = replaced;
     std::vector<Value> inputs{node.inputs()[0]};
-    if (form->gather_attrs) {
+    if (form->lookup) {
       const Value rows = add_beside(node, "core.range", "_rows", {}, form->row_numbers(), builder);
-      inputs[0] = add_beside(node, node.op(), "_indices", {rows, node.inputs()[1]},
-                             *form->gather_attrs, builder);
+      inputs[0] = add_beside(node, form->lookup->op, "_indices", {rows, node.inputs()[1]},
+                             form->lookup->attrs, builder);
     }
     if (form->data_coding) {
       const Rounding& rounding = roundings_.at(layer->data);
