@@ -23,13 +23,13 @@ bool has_type(const Node& node, std::initializer_list<DType> dtypes) {
          std::ranges::any_of(node.output_specs(), is_listed);
 }
 
-// A quantized operator that is refused is lowered to float32.
+// Whether to decline a quantized operator, which the core then lowers to float32.
 bool is_better_in_floats(const Node& node, const Options& options) {
   if (node.op().ends_with("quantize")) return node.output_specs()[0].shape.rank() == 0;
   if (node.op() != "core.quantized_convolution") return false;
   const Geometry g = convolution_geometry(node);
   if (!g.is_planar()) return true;
-  constexpr double widened_gain = 1.5;  // Of products in 16 bits over those in float32.
+  constexpr double widened_gain = 1.5;  // The speed-up of int16 products over float32.
   const Settings settings = Settings::from(options);
   const Isa& isa = choose_isa(settings.max_vector_bits);
   return settings.winograd && narrow_isa(isa, settings.dot_products).loses_to_winograd &&
@@ -56,7 +56,7 @@ class HpuPartitioner final : public CorePartitioner {
     if (!can_import(node.op())) return false;
     if (has_type(node, {DType::float64}))
       return Verdict::decline("hpu computes in float32, not float64");
-    // The core puts arithmetic on those between casts.
+    // The core puts arithmetic on 16-bit floats between casts.
     if (has_type(node, {DType::float16, DType::bfloat16}) && !node.kernel()->takes_16_bit_floats())
       return false;
     if (is_better_in_floats(node, options)) return false;
@@ -117,8 +117,9 @@ class HpuPartitioner final : public CorePartitioner {
   }
 
  private:
-  // For a constant node. The core would widen or transpose weights that hpu can pack as they are,
-  // and would hide a literal from the search for composites.
+  // Whether to claim a constant node rather than leave it to the core's folding. That would widen
+  // or transpose weights that hpu can pack as they are, and would hide a literal from the search
+  // for composites such as LayerNorm.
   bool is_better_inside(const Node& node) const {
     const auto all_readers = [&](FunctionRef<bool(const Node&)> holds) {
       return std::ranges::all_of(context().uses().consumers(node.index()), [&](int index) {

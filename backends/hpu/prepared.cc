@@ -41,8 +41,8 @@ Tensor Prepared::folded(const Fold& fold, const Tensors& weights) const {
   return derive_once("hpu fold " + fold.key, sources, [&] { return fold.compute(sources); });
 }
 
-// Its key reaches back to the weights themselves, so that a fold which only it reads, such as a
-// weight that is cast from 16 bits, need not be kept.
+// The cache's key names the weights themselves, so that a fold which only this packing reads, such
+// as a weight that is cast from 16 bits, need not be kept.
 Tensor Prepared::packed(const Packing& packing, const Tensors& weights) const {
   using Kind = Program::Buffer::Kind;
   std::string key = "hpu " + packing.key;

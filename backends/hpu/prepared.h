@@ -17,7 +17,7 @@ class Prepared final : public Executable {
 
   const Program& program_;
   Tensors held_;
-  std::vector<const void*> addresses_;  // By buffer, for those that stay in one place.
+  std::vector<const void*> addresses_;  // By buffer. Null if each launch has its own.
   std::vector<bool> reads_input_;
 };
 

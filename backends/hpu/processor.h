@@ -11,10 +11,10 @@ struct Processor {
   /// Cycles for a matrix product whose weights stream from memory during its arithmetic. The two
   /// never overlap fully.
   double product_cycles(double rows, double weights) const;
-  /// Cycles to pack weights, if that is done in each launch.
+  /// Cycles to pack this many weights, for a launch that must do so.
   double packing_cycles(double weights) const;
 
-  Index cache_bytes;  ///< Of one core's second level.
+  Index cache_bytes;  ///< The size of one core's second-level cache.
   double multiply_adds_per_cycle;
   double bytes_per_cycle;  ///< From memory, for one core.
 };

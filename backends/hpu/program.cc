@@ -31,7 +31,7 @@ class LatePacking final : public Kernel {
   View target_;
 };
 
-// Without the repeats of a broadcast.
+// The bytes that a view touches, counting a broadcast element once.
 double distinct_bytes(const View& view) {
   double bytes = view.buffer >= 0 ? static_cast<double>(size_of(view.dtype)) : 0;
   for (int axis = 0; axis < view.shape.rank(); ++axis) {
@@ -42,7 +42,7 @@ double distinct_bytes(const View& view) {
 
 }  // namespace
 
-// Each thread more shortens the others' shares less, and lengthens the handover alike.
+// Each added thread saves less time than the one before, and costs the same to hand work to.
 int Program::threads_for(double work) const {
   int threads = 1;
   const auto time_on = [&](int count) { return work / count + handover_work(count); };

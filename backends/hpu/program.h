@@ -24,14 +24,14 @@ struct Frame {
   };
 
   float* const* buffers;
-  std::array<Move, 2> moved{};  ///< Buffers that are elsewhere for this thread.
+  std::array<Move, 2> moved{};  ///< Buffers that a pipeline has redirected for this thread.
 
-  /// For float32. Null for an empty view.
+  /// The first element of a float32 view, or null for an empty view.
   float* operator[](const View& view) const {
     return view ? start_of(view.buffer) + view.offset : nullptr;
   }
 
-  /// For a view of any type.
+  /// The first element of a view of any type.
   std::byte* bytes(const View& view) const {
     const auto size = static_cast<Index>(view.dtype == DType::uint8 ? 1 : size_of(view.dtype));
     return reinterpret_cast<std::byte*>(start_of(view.buffer)) + view.offset * size;
@@ -45,7 +45,7 @@ struct Frame {
   }
 };
 
-/// One pass over some buffers. Threads share it.
+/// One pass over some buffers. Several launches may run it at once.
 class Kernel {
  public:
   virtual ~Kernel() = default;
@@ -55,14 +55,14 @@ class Kernel {
   virtual std::string describe() const = 0;
   /// Whether run() neither allocates nor throws.
   virtual bool never_fails() const { return false; }
-  /// The views that it reads and that `output` could share its memory with, the likeliest first.
+  /// The operands whose memory `output` may overwrite, the best candidate first.
   virtual std::vector<View> overwritable_by(const View& /*output*/) const { return {}; }
 };
 
 /// A tensor that follows from weights alone, and is computed ahead of the launches.
 struct Fold {
-  std::string key;          ///< Everything that it depends on, besides the weights.
-  std::vector<int> inputs;  ///< Those weights, among the recipe's inputs.
+  std::string key;          ///< All that the result depends on, besides the weights.
+  std::vector<int> inputs;  ///< The weights, as positions among the recipe's inputs.
   std::function<Tensor(const Tensors& weights)> compute;
 };
 
@@ -106,9 +106,9 @@ class Program final : public Recipe {
   View add_folded(const TensorSpec& spec, Fold fold);
   /// Equal packings are made once.
   View add_packed(Packing packing);
-  /// Whether its elements are known ahead of the launches.
+  /// Whether the view's elements are known ahead of the launches.
   bool is_known_ahead(const View& view) const;
-  /// Whether a kernel gives its elements.
+  /// Whether some kernel writes the view's buffer.
   bool is_written(const View& view) const;
   int threads_to_pack(const View& source) const;
   /// Makes the view's buffer the output itself, if it is_whole_temporary().
@@ -137,7 +137,7 @@ class Program final : public Recipe {
     int index;  ///< Among the inputs, the outputs, or the others of its kind.
     std::size_t bytes;
     std::size_t offset = 0;
-    int first_call = -1;  ///< Of those that use it, once the program is finished.
+    int first_call = -1;  ///< The first call that uses the buffer. finish() sets both.
     int last_call = -1;
   };
 
@@ -150,7 +150,7 @@ class Program final : public Recipe {
   Processor processor_;
   int num_threads_;
   std::vector<Buffer> buffers_;
-  std::vector<int> bound_buffers_;  // Those in use whose addresses each launch brings.
+  std::vector<int> bound_buffers_;  // The buffers whose addresses differ by launch.
   std::vector<std::vector<std::int64_t>> literals_;  // Bytes, aligned for any type.
   std::vector<Fold> folds_;
   std::vector<Packing> packings_;

@@ -14,7 +14,7 @@
 namespace parton::hpu {
 namespace {
 
-// They are the default policy too.
+// These are also the default bfloat16 policy.
 constexpr std::array<std::string_view, 6> matrix_products{
     "Convolution", "Deconvolution", "FullyConnected", "batch_dot", "dot", "_filter_gradient"};
 

@@ -8,8 +8,8 @@
 
 namespace parton::hpu {
 
-/// Under a bfloat16 policy these round what they multiply, and keep their float32 sums. Any other
-/// operator that is listed rounds its results.
+/// Under a bfloat16 policy, a matrix product rounds its factors and keeps its float32 sums. Any
+/// other operator that is listed rounds its results.
 bool is_matrix_product(std::string_view op);
 
 struct Settings {

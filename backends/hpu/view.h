@@ -12,7 +12,7 @@ namespace parton::hpu {
 
 /// The offset and the strides count elements.
 struct View {
-  /// In the place of a buffer: there is no memory, and each element is its own offset.
+  /// The `buffer` of a range 0, 1, 2, ..., which has no memory: each element's value is its offset.
   static constexpr int counting = -2;
 
   int buffer = -1;
@@ -35,9 +35,9 @@ Layout with_innermost(int rank, int axis);
 Layout layout_of(const View& view);
 
 View dense_view(int buffer, const TensorSpec& spec, const Layout& layout);
-/// Whether its elements fill their memory without gaps or repeats, in that layout.
+/// Whether the view's elements fill their memory without gaps or repeats, in that layout.
 bool is_dense(const View& view, const Layout& layout);
-/// Whether some element stands for several.
+/// Whether the view is a broadcast: some axis has a stride of 0.
 bool repeats(const View& view);
 View permuted(const View& view, const Shape& axes);
 View narrowed(View view, int axis, Index begin, Index count);

@@ -6,11 +6,11 @@
 
 namespace parton::onednn {
 
-/// The largest size of a layer's inputs and residuals at which none of its sums can overflow. It is
-/// below 0 if a weight is not finite. A pooling has no weights.
+/// The largest magnitude of a layer's inputs and residuals at which none of its sums can overflow.
+/// It is below 0 if a weight is not finite. A pooling has no weights.
 float largest_safe_input(const Tensor& weight, const Tensor& bias);
 
-/// Whether every element is a number of at most that size.
+/// Whether every element is a number whose magnitude is at most `limit`.
 bool is_within(const TensorView& tensor, float limit);
 
 /// oneDNN's sigmoid gives 0 from about -87 down, where float32 still holds the answer.

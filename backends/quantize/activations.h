@@ -10,8 +10,8 @@
 namespace parton::quantize {
 
 struct Activation {
-  /// Set if it is rounded only so that it need not be stored as floats, and no layer reads it. The
-  /// key finds its range again in another trace.
+  /// Set for a value that no layer reads, and that is rounded only so that it need not be stored as
+  /// floats. The key finds its range again in another trace.
   std::string key{};
   /// Whether its other readers take the rounded value too.
   bool replaces_floats = false;

@@ -10,7 +10,7 @@
 
 namespace parton::quantize {
 
-/// Of each input channel of a layer.
+/// The sums and the sums of squares of each input channel of a layer.
 struct Moments {
   std::vector<double> sums;
   std::vector<double> squares;
@@ -18,8 +18,9 @@ struct Moments {
 };
 
 struct Observations {
-  /// In int8: by the keys of layers, for their data; by those of families, for the data of all
-  /// members; and by those of other activations. A value that was not finite has none.
+  /// For int8. Layer::key gives the range of a layer's data, Layer::family_key that of all the
+  /// layers with that key, and Activation::key that of another value. A value that was not finite
+  /// has no range.
   std::map<std::string, Range> ranges;
   std::map<std::string, Moments> moments;  ///< By Layer::weight_key.
   std::vector<Tensors> first_batches;      ///< Enough to measure errors on.

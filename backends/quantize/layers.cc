@@ -29,7 +29,7 @@ bool is_matrix_transpose(const Node& node) {
   return node.input_specs()[0].shape.rank() == 2 && (axes.rank() == 0 || axes == Shape{1, 0});
 }
 
-// The imported ones are those for which MXNet has no operator.
+// A node keeps its "onnx." name only where none of MXNet's operators fits its attributes.
 bool lacks_quantized_form(const Node& node) {
   return is_among(node, {"Deconvolution", "RNN", "onnx.Conv", "onnx.ConvTranspose", "onnx.Gemm",
                          "onnx.RNN", "onnx.GRU", "onnx.LSTM"});
@@ -131,8 +131,8 @@ class LayerFinder {
                                               : Constant(graph_, value).compute(context_).spec();
   }
 
-  // It looks through casts and transposes, so that a tied table is recognized, and no wide copy of
-  // a narrow matrix is made.
+  // The weights are taken from before any casts and transposes, so that a tied table is recognized,
+  // and no wide copy of a narrow matrix is made.
   Layer with_weights(const Node& node, const std::optional<Lookup>& lookup) const {
     const Kind kind = node.op() == "Convolution"           ? Kind::convolution
                       : node.op() == "Embedding" || lookup ? Kind::embedding

@@ -37,7 +37,7 @@ struct Layer {
   Kind kind;
   Node node;
   Value data;
-  Value result;  ///< Of the last node that it absorbs.
+  Value result;  ///< The output of the last node that it absorbs.
   Constant weight;
   bool is_transposed = false;  ///< Whether `weight` has a column for each output.
   Shape shape{};               ///< Of the weights, with the outputs first.
@@ -50,8 +50,8 @@ struct Layer {
 
   /// Keys find a layer again in another trace, where its node may have another name.
   std::string weight_key{};  ///< Shared by the layers that read the same matrix.
-  std::string family_key{};  ///< Shared by those that compute the same function.
-  std::string key{};         ///< Its own, in graphs whose family has as many members.
+  std::string family_key{};  ///< Shared by the layers that compute the same function.
+  std::string key{};         ///< The family's key, and which of how many uses this is.
   bool is_alone = true;      ///< Whether no other layer reads its matrix.
 
   Index rows() const { return shape[0]; }

@@ -18,7 +18,8 @@ bool has_same_bits(const Tensor& a, const Tensor& b) {
                                   std::memcmp(a.data(), b.data(), a.spec().num_bytes()) == 0);
 }
 
-// Its errors reach the logits undamped, and also start the next step.
+// An embedding table that is also the output layer keeps 8 bits in w4: its errors reach the logits
+// undamped, and also enter the next token.
 bool is_tied_table(const Layer& layer, const std::vector<Layer>& layers) {
   const auto is_read_as = [&](Kind kind) {
     return std::ranges::any_of(layers, [&](const Layer& other) {
@@ -45,8 +46,9 @@ std::string name_of_weights(const Layer& layer) {
   return names.empty() ? layer.node.name() + "_weight" : names.front();
 }
 
-// Scales in bfloat16 are chosen with the normalization's factors in the weights. Others get them
-// afterwards, so that layers can share the codes.
+// Weights in groups are multiplied by the normalization's factors before they are rounded, since
+// their scales have only 16 bits. Otherwise the factors go into the float32 scales, so that layers
+// can share the codes.
 bool has_factors_in_codes(const Layer& layer, const CodedMatrix& coded) {
   return layer.normalization && coded.scales.dtype() == DType::bfloat16;
 }
@@ -250,7 +252,7 @@ SharedArray Quantizer::scales_for(const Layer& layer, const StoredMatrix& matrix
     const auto scale =
         static_cast<float>(scales[row] * factor_after_codes(layer, matrix.coded, row) *
                            (data_coding ? data_coding->scale : 1));
-    scales[row] = std::fpclassify(scale) == FP_SUBNORMAL ? 0 : scale;  // Those are slow.
+    scales[row] = std::fpclassify(scale) == FP_SUBNORMAL ? 0 : scale;  // Subnormals are slow.
   }
   return store(name, Tensor::from(scales, {layer.rows()}));
 }

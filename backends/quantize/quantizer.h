@@ -22,12 +22,12 @@ struct StoredArray {
 using SharedArray = std::shared_ptr<StoredArray>;
 
 struct QuantizedLayer {
-  /// On the default kernels, from floats to floats.
+  /// Runs the layer on the default kernels, from floats to floats, to measure its error.
   Tensor run(const Tensor& data) const;
   /// The attributes of the `core.range` that numbers its rows.
   Options row_numbers() const { return {{"count", arrays[0]->value.shape()[0]}}; }
 
-  std::string refusal{};  ///< If there is one, the layer stays as it is, and nothing else is set.
+  std::string refusal{};  ///< Why the layer stays in floats. If so, nothing else is set.
   std::string op{};
   Options attrs{};
   std::optional<AffineCoding> data_coding{};
@@ -38,16 +38,17 @@ struct QuantizedLayer {
   double error = 0;
 };
 
-/// The pass's memory.
+/// What the pass remembers from one trace to the next.
 class Quantizer {
  public:
   explicit Quantizer(Settings settings) : settings_(std::move(settings)) {}
 
-  /// A form for each of the layers. The first call that has any calibrates, if the settings say so.
+  /// Returns a quantized form for each layer. The first call with any layers calibrates, if the
+  /// settings say so.
   std::vector<const QuantizedLayer*> quantize(const StageContext& context,
                                               const std::vector<Layer>& layers);
 
-  /// For an Activation's key.
+  /// The scale and zero point for a key of Observations::ranges, unless that has no range.
   std::optional<AffineCoding> coding_of(const std::string& key) const;
   /// How the errors were measured.
   std::string describe_errors() const;

@@ -11,7 +11,7 @@
 
 namespace parton::quantize {
 
-/// It always includes 0.
+/// A range of values, which always includes 0.
 struct Range {
   float low = 0;
   float high = 0;
@@ -39,7 +39,7 @@ class Histogram {
   void add(std::span<const float> values);
 
   bool is_finite() const;
-  /// For finite values.
+  /// Requires is_finite().
   Range choose_range(const Settings& settings) const;
 
   /// Values that are not 0, taken to be spread evenly from `low` to `high`.
@@ -53,7 +53,7 @@ class Histogram {
   static constexpr int fraction_bits = 8;
   using Octave = std::array<std::uint64_t, 1 << fraction_bits>;
 
-  /// From the lowest on.
+  /// The bins that hold any values, in rising order.
   std::vector<Bin> bins() const;
 
   std::array<std::unique_ptr<Octave>, 512> octaves_;  // By sign and exponent.

@@ -150,7 +150,7 @@ class RowCoder {
   Index group_;
 };
 
-// The entries that belong to one row, of which there may be none.
+// The part of a ColumnStatistics vector that belongs to this row's group. Empty if the vector is.
 Floats columns_of_row(const std::vector<float>& entries, Index row, Index rows, Index depth) {
   if (entries.empty()) return {};
   const Index groups = std::ssize(entries) / depth;

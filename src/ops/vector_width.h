@@ -1,10 +1,12 @@
 // For the few default kernels that need the processor's widest vectors. The library is compiled for
-// any processor of its architecture, so these are compiled once for each width.
+// any processor of its architecture, so these are compiled once for each width. The compiler's
+// builtins pick among them, since the core builds without Highway.
 #pragma once
 
 namespace parton::ops {
 
-/// For `with_widest_vectors`. Passing one by value would need the same width on both sides.
+/// A vector for a kernel of `with_widest_vectors`. Never pass one by value: functions that are
+/// compiled for different widths disagree on how to.
 template <int Bytes>
 struct FloatVector {
   using Type [[gnu::vector_size(Bytes)]] = float;

@@ -1,4 +1,4 @@
-// From the typed graph to kernels: what each value has become so far.
+// From the typed graph to kernels. The Emitter knows which view holds each value.
 #pragma once
 
 #include <map>
@@ -8,7 +8,8 @@
 
 namespace parton::hpu {
 
-/// Adds the graph's kernels to the program. Without `weights_are_fixed`, they are data to it.
+/// Adds the graph's kernels to the program. Without `weights_are_fixed`, weights are treated as any
+/// other input.
 void emit_kernels(const Graph& graph, Program& program, bool weights_are_fixed);
 
 class Emitter {
@@ -17,30 +18,31 @@ class Emitter {
       : graph(graph), program(program), weights_are_fixed(weights_are_fixed) {}
 
   void define(Value value, const View& view) { views_[value] = view; }
-  /// As it is, which only an elementwise kernel can be sure to read.
+  /// The value's present view. It may have any strides or be a View::counting, which only an
+  /// elementwise kernel can always read.
   const View& view(Value value) const { return views_.at(value); }
-  /// In memory with `layout`, unless it is there already in a way that `suits`.
+  /// A view of the value that `suits`. If there is none yet, it adds a copy in `layout`.
   View view(Value value, const Layout& layout, FunctionRef<bool(const View&)> suits);
-  /// With any strides. Only a View::counting is copied for that.
+  /// The value with any strides. Only a View::counting is copied for that.
   View in_memory(Value value) {
     return view(value, row_major(graph.shape(value).rank()),
                 [](const View& /*any*/) { return true; });
   }
-  /// Without gaps, in that layout.
+  /// The value without gaps, in that layout.
   View dense(Value value, const Layout& layout);
   View dense(Value value) { return dense(value, row_major(graph.shape(value).rank())); }
-  /// Its axes in the order of `layout`, as a matrix with dense rows of `columns`.
+  /// The value with its axes in the order of `layout`, as a matrix with dense rows of `columns`.
   View matrix(Value value, const Layout& layout, Index columns);
-  /// As a matrix with dense rows along `axis`.
+  /// The value as a matrix with dense rows along `axis`.
   View rows(Value value, int axis);
 
-  /// Memory for a value, which it also defines. It has dense rows along the innermost axis of
+  /// Allocates and defines a value. Its memory has dense rows along the innermost axis of
   /// `layout`, and is a part of the value's container where that allows.
   View allocate(Value value, const Layout& layout);
   View allocate_rows(Value value, int axis);
-  /// Memory of its own, without gaps.
+  /// The same in a buffer of the value's own, without gaps.
   View allocate_dense(Value value, const Layout& layout);
-  /// The one that the value's readers want, or else that of the first of `like` that has its shape.
+  /// The layout that the value's readers want, or else that of the first of `like` with its shape.
   Layout layout_for(Value value, const std::vector<View>& like) const;
 
   const Graph& graph;

@@ -14,7 +14,7 @@
 namespace parton::hpu {
 namespace {
 
-// What a layer has absorbed, in the views that kernels take.
+// Turns a layer's op::Followers into the views that kernels take.
 class FollowerViews {
  public:
   FollowerViews(Emitter& to, Site at, const op::Layer& layer)
@@ -88,7 +88,7 @@ const char* name_of_product(const op::Layer& layer) {
   return layer.method == Method::dense ? "dense" : "direct convolution";
 }
 
-// As a sum over windows of one pixel, in lines that are worth a task.
+// A dequantization runs as a sum pooling over windows of one pixel, in lines that are worth a task.
 Geometry dequantization_geometry(const View& rows) {
   constexpr Index task_elements = 1 << 12;
   const auto [count, channels] = std::pair(rows.shape[0], rows.shape[1]);

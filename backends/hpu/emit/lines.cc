@@ -29,7 +29,7 @@ struct Reduction {
     return as_matrix(permuted(view, by_columns), results);
   }
 
-  // In rows if it is stored so, and otherwise in columns.
+  // The input with a row for each result if it is stored so, and otherwise with a column.
   std::pair<View, Lines> lines_of(Emitter& to, Value input) const {
     if (const std::optional<View> rows = as_matrix(permuted(to.view(input), by_rows), terms)) {
       return {*rows, Lines::rows};
@@ -72,8 +72,8 @@ View add_sums_of_products(Program& program, const Reduction& reduction, const Vi
   return add_sums(program, matrix, in_rows ? Lines::rows : Lines::columns, divisor);
 }
 
-// The view in its own layout as three axes, if the reduced ones are neighbours there, and a run of
-// the others lies densely inside them.
+// The view as outer x reduced x inner without a copy, if the reduced axes are neighbours in memory
+// and the inner ones are dense.
 std::optional<View> as_planes(const View& view, const Shape& axes) {
   constexpr Index least_width = 8;
   const Layout layout = layout_of(view);

@@ -17,12 +17,13 @@ Layout image_layout_of(const View& view) {
   return is_channels_last ? with_innermost(rank, channel_axis) : row_major(rank);
 }
 
-// Fills what is outside `inside` along one axis, within what the earlier axes have left.
+// Fills the two borders along one axis. `inside` is the padded tensor without the borders of the
+// earlier axes, which are filled already.
 void fill_borders(Program& program, const View& value, const View& inside, int axis, Index before,
                   Index extent) {
   const Index after = inside.shape[axis] - before - extent;
   if (before > 0 && before == after && inside.shape.rank() < Shape::max_rank) {
-    View both = narrowed(inside, axis, 0, before);  // At once, along an added axis of two.
+    View both = narrowed(inside, axis, 0, before);  // One copy fills both, by an added axis.
     both.shape.push_back(2);
     both.strides.push_back((before + extent) * inside.strides[axis]);
     return add_copy(program, value, both);
@@ -31,8 +32,9 @@ void fill_borders(Program& program, const View& value, const View& inside, int a
   if (after > 0) add_copy(program, value, narrowed(inside, axis, before + extent, after));
 }
 
-// A table and a tensor with a slice of it for each index, each as three axes. With one axis of
-// indices they have the same rank, and can stay in whatever layout they have.
+// The two tensors of a gather or a scatter, each as three axes: the table, and the "listed" tensor,
+// which has a slice of the table for each index. With one axis of indices the two have the same
+// rank, and can keep their layout.
 class IndexedViews {
  public:
   IndexedViews(const Emitter& to, Site at, int axis, Value laid_out)

@@ -41,7 +41,7 @@ bool Constants::should_fold(int index) const {
 }
 
 Operation Constants::fold(Value value) const {
-  std::map<int, int> positions{{value.node, 0}};  // Of its ancestors, in the graph of their own.
+  std::map<int, int> positions{{value.node, 0}};  // The value's ancestors, and their new indices.
   for (auto next = positions.rbegin(); next != positions.rend(); ++next) {
     for (const Value input : graph_.node(next->first).inputs()) positions.emplace(input.node, 0);
   }

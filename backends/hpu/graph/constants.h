@@ -22,7 +22,7 @@ class Constants {
   Operation fold(Value value) const;
 
  private:
-  enum class Kind { literal, weight, varying };  // What a node depends on, at the most.
+  enum class Kind { literal, weight, varying };  // The least constant of a node's sources.
 
   const Symbol& graph_;
   std::vector<Kind> kinds_;

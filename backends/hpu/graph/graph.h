@@ -18,7 +18,7 @@ struct Op {
   std::vector<Value> inputs;
   TensorSpecs outputs;
   std::vector<int> nodes{};       ///< The core nodes that it computes, for profiles.
-  int origin = -1;                ///< The user's node that it is a part of. A source has none.
+  int origin = -1;                ///< The user's node that it is a part of, if any.
   bool is_constant = false;       ///< It depends on weights and literals alone.
   bool is_channels_last = false;  ///< Its result is expected to be an image in that layout.
 
@@ -88,7 +88,7 @@ class Readers {
   const std::vector<int>& of(Value value) const {
     return readers_[first_value_[value.node] + value.output];
   }
-  /// The operation that makes the value's one and only use.
+  /// The value's reader, if that is its only use.
   std::optional<int> sole(Value value) const;
 
  private:
@@ -96,10 +96,11 @@ class Readers {
   std::vector<std::vector<int>> readers_;
 };
 
-/// Whether the value is elementwise and read once, so that a chain would never store it.
+/// Whether the value comes from a Map and is read once, so that an op::Chain would never store it.
 bool is_link_of_chain(const Graph& graph, const Readers& readers, Value value);
 
-/// Of a window that slides over an image of shape `input`, and gives one of shape `output`.
+/// The geometry of a window that slides over an image of shape `input`, and gives one of shape
+/// `output`.
 Geometry geometry_of(const op::Windows& windows, const Shape& input, const Shape& output);
 
 }  // namespace parton::hpu

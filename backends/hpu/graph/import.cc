@@ -12,7 +12,7 @@ namespace {
 using F = Function;
 using Method = op::Layer::Method;
 
-// It returns the node's first output.
+// A rule returns the value of the node's first output.
 using Rule = std::function<Value(Importer& to, const Node& node)>;
 using Rules = std::map<std::string, Rule, std::less<>>;
 
@@ -272,7 +272,7 @@ void add_quantized_rules(Rules& rules) {
   };
 }
 
-// Null for an operator without one.
+// Null for an operator that hpu does not take.
 const Rule* rule_for(std::string_view op) {
   static const Rules all = [] {
     Rules rules;

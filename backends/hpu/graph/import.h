@@ -13,10 +13,10 @@ bool widens_16_bits(const Node& cast);
 /// Whether import_graph() knows the operator.
 bool can_import(std::string_view op);
 
-/// Without `weights_are_fixed`, nothing is computed from them ahead of the launches.
+/// Without `weights_are_fixed`, nothing is computed from weights ahead of the launches.
 Graph import_graph(const CompileRequest& request, bool weights_are_fixed);
 
-/// Of a core convolution, quantized or not.
+/// `convolution` is a core convolution, quantized or not.
 Geometry convolution_geometry(const Node& convolution);
 
 }  // namespace parton::hpu

@@ -34,7 +34,7 @@ struct Range {};
 struct Map {
   Function function;
 };
-/// Maps in one pass, with an output for each of the formula's results.
+/// Several Maps, fused into one pass over memory, with an output for each of the formula's results.
 struct Chain {
   Formula formula;
   std::string name;
@@ -43,8 +43,8 @@ struct Chain {
 struct Quantize {
   Quantization to;
 };
-/// Rounds each row to codes, whose steps and zero points are two more outputs. With groups, its one
-/// output has the rows of GroupedProduct::a.
+/// Dynamic quantization: rounds each row to codes, whose scales and zero points are two more
+/// outputs. With groups, the only output has the form of GroupedProduct::a.
 struct RoundRows {
   Index group_size;
 };
@@ -73,7 +73,7 @@ struct Scatter {
   int axis;
   bool adds;
 };
-/// It reads the truth values alone, and has no output.
+/// Fails the launch unless all of its one input is true. It has no output.
 struct Check {
   std::string message;
 };
@@ -95,7 +95,7 @@ struct Argsort {
   int axis;
   bool descending;
 };
-/// Of its first input times its second, which is one element.
+/// The softmax of the first input times the second, which is one element.
 struct Softmax {
   int axis;
   bool logarithm;
@@ -131,39 +131,41 @@ struct Windows {
   Index groups = 1;
 };
 
-/// What a layer has absorbed, in the order in which it applies. Operands are positions among the
-/// layer's inputs.
+/// The elementwise operations that were fused into a layer, in the order in which they apply.
+/// Operands are positions among the layer's inputs, or -1.
 struct Followers {
   struct ByChannel {
     Function function;
     int operand;
   };
 
-  float share = 1;  ///< Of each term, in a pooling that sums.
-  std::vector<ByChannel> folded{};
+  float share = 1;                  ///< The factor of each term, in a pooling that sums.
+  std::vector<ByChannel> folded{};  ///< These go into the weights and the bias.
   int residual = -1;
   std::optional<Quantization> residual_codes{};  ///< If the residual is in 8 bits.
   float low = -INFINITY;
   float high = INFINITY;
-  int slopes = -1;
+  int slopes = -1;                      ///< Of a leaky ReLU, by channel.
   bool rounds = false;                  ///< To bfloat16.
-  std::optional<Quantization> codes{};  ///< If the result is. It then has no tail.
-  Formula tail{};                       ///< Its operand 0 is the result so far.
+  std::optional<Quantization> codes{};  ///< If the result is in 8 bits. Then no tail follows.
+  Formula tail{};                       ///< Any other Maps. Operand 0 is the result so far.
   std::vector<int> tail_operands{};
   std::string names{};
 };
 
-/// Of a layer whose data are 8-bit codes. Its weights are followed by their scales, and then by the
-/// steps and zero points of RoundRows or by the levels of 4-bit weights, if there are any.
+/// Describes a layer whose data are 8-bit codes. Among its inputs, the weights are followed by
+/// their scales, and then by the scales and zero points from RoundRows or by the levels of 4-bit
+/// weights, if there are any.
 struct Integers {
   Quantization data{};  ///< In a product, the scale is part of the weights' scales.
   bool has_row_scales = false;
-  Index channels = 0;  ///< If the weights are in groups,
-  Index group_size = 0;
+  Index channels = 0;    ///< The length of a row of weights, before it was packed in 4 bits.
+  Index group_size = 0;  ///< 0 for one scale in each row of weights.
 };
 
-/// Whatever gives rows of channels through an epilogue. Its inputs are the data, the weights or the
-/// center if it has any, and then its followers' operands.
+/// An operation whose kernel has an epilogue: a dense layer, a convolution, a pooling and the like.
+/// Its inputs are the data, then the weights or the center if it has any, and then its followers'
+/// operands.
 struct Layer {
   enum class Method {
     dense,
@@ -174,15 +176,15 @@ struct Layer {
     depthwise,
     col2im,
     pooling,
-    scaling,  ///< It takes a center off each channel, and a scale follows.
+    scaling,  ///< (x - center) * scale by channel, as in a BatchNorm.
     dequantization,
   };
   /// How a product gets factors of bfloat16.
   enum class Bfloat16 {
     none,
-    rounded,  ///< Both come rounded, in float32.
-    narrow,   ///< The data do. Packed weights have 16 bits, and are widened in the registers.
-    pairs,    ///< It rounds both itself, for the processor's instruction.
+    rounded,  ///< Data and weights are rounded beforehand, and stay float32.
+    narrow,   ///< The data are rounded beforehand, and the packed weights have 16 bits.
+    pairs,    ///< The kernel rounds both, for the processor's bfloat16 dot product.
   };
 
   Method method;

@@ -75,7 +75,8 @@ class AttentionByQueries final : public AttentionKernel {
  private:
   using Block = KeyGroup::Block;
 
-  // The heads that share keys go together, so that their arithmetic hides the wait for those.
+  // The heads that share keys go together, so that their arithmetic hides the time to load the
+  // keys.
   void attend(const KeyGroup& keys, Index query, float* scores) const {
     const Index sharers = p.sharers();
     const Index first_head = keys.group * sharers;

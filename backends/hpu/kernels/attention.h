@@ -16,7 +16,8 @@ struct AttentionRules {
   float dropout;
 };
 
-/// Its inputs. Those of tokens have dense features, and so must the results.
+/// Attention's inputs, as batch x heads x tokens x features. Queries, keys, values and results must
+/// be dense along the features.
 struct AttentionViews {
   View queries;
   View keys;

@@ -120,7 +120,7 @@ float* AttentionPanel::take(Index floats) {
   return std::exchange(free_scratch_, free_scratch_ + round_up(floats, scratch_alignment));
 }
 
-// A row for each column. Those of one head are evenly spaced as they are.
+// The token of each of the panel's columns, as rows. Those of a single head need no copy.
 TokenRows AttentionPanel::gather(const View& tokens) {
   const Index features = tokens.shape[3];
   const auto token = [&](Index column) {
@@ -240,7 +240,8 @@ void AttentionPanel::add_bias(ScoreRows scores, Block block) const {
   }
 }
 
-// The draws are those of a dropout on all the weights, with a place for each of the past's.
+// The random numbers are those of a dropout on the whole matrix of weights, which has a column for
+// each place in the key/value cache, filled or not.
 void AttentionPanel::drop(ScoreRows scores, Block block) const {
   if (!p_.random_key) return;
   const Index place = block.first + (block.is_past ? 0 : p_.capacity() - keys_.past);

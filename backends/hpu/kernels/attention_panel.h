@@ -14,11 +14,11 @@ class AttentionPanel {
   static Index count_columns(const AttentionProblem& p) { return p.length() * p.sharers(); }
   static Index scratch_floats(const AttentionProblem& p, bool is_backward);
 
-  /// It computes the scores.
+  /// Computes the scores of the columns from `first_column` on.
   AttentionPanel(const KeyGroup& keys, Index first_column, float* scratch);
 
   void forward(const View& result);
-  /// It adds to the gradients of the keys and values.
+  /// Stores the queries' gradient, and adds to those of the keys and values.
   void backward(const View& result_gradient, const std::array<View, 3>& gradients);
 
  private:
@@ -51,7 +51,7 @@ class AttentionPanel {
   std::array<Index, most_columns> positions_;  // Among the queries.
   Index columns_;
   Index width_;
-  Index begin_ = 0;  // Of the keys that any of its queries sees.
+  Index begin_ = 0;  // The range of keys that any of the panel's queries sees.
   Index end_ = 0;
   float* free_scratch_;
   float* scores_ = nullptr;

@@ -16,9 +16,10 @@ struct AttentionProblem : AttentionViews {
   Index heads() const { return queries.shape[1]; }
   Index length() const { return queries.shape[2]; }
   Index groups() const { return keys.shape[1]; }
+  /// How many query heads share each head of keys and values.
   Index sharers() const { return heads() / groups(); }
   Index capacity() const { return past_keys ? past_keys.shape[2] : 0; }
-  /// The most that so many neighbouring queries see together.
+  /// The most keys that so many neighbouring queries see together.
   Index most_keys(Index neighbours) const {
     const Index all = capacity() + keys.shape[2];
     return rules.window > 0 && rules.window < all ? std::min(all, rules.window + neighbours) : all;
@@ -40,7 +41,7 @@ struct AttentionProblem : AttentionViews {
 /// The keys and values of one group of heads of one sequence, by position.
 class KeyGroup {
  public:
-  /// Some positions, all of the past or all new.
+  /// Some consecutive keys, either all in the key/value cache or all new.
   struct Block {
     Index first;
     Index count;

@@ -13,8 +13,8 @@ namespace {
 constexpr Index least_chunk_columns = 64;
 constexpr Index most_chunk_columns = 256;
 constexpr Index product_block_rows = 96;
-// A transposed left side is copied this much of its depth at a time. Where it lies, each step of a
-// tile would read from another page.
+// A transposed left side is copied, this much of its depth at a time. Read in place, each step of a
+// tile would touch another page.
 constexpr Index transposed_depth = 128;
 constexpr Index left_stride = product_block_rows + 16;
 constexpr Index deepest_transposed = transposed_depth * 8192;
@@ -43,7 +43,7 @@ class BatchProduct final : public Kernel {
         worker_size_(panels_size_ + (has_dense_rows(a) ? 0 : block_depth_ * left_stride)),
         panels_(program.add_temporary(threads_ * worker_size_)) {
     // Each band of rows packs the right side again, so there are only as many as threads need.
-    constexpr Index packing_rows = 8;  // That takes about as long as these.
+    constexpr Index packing_rows = 8;  // Packing takes as long as multiplying this many rows.
     bands_ = Division{a.shape[-2], 1, items_ * chunks_, packing_rows}.best_parts(threads_);
     for (Index k = 0; k < (has_dense_rows(a) ? 1 : block_depth_); ++k) {
       run_offsets_.push_back(k * left_stride);

@@ -5,7 +5,7 @@
 
 namespace parton::hpu {
 
-/// Whether add_batch_product() can read it as `a`.
+/// Whether add_batch_product() can read these strides as its `a`.
 bool suits_left_side(const View& a);
 
 /// Multiplies the matrices in the last two axes. The rows of `output` must be dense;

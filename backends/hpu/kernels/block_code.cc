@@ -72,7 +72,7 @@ BlockCode::BlockCode(const Isa& isa, const Formula& formula, const std::vector<V
       const bool on_integers = is_integer(dtype_of(arguments.back()));
       result = add({on_integers ? Kind::integers : Kind::floats, step.function,
                     std::move(arguments), working_type(step.dtype)});
-      converts = is_integer(step.dtype) && step.dtype != DType::int64;  // So that it wraps.
+      converts = is_integer(step.dtype) && step.dtype != DType::int64;  // Narrower integers wrap.
     }
     registers.push_back(converts ? add({Kind::conversion, Function::convert, {result}, step.dtype})
                                  : result);

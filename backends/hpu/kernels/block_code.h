@@ -16,7 +16,8 @@ class BlockCode {
   static constexpr Index block_size = 512;
   static constexpr int most_views = Formula::most_operands + Formula::most_steps;
 
-  /// A block of one view, whose element `offset` is its first. `data` is null if the view counts.
+  /// A block of one view, which starts `offset` elements after `data`. For a View::counting, `data`
+  /// is null.
   struct Block {
     std::byte* data;
     Index offset;
@@ -74,7 +75,7 @@ class BlockCode {
   int operands_;
   std::vector<Instruction> instructions_;
   std::vector<int> last_reader_;  // By register.
-  int spare_slot_ = 0;            // For elements in their own type, on their way in or out.
+  int spare_slot_ = 0;            // Holds elements on their way to or from a working type.
   int slots_ = 0;
   Index slot_bytes_ = 0;
 };

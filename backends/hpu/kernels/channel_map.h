@@ -23,7 +23,7 @@ class ChannelMap {
   std::string scale_key() const { return key(false); }
   std::vector<View> scale_sources() const { return sources(false); }
 
-  /// Dense vectors. There are no shifts if nothing is added.
+  /// These return dense vectors. add_shifts() returns an empty view if the map adds nothing.
   View add_scales(Program& program) const;
   View add_shifts(Program& program) const;
 

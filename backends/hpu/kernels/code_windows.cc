@@ -7,7 +7,7 @@
 namespace parton::hpu {
 namespace {
 
-// It gives each line of the output on its own.
+// A kernel on codes that computes one line of the output at a time.
 class CodeLineKernel : public LineKernel {
  public:
   CodeLineKernel(const Program& program, const Geometry& geometry, const View& pixels,

@@ -1,5 +1,5 @@
-// A transposed convolution as it is defined: each input pixel adds a patch to the output. Unlike a
-// plain convolution over a spread-out input, it multiplies no zeros.
+// A transposed convolution by col2im: a matrix product gives each input pixel a patch, which is
+// added to the output. Unlike a plain convolution over a spread-out input, it multiplies no zeros.
 #pragma once
 
 #include "kernels/geometry.h"

@@ -31,7 +31,7 @@ View pack_filters(Program& program, const Geometry& g, const Filters& source) {
     const auto panel_at = [&](Index group, Index first) {
       return out + (group * padded + first) * taps * channels;
     };
-    if (taps == 1) {  // They need no other order than they get.
+    if (taps == 1) {  // The reader's order is the panels' already.
       return parallel_for(g.groups * panels, threads, [&](Index task, int /*worker*/) {
         const Index first = task % panels * isa.panel_width;
         const Index width = std::min(isa.panel_width, padded - first);
@@ -59,7 +59,7 @@ Format format_of(const Filters& filters) {
                                                          : Format::float32;
 }
 
-// Each filter by itself, in the order of a window.
+// For Isa::multiply_thin: one filter after the other, each ordered by tap and then by channel.
 View pack_thin_filters(Program& program, const Geometry& g, const Filters& source) {
   const auto fill = [g, &isa = program.isa()](const FilterReader& reader, float* out) {
     std::vector<float> filter(g.channels * g.taps());
@@ -107,7 +107,7 @@ Direct::Direct(Program& program, std::string name, const Geometry& geometry, con
   plan_tasks(program.threads_for(cost().work));
 }
 
-// A few rows wait for their weights.
+// Loading the weights costs as much as one more row, which matters where rows are few.
 LineKernel::Cost Direct::cost() const {
   const Index weights = g.groups * padded_filters_ * depth();
   return {static_cast<double>(g.output_pixels() + 1) * static_cast<double>(weights),

@@ -53,7 +53,7 @@ class Direct final : public LineKernel {
   Index group_channels_;
   Index group_filters_;
   Index padded_filters_;
-  bool is_pointwise_;  // Each row reads the input's row of the same number.
+  bool is_pointwise_;  // Output pixel i reads only input pixel i.
   std::vector<Index> run_offsets_;
   Index run_length_ = 0;
   Index pass_depth_;

@@ -9,7 +9,7 @@
 
 namespace parton::hpu {
 
-/// Some of a number of things.
+/// The indices from `first` up to, but without, `last`.
 struct Range {
   Index first = 0;
   Index last = 0;
@@ -17,7 +17,7 @@ struct Range {
   Index size() const { return last - first; }
 };
 
-/// One of `parts` whose sizes differ by at most 1.
+/// One of `parts` ranges that cover 0 to `count`, and whose sizes differ by at most 1.
 inline Range part_of(Index count, Index parts, Index part) {
   return {part * count / parts, (part + 1) * count / parts};
 }
@@ -37,12 +37,13 @@ struct Division {
   Index tasks_per_part = 1;
   Index overhead = 0;  ///< What each task costs besides its units, in units.
 
-  /// In units of one task.
+  /// How long the busiest thread takes, in units.
   Index time_for(Index parts, int threads) const {
     return ceil_div(parts * tasks_per_part, threads) * (ceil_div(units, parts) + overhead);
   }
 
-  /// The number of parts with which the threads end soonest. More must gain something to be chosen.
+  /// The number of parts with which the threads end soonest. A higher one must gain 2% to be
+  /// chosen.
   Index best_parts(int threads) const {
     Index best = least_parts;
     for (Index parts = best + 1; parts <= std::min(units, least_parts + threads - 1); ++parts) {

@@ -20,7 +20,7 @@ class Elementwise final : public Kernel {
   Elementwise(Program& program, std::string name, const Formula& formula, std::vector<View> views)
       : name_(std::move(name)), code_(program.isa(), formula, views), views_(std::move(views)) {
     merge_axes();
-    // A few channels are too short a run. All of them then share a block, as its rows.
+    // A few channels are too short for the inner loop, so they become the rows of a block.
     const bool is_narrow = axes_[0].extent < 8 && axes_[1].extent > axes_[0].extent;
     if (is_narrow) std::swap(axes_[0], axes_[1]);
     // Two short axes would leave most of a block empty, as the halves of a head do.
@@ -96,7 +96,8 @@ class Elementwise final : public Kernel {
 
   const Shape& shape() const { return views_.back().shape; }
 
-  // In the last output's order, innermost first, with axes merged wherever every view runs on.
+  // Lists the axes in the last output's order, innermost first. Two axes merge if every view is
+  // contiguous across them.
   void merge_axes() {
     const Layout layout = layout_of(views_.back());
     for (int i = layout.rank() - 1; i >= 0; --i) {

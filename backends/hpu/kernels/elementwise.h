@@ -14,7 +14,7 @@ namespace parton::hpu {
 void add_elementwise(Program& program, std::string name, const Formula& formula,
                      const std::vector<View>& operands, const std::vector<View>& outputs);
 
-/// It computes none of the subgraph's nodes.
+/// Profiles attribute a copy to none of the subgraph's nodes.
 void add_copy(Program& program, const View& source, const View& target);
 
 }  // namespace parton::hpu

@@ -28,7 +28,7 @@ Geometry one_group_of(Geometry g) {
 
 // A task has some channels of one group, with all their taps, and some of its filters.
 struct Blocking {
-  // With few pixels the results' way to memory counts most, which is fast in long runs.
+  // With few pixels, storing the results takes most of the time, and is faster in long rows.
   static bool has_few_pixels(const Geometry& g) { return g.output_pixels() <= 2 * chunk_pixels; }
   static Index most_rows(const Geometry& g) {
     return gradient_block_rows * (has_few_pixels(g) ? 4 : 1);
@@ -52,8 +52,8 @@ struct Blocking {
   Index count;
 };
 
-// A product whose rows are a window's elements and whose depth runs over the output pixels, each of
-// which is a run of one. The image is read in place, and only the output_gradient is packed.
+// A matrix product with a row for each tap of each channel, whose depth is the output pixels. The
+// image is read in place, by indirection, and only the output gradient is packed.
 class FilterGradient final : public Kernel {
  public:
   FilterGradient(Program& program, const Geometry& g, const View& pixels,
@@ -155,7 +155,7 @@ class FilterGradient final : public Kernel {
   View output_gradient_;
   View parts_;
   Index width_;
-  Index panels_size_;  // They also hold the sums in their final order.
+  Index panels_size_;  // The panels' memory also serves to reorder the sums.
   Index worker_size_;
   View scratch_;
 };

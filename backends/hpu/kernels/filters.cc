@@ -60,8 +60,9 @@ void FilterReader::read(Index filter, Index filters, Index channel, Index channe
     isa_.apply(Function::multiply, row, scales.data(), nullptr, row, filters);
 }
 
-// Memory is several times as fast in long runs, so a block has them both in the weights and in the
-// panels. A transposed convolution's rows run across the panels, so it takes several at once.
+// Long contiguous accesses are several times as fast, so a block is contiguous both in the weights
+// and in the panels. A transposed convolution's rows cross the panels, so its blocks have several
+// panels.
 void FilterReader::for_blocks(const Geometry& g, int threads,
                               FunctionRef<void(const FilterBlock&)> visit) const {
   constexpr Index block_floats = 72 << 10;

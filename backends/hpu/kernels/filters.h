@@ -27,8 +27,8 @@ class FilterReader {
  public:
   FilterReader(const Isa& isa, const float* weights, const Filters& filters,
                std::vector<float> scales);
-  /// Writes a row of `width` for each tap of each channel. It holds the filters, which are of one
-  /// group or depthwise, and then zeros.
+  /// Writes a row of `width` floats for each tap of each channel: a weight for each filter, and
+  /// then zeros. The filters must be of one group, or depthwise.
   void read(Index filter, Index filters, Index channel, Index channels, float* out,
             Index width) const;
   /// Visits all the weights of a convolution, on several threads.

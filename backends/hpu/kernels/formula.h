@@ -9,13 +9,13 @@
 
 namespace parton::hpu {
 
-/// A value is named by the number of the step that gives it, or by operand(). While it is worked
-/// on, an integer is an int64, and anything else a float32.
+/// A value is named by the number of the step that gives it, or by operand(). Steps compute in
+/// working_type(): int64 for integers, and float32 for anything else.
 struct Formula {
   static constexpr int most_steps = 48;
   static constexpr int most_operands = 24;
 
-  /// It maps both ways.
+  /// From an operand's position to its name, which is negative, and back.
   static constexpr int operand(int index) { return ~index; }
 
   struct Step {

@@ -97,8 +97,8 @@ class Overwrite final : public Indexing {
   }
 };
 
-// It first links the indices that are equal, so that each row of the table has one task, which sums
-// its terms in 64 bits.
+// A scatter that adds. It first puts equal indices into linked lists, so that each row of the table
+// belongs to one task, which sums its terms in 64 bits.
 template <class T>
 class Accumulation final : public Indexing {
  public:

@@ -1,4 +1,4 @@
-// Kernels that act on what indices or truth values say.
+// Gather, scatter, and the kernel of `core.check`.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@ namespace parton::hpu {
 // `table` and the other tensor are dense, of three axes, and of any type. The int64 `indices` are
 // dense too. They name places on the table's middle axis, and are clamped to it.
 void add_gather(Program& program, const View& table, const View& indices, const View& output);
-/// It changes `table`, which is float32 or int64 if the updates are added.
+/// Scatters into `table` in place. If it `adds`, the type must be float32 or int64.
 void add_index_update(Program& program, bool adds, const View& table, const View& indices,
                       const View& updates);
 

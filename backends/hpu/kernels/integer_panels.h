@@ -21,34 +21,34 @@ struct WeightOrder {
 /// 8-bit filters for a NarrowProduct.
 class CodePanels {
  public:
-  /// `weights` is dense or a matrix, with the filters along its first axis. Their sums will take
-  /// `zero_point` off each code, or else NarrowProduct::row_zero_points.
+  /// `weights` is dense or a matrix, with the filters along its first axis. `zero_point` is that of
+  /// the data. Without it, products must have NarrowProduct::row_zero_points.
   CodePanels(Program& program, const View& weights, Index groups, std::optional<int> zero_point,
              const WeightOrder& order);
 
   const View& view() const { return panels_; }
-  /// Sets the product's weights, from filter `first` of a group on, which starts a panel.
+  /// Sets the product's weights, from filter `first` of a group on. That filter must start a panel.
   void bind(const Frame& frame, Index group, Index first, NarrowProduct& product) const;
 
  private:
   Index depth_;           // In words.
   Index padded_filters_;  // Of one group.
   Index all_filters_;
-  View panels_;  // After a start for each filter.
+  View panels_;  // NarrowProduct::starts for all filters, and then the panels.
 };
 
 /// Weights with a bfloat16 scale for each group of a row, as core.quantized_matmul has them.
 struct GroupedWeights {
-  View weights;  ///< int8, or uint8 with two indices in each. All three are dense.
+  View weights;  ///< int8, or uint8 with two 4-bit indices in each. All views are dense.
   View scales;
-  View levels;  ///< For indices.
+  View levels;  ///< What the 4-bit indices stand for. Empty for int8.
   Index channels;
   Index group_size;
 
   Index groups() const { return scales.shape[1]; }
 };
 
-/// GroupedProduct::b.
+/// Packs the weights and their scales as GroupedProduct::b.
 View add_grouped_panels(Program& program, const GroupedWeights& source);
 
 }  // namespace parton::hpu

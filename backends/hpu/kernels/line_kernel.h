@@ -20,10 +20,11 @@ class LineKernel : public Kernel {
   LineKernel(const Geometry& geometry, const View& pixels, Result result)
       : g(geometry), pixels(pixels), result(std::move(result)) {}
 
-  /// Computes some lines of one output image on this thread. They are counted through all images of
-  /// the batch, and `worker` is below Program::num_threads().
+  /// Computes some lines of one output image on this thread. Lines are numbered through all images
+  /// of the batch, and `worker` is below Program::num_threads().
   virtual void run_lines(const Frame& frame, Index first, Index last, int worker) const = 0;
-  /// Those lines begin at a multiple of this in their image, and end at one or with the image.
+  /// Within its image, each range for run_lines() begins at a multiple of this, and ends at one or
+  /// with the image.
   virtual Index line_multiple() const { return 1; }
   virtual Cost cost() const = 0;
 

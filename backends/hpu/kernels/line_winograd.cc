@@ -42,8 +42,8 @@ struct LineTiling {
   Index spans;
 };
 
-// A position evaluates the filter at its point, divided by the product of that point's distances to
-// the rest.
+// An entry of the filter transform. Each position evaluates the filter's polynomial at its
+// interpolation point, divided by the product of that point's distances to the other points.
 float filter_factor(Index position, Index tap, Index taps) {
   if (position == 0) return tap == 0 ? 1 : 0;
   if (position == line_positions - 1) return tap == taps - 1 ? 1 : 0;
@@ -296,7 +296,7 @@ class LineWinograd final : public LineKernel {
     }
   }
 
-  // `energy` is that of the tile on the first line of its windows.
+  // The test of winograd_most_energy_ratio. `energy` is that of the tile's first input line.
   bool is_even(const TileEnergy* energy) const {
     TileEnergy sum{0, 0};
     for (Index y = 0; y < g.vertical.kernel; ++y, energy += g.vertical.dilate * block_tiles_)

@@ -10,8 +10,8 @@
 
 namespace parton::hpu {
 
-/// Whether it applies, and should be faster than the direct method. That does not depend on the
-/// number of threads, so neither does the rounding.
+/// Whether this method applies, and should be faster than the direct one. The answer does not
+/// depend on the number of threads, so neither does the rounding.
 bool prefers_line_winograd(const Geometry& geometry, const Program& program, bool packs_each_time);
 
 /// The image has its padding, as for add_direct(). Its pixels are dense, and its width is a

@@ -5,7 +5,8 @@
 
 namespace parton::hpu {
 
-/// Dense vectors, with an entry for each row or column. Moments explains them.
+/// Dense vectors, with an entry for each row or column. The struct Moments in simd/isa.h defines
+/// them.
 struct MomentViews {
   View mean;
   View residue;
@@ -15,7 +16,7 @@ struct MomentViews {
 
 enum class Lines { rows, columns };
 
-/// Of each row or each column of a matrix with dense rows.
+/// The moments of each row or each column of a matrix with dense rows.
 MomentViews add_moments(Program& program, const View& matrix, Lines lines, double epsilon);
 
 }  // namespace parton::hpu

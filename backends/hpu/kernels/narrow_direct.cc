@@ -14,7 +14,8 @@ namespace parton::hpu {
 namespace {
 
 // A task is some whole lines of the output, and some of the filters. Where windows cannot be read
-// in place, it first copies their lines to a band of its own, which has the padding and the type.
+// in place, it first copies their lines to a band: the worker's own buffer, which has the padding
+// and the product's element type.
 class NarrowDirect : public LineKernel {
  public:
   std::vector<View> views() const final {
@@ -62,7 +63,7 @@ class NarrowDirect : public LineKernel {
         threads_(program.threads_for(work_)) {
     const Index height = (g.output_height - 1) * g.vertical.stride + g.vertical.reach();
     const Index width = (g.output_width - 1) * g.horizontal.stride + g.horizontal.reach();
-    // A run that ends inside a word reads on, which only a band has room for.
+    // A run that ends inside a word is read to the word's end, which only a band has room for.
     const bool has_band = element_bytes > 1 || group_bytes_ % word_bytes != 0 ||
                           g.vertical.pad > 0 || g.horizontal.pad > 0 || height > g.height ||
                           width > g.width;
@@ -109,7 +110,7 @@ class NarrowDirect : public LineKernel {
 
   Index all_lines() const { return g.batch * g.output_height; }
   Index line_bytes() const { return padded_.width * pixel_bytes_; }
-  // Among the lines of all padded images.
+  // The first input line of an output line, numbered through all padded images.
   Index top_of(Index line) const {
     return line / g.output_height * padded_.height + line % g.output_height * g.vertical.stride;
   }
@@ -131,7 +132,7 @@ class NarrowDirect : public LineKernel {
     // Neighbouring tasks go to one thread, so each reads only its share of the larger operand.
     weights_outermost_ = threads_ > 1 && weight_bytes > g.batch * g.height * g.width * group_bytes_;
     if (!weights_outermost_ && blocks_ > 1) blocks_ = round_up(blocks_, threads_);
-    // Too few panels to go round leave threads to the lines, while a block still fills a tile.
+    // With fewer panels than threads, the lines are divided further, down to one tile of rows.
     const Index panels = g.groups * ceil_div(filters, isa_.panel_width);
     blocks_ = std::max(blocks_, std::min(threads_ / panels, g.output_pixels() / 6));
     block_lines_ = ceil_div(all_lines(), blocks_);

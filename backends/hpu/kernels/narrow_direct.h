@@ -11,7 +11,7 @@ namespace parton::hpu {
 struct CodePixels {
   View codes;
   int zero_point;
-  View row_zero_points;  ///< In its place, for a dense layer whose rows have their own.
+  View row_zero_points;  ///< Replaces `zero_point` under dynamic quantization.
 };
 
 /// `weights` is dense int8.

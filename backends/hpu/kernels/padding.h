@@ -5,7 +5,7 @@
 
 namespace parton::hpu {
 
-/// Whether a copy from `source` to `target` can be made so.
+/// Whether add_padding() can copy `source` to `target`, and is the faster way to.
 bool suits_padding(const View& source, const View& target);
 
 /// The source's first pixel goes to line `top` and column `left`, and the border gets the one

@@ -105,8 +105,9 @@ struct Banding {
   }
 };
 
-// Each worker has a window of lines for each image in between. A stage sees it as the whole image,
-// through an address that is moved back by the lines above it.
+// Each worker has a sliding window of lines for each image between two stages. The stages index it
+// as if it were the whole image, through a base address that is moved back by the lines above the
+// window.
 class Pipeline final : public Kernel {
  public:
   Pipeline(Program& program, std::vector<std::unique_ptr<Kernel>> kernels, Stages stages)
@@ -161,7 +162,7 @@ class Pipeline final : public Kernel {
     std::array<Range, most_stages> held{};
   };
 
-  // The lines that the stage before must give. Windows that lie in the padding need none.
+  // The lines that the previous stage must give. Outputs that read only padding need none.
   Range lines_read(std::size_t stage, Range lines) const {
     const Geometry& g = stages_[stage]->g;
     const Index multiple = stages_[stage - 1]->line_multiple();
@@ -214,7 +215,8 @@ class PipelineSearch {
     }
   }
 
-  // For each call, the stages that start there if the program from there on is to end soonest.
+  // Dynamic programming from the last call back: for each call, the stages of the pipeline that
+  // should start there for the rest of the program to end soonest.
   std::vector<Stages> fastest() const {
     const std::size_t count = program_.calls().size();
     std::vector<Stages> best(count);

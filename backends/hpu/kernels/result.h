@@ -17,7 +17,7 @@ struct Result {
   std::shared_ptr<const Tail> tail{};
   std::vector<View> tail_operands{};
   std::string fused{};  ///< For describe(): " + BatchNorm + relu".
-  /// The rest is for the narrow routines alone, as in Target.
+  /// These four are for the routines of simd/narrow.h alone, where Target describes them.
   View scales{};
   View row_scales{};
   std::optional<Quantization> codes{};
@@ -36,7 +36,7 @@ struct Result {
     return bound;
   }
 
-  /// For the part that starts at a row and a column.
+  /// The Target of the part that starts at a row and a column.
   Target target(const Frame& frame, Index row, Index column) const {
     const Index element_bytes = rows.dtype == DType::uint8 ? 1 : sizeof(float);
     Target part{.data = frame.bytes(rows) + (row * stride() + column) * element_bytes,

@@ -5,7 +5,7 @@
 
 namespace parton::hpu {
 
-/// Between two matrices of one shape.
+/// `values` and `codes` are matrices of one shape.
 void add_quantization(Program& program, const View& values, Quantization to, const View& codes);
 /// From dense images in planes to dense ones that are channels-last.
 void add_plane_quantization(Program& program, const View& images, Quantization to,

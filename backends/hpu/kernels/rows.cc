@@ -152,7 +152,7 @@ void add_argsort(Program& program, bool descending, const View& input, const Vie
     };
     std::iota(y, y + kept, 0);
     if (kept == count) return std::sort(y, y + kept, comes_first);
-    std::make_heap(y, y + kept, comes_first);  // Its top is the last of the best so far.
+    std::make_heap(y, y + kept, comes_first);  // The top is the worst that is kept.
     for (Index i = kept; i < count; ++i) {
       if (!comes_first(i, *y)) continue;
       std::pop_heap(y, y + kept, comes_first);

@@ -5,7 +5,7 @@
 
 namespace parton::hpu {
 
-/// Of the input times `factor`, which is one element.
+/// The softmax of the input times `factor`, which is one element.
 void add_softmax(Program& program, bool logarithm, const View& input, const View& factor,
                  const View& output);
 /// `output` has one column: each row's sum over `divisor`.
@@ -21,7 +21,7 @@ void add_rms_norm(Program& program, const View& input, const View& gamma, float 
 void add_row_reduction(Program& program, Function function, const View& input, const View& output);
 void add_running_sums(Program& program, const View& input, const View& output);
 void add_argmax(Program& program, const View& input, const View& output);
-/// As many positions as `output` has columns.
+/// Gives the first positions of the sorted order, as many as `output` has columns.
 void add_argsort(Program& program, bool descending, const View& input, const View& output);
 
 }  // namespace parton::hpu

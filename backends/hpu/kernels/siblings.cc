@@ -20,6 +20,7 @@ class Siblings final : public Kernel {
  public:
   Siblings(const Program& program, std::vector<std::unique_ptr<Kernel>> kernels) {
     double work = 0;
+    products_.reserve(kernels.size());
     for (std::unique_ptr<Kernel>& kernel : kernels)
       work += products_.emplace_back(static_cast<Direct*>(kernel.release()))->cost().work;
     threads_ = program.threads_for(work);
@@ -62,8 +63,8 @@ const Direct* as_product(const Program::Call& call) {
   return dynamic_cast<const Direct*>(call.kernel.get());
 }
 
-// Whether the product reads nothing, besides its pixels, that the kernels with these buffers may
-// have written.
+// Whether the product may move ahead of the kernels that use the `touched` buffers: besides its
+// pixels, it reads nothing that they may have written.
 bool can_pass(const Program& program, const Direct& product, const std::set<int>& touched) {
   return std::ranges::none_of(product.views(), [&](const View& view) {
     return view && view != product.pixels && view != product.result.rows &&

@@ -5,11 +5,13 @@
 
 namespace parton::hpu {
 
-/// Into how many parts to cut a sum of `terms` that is `other_tasks` tasks already. Each part's
-/// result costs something to add, so beyond a few, each must have several times `least_terms`.
+/// Into how many parts to cut a sum of `terms`, if the work has `other_tasks` tasks for each part.
+/// Each part's result costs something to add, so beyond a few, each must have several times
+/// `least_terms`.
 Index parts_of_sum(Index terms, Index least_terms, Index other_tasks = 1);
 
-/// `width` float64 sums over the rows of a matrix, which threads find for parts of those rows.
+/// Finds `width` float64 sums over the rows of a matrix. Threads sum parts of the rows, and the
+/// parts are then added in order.
 class ColumnParts {
  public:
   ColumnParts(Program& program, const Shape& matrix, Index width);

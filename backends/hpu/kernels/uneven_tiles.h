@@ -1,5 +1,5 @@
-// The tiles that Winograd's method would spoil: those with an outlier, a fill value or a NaN, whose
-// rounding errors would reach outputs that do not have it in their windows.
+// "Uneven" tiles are those that Winograd's method would spoil. They have an outlier, a fill value
+// or a NaN, whose rounding errors would reach outputs that do not have it in their windows.
 #pragma once
 
 #include "kernels/filters.h"
@@ -23,12 +23,13 @@ class UnevenTiles {
   UnevenTiles(Program& program, Index size, const Geometry& geometry, Filters filters,
               Index most_filters, int threads);
 
-  /// What a kernel that uses this must keep alive.
+  /// The kernel that owns this object must list these among its own views.
   const std::vector<View>& views() const { return views_; }
 
   /// The exact test, for a tile that failed the quick one. `corner` is among the outputs.
   bool is_uneven(Image<const float> input, WinogradTile corner) const;
-  /// By the direct method, from the weights as they are stored, so that no second copy is packed.
+  /// Computes a tile by the direct method, from the weights as they are stored, so that no second
+  /// copy is packed.
   void compute(const Frame& frame, Image<const float> input, const TileOutputs& outputs,
                int worker) const;
 

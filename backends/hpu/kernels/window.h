@@ -7,13 +7,14 @@
 
 namespace parton::hpu {
 
-/// As for Program::threads_for. Each output has few terms, so its loads and its store count too.
+/// The work, for Program::threads_for. Each output has few terms, so its loads and its store count
+/// too.
 inline double window_work(const Geometry& g) {
   return static_cast<double>(g.output_pixels() * g.channels) *
          static_cast<double>(2 * g.taps() + 4);
 }
 
-/// For one filter to each channel.
+/// A convolution with one filter for each channel.
 void add_depthwise(Program& program, const Geometry& geometry, const View& pixels,
                    const Filters& filters, const Result& result);
 /// (pixels - center) * scales, by channel, as a window of one pixel.

@@ -125,7 +125,7 @@ class Winograd final : public LineKernel {
   // A thread takes whole blocks if there are enough. Otherwise threads share the transformed inputs
   // and divide the weights, by chunks of filters and then by positions, so none is read twice.
   void plan_tasks(Index cache_bytes) {
-    constexpr Index fetch_tiles = 6;  // Fetching the weights for a block takes as long as these.
+    constexpr Index fetch_tiles = 6;  // Fetching a block's weights costs this many tiles.
     const bool weights_stay = cost().weight_bytes <= cache_bytes * 2 / 3;
     blocks_ = ceil_div(tiles_, most_block_tiles);
     block_tiles_ = ceil_div(tiles_, blocks_);
@@ -134,7 +134,7 @@ class Winograd final : public LineKernel {
     const Index own_blocks = by_tiles.best_parts(threads_);
     const Division by_positions{positions_, 1, blocks_ * chunks_, 0};
     const auto shared_time = [&](Index parts) {
-      const double moving = parts == 1 ? 1.1 : 1.25;  // Between the cores' caches.
+      const double moving = parts == 1 ? 1.1 : 1.25;  // Shared inputs move between caches.
       return moving *
              static_cast<double>(by_positions.time_for(parts, threads_) *
                                  (block_tiles_ + by_tiles.overhead)) /
@@ -264,7 +264,7 @@ class Winograd final : public LineKernel {
   std::vector<float> zeros_;
   UnevenTiles uneven_;
   Index blocks_ = 0;
-  Index block_tiles_ = 0;  // The most.
+  Index block_tiles_ = 0;  // Of the largest block.
   bool shares_inputs_ = false;
   Index position_parts_ = 1;
   Index input_stride_ = 0;
@@ -273,7 +273,7 @@ class Winograd final : public LineKernel {
   View products_;
 };
 
-// In cycles.
+// The cycles that a tile size should take, where 0 is the direct method.
 double estimate(const Geometry& g, const Isa& isa, Index size, bool packs_each_time) {
   const Processor processor = Processor::with(isa);
   // Transforms wait for the second-level cache, whatever the vectors' width.

@@ -57,7 +57,7 @@ void untranspose(Graph& graph, Op& op, op::Windows& windows) {
   if (step != ones || std::ranges::min(windows.before) < 0) pad_in_memory(graph, op, windows, step);
 }
 
-// Where the input is much smaller than the output.
+// For a transposed convolution whose input is much smaller than its output.
 bool prefers_col2im(const Geometry& g) {
   return g.is_planar() && g.groups == 1 && g.horizontal.dilate == 1 && g.channels >= 16 &&
          3 * g.height * g.width <= 2 * g.output_height * g.output_width;

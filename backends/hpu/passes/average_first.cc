@@ -14,7 +14,7 @@ bool is_pointwise_convolution(const Op& op, const Graph& graph) {
          graph.shape(op.inputs[0]).slice(2) == op.shape().slice(2);
 }
 
-// Without padding, no window misses the image, whose average would be 0 and not the bias.
+// Padding rules it out: a window that misses the image has an average of 0, and not the bias.
 bool is_shrinking_average(const Op& op, const Graph& graph) {
   const auto* const layer = op.as<op::Layer>();
   if (layer == nullptr || layer->method != op::Layer::Method::pooling ||

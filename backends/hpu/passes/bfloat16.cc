@@ -9,8 +9,9 @@
 namespace parton::hpu {
 namespace {
 
-// How many of its first inputs a product rounds before it reads them. A layer's way to do that
-// depends on its algorithm, and a depthwise convolution is no matrix product.
+// Returns how many of the product's first inputs the caller must round. A layer is only marked,
+// since its rounding depends on the algorithm that it will get. A depthwise convolution is no
+// matrix product, and stays in float32.
 int mark_as_bfloat16(Op& op, const Graph& graph) {
   if (op.as<op::Attention>() != nullptr) return 3;
   auto* const layer = op.as<op::Layer>();
@@ -50,7 +51,7 @@ Value rounded_to_bfloat16(Graph& graph, const Op& reader, Value x, const Setting
                     .is_constant = true});
 }
 
-// Widening weights in the registers pays only where memory sets the pace.
+// Weights of 16 bits must be widened in the registers, which pays only where memory is the limit.
 void round_factors(Graph& graph, Op& op, const Settings& settings) {
   constexpr Index few_rows = 6;
   auto& layer = std::get<op::Layer>(op.operation);

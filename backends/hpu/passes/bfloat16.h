@@ -6,7 +6,7 @@
 
 namespace parton::hpu {
 
-/// Once for all its readers, and ahead of the launches if the value is known then.
+/// `x` rounded to bfloat16: once for all its readers, and ahead of the launches if it is a weight.
 Value rounded_to_bfloat16(Graph& graph, const Op& reader, Value x, const Settings& settings);
 
 /// Gives a layer rounded data and weights, for the float32 kernels.

@@ -1,5 +1,6 @@
-// A map joins the open chains of its inputs that have its shape. A chain stays open until anything
-// else reads one of its values, so nothing outside it can both depend on it and feed it.
+// Elementwise fusion. A Map joins the open chains of those inputs that have its shape. A chain
+// stays open until another operation reads one of its values, so that fusing it cannot form a
+// cycle.
 #include <algorithm>
 
 #include "passes/formulas.h"
@@ -97,7 +98,7 @@ class Chaining {
   Graph& graph_;
   Readers readers_;
   Graph into_;
-  std::map<int, std::vector<int>> open_;  // Each chain's maps, rising, by the last of them.
+  std::map<int, std::vector<int>> open_;  // Each open chain's maps in order, by its last map.
   std::vector<int> chain_of_;             // By map, while its chain is open.
   std::vector<Value> firsts_;
 };

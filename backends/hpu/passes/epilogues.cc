@@ -10,8 +10,8 @@ namespace {
 using F = Function;
 using Method = op::Layer::Method;
 
-// Follows a layer's result for as long as nothing else needs the values on the way. The layer then
-// takes the place of the last map that it has absorbed, where all its operands exist.
+// Absorbs the maps after a layer, for as long as nothing else reads the values in between. The
+// layer then moves to the place of the last of those maps, where all its operands exist.
 class Fusion {
  public:
   Fusion(Graph& graph, const Readers& readers, std::vector<bool>& is_fused, int start, Op op)
@@ -82,7 +82,7 @@ class Fusion {
     return graph_.varies_only_along(operand, op_.shape(), axis_);
   }
 
-  // If it is not computed yet, its own layer or chain gets the chance.
+  // An operand that is computed after this layer is left for its own layer or chain to fuse with.
   bool is_ready_and_whole(Value operand) const {
     return graph_.spec(operand) == op_.outputs[0] && is_ready(operand);
   }
@@ -113,8 +113,8 @@ class Fusion {
     return true;
   }
 
-  // An average that counts its padding is a sum over a count. With the terms scaled first, it
-  // cannot overflow.
+  // An average that counts its padding arrives as a sum pooling and a division. The kernel scales
+  // each term first, so that the sum cannot overflow.
   bool share_out(const Op& map, Value other) {
     const float scalar = graph_.scalar(other).value_or(NAN);
     const float share = map.applies(F::multiply) ? scalar
@@ -200,7 +200,7 @@ class Fusion {
            std::ranges::all_of(map.inputs, is_at_hand);
   }
 
-  // The most maps, in their order, of which only the last is read from outside.
+  // The longest sequence of following maps of which only the last is read by anything else.
   std::vector<int> longest_tail() const {
     std::vector<int> members;
     std::vector<int> best;
@@ -240,8 +240,9 @@ class Fusion {
   std::vector<int> absorbed_;
 };
 
-// (x - center) * scale on a stored image, as in a BatchNorm. As a window of one pixel, it takes an
-// epilogue and can join a pipeline. Folded into a shift, a large center would cancel.
+// Whether this is the start of (x - center) * scale on a stored image, as in a BatchNorm. As a
+// layer with a window of one pixel, that takes an epilogue and can join a pipeline. The center
+// stays apart, since a large one would cancel if it were folded into the bias.
 bool starts_scaling(const Graph& graph, const Readers& readers, const std::vector<bool>& is_fused,
                     int index) {
   const Op& op = graph.ops[index];

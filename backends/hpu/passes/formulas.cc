@@ -5,7 +5,7 @@
 namespace parton::hpu {
 namespace {
 
-// Nothing for a function that the user's own operator names as well.
+// For kernels' descriptions. Null where the name of the user's operator serves as well.
 const char* name_of_map(const Graph& graph, const Op& op) {
   if (op.as<op::Quantize>() != nullptr) return "quantization";
   const std::optional<float> scalar = graph.scalar(op.inputs.back());

@@ -1,5 +1,5 @@
-// From the readers back: a value is stored as they would otherwise copy it, and a part of a larger
-// tensor is stored there.
+// Chooses layouts from the outputs back. A value is stored in the layout that its readers want, and
+// an input of a concatenation or a padding is stored inside that result. Either spares a copy.
 #include <algorithm>
 
 #include "passes/passes.h"
@@ -7,10 +7,10 @@
 namespace parton::hpu {
 namespace {
 
-// With fewer channels a line is little work, too little to interpret a chain for.
+// With fewer channels, a padded image's lines are too short to pay for interpreting a chain.
 constexpr Index least_line_channels = 8;
 
-// How an operation wants one of its inputs, if it minds.
+// The layout in which an operation wants one of its inputs, if it has a preference.
 std::optional<Layout> wanted_by(const Graph& graph, int reader, Value value) {
   const int rank = graph.shape(value).rank();
   if (reader == Readers::graph_output) return row_major(rank);

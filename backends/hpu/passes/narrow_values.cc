@@ -28,7 +28,8 @@ class NarrowKeeper {
   }
 
  private:
-  // Whether it is a float32 pooling whose windows all meet the image, and whose sums fit.
+  // Whether `op` is a float32 pooling whose windows all meet the image, and whose sums of codes
+  // would fit in 32 bits.
   bool suits_codes(const Op& op) const {
     const op::Layer* const layer = as_layer(op, op::Layer::Method::pooling);
     if (layer == nullptr || layer->integers) return false;
@@ -44,7 +45,8 @@ class NarrowKeeper {
     return pooling.as<op::Layer>()->pooling == WindowRow::Mode::max;
   }
 
-  // Whether it comes straight from codes. A NaN would win a maximum of floats, but not of codes.
+  // Whether `x` is computed from codes alone. A NaN would win a maximum of floats, but not of
+  // codes.
   bool lacks_nan(Value x) const {
     const Op& op = graph_.producer(x);
     const auto* const layer = op.as<op::Layer>();
@@ -59,7 +61,7 @@ class NarrowKeeper {
             std::ranges::all_of(op.inputs, [&](Value input) { return lacks_nan(input); }));
   }
 
-  // The same operation, on codes and for codes.
+  // Adds `op` with codes for its inputs and its result.
   Value on_codes(Op op, std::vector<Value> inputs) {
     if (auto* const layer = op.as<op::Layer>()) layer->integers.emplace();
     op.inputs = std::move(inputs);
@@ -90,7 +92,8 @@ class NarrowKeeper {
         widening->integers->data == quantize->to) {
       return source.inputs[0];
     }
-    // Floats are fewer after a pooling, and no smaller for being rounded.
+    // Rounding to bfloat16 stays after a pooling: there are fewer values there, and it saves no
+    // bytes.
     const bool commutes =
         source.as<op::Concatenate>() != nullptr || source.as<op::Reshape>() != nullptr ||
         (quantize != nullptr && suits_codes(source) && is_maximum(source) && lacks_nan(x));

@@ -12,16 +12,16 @@ void apply_bfloat16_policy(Graph& graph, const Settings& settings);
 /// Replaces small patterns by the functions and kernels that compute them at once.
 void simplify(Graph& graph);
 
-/// Makes one product of a sum of shallow ones, and one sum of a sum of short ones.
+/// Merges the weight gradients of a recurrent layer's time steps into one product or one sum.
 void merge_sums_of_steps(Graph& graph);
 
-/// Pools three axes as two and then one.
+/// Splits a pooling over three axes into one over two axes and one over the depth.
 void split_volume_poolings(Graph& graph);
 
 /// Computes only the pixels that strided 1x1 convolutions read.
 void skip_unread_pixels(Graph& graph);
 
-/// A 1x1 convolution and an average over whole windows commute, and the average should go first.
+/// Moves an average pooling before a 1x1 convolution, which then has fewer pixels to compute.
 void average_first(Graph& graph);
 
 /// Gives each convolution its method, and the padding that this method needs in memory.
@@ -31,7 +31,7 @@ void choose_algorithms(Graph& graph, const Settings& settings, const Program& pr
 /// rounding, and concatenations and poolings work on 8-bit codes.
 void keep_narrow(Graph& graph);
 
-/// Absorbs what follows each layer into its weights and its epilogue.
+/// Fuses the elementwise operations after each layer into its weights and its epilogue.
 void fuse_epilogues(Graph& graph);
 
 /// Joins the remaining maps into chains, each of which is one pass over memory.

@@ -39,7 +39,8 @@ class Simplifier {
     op.inputs = std::move(inputs);
   }
 
-  // A slice that lies within one part of a concatenation, which may then not be needed.
+  // A slice that lies within one input of a concatenation reads that input instead, which may leave
+  // the concatenation unused.
   bool read_part_itself(Op& op) const {
     auto& [begin, step] = std::get<op::Slice>(op.operation);
     const Op& whole = source(op, 0);
@@ -59,7 +60,7 @@ class Simplifier {
     return false;
   }
 
-  // The other operand of such a map, if one is `scalar` but for rounding.
+  // If `op` applies `function`, and one operand is `scalar` within rounding: the other operand.
   std::optional<Value> besides(const Op& op, Function function, float scalar) const {
     for (int i = 0; i < 2 && op.applies(function); ++i) {
       const bool is_near =

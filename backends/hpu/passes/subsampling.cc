@@ -46,7 +46,7 @@ class Subsampling {
   }
 
  private:
-  // Each either has all the pixels, or is the same at each.
+  // Whether each operand either has all the result's pixels, or is the same at every pixel.
   bool has_plain_operands(const Op& op) const {
     const int axes = op.shape().rank() - 2;
     return axes > 0 && std::ranges::all_of(op.inputs, [&](Value input) {

@@ -1,6 +1,6 @@
-// Weights that many steps share, as in a recurrent layer, get a gradient from each step. Every one
-// of those is as large as the weights, for little arithmetic, and they are then added. With the
-// steps' operands one below the other, that is one product or one sum.
+// A recurrent layer's weights get a gradient from each time step, and those are then added. Each is
+// as large as the weights, for little arithmetic. With the operands of all time steps stacked, the
+// total is one matrix product, or for a bias one column sum.
 #include <algorithm>
 
 #include "passes/passes.h"
@@ -60,7 +60,8 @@ class StepSums {
            graph_.shape(op.inputs[0]) == op.shape() && graph_.shape(op.inputs[1]) == op.shape();
   }
 
-  // Whether copies of its two matrices are small beside it. A depth of 1 is an outer product.
+  // Whether `op` is a matrix product, or an outer product, whose operands are cheap to copy beside
+  // the size of its result.
   bool is_shallow_product(const Op& op) const {
     const bool is_outer = op.applies(Function::multiply);
     if (!is_outer && op.as<op::BatchProduct>() == nullptr) return false;
@@ -80,7 +81,7 @@ class StepSums {
            graph_.shape(op.inputs[0]).rank() == 2 && graph_.shape(op.inputs[0])[0] <= most_rows;
   }
 
-  // It looks through changes of view that keep a matrix a matrix.
+  // Looks through transposes, and through reshapes that only add or drop axes of extent 1.
   Term term_at(const Value value) const {
     Term term{Kind::product, {}};
     for (Value next = value; readers_.sole(next);) {

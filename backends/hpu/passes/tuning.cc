@@ -15,7 +15,7 @@
 namespace parton::hpu {
 namespace {
 
-// On an image that has its padding already, which the direct method needs.
+// Times one algorithm on an image that is padded already, as the direct method needs it.
 double milliseconds_for(Index size, Geometry g, const Program& like, bool packs_each_time) {
   g.height += 2 * std::exchange(g.vertical.pad, 0);
   g.width += 2 * std::exchange(g.horizontal.pad, 0);

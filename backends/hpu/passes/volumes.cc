@@ -4,7 +4,8 @@
 namespace parton::hpu {
 namespace {
 
-// Between a batch of volumes, a batch of their planes, and images whose lines are those planes.
+// Pools the volumes' planes as a batch of images, and then the depth, in images that have a pooled
+// plane for each line.
 class VolumePooling {
  public:
   VolumePooling(Graph& graph, const Op& op, const op::Windows& windows, WindowRow::Mode mode,

@@ -1,7 +1,8 @@
 // Between floats and 8-bit codes, and from sums to a Target.
 namespace parton::hpu::HWY_NAMESPACE {
 
-/// For values of at most 2^22. What is lower than -2^22, or NaN, gives something far below 0.
+/// Rounds to integers, for values of at most 2^22. What is lower than -2^22, or NaN, gives
+/// something far below 0.
 template <class D, class V>
 HWY_INLINE auto nearest([[maybe_unused]] D d, V x) {
 #if PARTON_X86
@@ -15,7 +16,7 @@ HWY_INLINE auto nearest([[maybe_unused]] D d, V x) {
   }
 }
 
-/// Stores each as a byte, kept from 0 to 255.
+/// Stores each lane as a byte, clamped to 0 to 255.
 template <class V, int Vectors>
 HWY_INLINE void store_bytes(const V (&values)[Vectors], Code* out) {
   using D = hn::DFromV<V>;
@@ -45,7 +46,7 @@ HWY_INLINE void store_bytes(const V (&values)[Vectors], Code* out) {
   }
 }
 
-/// Stores `steps_at(row, column)`, which is at most 255. It asks for a row at a time.
+/// Stores the codes of `steps_at(row, column)`: a value divided by its scale, and at most 255.
 template <int Rows, int Vectors, bool HasZeroPoint = true, class D, class Source>
 HWY_INLINE void store_steps(D d, const Source& steps_at, int zero_point, Code* corner,
                             Index stride) {
@@ -128,8 +129,9 @@ struct SumsToTarget {
   }
 };
 
-/// SumsToTarget for the usual target between two 8-bit layers, which short sums spend much of their
-/// time on. It spreads the same steps over all vector units.
+/// A faster SumsToTarget for the usual case between two 8-bit layers, where a shallow product
+/// spends much of its time. It gives the same bits, by instructions that spread over all vector
+/// units.
 class Requantization {
  public:
   HWY_INLINE explicit Requantization(const Target& target) : target_(target) {
@@ -149,7 +151,7 @@ class Requantization {
     const Full d;
     const float* const scales = target_.scales + column;
     const float* const bias = target_.epilogue.bias + column;
-    Vector one = hn::Set(d, 1.0F);  // It moves an addition to the multipliers.
+    Vector one = hn::Set(d, 1.0F);  // x * one + y runs on the multipliers, unlike x + y.
     keep_in_register(one);
     const auto biased = [&](int r, Index i) PARTON_INLINE_LAMBDA {
       const Vector scaled = hn::Mul(hn::ConvertTo(d, sums[r][i / lanes]), hn::LoadU(d, scales + i));

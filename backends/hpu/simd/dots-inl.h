@@ -27,8 +27,9 @@ HWY_INLINE Words add_products_of_parts(Words sums, Words x, Words w) {
   return sums;
 }
 
-/// Each form of dot products has these. `add` is for a NarrowProduct. `add_signed` is for bytes:
-/// those of `x` are from -127 to 127, and the caller makes up for the weight_offset in `w`.
+/// Dot products without a special instruction. NativeDots has the same members. `add` is for a
+/// NarrowProduct, and `add_signed` for a GroupedProduct: the bytes of `x` are from -127 to 127, and
+/// the caller makes up for the weight_offset in `w`.
 struct PlainDots {
   static constexpr Index code_bytes = 2;
   static constexpr int code_offset = 0;

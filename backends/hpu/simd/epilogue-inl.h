@@ -1,7 +1,7 @@
 // Applying an epilogue.
 namespace parton::hpu::HWY_NAMESPACE {
 
-/// The part that is cheap enough to apply in registers.
+/// Applies the epilogue without its tail, in registers.
 template <class D, class V>
 HWY_INLINE V finished(D d, V sum, const Epilogue& epilogue, Index row, Index column) {
   if (epilogue.bias != nullptr) sum = hn::Add(sum, hn::LoadU(d, epilogue.bias + column));
@@ -52,7 +52,8 @@ inline void run_tail(const Epilogue& epilogue, Index first_row, float* results, 
   }
 }
 
-/// The rest, on the rows from `first_row` on, which were just stored and are still in cache.
+/// Applies the tail, if there is one, to the rows from `first_row` on, which were just stored and
+/// are still in cache.
 HWY_INLINE void apply_tail(const Epilogue& epilogue, Index first_row, float* results, Index stride,
                            Index rows, Index columns) {
   if (epilogue.tail != nullptr) run_tail(epilogue, first_row, results, stride, rows, columns);

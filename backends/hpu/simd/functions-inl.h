@@ -12,7 +12,7 @@ HWY_INLINE V exp_of(D d, V x) {
   return unless_nan(x, hn::Exp(d, smaller(hn::Set(d, 100.0F), x)));
 }
 
-// For x <= 0, in half the steps of exp_of(). What would be subnormal is 0.
+// exp(x) for x <= 0, in half the instructions of exp_of(). What would be subnormal is 0.
 template <class D, class V>
 HWY_INLINE V exp_of_negative(D d, V x) {
   const V magic =

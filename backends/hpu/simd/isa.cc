@@ -110,7 +110,7 @@ std::vector<Isa> runnable_isas() {
 
 const Isa& choose_isa(Index max_bits) {
   static const std::vector<Isa>& isas =
-      *new std::vector<Isa>(runnable_isas());  // Recipes point in.
+      *new std::vector<Isa>(runnable_isas());  // Recipes outlive statics.
   const auto found =
       std::ranges::find_if(isas, [&](const Isa& isa) { return isa.lanes * 32 <= max_bits; });
   return found == isas.end() ? isas.back() : *found;

@@ -60,8 +60,9 @@ enum class Function {
   random_bits,  ///< Output b of the generator that starts at a.
 };
 
-/// Any short chain of functions, which ends an epilogue. Register 0 holds the results so far, the
-/// next ones the operands, and the rest what each step gives. The last step gives the results.
+/// The last part of an epilogue: any short chain of functions, interpreted on results that are
+/// stored and still in cache. Register 0 holds the results so far, the next ones the operands, and
+/// the rest what each step gives. The last step gives the results.
 struct Tail {
   static constexpr int most_operands = 6;
   static constexpr int most_steps = 10;
@@ -90,7 +91,7 @@ struct Epilogue {
   Index residual_stride = 0;
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
-  const float* slopes = nullptr;  ///< By column: the factor for what is not positive.
+  const float* slopes = nullptr;  ///< Of a leaky ReLU, by column.
   bool rounds = false;            ///< To bfloat16.
   const Tail* tail = nullptr;
   float* const* buffers = nullptr;  ///< Those that the tail's operands name,
@@ -114,9 +115,10 @@ enum class Format { float32, bfloat16, float16 };
 
 constexpr Index bytes_of(Format format) { return format == Format::float32 ? 4 : 2; }
 
-/// c = epilogue(a * b). A row of `a` is several runs of one length, so that a convolution can read
-/// its windows in place. `b` is in panels: for each Isa::panel_width columns, all its rows one
-/// after the other. The last panel is padded to whole vectors.
+/// c = epilogue(a * b). `a` is read by indirection: a row is several contiguous "runs" of one
+/// length, at `run_offsets` from its start. So a convolution needs no im2col. `b` is in panels: for
+/// each Isa::panel_width columns, all its rows one after the other. The last panel is padded to
+/// whole vectors.
 struct Product {
   static constexpr std::array<Index, 1> one_run{0};
 
@@ -159,17 +161,17 @@ inline constexpr int line_positions = 8;
 struct LineTile {
   const float* data;
   Index step;
-  Index pixels;  ///< Those that exist. `zeros` stands for the rest.
+  Index pixels;  ///< How many are inside the image. The rest are read from `zeros`.
   const float* zeros;
   Index channels;
   Index outputs;
-  Index whole_taps;  ///< The pixels of which an output's window has all channels.
+  Index whole_taps;  ///< How many pixels an output's window covers with all their channels.
 };
 
 /// Sums of squares, for the test of winograd_most_energy_ratio.
 struct TileEnergy {
   float total;
-  float least_window;  ///< No output's window has less.
+  float least_window;  ///< A lower bound for that of any output's window.
 };
 
 /// The first `count` of a tile's `size` outputs, among the rows of a result.
@@ -249,7 +251,7 @@ struct ColumnTerms {
   Index y_stride = 0;
 };
 
-/// Of one row or column.
+/// The mean and the variance of one row or column.
 struct Moments {
   /// From the sums of `count` values and of their squares, which had `origin` taken off.
   static Moments from_sums(double origin, double sum, double squares, Index count) {
@@ -269,7 +271,8 @@ struct Moments {
   double variance;
 };
 
-/// Measured from one of the values, a large common offset costs the sums no precision.
+/// What to subtract from a line's values before summing them: one of those values, so that a large
+/// common offset costs no precision.
 inline float origin_from(float value) { return std::isfinite(value) ? value : 0; }
 
 /// Attention's scores, or their gradients, with a row for each key and a column for each query.
@@ -277,14 +280,14 @@ inline float origin_from(float value) { return std::isfinite(value) ? value : 0;
 struct ScoreRows {
   float* data;
   Index rows;
-  Index width;  ///< Whole vectors, and at most a panel. Each array by column is as long.
+  Index width;  ///< Whole vectors, at most a panel. Arrays by column have this length too.
 };
 
-/// Dropout's decisions. The one for a row and a column is number firsts[column] + row.
+/// Dropout's random numbers. A score gets number firsts[column] + row of the generator `key`.
 struct Draws {
   std::uint64_t key;
   const Index* firsts;
-  Index threshold;  ///< What is kept has at least these random bits,
+  Index threshold;  ///< A score is kept if its number is at least this,
   float scale;      ///< and is multiplied by this.
 };
 
@@ -298,7 +301,7 @@ struct TokenRows {
 
 struct Isa {
   const char* name;
-  std::int64_t target;  ///< Highway's.
+  std::int64_t target;  ///< Highway's HWY_AVX2 or the like.
   Index lanes;
   Index panel_width;
 
@@ -307,14 +310,14 @@ struct Isa {
                 Index count);
   void (*copy_rows)(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
                     Index columns);
-  /// From dense columns to dense rows, of which there are at least four.
+  /// From dense columns to dense rows. There must be at least four rows.
   void (*transpose)(const float* from, Index from_stride, float* to, Index to_stride, Index rows,
                     Index columns);
   /// The three planes of a colour image, into pixels.
   void (*interleave_three)(const float* from, Index plane_stride, float* to, Index pixels);
   void (*multiply)(const Product& product);
-  /// For so few columns that they would leave most of a vector idle. `b` has each column's whole
-  /// depth in turn, and a run is whole vectors.
+  /// A product with so few columns that they would leave most of a vector idle. `b` has each
+  /// column's whole depth in turn, and a run is whole vectors.
   void (*multiply_thin)(const Product& product);
   /// Applies an epilogue's tail to its rows from `first_row` on, which start at `results`.
   void (*run_tail)(const Epilogue& epilogue, Index first_row, float* results, Index stride,
@@ -328,7 +331,7 @@ struct Isa {
   /// whether a quick test shows the tile to be even, in the sense of winograd_most_energy_ratio.
   bool (*winograd_input)(Index size, Image<const float> image, WinogradTile corner, Index channels,
                          const float* zeros, float* out, Index stride);
-  /// The inverse for products. The epilogue's rows are the image's pixels.
+  /// Transforms a tile's products into its outputs. The epilogue's rows are the image's pixels.
   void (*winograd_output)(Index size, const float* in, Index stride, Index channels,
                           Image<float> image, WinogradTile corner, const Epilogue& epilogue);
   /// Position p goes to out + p * stride.
@@ -347,13 +350,13 @@ struct Isa {
   /// The maximum or the minimum, as `function` says. It is NaN if any element is.
   float (*extreme)(Function function, const float* x, Index count);
   Moments (*moments)(const float* x, Index count);
-  /// Of x * factor.
+  /// These two normalize x * factor.
   void (*softmax)(const float* x, float factor, float* y, Index count);
   void (*log_softmax)(const float* x, float factor, float* y, Index count);
   void (*layer_norm)(const float* x, const float* gamma, const float* beta, float epsilon, float* y,
                      Index count);
   void (*rms_norm)(const float* x, const float* gamma, float epsilon, float* y, Index count);
-  /// Of int64, but a comparison gives float32, and a selection takes that for its condition.
+  /// apply() for int64. A comparison gives float32, and a selection's condition is float32.
   void (*apply_to_integers)(Function function, const void* a, const void* b, const void* c,
                             void* out, Index count);
 
@@ -365,13 +368,14 @@ struct Isa {
   void (*find_largest_scores)(ScoreRows scores, float* largest);
   /// Adds a term to each row.
   void (*shift_scores)(ScoreRows scores, const float* terms, Index term_stride);
-  /// Replaces each by exp(score - largest), and adds those to `totals`.
+  /// Replaces each score by exp(score - largest), and adds those to `totals`.
   void (*exponentiate_scores)(ScoreRows scores, const float* largest, float* totals);
   void (*scale_scores)(ScoreRows scores, const float* factors);
   void (*drop_scores)(ScoreRows scores, const Draws& draws);
+  /// The first half of softmax's gradient. `slopes` are the gradients of its results, the weights.
   /// Adds each column's sum of weights * slopes to `totals`.
   void (*weigh_slopes)(ScoreRows slopes, const float* weights, float* totals);
-  /// Replaces the weights' gradients by the scores': weights * (slopes - totals).
+  /// The second half. Replaces the weights' gradients by the scores': weights * (slopes - totals).
   void (*unweigh_slopes)(ScoreRows slopes, const float* weights, const float* totals);
   /// The product of each row with each vector. Those of one vector are a row of `out`.
   void (*dot_rows)(TokenRows rows, std::span<const float* const> vectors, float* out,

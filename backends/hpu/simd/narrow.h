@@ -1,6 +1,6 @@
 // The vector routines for 8-bit, 4-bit and bfloat16 operands. They read them in words of 32 bits:
-// four codes, two that are widened, or two bfloat16. An integer sum is exact on every instruction
-// set.
+// four 8-bit codes, two codes widened to 16 bits, or two bfloat16. An integer sum is exact on every
+// instruction set.
 #pragma once
 
 #include <cstddef>
@@ -22,12 +22,13 @@ struct Quantization {
   bool operator==(const Quantization& other) const = default;
 };
 
-/// Where sums go. On the way they are scaled by column and then by row, and take the epilogue
-/// without its tail. Each step rounds as the default kernels' does, so the bits are theirs.
+/// Where a product's sums are stored. They are first scaled by column and then by row, and take the
+/// epilogue without its tail. Each step rounds as in the default kernels, so both give the same
+/// bits.
 struct Target {
   void* data;
   Index stride;
-  std::optional<Quantization> codes{};  ///< If `data` holds those, and not float32.
+  std::optional<Quantization> codes{};  ///< Set if `data` holds codes, and not float32.
   const float* scales = nullptr;
   const float* row_scales = nullptr;
   Epilogue epilogue{};
@@ -52,7 +53,7 @@ struct NarrowProduct {
   const Word* b = nullptr;
   Index next_offset = 0;         ///< From `b` to what the next product will read.
   const Word* starts = nullptr;  ///< By column, for whole vectors: what integer sums start from.
-  /// If rows have their own, `starts` are the sums of the weights.
+  /// Set if each row has its own zero point. `starts` are then the sums of the weights.
   const Word* row_zero_points = nullptr;
   Target target;
 };
@@ -60,13 +61,14 @@ struct NarrowProduct {
 /// What follows the signed codes of each group of a row, in a GroupedProduct.
 struct GroupTrailer {
   float scale;  ///< What a code of 1 stands for.
-  Word start;   ///< It cancels NarrowIsa::weight_offset.
+  Word start;   ///< The group's sum starts from this, to cancel NarrowIsa::weight_offset.
 };
 
 /// A product with a scale for each group of each row of both sides. A panel of `b` is two vectors
-/// wide. For each group it has a vector of words, with the first vector's bfloat16 scales in their
-/// low halves and the second's in the high ones, and then its rows. Those of 4 bits are one vector,
-/// with the first's indices in the low half of each byte.
+/// wide. Each group starts with one vector of words that holds the bfloat16 scales: those of the
+/// panel's left half in the low 16 bits, and those of its right half in the high ones. The rows of
+/// weights follow. A row of 4-bit weights is one vector, with the left half's in the low 4 bits of
+/// each byte.
 struct GroupedProduct {
   Index rows;
   Index columns;
@@ -104,7 +106,7 @@ struct NarrowIsa {
   int code_offset;
   /// What the 8-bit weights of a GroupedProduct are stored above their values.
   int weight_offset;
-  /// Whether its products of codes gain so little that Winograd's method in float32 is faster.
+  /// Whether products of codes gain so little that Winograd's method in float32 is faster.
   bool loses_to_winograd;
 
   /// Unsigned codes by signed weights.
@@ -112,7 +114,7 @@ struct NarrowIsa {
   /// The same where each column has words of its own in `a`, as in a depthwise convolution. A run
   /// is one word, and whole vectors of them are read.
   void (*multiply_by_column)(const NarrowProduct& product);
-  /// Of bfloat16. Null without an instruction for that, as is the next.
+  /// A product of bfloat16. This and the next are null unless the processor has AVX-512 BF16.
   void (*multiply_pairs)(const NarrowProduct& product);
   void (*narrow_to_bfloat16)(const float* x, std::uint16_t* out, Index count);
   void (*multiply_groups)(const GroupedProduct& product);
@@ -122,13 +124,14 @@ struct NarrowIsa {
   /// From planes of `count` pixels to channels-last.
   void (*quantize_planes)(const float* x, Index planes, Index plane_stride, Quantization to,
                           Code* out, Index count);
-  /// Rounds to codes that just span the values and 0, and returns their meaning.
+  /// Rounds to codes whose range just spans the values and 0, and returns their scale and zero
+  /// point.
   Quantization (*round_row)(const float* x, Code* out, Index count);
   /// Makes a row of GroupedProduct::a.
   void (*round_groups)(const float* x, Index count, Index group_size, std::byte* out);
-  /// Takes the zero point off.
+  /// Widens to 16 bits, and subtracts the zero point.
   void (*widen_codes)(const Code* codes, int zero_point, std::int16_t* out, Index count);
-  /// Makes a word of the codes at each position of as many lines as a word holds.
+  /// Word i gets code i of each line: of four lines, or of the first two if code_bytes is 2.
   void (*interleave_lines)(const std::array<const Code*, 4>& lines, Word* out, Index count);
 };
 

@@ -110,7 +110,8 @@ void multiply_narrow(const NarrowProduct& p) {
   static constexpr auto panels =
       narrow_panel_table<Steps>(std::make_integer_sequence<int, panel_vectors>());
   const Index depth = std::ssize(p.run_offsets) * p.run_words;
-  // The tiles of one panel fetch the next between them. One tile streams by itself.
+  // The tiles of a panel share the prefetching of the next panel. A single tile leaves that to the
+  // hardware.
   const Index tiles = p.rows / tile_rows;
   const Index fetch_step =
       tiles > 1 ? std::min(cache_line, ceil_div(panel_vectors * lanes * word_bytes, tiles)) : 0;

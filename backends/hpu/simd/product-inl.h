@@ -3,7 +3,7 @@ namespace parton::hpu::HWY_NAMESPACE {
 
 constexpr Index unrolled_steps = 8;
 
-// Enough that two tiles fetch a whole panel.
+// Enough prefetches that two tiles cover the whole next panel.
 constexpr Index fetches_per_unrolled_steps(Index vectors) {
   return ceil_div(unrolled_steps * vectors * lanes * Index{sizeof(float)}, 2 * cache_line);
 }
@@ -167,7 +167,7 @@ void multiply_by(const Pass& p) {
     const void* const next = is_last ? p.next_b : b + p.whole_depth * vectors * lanes;
     Prefetcher prefetcher{reinterpret_cast<std::uintptr_t>(next), fetch_step};
     if (tile_count == 1) {
-      prefetcher = {reinterpret_cast<std::uintptr_t>(b), 0};  // It streams by itself.
+      prefetcher = {reinterpret_cast<std::uintptr_t>(b), 0};  // The hardware prefetches one stream.
     }
     const auto* const by_rows = tiles.data() + (vectors - 1) * tile_rows;
     const Index middle = larger_tiles * (least_rows + 1);

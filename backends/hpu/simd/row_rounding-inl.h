@@ -2,10 +2,10 @@
 
 namespace parton::hpu::HWY_NAMESPACE {
 
-/// What a code of 1 stands for, when the largest of some values gets 127, and the inverse of that.
+/// The scale at which the largest magnitude among some values gets the code 127, and its inverse.
 struct SymmetricScale {
   HWY_INLINE SymmetricScale(const float* x, Index count) {
-    // As integers, the sizes of floats keep their order, and infinity and NaN are the largest.
+    // As integers, the magnitudes of floats keep their order, and infinity and NaN are the largest.
     constexpr Word size_bits = 0x7FFFFFFF;
     Words most = hn::Zero(Ints());
     Index i = 0;

@@ -6,7 +6,7 @@ struct RowSums {
   double squares = 0;
 };
 
-// Of x - origin. Four chains take turns, so that no sum waits for its own last addition.
+// Sums x - origin. Four accumulators take turns, so that no sum waits for its own last addition.
 template <bool WithSquares>
 HWY_INLINE RowSums sum_row(const float* x, Index count, double origin) {
   constexpr int chains = 4;

@@ -31,7 +31,7 @@ HWY_INLINE void for_each_sum(V (&sums)[Rows][Vectors], const Change& change) {
   }
 }
 
-// The next three are an epilogue without its tail. Each question is asked once for all the sums.
+// The next three apply an epilogue without its tail. Each branch is taken once for the whole tile.
 template <class D, class V, int Rows, int Vectors>
 HWY_INLINE void add_terms(D d, V (&sums)[Rows][Vectors], const Epilogue& epilogue, Index row,
                           Index column) {
@@ -73,7 +73,8 @@ HWY_INLINE void store_floats(D d, V (&sums)[Rows][Vectors], float* corner, Index
                          PARTON_INLINE_LAMBDA { hn::StoreU(sum, d, corner + r * stride + i); });
 }
 
-/// One vector of channels, of the first `count` of some pixels that are `step` rows apart.
+/// Applies the epilogue to, and stores, one vector of channels of the first `count` of some pixels
+/// that are `step` rows apart.
 template <class D, class V, int Pixels>
 HWY_INLINE void store_pixels(D d, const V (&pixels)[Pixels], Index count, const Epilogue& epilogue,
                              Index row, Index column, float* target, Index stride, Index step = 1) {

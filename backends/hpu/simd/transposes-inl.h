@@ -1,4 +1,5 @@
-// Changes of layout. Shuffles are found by their arguments, since the scalar target has none.
+// Changes of layout. Highway's shuffles are called unqualified, since its scalar target does not
+// declare them.
 namespace parton::hpu::HWY_NAMESPACE {
 
 // Four floats from each of the vector's blocks of 128 bits, which lie `step` apart in memory.

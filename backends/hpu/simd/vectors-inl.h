@@ -71,7 +71,7 @@ HWY_INLINE auto sum_of_blocks(D /*d*/, hn::Vec<D> x) {
   }
 }
 
-/// Four at once take hardly longer than one.
+/// The sum of the lanes of each of four vectors, in hardly more time than one SumOfLanes takes.
 template <class V>
 HWY_INLINE std::array<float, 4> sums_of_lanes(const V (&terms)[4]) {
   const hn::DFromV<V> d;

@@ -2,7 +2,7 @@
 // it in their windows.
 namespace parton::hpu::HWY_NAMESPACE {
 
-// With the weights of one line and an input, these fit 16 registers.
+// The sums of this many pixels, one line's weights and an input fit in 16 registers.
 constexpr int wide_taps_pixels = 7;
 
 // A last vector of channels overlaps the one before.
@@ -59,7 +59,7 @@ bool try_wide_taps(const WindowRow& row) {
   return true;
 }
 
-/// Computes one row, if its filter is such a one.
+/// Computes one row and returns true, if its filter has one of these widths and strides.
 inline bool try_wide_taps(const WindowRow& row) {
   return row.channels >= lanes && row.horizontal.dilate == 1 &&
          (try_wide_taps<5, 1>(row) || try_wide_taps<5, 2>(row) || try_wide_taps<7, 1>(row));

@@ -101,7 +101,8 @@ void slide_by_best_means(const WindowRow& row) {
   if (has_three_taps(row))
     return row.horizontal.stride == 1 ? three_taps_rows<mode, 1>(row)
                                       : three_taps_rows<mode, 2>(row);
-  // A line alone may have three taps, and must then round as it does in any other company.
+  // A single line may pass has_three_taps() where its band does not. It must take the same path
+  // however the lines were divided, or its rounding would depend on the number of threads.
   if (row.lines > 1) {
     for (Index i = 0; i < row.lines; ++i) slide_by_best_means<mode>(row.line(i));
   } else if (mode != WindowRow::Mode::weighted || !try_wide_taps(row)) {

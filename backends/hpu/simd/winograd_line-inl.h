@@ -9,7 +9,7 @@ HWY_INLINE void transform_line(D d, const V (&x)[line_positions], V (&y)[line_po
   y[7] = hn::MulAdd(all_squares, hn::Sub(x[3], x[5]), hn::Sub(x[7], x[1]));
   PARTON_UNROLL
   for (int pair = 0; pair < 3; ++pair) {
-    // Of the other two points' squares.
+    // The sum and the product of the other two points' squares.
     const float point = winograd_line_points[pair];
     const V sum = hn::Set(d, 5.25F - point * point);
     const V product = hn::Set(d, 1 / (point * point));
@@ -41,7 +41,7 @@ HWY_INLINE TileEnergy energy_of(D d, const V (&squares)[line_positions], const L
   return {hn::GetLane(hn::SumOfLanes(d, total)), hn::GetLane(hn::SumOfLanes(d, least))};
 }
 
-// A last vector overlaps the one before, and those of its lanes count for nothing.
+// A last vector overlaps the one before, and the lanes that they share add to the energy once.
 template <Index Width = lanes>
 TileEnergy winograd_line_input(const LineTile& tile, float* out, Index stride) {
   const Index channels = tile.channels;

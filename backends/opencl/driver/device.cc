@@ -11,7 +11,7 @@
 namespace parton::opencl {
 namespace {
 
-// Never empty, and in the order of the queue.
+// The commands of one submission: at least one, in the order of the queue.
 class Commands final : public DeviceEvent {
  public:
   explicit Commands(std::vector<EventHandle> events) : events_(std::move(events)) {}

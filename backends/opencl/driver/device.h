@@ -32,7 +32,7 @@ class OpenClDevice final : public DeviceDriver {
   /// Any thread may call these three.
   Target target() const;
   std::size_t most_argument_bytes() const;
-  /// It is built from `binary`, unless that is empty or the program is at hand.
+  /// The cached program for `source`, or else a new one, built from `binary` unless that is empty.
   std::shared_ptr<const Program> program(const std::string& source, std::string_view binary);
 
   /// Queues a kernel whose arguments are set.

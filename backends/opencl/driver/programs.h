@@ -15,11 +15,12 @@ namespace parton::opencl {
 /// One kernel's source, built for one device.
 class Program {
  public:
-  /// From `binary` unless that is empty. Throws DeviceError, with the compiler's log.
+  /// Builds from `binary`, or from `source` if that is empty. Throws DeviceError, with the
+  /// compiler's log.
   Program(cl_context context, cl_device_id device, std::string source, std::string_view binary);
 
   const std::string& source() const { return source_; }
-  /// Its arguments are shared, so only a launch may use it.
+  /// The handle holds its arguments, which all users share, so only a launch may use it.
   cl_kernel kernel() const { return kernel_.get(); }
   /// A kernel that needs many registers may allow fewer work-items than the device does.
   std::size_t largest_group() const { return largest_group_; }
@@ -32,7 +33,7 @@ class Program {
   std::size_t largest_group_ = 0;
 };
 
-/// The programs that were used last. Any thread may ask.
+/// Keeps the most recently used programs. It is thread-safe.
 class ProgramCache {
  public:
   std::shared_ptr<const Program> get(cl_context context, cl_device_id device,

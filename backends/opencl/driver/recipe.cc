@@ -86,7 +86,8 @@ class PlanRecipe final : public Recipe {
   std::shared_ptr<const BuiltPlan> built_;
 };
 
-// It stops at a kernel that cannot be had in the plan's work-group size.
+// Returns false at a kernel that has no stored binary, or does not allow the plan's work-group
+// size.
 bool build_programs(BuiltPlan& built, const Binaries* stored) {
   for (const Kernel& kernel : built.plan.kernels) {
     if (stored && !stored->contains(kernel.source)) return false;

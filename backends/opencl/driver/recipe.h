@@ -10,8 +10,8 @@
 namespace parton::opencl {
 
 /// With `stored`, it builds from those binaries alone, and returns null if one is missing. It also
-/// does if a kernel has more arguments than the device takes, which the fusion budget should
-/// prevent.
+/// returns null if a kernel has more arguments than the device takes, which the fusion budget
+/// should prevent.
 std::unique_ptr<Recipe> make_recipe(const CompileRequest& request,
                                     const Binaries* stored = nullptr);
 

@@ -31,7 +31,8 @@ struct Scalar {
 struct Term;
 using Expr = std::shared_ptr<const Term>;
 
-/// Only a position depends on which element is meant, so a view changes nothing but positions.
+/// A node of an expression. Only Kind::position depends on which element is being computed, so a
+/// view rewrites those terms alone.
 struct Term {
   enum class Kind {
     literal,   ///< `scalar`, which is a kernel's argument and no part of its source.
@@ -48,7 +49,7 @@ struct Term {
   Layout layout{};
   int buffer = 0;
   const Function* function = nullptr;
-  std::vector<int> nodes{};  ///< Those of the subgraph whose result it is, for profiles.
+  std::vector<int> nodes{};  ///< The subgraph's nodes that it is the result of, for profiles.
 };
 
 Expr literal(const Scalar& scalar);
@@ -70,7 +71,7 @@ Expr viewed(const Expr& x, const View& view);
 
 /// The layout of a load that needs nothing but strides, and otherwise null.
 const Layout* strides_of(const Term& term);
-/// Whether it loads element i for element i.
+/// Whether the term reads element i of its buffer to give element i.
 bool is_dense_load(const Term& term);
 /// Whether evaluating `x` again costs about as much as loading it.
 bool is_cheap(const Expr& x);

@@ -10,7 +10,7 @@ namespace {
 
 constexpr const char* too_large = "it is too large for opencl's 32-bit indices";
 
-// Null for an operator without one.
+// Null for an operator that has no rule.
 const Rule* rule_for(std::string_view op) {
   static const Rules all = [] {
     Rules rules;
@@ -43,8 +43,8 @@ bool has_huge_padding(const Node& node) {
   return taps > most_elements;
 }
 
-// The kernel of such a composite gives each line one work-group. Its lowering has reductions
-// instead, which spread a line over the device.
+// The kernels of softmax, moments and LayerNorm give each line one work-group. For long lines they
+// are declined, so that the core lowers them to reductions, which spread a line over the device.
 bool has_long_lines(const Node& node) {
   constexpr Index longest = 16384;
   const std::string& op = node.op();

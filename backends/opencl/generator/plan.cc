@@ -22,8 +22,9 @@ KernelInfo description_of(const Step& step, const Kernel& kernel,
   return info;
 }
 
-// The buffers that a step reads, starting with those nearest to the root of `store`. That is the
-// one which it updates, if any, and the executor takes an output's first offer.
+// The buffers that a step reads, starting with those nearest to the root of `store`. In an
+// optimizer's update the nearest is the tensor that is updated, and the executor takes the first
+// input that is offered for an output.
 std::vector<int> nearest_first(const Store& store, const Kernel& kernel) {
   std::vector<int> buffers;
   const auto add = [&](int buffer) {

@@ -36,7 +36,7 @@ class Schedule {
   Expr stored_by_producer(const Expr& x, Index count);
   /// `x` in a form that may be evaluated many times.
   Expr reusable(const Expr& x, Index count) { return is_cheap(x) ? x : stored(x, count); }
-  /// It stores `x` first if strides cannot express the view.
+  /// A view of `x`, which is stored first if strides cannot express that view.
   Expr view(const Expr& x, const View& view);
 
   /// A value, and where its elements go.
@@ -55,7 +55,7 @@ class Schedule {
   };
   struct Host {
     int step;
-    bool is_too_early;  // It must move behind the steps that make the other operands.
+    bool is_too_early;  // The step must move behind those that make the other operands.
   };
 
   int add_buffer(const Buffer& buffer);

@@ -92,7 +92,7 @@ class Source {
   Kernel kernel_;
   std::string body_;
   std::vector<std::string> scalar_names_;
-  // Arguments are named by their place in these two.
+  // Arguments are named by their positions in these two lists.
   std::vector<const Term*> literals_;
   std::vector<std::pair<std::vector<Layout>, Index>> split_layouts_;
   std::vector<std::map<std::string, std::string>> scopes_{1};  // Variables by their formulas.

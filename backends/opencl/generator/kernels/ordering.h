@@ -6,7 +6,7 @@
 
 namespace parton::opencl {
 
-/// For each line of int64 keys, its positions in rising order, as int32. Equal keys keep theirs.
+/// For each line of int64 keys, its positions in rising order, as int32. The sort is stable.
 Expr sorted_order(Schedule& schedule, const Lines& keys);
 
 /// `x` is outer × extent × inner, and `updates` is outer × count × inner. `targets` has `count`

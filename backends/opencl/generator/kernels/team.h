@@ -13,7 +13,7 @@ struct Lines {
   Index count;
   Index extent;
   Expr places{};  ///< Where each element lies in the tensor.
-  /// Whether a sum may be plain if it is short, as in a product or a window.
+  /// Whether a short sum may go without compensation, as in a product or a window.
   bool may_round = true;
 
   bool has_wide_sums() const {
@@ -24,7 +24,8 @@ struct Lines {
 /// A variable into which a kernel folds values with "add", "multiply", "maximum" or "minimum".
 class Total {
  public:
-  /// Declares it. A wide sum stands in for float64: `name`_low holds what rounding took from it.
+  /// Declares the variable. A wide sum is a compensated one, which stands in for float64:
+  /// `name`_low holds what rounding took from it.
   Total(Source& source, std::string name, std::string_view function, DType dtype, bool is_wide);
 
   /// The total's name, and for a wide sum that of its low part.
@@ -51,7 +52,8 @@ struct Teams {
   static Teams of(const Lines& lines, const Target& target, bool may_cut = false);
 
   Index lanes = 1;
-  /// Between a team's work-items. It is 1 where a line is contiguous, so that loads coalesce.
+  /// The distance between a team's work-items. It is 1 where a line is contiguous, so that loads
+  /// coalesce.
   Index spacing = 1;
   Index parts = 1;
   Index groups = 0;
