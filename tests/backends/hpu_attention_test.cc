@@ -4,12 +4,7 @@
 namespace parton::test {
 namespace {
 
-bool has_kernel(const Strings& kernels, const std::string& part) {
-  return std::ranges::any_of(
-      kernels, [&](const std::string& name) { return name.find(part) != std::string::npos; });
-}
-
-TEST_CASE("hpu fuses attention, forward and backward, on every instruction set") {
+TEST_CASE("hpu fuses attention, forward and backward, on every instruction set", "[hpu]") {
   NEEDS_BACKEND("hpu");
   const int bits = GENERATE(32, 128, 256, 512);
   const auto [queries, keys, features] = GENERATE(table<std::int64_t, std::int64_t, std::int64_t>(
@@ -49,7 +44,7 @@ TEST_CASE("hpu fuses attention, forward and backward, on every instruction set")
   for (int i = 0; i < 4; ++i) CHECK(relative_error(actual[i], expected[i]) <= 2e-5);
 }
 
-TEST_CASE("hpu's attention takes memory in proportion to the length, in training too") {
+TEST_CASE("hpu's attention takes memory in proportion to the length, in training too", "[hpu]") {
   NEEDS_BACKEND("hpu");
   constexpr std::int64_t length = 3000;
   Tensor x = random::normal({1, length, 4});
@@ -63,7 +58,7 @@ TEST_CASE("hpu's attention takes memory in proportion to the length, in training
   CHECK(memory_stats().live_bytes - before < length * length / 2);  // The arenas are still held.
 }
 
-TEST_CASE("hpu gives attention that a graph spells out the same kernel") {
+TEST_CASE("hpu gives attention that a graph spells out the same kernel", "[hpu]") {
   NEEDS_BACKEND("hpu");
   const Tensors inputs{random::normal({6, 20, 8}), random::normal({6, 33, 8}),
                        random::normal({6, 33, 5}), random::uniform({2, 1, 20, 33}) > 0.5,
@@ -112,7 +107,7 @@ TEST_CASE("hpu gives attention that a graph spells out the same kernel") {
   }
 }
 
-TEST_CASE("hpu keeps attention's weights where something else reads them") {
+TEST_CASE("hpu keeps attention's weights where something else reads them", "[hpu]") {
   NEEDS_BACKEND("hpu");
   Fn net([](const Tensors& in) {
     const Tensor weights = softmax(batch_dot(in[0], in[0], {.transpose_b = true}));
@@ -121,7 +116,7 @@ TEST_CASE("hpu keeps attention's weights where something else reads them") {
   CHECK(!has_kernel(run_on_hpu(net, {random::normal({2, 9, 4})}), "fused attention"));
 }
 
-TEST_CASE("hpu computes an RMSNorm in one kernel") {
+TEST_CASE("hpu computes an RMSNorm in one kernel", "[hpu]") {
   NEEDS_BACKEND("hpu");
   nn::RMSNorm norm;
   const Tensor x = random::normal({3, 5, 37}) + 2;

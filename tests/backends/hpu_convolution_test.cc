@@ -25,11 +25,7 @@ const std::vector<ConvolutionCase>& along_lines() {
   return cases;
 }
 
-bool goes_along_lines(const Strings& kernels) {
-  return std::ranges::any_of(kernels, [](const std::string& kernel) {
-    return kernel.find("Winograd F(1x") != std::string::npos;
-  });
-}
+bool goes_along_lines(const Strings& kernels) { return has_kernel(kernels, "Winograd F(1x"); }
 
 TEST_CASE("stems, large filters and lines go by Winograd's method along one axis", "[hpu]") {
   NEEDS_BACKEND("hpu");

@@ -1,6 +1,7 @@
 // What the tests of hpu share.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "support/support.h"
@@ -58,6 +59,12 @@ inline Strings without_pipelines(const Strings& kernels) {
     stages.emplace_back(rest);
   }
   return stages;
+}
+
+// Whether some kernel's description contains `part`.
+inline bool has_kernel(const Strings& kernels, const std::string& part) {
+  return std::ranges::any_of(
+      kernels, [&](const std::string& name) { return name.find(part) != std::string::npos; });
 }
 
 inline Strings without_copies(Strings kernels) {

@@ -21,14 +21,14 @@ struct CodedRange {
 // For samples of 4 features, in batches of 3 and no other size.
 CodedRange range_for(const Options& options) {
   const Tensor w = ones({2, 4});
-  Fn net = function_of([&](const Tensor& x) { return fully_connected(reshape(x, {3, 4}), w); });
+  Fn net([&](const Tensor& x) { return fully_connected(reshape(x, {3, 4}), w); });
   quantize_for(net, zeros({3, 4}), "int8", options);
   return CodedRange(net);
 }
 
 CodedRange range_of_values(const Tensor& values, Options options) {
   const Tensor w = ones({2, 4});
-  Fn net = function_of([&](const Tensor& x) { return fully_connected(x, w); });
+  Fn net([&](const Tensor& x) { return fully_connected(x, w); });
   const Tensor rows = reshape(values, {-1, 4});
   options.set("calibration", calibration_of({reshape(rows, {1, -1, 4})}));
   quantize_for(net, rows, "int8", options);
@@ -128,7 +128,7 @@ TEST_CASE("ranges include 0, and all but minmax can leave out rare values", "[qu
 TEST_CASE("new traces keep the ranges, after the samples are gone", "[quantize]") {
   random::seed(1);
   const Tensors w{random::normal({8, 8}), random::normal({8, 8})};
-  Fn net = function_of([&](const Tensor& x) {
+  Fn net([&](const Tensor& x) {
     Tensor hidden = fully_connected(x, w[0]);
     if (x.shape()[0] == 1) hidden = relu(hidden) - relu(-hidden);  // Other nodes, the same values.
     return fully_connected(relu(hidden), w[1]);
@@ -168,7 +168,7 @@ TEST_CASE("a Calibration serves again only while it lives", "[quantize]") {
 TEST_CASE("a new trace with more uses of a layer gets the range of all uses", "[quantize]") {
   const Tensor w = eye(4);
   const Tensor unseen = eye(4);
-  Fn net = function_of([&](const Tensor& x) {
+  Fn net([&](const Tensor& x) {
     Tensor y = dot(x, w) + dot(x * 10.0, w);
     return x.shape()[0] == 2 ? y : dot(dot(x * 5.0, w), unseen);
   });
@@ -182,7 +182,7 @@ TEST_CASE("a new trace with more uses of a layer gets the range of all uses", "[
 
 TEST_CASE("a new trace never uses the codes of weights that have changed", "[quantize]") {
   Tensor w = eye(8);
-  Fn net = function_of([&](const Tensor& x) { return dot(x, w); });
+  Fn net([&](const Tensor& x) { return dot(x, w); });
   const Tensor x = ones({1, 8});
   CHECK(quantize_for(net, x, "w8").rewritten.size() == 1);
   const Warnings warnings;

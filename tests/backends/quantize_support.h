@@ -69,6 +69,4 @@ inline nn::HybridSequential normalized_cnn() {
   return net;
 }
 
-inline Fn function_of(const std::function<Tensor(const Tensor&)>& forward) { return Fn(forward); }
-
 }  // namespace parton::test

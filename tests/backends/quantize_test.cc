@@ -76,7 +76,7 @@ TEST_CASE("quantize takes products with a constant matrix in any spelling", "[qu
 TEST_CASE("w4 beats even steps, in 4.5 bits a weight", "[quantize]") {
   random::seed(1);
   const Tensor w = random::normal({64, 256});
-  Fn net = function_of([&](const Tensor& ids) { return embedding(ids, w); });
+  Fn net([&](const Tensor& ids) { return embedding(ids, w); });
   const Tensor ids = arange(0, 64);
   const PartitionReport report = quantize_for(net, ids, "w4");
   // The best 16 levels for a normal distribution of known variance lose 9.7% (Max, 1960). A scale
@@ -96,7 +96,7 @@ TEST_CASE("with calibration, w4 spends its precision where the data is large", "
   const Tensor gains = tile(vector_of({20, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1}), {4});
   const Tensor x = random::normal({32, 64});
   const Tensor exact = fully_connected(x * gains, w);
-  Fn net = function_of([&](const Tensor& a) { return fully_connected(a, w); });
+  Fn net([&](const Tensor& a) { return fully_connected(a, w); });
   quantize_for(net, x, "w4");
   const double uncalibrated = rms_error(net(x * gains), exact);
 
@@ -111,8 +111,8 @@ TEST_CASE("calibration takes the mean error of rounded weights out of the bias",
   const Tensor bias = zeros({32});
   const Tensor x = random::normal({8, 8, 5, 5}) + reshape(arange(10, 90, 10), {1, 8, 1, 1});
   const auto layer = [&](const Tensor& a) { return convolution(a, w, bias, {.groups = 2}); };
-  Fn plain = function_of(layer);
-  Fn corrected = function_of(layer);
+  Fn plain(layer);
+  Fn corrected(layer);
   quantize_for(plain, x, "w4");
   quantize_for(corrected, x, "w4", {{"calibration", calibration_of({x})}});
   CHECK(rms_error(corrected(x), layer(x)) < 0.1 * rms_error(plain(x), layer(x)));
@@ -129,7 +129,7 @@ TEST_CASE("int8 keeps a residual network's activations in 8 bits", "[quantize]")
     const Tensor second = relu(convolution(first, w[3]) + shortcut);
     return fully_connected(global_pooling(second, "avg"), w[4]);
   };
-  Fn net = function_of(forward);
+  Fn net(forward);
   const Tensor x = random::normal({8, 4, 3, 3});
   quantize_for(net, x, "int8");
   const std::string q = "_quantize";
@@ -201,7 +201,7 @@ TEST_CASE("a quantized decoder stores its tied table once, and steps as it reads
 TEST_CASE("a table of 16 bits is quantized, and its rows keep their type", "[quantize]") {
   random::seed(1);
   const Tensor table = cast(random::normal({8, 64}), DType::bfloat16);
-  Fn net = function_of([&](const Tensor& ids) { return embedding(ids, table); });
+  Fn net([&](const Tensor& ids) { return embedding(ids, table); });
   CHECK(quantize_for(net, arange(0, 8), "w8").rewritten.at(0).bytes_before == 2 * 8 * 64);
   CHECK(relative_error(net(arange(0, 8)), table) < 0.01);
 }
@@ -210,7 +210,7 @@ TEST_CASE("quantize copes with zero, tiny and huge weights", "[quantize]") {
   random::seed(1);
   const std::string mode = GENERATE(from_range(quantize_modes));
   const Tensor w = random::normal({4, 32}) * reshape(vector_of({0, 1e-42F, 1e-20F, 1e30F}), {4, 1});
-  Fn net = function_of([&](const Tensor& a) { return fully_connected(a, w); });
+  Fn net([&](const Tensor& a) { return fully_connected(a, w); });
   const Tensor x = eye(32);
   const Tensor exact = cast(net(x), DType::float64);
   CHECK(quantize_for(net, x, mode).rewritten.at(0).error < allowed_error(mode));
@@ -290,7 +290,7 @@ TEST_CASE("quantize folds the other kinds of BatchNorm, but none along another a
     inputs[0] = dot(a, w);
     return invoke(op, inputs, {{"axis", axis}})[0];
   };
-  Fn net = function_of(forward);
+  Fn net(forward);
   const Tensor x = random::normal({2, 8, 8});
   quantize_for(net, x, mode);
   CHECK(count_of(net, op) == remain);
@@ -361,7 +361,7 @@ TEST_CASE("the report names the layer that loses most", "[quantize]") {
   const Tensor spike = concat({full({1}, 300), ones({15})}, 0);
   const Tensor deaf = w / reshape(square(spike), {16, 1});
   const Tensor other = random::normal({16, 16});
-  Fn net = function_of([&](const Tensor& a) { return dot(dot(dot(a, w) * spike, deaf), other); });
+  Fn net([&](const Tensor& a) { return dot(dot(dot(a, w) * spike, deaf), other); });
   const PartitionReport report = quantize_for(net, random::normal({32, 16}), "int8");
   const PartitionReport::RewriteEntry worst = report.largest_errors(1).at(0);
   CHECK(worst.name == report.rewritten.at(1).name);
@@ -432,7 +432,7 @@ TEST_CASE("quantizing gives the same bits on any number of threads", "[quantize]
   Tensors tables;
   for (const int threads : {1, 3}) {
     const ThreadCount count(threads);
-    Fn net = function_of([&](const Tensor& x) { return embedding(x, w); });
+    Fn net([&](const Tensor& x) { return embedding(x, w); });
     CHECK(quantize_for(net, ids, "w4").rewritten.size() == 1);
     tables.push_back(net(ids));
   }
