@@ -84,7 +84,8 @@ struct Lrn final : RealOperator<Lrn> {
 
   static constexpr Index pixels_per_block = 512;
 
-  // Up to a block of pixels of one channel, whose window is from `low` to `high` channels away.
+  // Normalizes up to a block of pixels of one channel, whose window is from `low` to `high`
+  // channels away.
   template <class T>
   [[gnu::always_inline]] void normalize(const T* x, T* y, Index count, Index low, Index high,
                                         Index channel_stride) const {
@@ -95,7 +96,7 @@ struct Lrn final : RealOperator<Lrn> {
       other += channel_stride;
       for (Index i = 0; i < count; ++i) norms[i] += other[i] * other[i];
     }
-    // The next block's memory arrives while this one waits for its roots.
+    // Prefetches the next block, which arrives during this one's square roots.
     for (Index i = count; i < 2 * count; i += 64 / sizeof(T)) {
       __builtin_prefetch(other + i);
       __builtin_prefetch(y + i, 1);

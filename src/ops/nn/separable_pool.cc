@@ -68,7 +68,7 @@ class SlicePooling {
   template <int Count, int Stride, class From>
   [[gnu::always_inline]] static void combine_few(const From* __restrict from, Index step,
                                                  Total* __restrict to, bool is_first) {
-    // Unrolled first, it would stay scalar.
+    // If the compiler unrolled this loop fully, it would not vectorize it.
 #pragma GCC unroll 2
     for (Index i = 0; i < lanes; ++i) {
       Total total = is_first ? start : to[i];
@@ -105,7 +105,7 @@ class SlicePooling {
     }
   }
 
-  // Gives rows with their padding.
+  // Pools down the columns. Each row that it writes has room for the width's padding.
   [[gnu::always_inline]] void pool_height(const Total* plane, Total* rows) const {
     const Index width = window_[2].input;
     const Index pitch = pitch_;

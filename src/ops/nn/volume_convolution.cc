@@ -74,7 +74,7 @@ struct TapProduct {
   Index taps;  // From one channel's weights to the next's.
   Index filter_stride;
   float* sums;
-  Index next_weights = 0;  // How far ahead those are that it should prefetch, if any.
+  Index next_weights = 0;  // The distance to the weights to prefetch, or 0.
 };
 
 template <int VectorBytes, int Filters, int Vectors>
@@ -239,7 +239,7 @@ std::vector<Index> VolumeConvolution::tap_offsets() const {
   return offsets;
 }
 
-// Leaves out the unused results.
+// Copies sums to the output, without those that lie between a row's end and the pitch.
 [[gnu::always_inline]] inline void VolumeConvolution::store(const float* sums, Index first,
                                                             Index count, float* plane) const {
   const Index width = window_[2].output;

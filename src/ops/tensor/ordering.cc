@@ -35,7 +35,8 @@ class Leaders {
  public:
   Leaders(Index kept, bool ascending) : kept_(kept), ascending_(ascending) {}
 
-  // In no order, from the positions `begin` to `end`, of which there are at least `kept`.
+  // Returns them in no order, from the positions `begin` to `end`, of which there are at least
+  // `kept`.
   std::span<const Ranked> find(const T* line, Index step, Index begin, Index end) {
     found_.resize(kept_);
     for (Index i = 0; i < kept_; ++i) found_[i] = {key_of(line[(begin + i) * step]), begin + i};
@@ -63,7 +64,8 @@ class Leaders {
   static constexpr Index block = 16;
   static constexpr Index few = 32;
 
-  // Few are kept in order. More are gathered, and thinned out when there are twice as many.
+  // Up to `few` leaders are kept sorted, by insertion. With more, candidates are appended, and cut
+  // back whenever there are twice as many as are kept.
   void offer(Ranked entry) {
     if (entry.first >= found_[kept_ - 1].first) return;
     if (kept_ > few) {
@@ -78,7 +80,7 @@ class Leaders {
     found_[place] = entry;
   }
 
-  // Quicker than keys, which then decide about NaN.
+  // A quicker test than comparing keys. A NaN passes it, and offer() then decides by the key.
   static bool may_beat(T value, T last, bool ascending) {
     return ascending ? !(value >= last) : !(value <= last);
   }
@@ -101,7 +103,7 @@ class Leaders {
     return position;
   }
 
-  // It leaves the last of them at the end.
+  // Cuts the candidates back to `kept_`, with the worst of those at the end.
   void keep_best() {
     std::nth_element(found_.begin(), found_.begin() + kept_ - 1, found_.end());
     found_.resize(kept_);
