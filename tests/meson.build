@@ -36,10 +36,6 @@ test_support = declare_dependency(
 test_runner = static_library('runner', 'support/main.cc', dependencies: catch2, override_options: unoptimized)
 
 unit_tests = executable('unit_tests', test_sources, link_with: test_runner, dependencies: [json, parton_predict, test_support], override_options: unoptimized)
-if meson.is_cross_build()
-  # For tools/check-arm: the rest would take long to build, and to emulate.
-  executable('integer_tests', 'backends/hpu_integer_test.cc', link_with: test_runner, dependencies: test_support, override_options: unoptimized)
-endif
 test('unit', unit_tests, depends: [backend_modules, test_plugins], timeout: 900)
 
 foreach name : ['differentiate', 'run_zoo', 'write_exports', 'write_partitions']
@@ -53,6 +49,9 @@ endforeach
 foreach name : ['logits', 'tokenize']
   executable(name, 'pretrained' / name + '.cc', dependencies: [json, parton], override_options: unoptimized)
 endforeach
+
+# The tests of the installation build it again. This keeps it linted.
+executable('models', 'install/models.cc', dependencies: parton, override_options: unoptimized)
 
 script_env = {'PARTON_BUILD': meson.project_build_root(), 'PYTHONDONTWRITEBYTECODE': '1'}
 test('layout', python, args: files('layout/test_layout.py'), env: script_env)

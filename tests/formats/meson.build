@@ -6,6 +6,7 @@ test_sources += files(
   'imports_test.cc',
   'onnx_export_test.cc',
   'onnx_import_test.cc',
+  'release_0_2_test.cc',
   'symbol_json_test.cc',
   'tensor_files_test.cc',
 )

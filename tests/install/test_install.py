@@ -29,24 +29,31 @@ class InstallTest(unittest.TestCase):
         cls.has_mpi = (pkgconfig / "parton-mpi.pc").exists()
         cls.build_env = os.environ | {"PKG_CONFIG_PATH": str(pkgconfig)}
 
+    def compile(self, source, package, compiler=("c++", "-std=c++20")):
+        flags = shlex.split(run("pkg-config", "--cflags", "--libs", package, env=self.build_env))
+        program = self.folder / source.stem
+        run(*compiler, "-Wall", "-Wextra", "-Werror", source, "-o", program, *flags)
+        return program
+
     def test_the_readme_program_builds_with_pkg_config(self):
         source = ROOT / "examples/quickstart.cc"
         self.assertIn(source.read_text().split("\n", 1)[1], (ROOT / "README.md").read_text())
-        flags = shlex.split(run("pkg-config", "--cflags", "--libs", "parton", env=self.build_env))
-        run(
-            "c++",
-            "-std=c++20",
-            "-Wall",
-            "-Wextra",
-            "-Werror",
-            source,
-            "-o",
-            self.folder / "net",
-            *flags,
-        )
-        self.assertIn("claimed 4 of 4", run(self.folder / "net", cwd=self.folder, env={}))
+        program = self.compile(source, "parton")
+        self.assertIn("claimed 4 of 4", run(program, cwd=self.folder, env={}))
         text = run(self.parton, "run", "net", "--input", "data=1x100", cwd=self.folder, env={})
         self.assertIn("float32 (1, 10)", text)
+
+    def test_it_runs_an_mxnet_model_an_onnx_model_and_quantized_ones(self):
+        program = self.compile(ROOT / "tests/install/models.cc", "parton")
+        text = run(ROOT / "tests/install/run_models", "env", "-i", program)
+        self.assertEqual(text.count(" agrees\n"), 4)
+
+    def test_a_c_program_builds_on_the_predict_library(self):
+        program = self.compile(ROOT / "examples/predict.c", "parton-predict", ("cc", "-std=c99"))
+        net = ROOT / "tests/fixtures/mxnet/net"
+        files = f"{net}-symbol.json", f"{net}-0000.params"
+        scores = run(program, *files, "data", *"5244", input="\0" * 640, env={}).split()
+        self.assertEqual(len(scores), 5 * 3)
 
     def test_the_readme_program_builds_with_cmake(self):
         build = self.folder / "cmake"
@@ -61,11 +68,7 @@ class InstallTest(unittest.TestCase):
     def test_parton_mpi_is_in_pkg_config(self):
         if not self.has_mpi:
             self.skipTest("it was built without MPI")
-        flags = run("pkg-config", "--cflags", "--libs", "parton-mpi", env=self.build_env)
-        program = self.folder / "ranks"
-        run(
-            "c++", "-std=c++20", ROOT / "tests/install/ranks.cc", "-o", program, *shlex.split(flags)
-        )
+        program = self.compile(ROOT / "tests/install/ranks.cc", "parton-mpi")
         self.assertEqual(run(program, env={}), "rank 0 of 1\n")
 
     def test_the_example_plugin_builds_outside_the_tree_and_is_found_by_name(self):
