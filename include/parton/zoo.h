@@ -24,12 +24,12 @@ class PARTON_API ImageClassifier : public HybridBlock {
       : features_(add("features", std::move(features))),
         output_(add("output", std::move(output))) {}
 
-  /// All but the last layer, and that layer. Each can be called by itself.
+  /// The backbone, and the classification head. Each can be called by itself.
   nn::HybridSequential& features() const { return features_; }
   HybridBlock& output() const { return output_; }
 
  protected:
-  Tensor forward(const Tensor& x) override { return output_(features_(x)); }
+  Tensor forward(const Tensor& x) override;
 
  private:
   nn::HybridSequential& features_;
@@ -43,8 +43,8 @@ struct ResNetOptions {
   bool thumbnail = false;  ///< For small images: it starts with one 3x3 convolution and no pooling.
   std::int64_t width = 64;  ///< The channels of the first convolution.
 };
-/// `depth` is 18, 34, 50, 101 or 152. Like the other builders, it throws for a variant that it does
-/// not have, and its parameters have no values until they are initialized or loaded.
+/// `depth` is 18, 34, 50, 101 or 152. All these functions throw for an unknown variant, and the
+/// model's parameters have no values until they are initialized or loaded.
 PARTON_API ImageClassifier resnet(int depth, const ResNetOptions& options = {});
 /// `multiplier` scales the channels, and may be from 1/16 to 1024.
 PARTON_API ImageClassifier mobilenet(double multiplier = 1, std::int64_t classes = 1000);
@@ -58,26 +58,26 @@ PARTON_API ImageClassifier densenet(int depth, std::int64_t classes = 1000);
 
 /// By Gluon's name, such as "resnet50_v2", "mobilenetv2_1.0" or "vgg16_bn".
 PARTON_API ImageClassifier get_model(std::string_view name, std::int64_t classes = 1000);
-/// All that get_model() takes, sorted.
+/// The names that get_model() takes, sorted.
 PARTON_API std::vector<std::string> model_names();
 
-/// For resnet(18) and resnet(34) with the weights of timm's or torchvision's.
+/// For resnet(18) and resnet(34) with weights from timm or torchvision.
 PARTON_API NameMap torch_resnet_names();
 
 /// The defaults are those of ViT-B/16 for ImageNet.
 struct ViTOptions {
   std::int64_t classes = 1000;
-  std::int64_t image_size = 224;  ///< Images are squares of exactly this side,
-  int patch_size = 16;            ///< which this must divide.
-  std::int64_t units = 768;       ///< Of each token's vector.
+  std::int64_t image_size = 224;  ///< Images are squares of exactly this side.
+  int patch_size = 16;            ///< It must divide `image_size`.
+  std::int64_t units = 768;       ///< The features of each token.
   std::int64_t hidden_units = 3072;
   int layers = 12;
   std::int64_t heads = 12;
   double dropout = 0;      ///< On the embeddings, and on what each layer adds to the tokens.
-  double epsilon = 1e-12;  ///< That of the layer normalizations.
+  double epsilon = 1e-12;  ///< For the LayerNorms.
 };
-/// A vision transformer. Its features are the embeddings, the layers, and the class token's
-/// normalization, which gives batch x units.
+/// A vision transformer. Its features() are the patch embeddings, the encoder layers and a
+/// LayerNorm of the class token, and give batch x units.
 PARTON_API ImageClassifier vit(const ViTOptions& options = {});
 /// For vit() with the weights of a ViTForImageClassification from Hugging Face's Transformers.
 PARTON_API NameMap transformers_vit_names();
@@ -85,14 +85,14 @@ PARTON_API NameMap transformers_vit_names();
 /// The defaults are those of BERT-base.
 struct BertOptions {
   std::int64_t vocabulary = 30522;
-  std::int64_t units = 768;          ///< Of each token's vector.
+  std::int64_t units = 768;          ///< The features of each token.
   std::int64_t hidden_units = 3072;  ///< Inside each feed-forward part.
   int layers = 12;
   std::int64_t heads = 12;
   std::int64_t max_length = 512;  ///< A longer input is an error.
   std::int64_t token_types = 2;
   double dropout = 0.1;
-  double epsilon = 1e-12;  ///< That of the layer normalizations.
+  double epsilon = 1e-12;  ///< For the LayerNorms.
 };
 
 /// A BERT encoder. It takes (ids), (ids, mask) or (ids, mask, token types), each batch x length.
@@ -108,6 +108,8 @@ class PARTON_API Bert : public HybridBlock {
   Tensors forward_many(const Tensors& inputs) override;
 
  private:
+  Tensors encode(const Tensors& inputs) const;
+
   nn::Embedding& words_;
   nn::Embedding& positions_;
   nn::Embedding& token_types_;

@@ -52,6 +52,15 @@ TracedBlock trace_block(const Block::Impl& block, const CallKind& call) {
   return traced;
 }
 
+bool takes_inputs(const BoundGraph& source, const TensorSpecs& specs) {
+  try {
+    source.graph.infer(source.describe_inputs(specs));
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 // A SymbolBlock has a graph before it has seen any input.
 BoundGraph bind_imported(const ImportedGraph& imported) {
   BoundGraph bound{imported.graph, {}};
@@ -77,7 +86,7 @@ std::optional<Step> HybridizeRequest::step_for(const std::string& backend, const
       to_string(kwargs), join(backend_names()));
 }
 
-// A partition in the making. It copies what it needs of the state, and so works without the lock.
+// A partition in the making. It copies what it needs from the state, and so works without the lock.
 struct Hybrid::Draft {
   Draft(const State& state, const Variant& variant, const CallKind& call)
       : flags(state.flags),
@@ -87,7 +96,8 @@ struct Hybrid::Draft {
         candidates(variant.partitions.candidates(call)),
         partition{variant.source, call.device} {}
 
-  // Goes on from an earlier partition if its verdicts hold, and otherwise from the source.
+  // Starts from an earlier partition if the backends answer alike for these shapes, and otherwise
+  // from the source graph.
   void resume(const BoundGraph& source, const Samples& samples) {
     const auto hold = [&](const ShapeVerdicts& verdicts) { return verdicts.hold_for(samples); };
     timed_as(Preparation::partitioning, [&] {
@@ -117,7 +127,7 @@ struct Hybrid::Draft {
     }
   }
 
-  // What a device's passes do holds for predictions alone.
+  // A device's passes hold only for prediction, so recorded calls on it start from `source`.
   void add_executors(const BoundGraph& source) {
     if (partition.unrecorded) return;
     flags.counts_fallbacks = partition.device != nullptr;
@@ -128,7 +138,7 @@ struct Hybrid::Draft {
                              : partition.unrecorded;
   }
 
-  // Whether another thread has changed what it was made from.
+  // Whether another thread has changed the steps or made parameters since this draft copied them.
   bool is_outdated(const State& state) const {
     return partition.device == nullptr &&
            (state.steps.size() != steps.size() || state.made.size() != known);
@@ -137,7 +147,7 @@ struct Hybrid::Draft {
   ExecutorFlags flags;
   std::vector<Step> steps;
   std::vector<MadeParameter> made;
-  std::size_t known;  // How many of those the state had.
+  std::size_t known;  // How many of `made` came from the state.
   std::vector<Partitions::Shared> candidates;
   Partitions::Shared origin;
   Partition partition;
@@ -150,7 +160,7 @@ std::shared_ptr<Hybrid::State> Hybrid::after(const HybridizeRequest& request) co
       request.clear ? State{.structure_version = block_.structure_version} : *state_);
   next->active = request.active;
   request.update_flags(next->flags);
-  if (request.step) {  // One request may serve several blocks, and each needs a memory of its own.
+  if (request.step) {  // One request may serve several blocks, and each needs its own StepMemory.
     Step& step = next->steps.emplace_back(*request.step);
     step.memory = std::make_shared<StepMemory>();
     step.memory->lent = request.step->memory->lent;
@@ -221,6 +231,20 @@ std::shared_ptr<Hybrid::Variant> Hybrid::find_or_trace(State& state, const CallK
   return variant;
 }
 
+void Hybrid::explaining_shapes(const Variant& variant, const CallKind& call,
+                               FunctionRef<void()> work) {
+  try {
+    work();
+  } catch (const Error&) {
+    if (is_out_of_memory() || takes_inputs(variant.source, call.specs)) throw;
+    Lock lock(mutex_);
+    const auto tracing = tracers_.lock(true, lock);
+    lock.unlock();
+    trace_block(block_, call);
+    throw;
+  }
+}
+
 void Hybrid::commit(State& state, Variant& variant, const CallKind& call,
                     const Draft& draft) const {
   const bool is_reused = draft.origin && draft.origin->unrecorded;
@@ -250,7 +274,7 @@ Partitions::Shared Hybrid::partition_for(State& state, Variant& variant, const C
     if (Partitions::Shared found = variant.partitions.find(call)) return found;
     Draft draft(state, variant, call);
     lock.unlock();
-    draft.resume(variant.source, samples);
+    explaining_shapes(variant, call, [&] { draft.resume(variant.source, samples); });
     try {
       draft.apply_steps(samples);
     } catch (const Error& error) {
@@ -280,7 +304,7 @@ PartitionReport Hybrid::optimize_for(const Tensors& inputs, const HybridizeReque
   const std::shared_ptr<Variant> variant = find_or_trace(*next, call, lock);
   Draft draft(*next, *variant, call);
   lock.unlock();
-  draft.resume(variant->source, samples);
+  explaining_shapes(*variant, call, [&] { draft.resume(variant->source, samples); });
   draft.apply_steps(samples);
   draft.add_executors(variant->source);
   draft.partition.unrecorded->plan_for(samples.specs);
@@ -303,6 +327,7 @@ Tensors Hybrid::call(const Tensors& given, KVCache* cache) {
   bool adds_to_cache = false;
   Lock lock(mutex_);
   const std::shared_ptr<State> state = state_;
+  std::shared_ptr<Variant> variant;
   Partitions::Shared partition;
   if (state->active) {
     if (has_pending_graph()) {
@@ -310,7 +335,7 @@ Tensors Hybrid::call(const Tensors& given, KVCache* cache) {
       flush_pending(flush_cause::hybridized);
       lock.lock();
     }
-    const std::shared_ptr<Variant> variant = find_or_trace(*state, call, lock);
+    variant = find_or_trace(*state, call, lock);
     if (state->steps.empty()) call.device = LazyDevice::under(variant->source.placement(inputs));
     variant->guards.captures->note_call();
     adds_to_cache = variant->adds_to_cache;
@@ -322,9 +347,14 @@ Tensors Hybrid::call(const Tensors& given, KVCache* cache) {
   lock.unlock();
 
   PlanReport report;
-  Tensors outputs = !partition ? block_.forward(given, cache)
-                               : (call.recorded ? partition->recorded : partition->unrecorded)
-                                     ->run(inputs, specs, call.training, report);
+  Tensors outputs;
+  if (partition) {
+    Executor& executor = call.recorded ? *partition->recorded : *partition->unrecorded;
+    explaining_shapes(*variant, call,
+                      [&] { outputs = executor.run(inputs, specs, call.training, report); });
+  } else {
+    outputs = block_.forward(given, cache);
+  }
   if (cache != nullptr && adds_to_cache) {
     cache->impl().add(outputs.back());
     outputs.pop_back();

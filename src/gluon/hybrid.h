@@ -73,7 +73,7 @@ class Hybrid {
     const Guards guards;
     const BoundGraph source;
     const CacheUse cache;
-    const bool adds_to_cache;  ///< Its last output is what it adds.
+    const bool adds_to_cache;  ///< Its last output holds the new keys and values.
     Partitions partitions{};
   };
 
@@ -109,6 +109,10 @@ class Hybrid {
                                    const Tensors& values, Lock& lock);
   void commit(State& state, Variant& variant, const CallKind& call, const Draft& draft) const;
   static void warn_of_changed_baked_parameters(State& state);
+
+  /// Runs `work`, without the lock. If that fails because the cached trace refuses the call's
+  /// shapes, it traces the forward on them, so that the error is the one that an eager call gets.
+  void explaining_shapes(const Variant& variant, const CallKind& call, FunctionRef<void()> work);
 
   Block::Impl& block_;
   std::recursive_mutex changes_;        // Held for the whole of hybridize() and optimize_for().

@@ -5,15 +5,35 @@
 #include <parton/ops.h>
 
 #include "base/error.h"
+#include "gluon/nn/diagnosis.h"
+#include "gluon/nn/labels.h"
 #include "ops/checks.h"
 
 namespace parton::metric {
 namespace {
 
-// For each line of scores, with the axis kept.
+// 1 for each line of scores that holds no NaN, and 0 for the others. The last axis stays.
 Tensor has_no_nan(const Tensor& scores) {
   const Tensor best = max(scores, {-1}, true);
   return equal(best, best);
+}
+
+// Runs `work`, which needs a class number for each line of `scores`.
+Tensor with_class_labels(const Tensor& labels, const Tensor& scores, FunctionRef<Tensor()> work) {
+  return nn::diagnosed(scores, work, [&](const TensorSpec& given) {
+    nn::require_class_numbers(given.shape, labels.shape(), -1, nn::metric_order);
+  });
+}
+
+Tensor labelled_score(const Tensor& labels, const Tensor& scores,
+                      std::optional<std::int64_t> ignore_index) {
+  return with_class_labels(labels, scores,
+                           [&] { return pick_label(scores, labels, -1, ignore_index); });
+}
+
+Tensor prediction_error(const Tensor& labels, const Tensor& predictions) {
+  nn::require_label_for_each_element(predictions.shape(), labels.shape(), nn::metric_order);
+  return predictions - reshape_labels(labels, predictions);
 }
 
 }  // namespace
@@ -23,7 +43,13 @@ Metric::~Metric() = default;
 void Metric::update(const Tensor& labels, const Tensor& predictions) {
   if (labels.shape().num_elements() == 0 && predictions.shape().num_elements() == 0) return;
   const Tensor numbers = cast(labels.detach(), DType::float64);
-  Tensor values = terms(numbers, cast(predictions.detach(), DType::float64));
+  Tensor values;
+  try {
+    values = terms(numbers, cast(predictions.detach(), DType::float64));
+  } catch (const InvalidValue& error) {
+    if (!nn::shapes_hide_a_swap(predictions, labels)) throw;
+    rethrow_saying(fmt::format("{} ({})", error.what(), nn::metric_order));
+  }
   std::int64_t count = values.shape().num_elements();
   if (options_.ignore_index) {
     const Tensor counted =
@@ -45,10 +71,13 @@ Tensor Accuracy::terms(const Tensor& labels, const Tensor& predictions) const {
     return equal(reshape_labels(valid, classes), classes);
   };
   if (predictions.shape().num_elements() != labels.shape().num_elements()) {
-    const Tensor classes = argmax(predictions, -1);
-    return matches(classes, static_cast<double>(predictions.shape()[-1] - 1)) *
-           reshape_like(has_no_nan(predictions), classes);
+    return with_class_labels(labels, predictions, [&] {
+      const Tensor classes = argmax(predictions, -1);
+      return matches(classes, static_cast<double>(predictions.shape()[-1] - 1)) *
+             reshape_like(has_no_nan(predictions), classes);
+    });
   }
+  nn::require_label_for_each_element(predictions.shape(), labels.shape(), nn::metric_order);
   const std::span<const double> values = predictions.values<double>();
   const auto is_no_class = [](double x) { return x < 0 || std::isinf(x) || x > std::floor(x); };
   if (!threshold_ && std::ranges::none_of(values, is_no_class)) {
@@ -64,20 +93,20 @@ TopKAccuracy::TopKAccuracy(int k, const MetricOptions& options) : Metric(options
 }
 
 Tensor TopKAccuracy::terms(const Tensor& labels, const Tensor& predictions) const {
-  const Tensor own = pick_label(predictions, labels, -1, ignore_index());
+  const Tensor own = labelled_score(labels, predictions, ignore_index());
   return (sum(predictions >= own, {-1}, true) <= k_) * has_no_nan(predictions);
 }
 
 Tensor CrossEntropy::terms(const Tensor& labels, const Tensor& predictions) const {
-  return -log(pick_label(predictions, labels, -1, ignore_index()) + 1e-12);
+  return -log(labelled_score(labels, predictions, ignore_index()) + 1e-12);
 }
 
 Tensor MAE::terms(const Tensor& labels, const Tensor& predictions) const {
-  return abs(predictions - reshape_labels(labels, predictions));
+  return abs(prediction_error(labels, predictions));
 }
 
 Tensor MSE::terms(const Tensor& labels, const Tensor& predictions) const {
-  return square(predictions - reshape_labels(labels, predictions));
+  return square(prediction_error(labels, predictions));
 }
 
 double RMSE::value_of(const Totals& totals) const { return std::sqrt(MSE::value_of(totals)); }

@@ -44,7 +44,7 @@ double first_value_from(double bound, bool up, DType dtype) {
   });
 }
 
-// require_within() in core operators. It gives nothing for steps between other than whole numbers.
+// require_within() in core operators. There is no lowering if `step` or `low` has a fraction.
 Tensors lowered_check(const Tensor& values, const Domain& domain) {
   const auto& [what, low, high, step, ignore_index] = domain;
   if (step > 0 && (step != std::floor(step) || low != std::floor(low))) return {};
@@ -80,14 +80,9 @@ Shape without_ones(const Shape& shape) {
   return rest;
 }
 
-// Within a sample, either may be flattened.
 void require_labels_fit(const Shape& labels, const Shape& wanted) {
-  const Shape given = without_ones(labels);
-  const Shape needed = without_ones(wanted);
-  require(labels.num_elements() == wanted.num_elements() &&
-              at_least_1d(labels)[0] == at_least_1d(wanted)[0] &&
-              (given.rank() != needed.rank() || given == needed),
-          "the labels have shape {}, but the predictions call for {}", labels, wanted);
+  require(labels_fit(labels, wanted), "the labels have shape {}, but the predictions call for {}",
+          labels, wanted);
 }
 
 struct CheckValues final : Operator {
@@ -240,6 +235,14 @@ Tensor checked(const Tensor& x, const Domain& domain, const Shape& ranks) {
                {"step", domain.step},
                {"ignore_index", domain.ignore_index},
                {"ranks", ranks}});
+}
+
+bool labels_fit(const Shape& labels, const Shape& wanted) {
+  const Shape given = ops::without_ones(labels);
+  const Shape needed = ops::without_ones(wanted);
+  return labels.num_elements() == wanted.num_elements() &&
+         ops::at_least_1d(labels)[0] == ops::at_least_1d(wanted)[0] &&
+         (given.rank() != needed.rank() || given == needed);
 }
 
 Tensor reshape_labels(const Tensor& labels, const Tensor& like) {

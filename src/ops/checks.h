@@ -21,13 +21,18 @@ struct Domain {
 /// Throws InvalidValue, with the value and the range, for the first element that is outside.
 void require_within(const TensorView& values, const Domain& domain);
 
-/// `x`, through an operator that does so. If there are `ranks`, it must have one of them.
+/// Returns `x` through an operator that applies require_within(). If `ranks` is not empty, `x` must
+/// have one of them.
 Tensor checked(const Tensor& x, const Domain& domain, const Shape& ranks = {});
 
-/// `labels` in the shape of `like`. They must have its batch, and must not be its transpose.
+/// Whether `labels` have the batch and the size of `wanted`. Within a sample, either may be
+/// flattened, but neither may be a transpose of the other.
+bool labels_fit(const Shape& labels, const Shape& wanted);
+
+/// `labels` in the shape of `like`, which they must fit.
 Tensor reshape_labels(const Tensor& labels, const Tensor& like);
 
-/// pick() with `keepdims`, for labels that name classes along `axis` and are shaped as above. An
+/// pick() with `keepdims`, for labels that name classes along `axis` and fit the other axes. An
 /// ignored label picks any class.
 Tensor pick_label(const Tensor& scores, const Tensor& labels, int axis,
                   std::optional<std::int64_t> ignore_index);

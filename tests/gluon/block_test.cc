@@ -26,7 +26,7 @@ TEST_CASE("parameters have paths, and settle their shapes at the first call", "[
   CHECK(moved(ones({2, 4})).to_vector() == Floats(8, 9));
   CHECK(block.dense.weight().shape() == Shape{4, 4});
   CHECK_ERROR(moved(ones({2, 5})),
-              says("0.dense: FullyConnected") && says("(2, 5)") && says("(4, 4)"));
+              says("0.dense: the shape of the input is (2, 5)") && says("features=4"));
   CHECK_ERROR(moved.collect_params().at("0.dense.wieght"), says("did you mean '0.dense.weight'"));
 }
 

@@ -176,7 +176,7 @@ TEST_CASE("a mask of batch x length hides keys, and holds only 0 and 1", "[check
   });
   check_refusal(attention, {x, x, mask}, {x, x, (mask - 1) * 1e4},
                 "a value of the mask is -10000, but must be 0 or 1");
-  check_refusal(attention, {x, x, mask}, {x, x, ones({3})}, "it has 1 axes");
+  check_refusal(attention, {x, x, mask}, {x, x, ones({3})}, "(3,)");
 }
 
 TEST_CASE("a sequence's length must be one that it can have", "[checks]") {

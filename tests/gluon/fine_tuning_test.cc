@@ -62,7 +62,7 @@ TEST_CASE("the vision transformer gives the logits of Transformers", "[fine-tuni
   in_every_mode(net, [&] { CHECK_CLOSE(net(t["images"]), t["logits"]); });
   CHECK_CLOSE(TempFolder().round_trip(net)(t["images"]), t["logits"]);
   if (has_backend("hpu")) run_on_hpu(net, {t["images"]});
-  CHECK_ERROR(net(ones({1, 3, 4, 36})), says("the images must have shape (-1, 3, 12, 12)"));
+  CHECK_ERROR(net(ones({1, 3, 4, 36})), says("must be (batch, channels=3, height=12, width=12)"));
   CHECK_ERROR(zoo::vit({.image_size = 100}), says("does not divide into patches of 16"));
 }
 

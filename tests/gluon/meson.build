@@ -13,6 +13,7 @@ test_sources += files(
   'generation_test.cc',
   'images_test.cc',
   'kv_cache_test.cc',
+  'messages_test.cc',
   'narrow_weights_test.cc',
   'precision_test.cc',
   'resuming_test.cc',

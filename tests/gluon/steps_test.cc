@@ -191,7 +191,7 @@ TEST_CASE("a bad input does not cost the block its pending backend", "[steps]") 
   net.hybridize();
   net(ones({1, 2}));
   net.hybridize({.backend = backend_claiming({"Activation"}), .clear = false});
-  CHECK_ERROR(net(ones({1, 3})), says("0: FullyConnected"));
+  CHECK_ERROR(net(ones({1, 3})), says("0: the shape of the input is (1, 3)"));
   net(ones({1, 2}));
   CHECK(backends_of(net).size() == 1);
 }

@@ -223,7 +223,7 @@ TEST_CASE("constants are captured, and a cast retraces", "[tracing]") {
   const Tensor before = mlp(ones({1, 2}));
   mlp.cast(DType::float64);
   CHECK_CLOSE(mlp(ones({1, 2}, DType::float64)), cast(before, DType::float64));
-  CHECK_ERROR(mlp(ones({1, 2})), says("'weight' is float64"));
+  CHECK_ERROR(mlp(ones({1, 2})), says("the parameters are float64"));
 }
 
 TEST_CASE("output_padding lengthens a transposed convolution's output at its end", "[tracing]") {

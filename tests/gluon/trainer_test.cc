@@ -81,7 +81,7 @@ TEST_CASE("weights that would enlarge a loss are refused", "[training]") {
   loss::SoftmaxCrossEntropy loss;
   loss.hybridize({.active = GENERATE(false, true)});
   CHECK_ERROR(loss({ones({3, 2}), zeros({3}), vector_of({1, 2, 3})}),
-              says("the weights must broadcast to the losses' shape") && says("(3, 1)"));
+              says("the weights have shape (3,), but must broadcast to the losses' shape (3, 1)"));
 }
 
 TEST_CASE("metrics average over all updates", "[training]") {

@@ -51,7 +51,7 @@ TEST_CASE("BERT ignores padding, and one trace serves every length", "[zoo]") {
     CHECK_CLOSE(outputs[1], expected[1]);
   }
   CHECK(bert.plan().cached_traces == 1);
-  CHECK_ERROR(bert(Tensors{ones({1, 7})}), says("slice_like"));
+  CHECK_ERROR(bert(Tensors{ones({1, 7})}), says("max_length is 6"));
 }
 
 TEST_CASE("BERT's weights go to Transformers' names and back", "[zoo]") {

@@ -135,7 +135,7 @@ TEST_CASE("RMSNorm divides by the root mean square, even where float16 cannot ho
   in_every_mode(norm, [&] { CHECK_CLOSE(norm(x), expected); });
   norm.cast(DType::float16);
   CHECK_SAME(norm(cast(x, DType::float16)), cast(expected, DType::float16));
-  CHECK_ERROR(norm(ones({2, 1})), says("gamma is float32 (2,)"));
+  CHECK_ERROR(norm(ones({2, 1})), says("1 features on axis 1, but the layer takes 2"));
 }
 
 TEST_CASE("an export spells attention in MXNet's operators, and reads back as the operator") {

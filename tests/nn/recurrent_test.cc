@@ -227,11 +227,11 @@ TEST_CASE("recurrent layers and cells say what is wrong", "[nn]") {
   const Tensor x = ones({4, 3, 2});
   CHECK_ERROR(lstm({x, zeros({1, 3, 2})}), says("expected x, then two states or none"));
   CHECK_ERROR(lstm({x, zeros({1, 3, 2}), zeros({1, 4, 2})}),
-              says("'state_cell' has shape (1, 4, 2)"));
+              says("the shape of state 1 is (1, 4, 2)"));
   nn::BidirectionalCell both(nn::RNNCell(2), nn::RNNCell(2));
   both.initialize();
   CHECK_ERROR(both({ones({3, 2}), zeros({3, 2}), zeros({3, 2})}), says("call unroll()"));
-  CHECK_ERROR(both.unroll(2, x, {.layout = "TNC"}), says("expected a sequence of 2 steps"));
+  CHECK_ERROR(both.unroll(2, x, {.layout = "TNC"}), says("must be (time=2, batch, features)"));
   CHECK_ERROR(both.unroll(3, x, {.begin_state = {zeros({4, 2})}}), says("got 1 states"));
 }
 

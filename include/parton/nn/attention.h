@@ -10,7 +10,7 @@
 
 namespace parton::nn {
 
-/// See AttentionAttrs for those of the same names.
+/// AttentionAttrs explains `dropout`, `causal`, `window` and `kv_heads`.
 struct AttentionOptions {
   double dropout = 0;
   bool use_bias = true;               ///< For all four dense layers,
@@ -30,7 +30,7 @@ struct AttentionOptions {
 ///  - (x, memory), to attend to another sequence;
 ///  - (x, memory, mask), where the mask is batch x length of memory, or batch x (length of x, or 1)
 ///    x length of memory. It has any type, with 1 where attention is allowed and 0 elsewhere.
-/// A causal one also takes a KVCache.
+/// A causal layer also takes a KVCache.
 class PARTON_API MultiHeadAttention : public HybridBlock {
  public:
   /// `units` is the number of the output's features.
@@ -40,6 +40,8 @@ class PARTON_API MultiHeadAttention : public HybridBlock {
   Tensors forward_cached(const Tensors& inputs, KVCache& cache) override;
 
  private:
+  Tensor attend(const Tensors& inputs, KVCache& cache) const;
+
   AttentionAttrs attrs_;
   Tensor rotary_;
   Dense& query_;

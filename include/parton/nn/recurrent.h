@@ -13,8 +13,9 @@
 
 namespace parton::nn {
 
-/// "i2h" takes the input to the gates, and "h2h" takes the state there. "h2r" is the projection,
-/// which only an LSTM with a `projection_size` has. Those left empty are initialize()'s.
+/// "i2h" maps the input to the gates, and "h2h" the hidden state. "h2r" is the projection, which
+/// only an LSTM with a `projection_size` has. An empty initializer stands for the one that is
+/// passed to initialize().
 struct RecurrentInitializers {
   Initializer i2h_weight{};
   Initializer h2h_weight{};
@@ -29,25 +30,27 @@ struct RecurrentOptions {
   std::string layout = "TNC";  ///< Or "NTC": the order of time, batch and features.
   double dropout = 0;          ///< Between the layers, in training.
   bool bidirectional = false;
-  std::int64_t input_size = -1;  ///< By default, settled at the first call.
-  /// The last input is then each sample's length. Past it, outputs are 0 and states stand still.
+  std::int64_t input_size = -1;  ///< By default, inferred at the first call.
+  /// The last input is then each sample's length. Past that length, outputs are 0 and states do not
+  /// change.
   bool use_sequence_length = false;
   // The next four are for an LSTM only.
   std::optional<std::int64_t> projection_size{};  ///< Of the output, which is also the first state.
-  std::optional<double> state_clip_min{};         ///< Bounds for the second state: both or neither.
+  std::optional<double> state_clip_min{};         ///< Bounds for the cell state: both or neither.
   std::optional<double> state_clip_max{};
   bool state_clip_nan = false;  ///< Whether a NaN there becomes the lower bound.
   RecurrentInitializers initializers{};
 };
 
-/// Takes (x), starts from zeros and gives (y); or takes (x, states...) and gives (y, states...).
-/// An LSTM has two states and the others one. Each is (layers x directions) x batch x features.
+/// The base of RNN, LSTM and GRU. It takes (x), starts from zero states and gives (y); or takes (x,
+/// states...) and gives (y, states...). An LSTM has two states and the others one. In either
+/// layout, a state is (layers * directions) x batch x features.
 class PARTON_API RecurrentLayer : public HybridBlock {
  public:
   /// Zeros for each state, in the parameters' type.
   Tensors begin_state(std::int64_t batch_size) const;
   /// Sets all parameters from one vector in the order of the operator `RNN`, which is what
-  /// Gluon 2.0 saves as "rnn_param". If it throws, none has changed.
+  /// Gluon 2.0 saves as "rnn_param". If it throws, no parameter has changed.
   void set_packed_parameters(const Tensor& packed);
 
  protected:
@@ -61,6 +64,8 @@ class PARTON_API RecurrentLayer : public HybridBlock {
   RecurrentLayer(const std::string& mode, std::int64_t hidden_size,
                  const RecurrentOptions& options);
   Tensor packed_parameters(const Tensor& x) const;
+  Tensors run(const Tensors& inputs, bool has_states) const;
+  void diagnose(const Tensors& inputs, bool has_states) const;
 
   Options attrs_;
   bool batch_first_;
@@ -80,8 +85,8 @@ class PARTON_API RNN : public RecurrentLayer {
                const std::string& activation = "relu");
 };
 
-/// Its states are the output and the memory. In its parameters, the gates are in the order input,
-/// forget, candidate, output.
+/// Its states are the hidden state h and the cell state c. In its parameters, the gates are in the
+/// order input, forget, candidate, output.
 class PARTON_API LSTM : public RecurrentLayer {
  public:
   explicit LSTM(std::int64_t hidden_size, const RecurrentOptions& options = {});
@@ -118,7 +123,8 @@ class PARTON_API RecurrentCell : public HybridBlock {
   virtual std::vector<std::int64_t> state_sizes() const = 0;
   /// Zeros of batch x features for each state.
   Tensors begin_state(std::int64_t batch_size, DType dtype = DType::float32) const;
-  /// Takes `length` steps, which must be all that `inputs` has. It reads no shapes.
+  /// Runs the cell over a sequence of exactly `length` steps. In a hybridized forward, one trace
+  /// serves every batch size.
   Unrolled unroll(int length, const Tensor& inputs, const UnrollOptions& options = {});
 
  protected:
@@ -134,7 +140,7 @@ class PARTON_API RecurrentCell : public HybridBlock {
 
 /// The parameters are i2h_weight, h2h_weight, i2h_bias and h2h_bias.
 struct CellOptions {
-  std::int64_t input_size = -1;  ///< By default, settled at the first call.
+  std::int64_t input_size = -1;  ///< By default, inferred at the first call.
   RecurrentInitializers initializers{};
 };
 
@@ -147,7 +153,7 @@ class PARTON_API GatedCell : public RecurrentCell {
   /// The weights have `gates` * `hidden_size` rows, and each of the states has `hidden_size`
   /// features.
   GatedCell(std::int64_t hidden_size, int gates, int states, const CellOptions& options);
-  /// The two affine functions. Each gives batch x (gates * hidden_size).
+  /// The i2h and h2h affine functions. Each gives batch x (gates * hidden_size).
   Tensor from_input(const Tensor& x) const;
   Tensor from_state(const Tensor& state) const;
 
@@ -212,7 +218,8 @@ class PARTON_API SequentialRNNCell : public RecurrentCell {
                 const Tensor& valid_length) override;
 };
 
-/// Joins the outputs of a cell that runs forwards and one that runs backwards. It can only unroll.
+/// Joins the outputs of a cell that runs forwards and one that runs backwards. Use unroll():
+/// calling it for one step throws.
 class PARTON_API BidirectionalCell : public RecurrentCell {
  public:
   /// Takes over both, as the children "l_cell" and "r_cell". The states of the first come first.
@@ -232,7 +239,7 @@ class PARTON_API BidirectionalCell : public RecurrentCell {
 /// Adds the input to another cell's output.
 class PARTON_API ResidualCell : public RecurrentCell {
  public:
-  /// Takes it over, as the child "base_cell". Its output must have the input's shape.
+  /// Takes over the cell, as the child "base_cell". Its output must have the input's shape.
   template <std::derived_from<RecurrentCell> Cell>
   explicit ResidualCell(Cell base_cell) {
     add("base_cell", std::move(base_cell));
@@ -248,7 +255,7 @@ class PARTON_API ResidualCell : public RecurrentCell {
 /// Dropout with a new mask at each step. It has no state.
 class PARTON_API DropoutCell : public RecurrentCell {
  public:
-  /// Along `axes` of one step's input, one decision serves the whole axis.
+  /// The mask is shared (broadcast) along `axes` of one step's input.
   explicit DropoutCell(double rate, const Shape& axes = {});
   std::vector<std::int64_t> state_sizes() const override { return {}; }
 

@@ -2,6 +2,7 @@
 #include <parton/ops.h>
 
 #include "gluon/nn/arguments.h"
+#include "gluon/nn/diagnosis.h"
 
 namespace parton::nn {
 namespace {
@@ -45,6 +46,28 @@ Dense projection(std::int64_t units, std::int64_t heads, std::optional<std::int6
   return on_last_axis(features.num_elements(), options.use_bias);
 }
 
+// The dense layers explain a wrong type or number of features.
+void require_attention_inputs(const TensorSpecs& inputs, bool causal, bool has_cache) {
+  const Shape& x = inputs[0].shape;
+  require_shape("the input", x, {{"batch"}, {"length"}, {"features"}});
+  if (inputs.size() == 1) return;
+  const Shape& memory = inputs[1].shape;
+  require(inputs.size() == 3 || memory != x.slice(0, 2),
+          "the shape of the second input, the memory, is {}, but must be (batch={}, length, "
+          "features); a mask comes third, as in {{x, x, mask}}",
+          memory, x[0]);
+  require_shape("the memory", memory, {{"batch", x[0]}, {"length"}, {"features"}});
+  require(
+      !causal || x[1] <= memory[1],
+      "the input has {} tokens and the memory {}, but a causal layer needs a key for each query",
+      x[1], memory[1]);
+  if (inputs.size() < 3) return;
+  require_mask(inputs[2].shape, x[0], x[1], has_cache ? -1 : memory[1],
+               inputs[2].shape == memory
+                   ? "the memory gives both keys and values, so pass it once: {x, memory}"
+                   : "");
+}
+
 }  // namespace
 
 MultiHeadAttention::MultiHeadAttention(std::int64_t units, std::int64_t heads,
@@ -59,6 +82,14 @@ MultiHeadAttention::MultiHeadAttention(std::int64_t units, std::int64_t heads,
 Tensors MultiHeadAttention::forward_cached(const Tensors& inputs, KVCache& cache) {
   require(!inputs.empty() && inputs.size() <= 3,
           "got {} inputs, expected x, then perhaps a memory and a mask", inputs.size());
+  return diagnosed(
+      inputs, [&] { return Tensors{attend(inputs, cache)}; },
+      [&](const TensorSpecs& specs) {
+        require_attention_inputs(specs, attrs_.causal, cache.is_active());
+      });
+}
+
+Tensor MultiHeadAttention::attend(const Tensors& inputs, KVCache& cache) const {
   const Tensor& memory = inputs[inputs.size() > 1 ? 1 : 0];
   Tensor queries = query_(inputs[0]);
   Tensor keys = key_(memory);
@@ -68,13 +99,13 @@ Tensors MultiHeadAttention::forward_cached(const Tensors& inputs, KVCache& cache
     Tensor positions = key_positions;
     if (inputs.size() > 1) {
       positions = cache.positions(queries);
-      if (attrs_.causal) positions += max(key_positions) - max(positions);  // The last ones meet.
+      if (attrs_.causal) positions += max(key_positions) - max(positions);  // Align the ends.
     }
     queries = rotary_embedding(queries, positions, rotary_);
     keys = rotary_embedding(keys, key_positions, rotary_);
   }
   const Tensor mask = inputs.size() == 3 ? inputs[2] : Tensor();
-  return {output_(attention(queries, keys, values, attrs_, mask, cache))};
+  return output_(attention(queries, keys, values, attrs_, mask, cache));
 }
 
 GatedMLP::GatedMLP(std::int64_t units, std::int64_t hidden_units, const GatedMLPOptions& options)

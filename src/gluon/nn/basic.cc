@@ -3,9 +3,30 @@
 
 #include "base/error.h"
 #include "gluon/nn/arguments.h"
+#include "gluon/nn/diagnosis.h"
 #include "ops/checks.h"
 
 namespace parton::nn {
+namespace {
+
+void require_dense_shape(const Shape& x, std::int64_t in_units, bool flatten) {
+  if (!flatten) return require_extent(x, -1, in_units, "features");
+  if (x.rank() <= 2) {
+    if (x.rank() == 1 && (in_units < 0 || in_units == 1)) return;
+    return require_shape("the input", x, {{"batch"}, {"features", in_units}}, size_is_fixed);
+  }
+  const std::int64_t features = x.slice(1).num_elements();
+  require(in_units < 0 || features == in_units,
+          "the shape of the input is {}, which flattens to {} features for each sample, but the "
+          "layer takes {}; {}",
+          x, features, in_units,
+          x.num_elements() == in_units
+              ? "for a single sample, add the batch axis with expand_dims(x, 0)"
+          : x[-1] == in_units ? "to apply it to the last axis alone, set flatten = false"
+                              : size_is_fixed);
+}
+
+}  // namespace
 
 WeightedLayer::WeightedLayer(const Shape& weight_shape, const Initializer& weight_init,
                              std::int64_t bias_size, const Initializer& bias_init,
@@ -36,7 +57,12 @@ Dense::Dense(std::int64_t units, const DenseOptions& options)
       flatten_(options.flatten) {}
 
 Tensor Dense::forward(const Tensor& x) {
-  return activate(fully_connected(x, weight().data_for(x), bias_for(x), flatten_));
+  return diagnosed(
+      x, [&] { return activate(fully_connected(x, weight().data_for(x), bias_for(x), flatten_)); },
+      [&](const TensorSpec& input) {
+        require_dense_shape(input.shape, weight().shape()[1], flatten_);
+        require_mixable_type("the input", input.dtype, weight());
+      });
 }
 
 Tensor Flatten::forward(const Tensor& x) { return flatten(x); }
@@ -74,7 +100,17 @@ PReLU::PReLU(std::int64_t in_channels, const Initializer& alpha_initializer)
                    {.init = alpha_initializer})) {}
 
 Tensor PReLU::forward(const Tensor& x) {
-  return invoke("LeakyReLU", {x, alpha_.data()}, {{"act_type", "prelu"}})[0];
+  return diagnosed(
+      x,
+      [&] {
+        return invoke("LeakyReLU", {x, alpha_.data()}, {{"act_type", "prelu"}})[0];
+      },
+      [&](const TensorSpec& input) {
+        if (const std::int64_t slopes = alpha_.shape()[0]; slopes > 1) {
+          require_extent(input.shape, input.shape.rank() > 1 ? 1 : 0, slopes, "channels");
+        }
+        require_type("the input", input.dtype, alpha_.dtype());
+      });
 }
 
 Dropout::Dropout(double rate, const Shape& axes)

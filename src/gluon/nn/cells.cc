@@ -1,8 +1,12 @@
+#include <algorithm>
+
 #include <parton/nn/recurrent.h>
 
 #include "gluon/nn/arguments.h"
+#include "gluon/nn/diagnosis.h"
 #include "gluon/nn/sequences.h"
 #include "ops/checks.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton::nn {
 namespace {
@@ -35,6 +39,27 @@ Unrolled unroll_time_first(RecurrentCell& cell, int length, const Tensor& inputs
   return cell.unroll(length, inputs, {std::move(states), "TNC", lengths});
 }
 
+void require_cell_states(std::span<const TensorSpec> states, std::span<const std::int64_t> sizes,
+                         std::int64_t batch, std::string_view advice) {
+  for (std::size_t i = 0; i < std::min(states.size(), sizes.size()); ++i) {
+    require_shape(fmt::format("state {}", i), states[i].shape,
+                  {{"batch", batch}, {"features", sizes[i]}}, advice);
+  }
+}
+
+// Unlike +, add_n refuses to broadcast.
+Tensor with_residual(const Tensor& y, const Tensor& x) {
+  const Tensors terms{y, x};
+  return diagnosed(
+      terms, [&] { return add_n(terms); },
+      [](const TensorSpecs& specs) {
+        require(specs[0].shape == specs[1].shape,
+                "the base cell gives {}, which cannot be added to the input {}; give the cell as "
+                "many output features as the input has",
+                specs[0].shape, specs[1].shape);
+      });
+}
+
 }  // namespace
 
 Tensors RecurrentCell::begin_state(std::int64_t batch_size, DType dtype) const {
@@ -44,10 +69,19 @@ Tensors RecurrentCell::begin_state(std::int64_t batch_size, DType dtype) const {
 }
 
 Tensors RecurrentCell::forward_many(const Tensors& inputs) {
-  const std::size_t states = state_sizes().size();
-  require(inputs.size() == 1 + states, "got {} inputs, expected x and {} states", inputs.size(),
-          states);
-  return step(inputs);
+  const std::vector<std::int64_t> sizes = state_sizes();
+  require(inputs.size() == 1 + sizes.size(),
+          "got {} inputs, expected x and {} states; begin_state() gives the first step's",
+          inputs.size(), sizes.size());
+  return diagnosed(
+      inputs, [&] { return step(inputs); },
+      [&](const TensorSpecs& specs) {
+        const Shape& x = specs[0].shape;
+        require_shape("the input", x, {{"batch"}, {"features"}},
+                      "a cell takes one step, so for a whole sequence call unroll()");
+        require_cell_states(std::span(specs).subspan(1), sizes, x[0],
+                            fmt::format("begin_state({}) gives states for this input", x[0]));
+      });
 }
 
 RecurrentCell& RecurrentCell::cell(std::size_t index) const {
@@ -59,30 +93,38 @@ RecurrentCell& RecurrentCell::cell(std::size_t index) const {
 Unrolled RecurrentCell::unroll(int length, const Tensor& inputs, const UnrollOptions& options) {
   positive("unroll: length", length);
   const bool batch_first = is_batch_first(options.layout);
-  const Tensor x = batch_first ? swapaxes(inputs, 0, 1) : inputs;
   const std::vector<std::int64_t> sizes = state_sizes();
-  Tensors states = options.begin_state;
-  if (states.empty()) {
-    for (const Tensor& zero : zero_states(x, 1, sizes)) states.push_back(squeeze(zero, Shape{0}));
-  }
-  require(states.size() == sizes.size(), "unroll: got {} states, but the cell has {}",
-          states.size(), sizes.size());
-  Tensor lengths = options.valid_length;
-  if (lengths.defined()) lengths = checked(lengths, {"a length", 0, static_cast<double>(length)});
-  Unrolled result = scan(length, x, states, lengths);
-  if (batch_first) result.outputs = swapaxes(result.outputs, 0, 1);
-  return result;
+  require(options.begin_state.empty() || options.begin_state.size() == sizes.size(),
+          "unroll: got {} states, but the cell has {}", options.begin_state.size(), sizes.size());
+  const auto run = [&] {
+    const Tensor x = batch_first ? swapaxes(inputs, 0, 1) : inputs;
+    Tensors states = options.begin_state;
+    if (states.empty()) {
+      for (const Tensor& zero : zero_states(x, 1, sizes)) states.push_back(squeeze(zero, Shape{0}));
+    }
+    Tensor lengths = options.valid_length;
+    if (lengths.defined()) lengths = checked(lengths, {"a length", 0, static_cast<double>(length)});
+    Unrolled result = scan(length, x, states, lengths);
+    if (batch_first) result.outputs = swapaxes(result.outputs, 0, 1);
+    return result;
+  };
+  return diagnosed(inputs, run, [&](const TensorSpec& x) {
+    require_shape("unroll's inputs", x.shape, sequence_axes(batch_first, length, -1),
+                  "unroll's length must be the number of steps");
+    const std::int64_t batch = x.shape[batch_first ? 0 : 1];
+    const std::string layout = batch_in_layout(batch_first, x.shape);
+    require_cell_states(specs_of(options.begin_state), sizes, batch, layout);
+    if (options.valid_length.defined()) {
+      require_shape("valid_length", spec_of(options.valid_length).shape, {{"batch", batch}},
+                    layout);
+    }
+  });
 }
 
 Unrolled RecurrentCell::scan(int length, const Tensor& inputs, const Tensors& states,
                              const Tensor& valid_length) {
-  const Tensors steps =
-      with_context([&] { return fmt::format("unroll: expected a sequence of {} steps", length); },
-                   [&] {
-                     Tensors parts = split(inputs, length, 0);
-                     for (Tensor& part : parts) part = squeeze(part, Shape{0});
-                     return parts;
-                   });
+  Tensors steps = split(inputs, length, 0);
+  for (Tensor& x : steps) x = squeeze(x, Shape{0});
   Tensors values = states;
   values.insert(values.begin(), Tensor());
   std::vector<Tensors> history(valid_length.defined() ? values.size() : 1);
@@ -113,11 +155,21 @@ GatedCell::GatedCell(std::int64_t hidden_size, int gates, int states, const Cell
 }
 
 Tensor GatedCell::from_input(const Tensor& x) const {
-  return fully_connected(x, i2h_weight_.data(), i2h_bias_.data());
+  return diagnosed(
+      x, [&] { return fully_connected(x, i2h_weight_.data(), i2h_bias_.data()); },
+      [&](const TensorSpec& input) {
+        require_shape("a step's input", input.shape,
+                      {{"batch"}, {"features", i2h_weight_.shape()[1]}}, size_is_fixed);
+        require_type("the input", input.dtype, i2h_weight_.dtype());
+      });
 }
 
 Tensor GatedCell::from_state(const Tensor& state) const {
-  return fully_connected(state, h2h_weight_.data(), h2h_bias_.data());
+  return diagnosed(
+      state, [&] { return fully_connected(state, h2h_weight_.data(), h2h_bias_.data()); },
+      [&](const TensorSpec& given) {
+        require_type("the state", given.dtype, h2h_weight_.dtype());
+      });
 }
 
 RNNCell::RNNCell(std::int64_t hidden_size, const CellOptions& options,
@@ -213,14 +265,14 @@ Unrolled BidirectionalCell::scan(int length, const Tensor& inputs, const Tensors
 
 Tensors ResidualCell::step(const Tensors& inputs) {
   Tensors outputs = cell(0)(inputs);
-  outputs[0] = add_n({outputs[0], inputs[0]});  // Unlike +, it refuses to broadcast.
+  outputs[0] = with_residual(outputs[0], inputs[0]);
   return outputs;
 }
 
 Unrolled ResidualCell::scan(int length, const Tensor& inputs, const Tensors& states,
                             const Tensor& valid_length) {
   Unrolled result = unroll_time_first(cell(0), length, inputs, states, valid_length);
-  result.outputs = add_n({result.outputs, masked(inputs, valid_length)});
+  result.outputs = with_residual(result.outputs, masked(inputs, valid_length));
   return result;
 }
 

@@ -2,12 +2,14 @@
 #include <parton/operator.h>
 
 #include "gluon/nn/arguments.h"
+#include "gluon/nn/diagnosis.h"
 #include "gluon/nn/sequences.h"
+#include "tensor/values/tensor_impl.h"
 
 namespace parton::nn {
 namespace {
 
-// Only lends its name to the paths of parameters.
+// A block that is never called. It gives parameters the paths that Gluon saves them under.
 struct Scope : HybridBlock {
   using Block::param;
   Scope& nest(const std::string& name) { return add(name, Scope()); }
@@ -99,7 +101,7 @@ void RecurrentLayer::set_packed_parameters(const Tensor& packed) {
 Tensor RecurrentLayer::packed_parameters(const Tensor& x) const {
   Tensors parts;
   for (const Parameter* matrix : matrices_) {
-    // A product whose result is dropped settles a deferred shape, and trips no guard.
+    // A product whose result is dropped settles the deferred shape without reading that of `x`.
     if (!matrix->shape().is_known()) {
       fully_connected(slice_axis(x, 0, 0, 1), matrix->data(), {}, false);
     }
@@ -115,6 +117,12 @@ Tensors RecurrentLayer::forward_many(const Tensors& inputs) {
   require(has_states || inputs.size() == least, "got {} inputs, expected x, then {} or none{}",
           inputs.size(), state_sizes_.size() == 1 ? "one state" : "two states",
           has_lengths_ ? ", then the lengths" : "");
+  return diagnosed(
+      inputs, [&] { return run(inputs, has_states); },
+      [&](const TensorSpecs& /*specs*/) { diagnose(inputs, has_states); });
+}
+
+Tensors RecurrentLayer::run(const Tensors& inputs, bool has_states) const {
   const Tensor x = batch_first_ ? swapaxes(inputs[0], 0, 1) : inputs[0];
   Tensors operands = has_states ? Tensors() : zero_states(x, passes_, state_sizes_);
   operands.insert(operands.begin(), {x, packed_parameters(x)});
@@ -123,6 +131,27 @@ Tensors RecurrentLayer::forward_many(const Tensors& inputs) {
   if (!has_states) outputs.resize(1);
   if (batch_first_) outputs[0] = swapaxes(outputs[0], 0, 1);
   return outputs;
+}
+
+void RecurrentLayer::diagnose(const Tensors& inputs, bool has_states) const {
+  const Parameter& input_weight = *matrices_[0];
+  const auto [x, dtype] = spec_of(inputs[0]);
+  require_shape("the input", x, sequence_axes(batch_first_, -1, input_weight.shape()[1]),
+                x.rank() == 3 ? size_is_fixed : "");
+  require_type("the input", dtype, input_weight.dtype());
+  const std::int64_t batch = x[batch_first_ ? 0 : 1];
+  const std::string layout = batch_in_layout(batch_first_, x);
+  for (std::size_t i = 0; has_states && i < state_sizes_.size(); ++i) {
+    const TensorSpec state = spec_of(inputs[1 + i]);
+    const std::string name = fmt::format("state {}", i);
+    require_shape(name, state.shape,
+                  {{"layers*directions", passes_}, {"batch", batch}, {"features", state_sizes_[i]}},
+                  fmt::format("{}, and begin_state({}) gives states for it", layout, batch));
+    require_type(name, state.dtype, input_weight.dtype());
+  }
+  if (has_lengths_) {
+    require_shape("the lengths", spec_of(inputs.back()).shape, {{"batch", batch}}, layout);
+  }
 }
 
 RNN::RNN(std::int64_t hidden_size, const RecurrentOptions& options, const std::string& activation)

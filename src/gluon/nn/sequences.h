@@ -6,6 +6,7 @@
 #include <parton/ops.h>
 
 #include "base/error.h"
+#include "gluon/nn/diagnosis.h"
 
 namespace parton::nn {
 
@@ -14,8 +15,21 @@ inline bool is_batch_first(const std::string& layout) {
   return layout == "NTC";
 }
 
-/// Zeros of `depth` x batch x size for each size, from a sequence with time first. It reads no
-/// shape.
+/// The axes of a sequence in either layout. -1 allows any extent.
+inline ExpectedShape sequence_axes(bool batch_first, std::int64_t steps, std::int64_t features) {
+  ExpectedShape axes{{"time", steps}, {"batch"}, {"features", features}};
+  if (batch_first) std::swap(axes[0], axes[1]);
+  return axes;
+}
+
+/// Advice for states or lengths that do not have the batch of the sequence `x`.
+inline std::string batch_in_layout(bool batch_first, const Shape& x) {
+  return fmt::format("in the layout {}, the input {} has a batch of {}",
+                     batch_first ? "NTC" : "TNC", x, x[batch_first ? 0 : 1]);
+}
+
+/// Zeros of `depth` x batch x size for each size, from a sequence with time first. It does not read
+/// the shape, so a trace serves every batch size.
 inline Tensors zero_states(const Tensor& x, std::int64_t depth,
                            std::span<const std::int64_t> sizes) {
   const Tensor zero = zeros_like(slice_axis(slice_axis(x, 0, 0, 1), 2, 0, 1));

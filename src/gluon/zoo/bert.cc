@@ -1,9 +1,9 @@
 // Devlin and others: "BERT: Pre-training of Deep Bidirectional Transformers for Language
 // Understanding", 2018.
-#include <parton/error.h>
 #include <parton/nn/attention.h>
 #include <parton/zoo.h>
 
+#include "gluon/nn/diagnosis.h"
 #include "gluon/zoo/names.h"
 
 namespace parton::zoo {
@@ -45,6 +45,21 @@ class EncoderLayer : public HybridBlock {
   nn::Dropout& dropout_;
 };
 
+void require_bert_inputs(const TensorSpecs& inputs, std::int64_t max_length) {
+  const Shape& ids = inputs[0].shape;
+  nn::require_shape("the ids", ids, {{"batch"}, {"length"}});
+  require(ids[1] > 0, "the shape of the ids is {}, but each text needs at least one token", ids);
+  require(ids[1] <= max_length,
+          "the shape of the ids is {}, but the model's max_length is {} tokens; cut the texts, as "
+          "the tokenizer's option max_length does",
+          ids, max_length);
+  if (inputs.size() > 1) nn::require_mask(inputs[1].shape, ids[0], ids[1], ids[1]);
+  if (inputs.size() > 2) {
+    nn::require_shape("the token types", inputs[2].shape, {{"batch", ids[0]}, {"length", ids[1]}},
+                      "give one for each id");
+  }
+}
+
 }  // namespace
 
 Bert::Bert(const BertOptions& options)
@@ -55,17 +70,21 @@ Bert::Bert(const BertOptions& options)
       dropout_(add("dropout", nn::Dropout(options.dropout))),
       layers_(add("layers", nn::HybridSequential())),
       pooler_(add("pooler", nn::Dense(options.units, {.activation = "tanh"}))) {
-  if (options.layers < 1) {
-    throw Error("Bert: layers is " + std::to_string(options.layers) + ", but must be positive");
-  }
+  require(options.layers > 0, "Bert: layers is {}, but must be positive", options.layers);
   for (int layer = 0; layer < options.layers; ++layer) layers_.add(EncoderLayer(options));
 }
 
 Tensors Bert::forward_many(const Tensors& inputs) {
-  if (inputs.empty() || inputs.size() > 3) {
-    throw Error("got " + std::to_string(inputs.size()) +
-                " inputs, expected ids, then perhaps a mask and token types");
-  }
+  require(!inputs.empty() && inputs.size() <= 3,
+          "got {} inputs, expected ids, then perhaps a mask and token types", inputs.size());
+  return nn::diagnosed(
+      inputs, [&] { return encode(inputs); },
+      [&](const TensorSpecs& specs) {
+        require_bert_inputs(specs, positions_.weight().shape()[0]);
+      });
+}
+
+Tensors Bert::encode(const Tensors& inputs) const {
   Tensor x = words_(inputs[0]);
   x += inputs.size() == 3 ? token_types_(inputs[2])
                           : slice_axis(token_types_.weight().data(), 0, 0, 1);

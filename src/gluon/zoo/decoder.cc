@@ -1,10 +1,11 @@
 // Radford and others: "Language Models are Unsupervised Multitask Learners", 2019; and Touvron and
 // others: "LLaMA: Open and Efficient Foundation Language Models", 2023.
 #include <parton/decoder.h>
-#include <parton/error.h>
 #include <parton/nn/normalization.h>
 
+#include "gluon/nn/diagnosis.h"
 #include "gluon/zoo/names.h"
+#include "ops/checks.h"
 
 namespace parton::zoo {
 namespace {
@@ -105,20 +106,19 @@ class Gpt2Layer : public HybridBlock {
 
 DecoderOptions completed(DecoderOptions options) {
   constexpr int most_layers = DecoderOptions::most_layers;
-  const auto check = [](bool holds, const std::string& problem) {
-    if (!holds) throw Error("Decoder: " + problem);
-  };
-  check(options.layers > 0 && options.layers <= most_layers && options.heads > 0,
-        "it needs heads, and from 1 to " + std::to_string(most_layers) + " layers");
-  check(options.windows.empty() || std::ssize(options.windows) == options.layers,
-        "there must be a window for each layer, or none");
-  check(options.head_units || options.units % options.heads == 0,
-        "the units do not divide into the heads");
+  require(options.layers > 0 && options.layers <= most_layers,
+          "Decoder: layers is {}, but must be from 1 to {}", options.layers, most_layers);
+  require(options.heads > 0, "Decoder: heads is {}, but must be positive", options.heads);
+  require(options.windows.empty() || std::ssize(options.windows) == options.layers,
+          "Decoder: there are {} windows, but must be one for each of {} layers, or none",
+          options.windows.size(), options.layers);
+  require(options.head_units || options.units % options.heads == 0,
+          "Decoder: {} units do not divide into {} heads", options.units, options.heads);
   if (options.family == DecoderFamily::gpt2) {
-    check(!options.kv_heads && !options.head_units && !options.rotary.defined() &&
-              !options.qkv_bias && !options.output_bias && !options.mlp_bias &&
-              options.windows.empty(),
-          "an option of the Llama family is set for GPT-2");
+    require(!options.kv_heads && !options.head_units && !options.rotary.defined() &&
+                !options.qkv_bias && !options.output_bias && !options.mlp_bias &&
+                options.windows.empty(),
+            "Decoder: an option of the Llama family is set for GPT-2");
   } else if (!options.rotary.defined()) {
     options.rotary = rotary_frequencies(options.head_units.value_or(options.units / options.heads));
   }
@@ -132,7 +132,7 @@ std::unique_ptr<HybridBlock> final_norm(const DecoderOptions& options) {
   return std::make_unique<nn::RMSNorm>(nn::RMSNormOptions{options.epsilon, options.units});
 }
 
-// A table in 16 bits still starts a computation in float32.
+// The model computes in float32 even if its embeddings are stored in 16 bits.
 Tensor at_least_float32(const Tensor& x) {
   return size_of(x.dtype()) < sizeof(float) ? cast(x, DType::float32) : x;
 }
@@ -161,10 +161,19 @@ Decoder::Decoder(const DecoderOptions& options)
 }
 
 Tensors Decoder::forward_cached(const Tensors& inputs, KVCache& cache) {
-  if (inputs.empty() || inputs.size() > 2) {
-    throw Error("got " + std::to_string(inputs.size()) +
-                " inputs, expected ids and perhaps a mask");
-  }
+  require(!inputs.empty() && inputs.size() <= 2, "got {} inputs, expected ids and perhaps a mask",
+          inputs.size());
+  return nn::diagnosed(
+      inputs, [&] { return Tensors{logits(inputs, cache)}; },
+      [&](const TensorSpecs& specs) {
+        const Shape& ids = specs[0].shape;
+        nn::require_shape("the ids", ids, {{"batch"}, {"length"}});
+        if (specs.size() == 1) return;
+        nn::require_mask(specs[1].shape, ids[0], ids[1], cache.is_active() ? -1 : ids[1]);
+      });
+}
+
+Tensor Decoder::logits(const Tensors& inputs, KVCache& cache) const {
   Tensors values = inputs;
   Tensor& x = values[0];
   x = at_least_float32(words_(inputs[0]));
@@ -173,14 +182,19 @@ Tensors Decoder::forward_cached(const Tensors& inputs, KVCache& cache) {
     if (inputs.size() > 1) {  // Padding takes up no position.
       places = relu(take(cumsum(cast(inputs[1], DType::float32), 1), places, 1) - 1);
     }
-    x += at_least_float32((*positions_)(places));
+    // With a cache, the text's length is a value and not a shape, so only a kernel can check it.
+    const Domain known{
+        fmt::format("the text is longer than the model's max_length of {} tokens: a position",
+                    options_.max_length),
+        0, static_cast<double>(options_.max_length - 1)};
+    x += at_least_float32(embedding(checked(places, known), positions_->weight().data()));
   }
   x = dropout_(x);
   x = layers_(values, cache)[0];
   if (cache.is_active()) x = flatten(slice_axis(x, 1, -1));
   x = norm_(x);
-  if (head_ != nullptr) return {(*head_)(x)};
-  return {fully_connected(x, words_.weight().data_for(x), {}, /*flatten=*/false)};
+  if (head_ != nullptr) return (*head_)(x);
+  return fully_connected(x, words_.weight().data_for(x), {}, /*flatten=*/false);
 }
 
 NameMap Decoder::transformers_names() const {

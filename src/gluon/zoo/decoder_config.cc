@@ -100,7 +100,8 @@ std::string activation_in(ModelConfig& config, const std::string& key, const cha
   return names.at(name);
 }
 
-// Llama 3 slows the long waves down, keeps the short ones, and blends those in between.
+// Llama 3's RoPE scaling lowers the low frequencies, keeps the high ones, and blends those in
+// between.
 void stretch_as_llama3(std::vector<float>& frequencies, float factor, ModelConfig& rope) {
   const float low = rope.positive("low_freq_factor", 0.0F);
   const float high = rope.positive("high_freq_factor", 0.0F);

@@ -1,13 +1,14 @@
-// What the zoo's image models share. The zoo uses the public API alone.
+// What the zoo's image models share.
 #pragma once
 
 #include <algorithm>
 #include <initializer_list>
 #include <string>
 
-#include <parton/error.h>
 #include <parton/nn/spatial.h>
 #include <parton/zoo.h>
+
+#include "base/error.h"
 
 namespace parton::zoo {
 
@@ -32,9 +33,9 @@ inline void add_stem(nn::HybridSequential& layers, std::int64_t channels) {
 inline std::size_t variant(const std::string& what, int value, std::initializer_list<int> allowed) {
   const auto* const found = std::ranges::find(allowed, value);
   if (found != allowed.end()) return found - allowed.begin();
-  std::string list;
-  for (const int choice : allowed) list += (list.empty() ? "" : ", ") + std::to_string(choice);
-  throw Error(what + " is " + std::to_string(value) + ", but must be one of " + list);
+  std::vector<std::string> choices;
+  for (const int choice : allowed) choices.push_back(std::to_string(choice));
+  fail("{} is {}, but must be one of {}", what, value, join(choices));
 }
 
 }  // namespace parton::zoo

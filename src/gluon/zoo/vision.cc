@@ -12,10 +12,8 @@ using Index = std::int64_t;
 
 // Fractions are dropped, as in Gluon.
 Index scaled(Index channels, double multiplier) {
-  if (!(multiplier >= 1.0 / 16 && multiplier <= 1024)) {
-    throw Error("mobilenet: multiplier is " + std::to_string(multiplier) +
-                ", but must be from 1/16 to 1024");
-  }
+  require(multiplier >= 1.0 / 16 && multiplier <= 1024,
+          "mobilenet: multiplier is {}, but must be from 1/16 to 1024", multiplier);
   return static_cast<Index>(static_cast<double>(channels) * multiplier);
 }
 
@@ -161,9 +159,8 @@ ImageClassifier mobilenet_v2(double multiplier, Index classes) {
 // Iandola and others: "SqueezeNet", 2016.
 ImageClassifier squeezenet(std::string_view version, Index classes) {
   const bool is_first = version == "1.0";
-  if (!is_first && version != "1.1") {
-    throw Error("squeezenet: version is '" + std::string(version) + "', but must be 1.0 or 1.1");
-  }
+  require(is_first || version == "1.1", "squeezenet: version is '{}', but must be 1.0 or 1.1",
+          version);
   using Stages = std::vector<std::vector<Index>>;
   nn::HybridSequential features;
   features.add(nn::Conv2D(is_first ? 96 : 64, is_first ? 7 : 3, {.strides = 2}));
@@ -233,9 +230,7 @@ ImageClassifier densenet(int depth, Index classes) {
 ImageClassifier get_model(std::string_view name, Index classes) {
   const Catalog models = catalog();
   if (const auto found = models.find(name); found != models.end()) return found->second(classes);
-  std::string names;
-  for (const auto& entry : models) names += (names.empty() ? "" : ", ") + entry.first;
-  throw Error("the zoo has no model '" + std::string(name) + "'; it has: " + names);
+  fail("the zoo has no model '{}'; it has: {}", name, join(model_names()));
 }
 
 std::vector<std::string> model_names() {

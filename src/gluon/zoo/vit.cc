@@ -1,10 +1,10 @@
 // Dosovitskiy and others: "An Image is Worth 16x16 Words: Transformers for Image Recognition at
 // Scale", 2020.
-#include <parton/error.h>
 #include <parton/nn/attention.h>
 #include <parton/nn/spatial.h>
 #include <parton/zoo.h>
 
+#include "gluon/nn/diagnosis.h"
 #include "gluon/zoo/names.h"
 
 namespace parton::zoo {
@@ -14,7 +14,7 @@ namespace {
 class PatchTokens : public HybridBlock {
  public:
   PatchTokens(const ViTOptions& options, std::int64_t patches)
-      : image_{3, options.image_size, options.image_size},
+      : side_(options.image_size),
         patches_(add("patches", nn::Conv2D(options.units, options.patch_size,
                                            {.strides = options.patch_size}))),
         class_token_(param("class_token", {1, 1, options.units}, {.init = init::Normal(0.02)})),
@@ -25,16 +25,21 @@ class PatchTokens : public HybridBlock {
  protected:
   Tensor forward(const Tensor& x) override {
     // Another shape might give as many patches, which would get the wrong positions.
-    const Shape batch{-1, image_[0], image_[1], image_[2]};
-    const Tensor images =
-        invoke("_check_shape", {x}, {{"what", "the images"}, {"extents", batch}})[0];
+    const Options attrs{{"what", "the images"}, {"extents", Shape{-1, 3, side_, side_}}};
+    const Tensor images = nn::diagnosed(
+        x, [&] { return invoke("_check_shape", {x}, attrs)[0]; },
+        [&](const TensorSpec& input) {
+          nn::require_shape("the images", input.shape,
+                            {{"batch"}, {"channels", 3}, {"height", side_}, {"width", side_}},
+                            "the model takes color images of its option image_size");
+        });
     const Tensor patches = swapaxes(reshape(patches_(images), {0, 0, -3}), 1, 2);
     const Tensor first = broadcast_like(class_token_.data_for(x), slice_axis(patches, 1, 0, 1));
     return dropout_(concat({first, patches}, 1) + positions_.data_for(x));
   }
 
  private:
-  Shape image_;
+  std::int64_t side_;
   nn::Conv2D& patches_;
   Parameter& class_token_;
   Parameter& positions_;
@@ -81,14 +86,11 @@ class ClassToken : public HybridBlock {
 }  // namespace
 
 ImageClassifier vit(const ViTOptions& options) {
-  if (options.layers < 1) {
-    throw Error("vit: layers is " + std::to_string(options.layers) + ", but must be positive");
-  }
-  if (options.patch_size < 1 || options.image_size < 1 ||
-      options.image_size % options.patch_size != 0) {
-    throw Error("vit: a side of " + std::to_string(options.image_size) +
-                " does not divide into patches of " + std::to_string(options.patch_size));
-  }
+  require(options.layers > 0, "vit: layers is {}, but must be positive", options.layers);
+  require(options.patch_size > 0 && options.image_size > 0 &&
+              options.image_size % options.patch_size == 0,
+          "vit: a side of {} does not divide into patches of {}", options.image_size,
+          options.patch_size);
   const std::int64_t side = options.image_size / options.patch_size;
   nn::HybridSequential features;
   features.add(PatchTokens(options, Shape{side, side}.num_elements()));

@@ -152,7 +152,8 @@ struct Pick final : Moving {
     const Shape kept = with_axis_replaced(x.shape, axis, {1});
     const Shape dropped = at_least_1d(with_axis_replaced(x.shape, axis, {}));
     require(inputs[1].shape.num_elements() == kept.num_elements(),
-            "the indices must have shape {} or {}", dropped, kept);
+            "the indices have shape {}, but must be {}: one for each line along axis {}",
+            inputs[1].shape, dropped, axis);
     return {{keepdims ? kept : dropped, x.dtype}};
   }
 
