@@ -8,7 +8,7 @@
 namespace parton::autograd {
 
 /// Whether this thread is in training mode, where dropout drops and BatchNorm uses and records
-/// batch statistics. A trace that asks is reused only in the same mode.
+/// batch statistics. A hybridized forward that asks is traced once for each mode.
 PARTON_API bool is_training();
 /// Whether this thread's operators are recorded for backward(). Inside a hybridized forward it is
 /// an error to ask, or to change it: one trace serves recorded and unrecorded calls.
@@ -46,13 +46,13 @@ class PARTON_API RecordScope : public ModeScope {
   bool was_recording_;
 };
 
-/// Records, by default in training mode.
+/// Records operators for backward() while it lives, by default in training mode.
 struct Record : RecordScope {
   Record() : Record(true) {}
   explicit Record(bool training) : RecordScope(true, training) {}
 };
 
-/// Does not record, by default in prediction mode.
+/// Stops recording while it lives, by default in prediction mode.
 struct Pause : RecordScope {
   Pause() : Pause(false) {}
   explicit Pause(bool training) : RecordScope(false, training) {}
@@ -62,11 +62,12 @@ struct Pause : RecordScope {
 struct BackwardOptions {
   Tensors head_grads{};       ///< One for each head. By default, and where undefined, all ones.
   bool retain_graph = false;  ///< Keep what was recorded, for another backward pass.
-  bool create_graph = false;  ///< Record this pass too, for gradients of gradients. It retains.
+  bool create_graph = false;  ///< For higher-order gradients. Implies retain_graph.
 };
 
-/// Gives every parameter and attached tensor that the heads depend on its gradient. It uses the
-/// values that the forward pass saw. If it throws, no gradient has changed.
+/// Computes the gradients of `heads`, such as a loss, and stores them in every parameter and every
+/// tensor with attach_grad() that the heads depend on. It uses the values that the forward pass
+/// saw. If it throws, no gradient has changed.
 PARTON_API void backward(const Tensors& heads, const BackwardOptions& options = {});
 
 /// Returns the gradients for `variables`, which are attached tensors, parameters' data or recorded
@@ -74,7 +75,7 @@ PARTON_API void backward(const Tensors& heads, const BackwardOptions& options = 
 PARTON_API Tensors grad(const Tensors& heads, const Tensors& variables,
                         const BackwardOptions& options = {});
 
-/// From the outputs' gradients to one for each input; an undefined one is zero.
+/// Maps the outputs' gradients to those of the inputs. An undefined gradient counts as zero.
 using BackwardFunction = std::function<Tensors(const Tensors& output_grads)>;
 
 /// Returns `outputs`, recorded as a function of `inputs` with the given gradient. It is for eager

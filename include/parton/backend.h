@@ -23,7 +23,7 @@ namespace parton {
 
 /// A partitioner's answer about a node or a subgraph.
 struct Verdict {
-  /// Not from text, which would mean "true".
+  /// From a bool only, since a string literal would convert to true.
   Verdict(std::same_as<bool> auto accepts) : accepted(accepts) {}
 
   /// The reason reaches the partition report.
@@ -44,15 +44,15 @@ struct Verdict {
   std::optional<int> group{};
 };
 
-/// What a partitioner or a pass can look at while it works. It and its references are valid
-/// until that stage ends.
+/// What a stage, which is a partitioner or a pass, can look at while it works. The context and the
+/// references that it returns are valid until that stage ends.
 class PARTON_API StageContext {
  public:
   virtual ~StageContext();
 
   /// The graph as the stage received it, with whatever shapes are known.
   virtual const Symbol& graph() const = 0;
-  /// Of graph(), found when they are first asked for.
+  /// Who reads each value of graph(). Computed on the first request.
   virtual const Uses& uses() const = 0;
   /// The call's kwargs, and the defaults of the options that the backend declares.
   virtual const Options& options() const = 0;
@@ -61,28 +61,28 @@ class PARTON_API StageContext {
   virtual Tensor value_of(std::string_view variable) const = 0;
 };
 
-/// One way to carve subgraphs: MXNet's SubgraphProperty. A fresh one serves each partitioning.
-/// It only says what it wants; the core makes the subgraphs connected, acyclic and maximal.
-/// An exception from any hook cancels the whole call.
+/// Chooses the subgraphs that a backend takes, like MXNet's SubgraphProperty. Each partitioning
+/// constructs its own. It only says which nodes it wants; Parton makes the subgraphs connected,
+/// acyclic and maximal. An exception from any hook cancels the whole hybridize() or optimize_for().
 class PARTON_API Partitioner {
  public:
   virtual ~Partitioner();
 
-  /// Comes before any question. An exception from it refuses the graph or the options.
+  /// Called before the other hooks. Throw to refuse the graph or the options.
   virtual void pre_partition(const Symbol& graph, const Options& options);
   /// Asked once about each operator, in the graph's order.
   virtual Verdict supports(const Node& node) = 0;
 
-  /// A candidate starts at a supported node and grows breadth-first over supported neighbours.
-  /// These hooks narrow that; by default they allow everything.
+  /// A candidate subgraph starts at a supported node and grows breadth-first over supported
+  /// neighbours. These hooks narrow that; by default they allow everything.
   virtual bool starts(const Node& node);
   virtual bool grows_to_input(const Node& member, const Node& producer);
   virtual bool grows_to_output(const Node& member, const Node& consumer);
   /// Returns which of a candidate's nodes, given by rising index, to keep.
   virtual std::vector<int> filter(std::vector<int> candidate);
 
-  /// Accepts or rejects a subgraph, and may set attributes on its node. Each variable of the body
-  /// that is fed by one of the graph's names it in its `__source__` attribute.
+  /// Accepts or rejects a subgraph, and may set attributes on its node. Where a variable of the
+  /// outer graph feeds one of `subgraph`, the latter has its name in the attribute `__source__`.
   virtual Verdict review(const Symbol& subgraph, Options& node_attrs);
   /// Gets the partitioned graph.
   virtual void post_partition(const Symbol& graph, const Options& options);
@@ -92,21 +92,21 @@ class PARTON_API Partitioner {
   /// export, and there is no context(). Return null, as the default does, to run the body on the
   /// default kernels; under `strict`, that call fails.
   virtual std::unique_ptr<Recipe> compile(const CompileRequest& request) const;
-  /// In the place of compile(), where Recipe::serialize() gave `stored` for an equal request. If it
-  /// returns null or throws, as it should for another version's bytes, compile() is called.
+  /// Called instead of compile() when Recipe::serialize() has given `stored` for an equal request.
+  /// If it returns null or throws, as it should for another version's bytes, compile() is called.
   virtual std::unique_ptr<Recipe> deserialize(const CompileRequest& request,
                                               std::string_view stored) const;
 
-  /// In training, a forward graph saves values for its backward graph, and each is row-major in
-  /// between. A backend that keeps one in another layout can spare both conversions by giving its
-  /// axes from the outermost in memory to the innermost. It is called on a fresh partitioner,
-  /// before `forward` is carved. The result matches `saved`; an empty or missing entry means
-  /// row-major.
+  /// In training, a forward graph saves values for its backward graph, by default in row-major
+  /// order. A backend that prefers another layout for a value avoids two conversions by returning
+  /// its axes, from the outermost in memory to the innermost. It is called on a fresh partitioner,
+  /// before `forward` is partitioned. The result has an entry for each of `saved`; an empty or
+  /// missing entry means row-major.
   virtual std::vector<Shape> saved_layouts(const Symbol& forward, std::span<const Value> saved,
                                            const Options& options) const;
 
  protected:
-  /// From pre_partition() to post_partition(). At any other time it throws.
+  /// Available from pre_partition() to post_partition(). Throws at any other time.
   const StageContext& context() const;
 
  private:
@@ -114,19 +114,20 @@ class PARTON_API Partitioner {
   const StageContext* context_ = nullptr;
 };
 
-/// A partitioner that knows the core operators, or some of them, and so runs every operator that
-/// lowers to those. Its subgraphs keep the user's nodes, and are lowered just before compile().
-/// No node that it compiles has effects or reads an empty tensor.
+/// A partitioner that implements some or all of the core operators (docs/core-operators.md), and so
+/// runs every operator that lowers, or decomposes, into those. Its subgraphs keep the user's nodes,
+/// and are lowered just before compile(). No node that it compiles is random, updates a state or
+/// reads an empty tensor.
 class PARTON_API CorePartitioner : public Partitioner {
  public:
-  /// Whether compile() can compute this node as it is. If not, the core asks about the pieces of
+  /// Whether compile() can compute this node as it is. If not, Parton asks about each operator of
   /// its lowering. The node has_specs(), and there may be no context().
   virtual Verdict takes(const Node& node, const Options& options) const = 0;
   /// Accepts a node if takes() accepts it or all that it lowers to. An override may decline more.
   Verdict supports(const Node& node) override;
 
  private:
-  std::map<std::string, Verdict> lowered_verdicts_;  // Layers repeat, and so do their questions.
+  std::map<std::string, Verdict> lowered_verdicts_;  // A cache, since layers repeat.
 };
 
 /// What a pass can add besides nodes. Nothing is added unless the whole call succeeds.
@@ -139,9 +140,9 @@ class PARTON_API PassContext : public StageContext {
   /// The same for an auxiliary state, which is not trained.
   virtual Node add_state(const std::string& name, const Tensor& value) = 0;
 
-  /// A pass is replayed for every new trace. This is what it keeps from one run to the next, even
-  /// from a run that failed: empty at first, and alive as long as the step. Other runs of the step
-  /// that ask for it wait until this one ends.
+  /// A pass is replayed for every new trace. memory() is what it keeps between those runs, even
+  /// from one that failed. It starts empty, and lives until the block drops this backend. Another
+  /// run that asks for it waits until this one ends.
   virtual std::any& memory() = 0;
   /// The entry of the option `exclude` that covers the node, if any does.
   virtual std::optional<std::string> excluded_by(const Node& node) const = 0;
@@ -158,7 +159,7 @@ class PARTON_API PassContext : public StageContext {
   virtual void note(std::string text) = 0;
 };
 
-/// Any rewriting of the graph. A fresh one serves each call.
+/// Any rewriting of the graph. Each run constructs its own pass.
 class PARTON_API GraphPass {
  public:
   virtual ~GraphPass();
@@ -167,7 +168,7 @@ class PARTON_API GraphPass {
   virtual Symbol run(const Symbol& graph, PassContext& context) = 0;
 };
 
-/// A declared option. The core checks a value against it before any stage runs.
+/// A declared option. Parton checks a value against it before any stage runs.
 struct OptionInfo {
   enum class Type { boolean, integer, number, text };
 
@@ -196,7 +197,7 @@ class PARTON_API Backend {
 
   /// Declares an option, of the type of `fallback`. A backend that declares any is given no
   /// others, apart from reserved_options(); one that declares none gets any kwarg. Throws if the
-  /// name is taken, by a flag too.
+  /// name is that of another option, or of a flag of hybridize().
   template <class T>
   Backend& add_option(std::string name, T fallback, std::string help,
                       std::vector<std::string> choices = {}) {
@@ -253,7 +254,8 @@ PARTON_API const Backend& find_backend(std::string_view name);
 /// cannot be loaded is listed under its file's name.
 PARTON_API std::vector<std::string> backend_names();
 
-/// The options that the core honours for every backend, and still passes on.
+/// The options that Parton itself applies for every backend, such as `exclude`. The backend gets
+/// them too.
 PARTON_API const std::vector<OptionInfo>& reserved_options();
 
 /// Loads a plugin, of Parton's kind or an MXNet extension. Its registrations take effect only if

@@ -1,4 +1,4 @@
-// Samples for a backend that looks at data. See docs/quantization.md.
+// Calibration samples, for a backend such as `quantize`. See docs/quantization.md.
 #pragma once
 
 #include <memory>
@@ -10,11 +10,12 @@
 namespace parton {
 
 /// A DataLoader as the value of an option: `{{"calibration", Calibration(loader)}}`. A batch starts
-/// with the model's inputs; any tensors after those, such as labels, are passed over.
+/// with the model's inputs; any tensors after those, such as labels, are ignored.
 class PARTON_API Calibration {
  public:
-  /// Keeps a copy of the loader. The first call of hybridize() or optimize_for() that gets the
-  /// option takes that over, so a temporary will do. For a second call, this object must be alive.
+  /// Keeps a copy of the loader. The first hybridize() or optimize_for() that gets the option keeps
+  /// that copy alive, so a temporary Calibration will do. To pass the option to a second call, keep
+  /// this object alive.
   explicit Calibration(const data::DataLoader& loader);
 
   /// The option's text, which has a meaning only in this process.

@@ -12,7 +12,7 @@
 
 namespace parton::profiler {
 
-/// A collector's answer about a metric of its own.
+/// What a collector says about a metric that it knows.
 struct MetricInfo {
   /// How readings become a kernel's value.
   enum class Kind {
@@ -24,14 +24,15 @@ struct MetricInfo {
   std::string unavailable{};  ///< If it cannot be read: the cause, and the cure.
 };
 
-/// One serves one profile, on that profile's thread.
+/// Reads metrics such as hardware counters. Each profile makes its own collector, and calls it only
+/// from the profiling thread.
 class PARTON_API MetricCollector {
  public:
   virtual ~MetricCollector();
-  /// Starts to measure the named metric. Nothing if the name is not one of this collector's.
+  /// Starts to measure the named metric. Returns nothing if this collector does not know the name.
   virtual std::optional<MetricInfo> add(const std::string& name) = 0;
-  /// Writes the present value of each metric that it added and is available, in that order. NaN
-  /// says that one could not be read; an exception says so of all.
+  /// Writes the present value of each available metric, in the order of the add() calls. Write NaN
+  /// for a metric that could not be read, or throw if none could.
   virtual void read(std::span<double> values) = 0;
 };
 

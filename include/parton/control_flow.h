@@ -1,6 +1,7 @@
 // Loops, branches and shapes that depend on data, in a form that a hybridized forward can hold.
 // Eagerly they are plain loops and branches. In a trace, each function is called once, and becomes
-// a graph inside MXNet's _foreach, _while_loop or _cond. It may use any tensor or block around it.
+// a graph inside MXNet's _foreach, _while_loop or _cond. A function may capture any tensor or
+// block.
 #pragma once
 
 #include <cstdint>
@@ -9,14 +10,14 @@
 
 namespace parton {
 
-/// What one step of a loop gives, or the whole loop.
+/// The result of one iteration, or of the whole loop.
 struct LoopResult {
   Tensors outputs{};  ///< For the whole loop, those of all steps along a new first axis.
   Tensors states{};   ///< Their shapes and types must not change from step to step.
 };
 
-/// Calls `step` for each position along the first axis of `data`, which must not be empty. The
-/// items of a vector have shape (1).
+/// Calls `step` for each position along the first axis of `data`, which must not be empty. `items`
+/// holds that slice of each tensor, which for a vector has shape (1).
 PARTON_API LoopResult foreach (
     FunctionRef<LoopResult(const Tensors& items, const Tensors& states)> step, const Tensors& data,
     const Tensors& states = {});

@@ -8,8 +8,8 @@
 
 namespace parton {
 
-/// The CPU with its default kernels, or a backend. A device with memory of its own gets the tensors
-/// that its operators read, and keeps their results until the host reads those.
+/// The CPU with its default kernels, or a backend. If a device has memory of its own, the inputs of
+/// its operators are uploaded as needed, and results stay there until the host reads them.
 class PARTON_API Device {
  public:
   /// "cpu", or a backend's name such as "hpu". "opencl:1" is that backend's second device, and
@@ -28,8 +28,9 @@ class PARTON_API Device {
   const Impl* impl_;
 };
 
-/// Makes a backend's device the default one, for all threads; "cpu" undoes that. Calling it again
-/// replaces the options. Besides the backend's own, they are:
+/// Makes a backend's device the default one, for all threads; "cpu" undoes that. By default the
+/// device is lazy: operators join a pending graph, which runs when a value is read or at
+/// mark_step(). Calling it again replaces the options, which are the backend's own and:
 ///
 ///   lazy (true)                    false runs each operator at once
 ///   max_pending_operators (4096)   a pending graph runs when it has this many operators,
@@ -39,8 +40,8 @@ class PARTON_API Device {
 ///   strict (false)                 any other fallback to the CPU is an error
 PARTON_API void load_module(std::string_view backend, const Options& options = {});
 
-/// Runs this thread's pending operators as one graph. A later backward pass is cut at the same
-/// place. It never changes a value, and does nothing outside lazy mode.
+/// Runs this thread's pending operators as one graph. A later backward pass is split into graphs at
+/// the same point. It never changes a value, and does nothing outside lazy mode.
 PARTON_API void mark_step();
 
 /// mark_step(), and then waits until every device has done its work. It is for timing, since a read

@@ -1,5 +1,5 @@
-// What a backend provides for a device that has memory of its own. The core decides what is where,
-// and makes the transfers.
+// What a backend provides for a device that has memory of its own. Parton decides which tensors are
+// on the device, and requests the transfers.
 #pragma once
 
 #include <cstddef>
@@ -24,17 +24,17 @@ class PARTON_API DeviceEvent {
   virtual ~DeviceEvent();
   /// Whether that work and all before it has ended, in failure or not. It does not block.
   virtual bool is_done() = 0;
-  /// Blocks until then. Throws, each time, if this event's own work failed.
+  /// Blocks until is_done(). Throws, each time, if this event's own work failed.
   virtual void wait() = 0;
-  /// From the start of that work to its end. The core asks only after wait() has returned.
+  /// From the start of that work to its end. Parton asks only after wait() has returned.
   virtual DeviceTime time() = 0;
 };
 
-/// One device: its memory, and one queue whose work runs in order. The core calls these functions
-/// and Executable::launch() from one thread at a time, and none of them should wait for the device.
+/// One device: its memory, and one queue whose work runs in order. Parton calls these functions and
+/// Executable::launch() from one thread at a time, and none of them should wait for the device.
 ///
-/// A buffer is whatever handle allocate() returns, and the core never dereferences it. In the
-/// Bindings of a launch, it takes the place of an address. An empty tensor's is null.
+/// A buffer is whatever handle allocate() returns, and Parton never dereferences it. In the
+/// Bindings of a launch, it takes the place of an address. An empty tensor's buffer is null.
 class PARTON_API DeviceDriver {
  public:
   virtual ~DeviceDriver();
@@ -43,9 +43,9 @@ class PARTON_API DeviceDriver {
   /// name the model and the driver's version. Any thread may ask at any time.
   virtual std::string description() const = 0;
 
-  /// Uninitialized, of at least one byte. Throws OutOfMemory if there is no room.
+  /// An uninitialized buffer. `bytes` is at least 1. Throws OutOfMemory if there is no room.
   virtual void* allocate(std::size_t bytes) = 0;
-  /// Work in the queue may still use the buffer, and must be able to finish.
+  /// Frees a buffer. Queued work may still use it, and must be able to finish.
   virtual void release(void* buffer) noexcept = 0;
 
   /// These queue a copy of a buffer's first `bytes`. The host's memory stays valid until the next

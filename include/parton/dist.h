@@ -1,7 +1,7 @@
 // Data-parallel training on MPI. It is a library of its own: `pkg-config --libs parton-mpi`.
 //
 // A call that is marked collective must be made by every rank, in the same order, from one thread
-// at a time. If ranks make different ones, each gets an Error that says which.
+// at a time. If ranks make different calls, each gets an Error that says which.
 #pragma once
 
 #include <cstddef>
@@ -16,17 +16,18 @@
 
 namespace parton::dist {
 
-/// Joins the job that mpirun started, or else makes one of a single rank. Make one, first thing in
-/// main(); everything else here throws without it. It sets num_threads() to this rank's share of
-/// the host, and gives the rank dropout masks of its own. An MPI that is running already is used,
-/// and left running. If the program calls MPI_Finalize() meanwhile, the job ends there.
+/// Joins the job that mpirun started, or else starts a job of a single rank. Construct one Session
+/// at the start of main(); everything else here throws without it. It sets num_threads() to this
+/// rank's share of the host, and gives the rank dropout masks of its own. An MPI that is running
+/// already is used, and left running. If the program calls MPI_Finalize() meanwhile, the job ends
+/// there.
 class PARTON_API Session {
  public:
   Session();
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
-  /// Waits for the other ranks. If an exception is passing through, or they still expect this one,
-  /// it does not: the whole job then ends, as a failure, when this process does.
+  /// Waits for the other ranks. During stack unwinding, or while the others wait for this rank in a
+  /// collective call, it does not wait: the whole job then fails when this process exits.
   ~Session();
 
  private:
@@ -47,11 +48,12 @@ enum class Reduction { sum, mean, min, max };
 /// Combines the ranks' tensors element by element. They must have one shape and type. Only floats
 /// have a mean, and booleans have no sum. A NaN on any rank is the result.
 PARTON_API Tensor allreduce(const Tensor& x, Reduction reduction = Reduction::sum);
-/// What the metric would be if it had seen every rank's samples. It stays as it is.
+/// What the metric would be if it had seen every rank's samples. `metric` is not changed.
 PARTON_API double allreduce(const metric::Metric& metric);
 /// The tensor of rank `root`. The others may pass anything, an undefined tensor too.
 PARTON_API Tensor broadcast(const Tensor& x, int root = 0);
-/// The ranks' tensors in their order, joined along the first axis, where alone they may differ.
+/// The ranks' tensors in rank order, concatenated along the first axis. Only that axis may differ
+/// among them.
 PARTON_API Tensor allgather(const Tensor& x);
 /// Returns when every rank has called it.
 PARTON_API void barrier();
@@ -72,7 +74,8 @@ class PARTON_API DataLoader : public data::DataLoader {
   /// rank 0, whatever the number of ranks.
   DataLoader(const data::Dataset& dataset, std::int64_t batch_size,
              const data::LoaderOptions& options = {});
-  /// Each rank shuffles its own samples, and gives to a batch in proportion to their number.
+  /// Each rank shuffles its own samples, and contributes to each batch in proportion to the size of
+  /// its shard.
   DataLoader(const Shard& shard, std::int64_t batch_size, const data::LoaderOptions& options = {});
 
  protected:
@@ -94,18 +97,18 @@ struct TrainerOptions {
   bool bf16 = false;  ///< Send gradients as bfloat16, which rounds them and their sums.
 };
 
-/// What the latest step exchanged. It is all zero in a job of one rank, but for the samples.
+/// What the latest step exchanged. In a job of one rank, all but `samples` are zero.
 struct StepReport {
   std::int64_t samples = 0;  ///< Of all ranks.
   int buckets = 0;
-  int started_in_backward = 0;  ///< How many of them were under way before step() was called.
-  int repeated = 0;             ///< How many were sent again, since a gradient changed after that.
+  int started_in_backward = 0;  ///< Buckets under way before step() was called.
+  int repeated = 0;             ///< Buckets sent again, as a gradient changed later.
   std::size_t bytes = 0;        ///< Of gradients and statistics, as this rank handed them to MPI.
 };
 
 /// Keeps every rank's model the same. Each step is the one that a single process would take on all
-/// ranks' samples, except that BatchNorm, unlike SyncBatchNorm, normalizes each rank's by
-/// themselves.
+/// ranks' samples, except that BatchNorm, unlike SyncBatchNorm, normalizes each rank's samples
+/// separately.
 class PARTON_API Trainer : public parton::Trainer {
  public:
   /// Collective. It ends with broadcast().
@@ -116,24 +119,24 @@ class PARTON_API Trainer : public parton::Trainer {
   ~Trainer() override;
 
   /// Collective. Gives every rank the parameters, optimizer state and learning rate of rank 0, as
-  /// is needed after changing them by hand. Deferred parameters follow when their shapes are
-  /// settled. If the models differ, every rank gets an Error that names the first parameter that
-  /// does.
+  /// is needed after changing them by hand. A parameter with a deferred shape is sent once that is
+  /// known. If the models differ, every rank gets an Error that names the first parameter that
+  /// differs.
   void broadcast();
 
   /// Collective. `batch_size` counts this rank's samples; with 0, it needs no backward pass. The
-  /// sum of the ranks' gradients is divided by the sum of their counts. Statistics that have moved
-  /// are averaged with the same weights. Parameter::grad() stays this rank's own.
+  /// sum of the ranks' gradients is divided by the sum of their counts. Running statistics that
+  /// have changed are averaged, weighted by those counts. Parameter::grad() stays this rank's own.
   void step(std::int64_t batch_size) override;
   StepReport last_step() const;
 
-  /// Rank 0 writes it, and the others do nothing. It is what a plain Trainer writes.
+  /// Rank 0 writes the file, in the format of a plain Trainer. The other ranks do nothing.
   void save_checkpoint(const std::filesystem::path& file) const override;
-  /// Collective. Rank 0 reads it, and the others keep their random seeds. Any number of ranks may
-  /// have written it.
+  /// Collective. Rank 0 reads the file and shares its contents, but the others keep their random
+  /// seeds. Any number of ranks may have written it.
   void load_checkpoint(const std::filesystem::path& file) override;
-  /// The same with a loader's place. Within an epoch of shards, the number of ranks must not
-  /// change.
+  /// The same with a loader's place. To resume a loader of shards in mid-epoch, the number of ranks
+  /// must be the same.
   void save_checkpoint(const std::filesystem::path& file,
                        const data::DataLoader& loader) const override;
   void load_checkpoint(const std::filesystem::path& file, data::DataLoader& loader) override;

@@ -13,8 +13,8 @@ struct DLManagedTensor;  // Defined in <dlpack/dlpack.h>.
 namespace parton {
 
 /// A dense CPU view of the tensor's elements, which keeps them alive until its deleter is called.
-/// The caller must call that once, from any thread. A device's tensor is read to the host. Throws
-/// for a traced tensor.
+/// The caller must call that once, from any thread. A tensor on a device is downloaded first.
+/// Throws for a traced tensor.
 PARTON_API DLManagedTensor* to_dlpack(const Tensor& tensor);
 
 /// Takes over `managed`, and calls its deleter once nothing uses the memory, perhaps on another

@@ -23,7 +23,7 @@ PARTON_API bool is_floating(DType dtype);
 
 /// MXNet's name for the type, such as "float32" or "bool".
 PARTON_API std::string to_string(DType dtype);
-/// The reverse. Throws, with the valid names, for any other text.
+/// The type with that name. Throws, with the valid names, for any other text.
 PARTON_API DType parse_dtype(std::string_view name);
 PARTON_API std::ostream& operator<<(std::ostream& out, DType dtype);
 
@@ -31,7 +31,7 @@ PARTON_API std::ostream& operator<<(std::ostream& out, DType dtype);
 PARTON_API int mxnet_flag(DType dtype);
 PARTON_API std::optional<DType> dtype_from_mxnet_flag(std::int64_t flag);
 
-/// Converts `count` elements between any two types, as cast() does. The two must not overlap.
+/// Converts `count` elements between any two types, as cast() does. The buffers must not overlap.
 PARTON_API void convert_elements(const void* source, DType from, void* destination, DType to,
                                  std::int64_t count);
 

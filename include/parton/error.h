@@ -17,20 +17,20 @@ class PARTON_API Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Memory could not be had. Whatever threw it can be tried again.
+/// An allocation failed. The call that threw can be retried.
 class PARTON_API OutOfMemory : public Error {
  public:
   using Error::Error;
 };
 
-/// A backend failed to run a subgraph. The CPU never steps in for it.
+/// A backend failed to run a subgraph. Parton never falls back to the CPU after such a failure.
 class PARTON_API DeviceError : public Error {
  public:
   using Error::Error;
 };
 
-/// An input holds a value that it cannot mean, such as a label that names no class. It is the
-/// caller's mistake even where a backend finds it.
+/// An input holds an invalid value, such as a label that names no class. It is the caller's mistake
+/// even where a backend finds it.
 class PARTON_API InvalidValue : public Error {
  public:
   using Error::Error;
@@ -40,7 +40,7 @@ class PARTON_API InvalidValue : public Error {
 /// and otherwise nothing.
 PARTON_API std::string suggest(std::string_view name, const std::vector<std::string>& candidates);
 
-/// It may be called from any thread.
+/// Receives warnings. It may be called from any thread.
 using WarningHandler = std::function<void(const std::string& message)>;
 
 /// Sends warnings to `handler`, or to standard error if it is empty. Returns the one it replaces.

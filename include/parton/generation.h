@@ -11,7 +11,8 @@
 
 namespace parton {
 
-/// How a token is chosen from logits. By default it is the likeliest. The three apply in order.
+/// How a token is chosen from logits. By default it is the likeliest (greedy). Temperature, top_k
+/// and top_p apply in that order.
 struct SamplingOptions {
   double temperature = 0;  ///< Above 0, the token is drawn from softmax(logits / temperature),
   std::int64_t top_k = 0;  ///< among that many of the likeliest, unless it is 0,
@@ -24,7 +25,8 @@ class PARTON_API Sampler {
  public:
   /// Throws for a value out of range, and for `top_k` or `top_p` without a temperature.
   explicit Sampler(const SamplingOptions& options = {});
-  /// From the logits of one position. Throws InvalidValue if one is NaN, or the largest infinite.
+  /// Chooses a token from the logits of one position. Throws InvalidValue if a logit is NaN, or the
+  /// largest is infinite.
   std::int64_t operator()(std::span<const float> logits);
 
  private:
@@ -35,7 +37,7 @@ class PARTON_API Sampler {
 /// The optional arguments of generate().
 struct GenerateOptions {
   std::int64_t max_tokens = 256;
-  std::vector<std::int64_t> end_tokens{};  ///< One of these is the last that it gives.
+  std::vector<std::int64_t> end_tokens{};  ///< Generation stops after any of these.
   SamplingOptions sampling{};
   /// Gets each token as soon as it is chosen. If it returns false, that token is the last.
   std::function<bool(std::int64_t token)> on_token{};
@@ -45,12 +47,13 @@ struct GenerateOptions {
 /// and a KVCache. It gives logits along its last axis, for the last token or for all.
 PARTON_API std::vector<std::int64_t> generate(Block& model, std::span<const std::int64_t> prompt,
                                               const GenerateOptions& options = {});
-/// The same after the tokens in `cache`, as in a conversation. The cache gains the prompt, and all
-/// new tokens but the last, which should start the next prompt.
+/// The same, continuing from the tokens in `cache`, as in a conversation. The cache gains the
+/// prompt, and all new tokens but the last, which should start the next prompt.
 PARTON_API std::vector<std::int64_t> generate(Block& model, std::span<const std::int64_t> prompt,
                                               const GenerateOptions& options, KVCache& cache);
 
-/// The ids that end a text, as a hub folder's "generation_config.json" or "config.json" gives them.
+/// The ids that end a text, as a Hugging Face model folder's "generation_config.json" or
+/// "config.json" gives them.
 PARTON_API std::vector<std::int64_t> read_end_tokens(const std::filesystem::path& folder);
 
 }  // namespace parton

@@ -9,7 +9,7 @@ namespace parton {
 class HookHandle {
  public:
   explicit HookHandle(std::function<void()> detach) : detach_(std::move(detach)) {}
-  /// It may be called again, and after whatever had the hook is gone.
+  /// Removes the hook. Safe to call twice, and after the hook's owner is destroyed.
   void detach() const { detach_(); }
 
  private:

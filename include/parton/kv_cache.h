@@ -10,28 +10,29 @@ namespace parton {
 
 /// The keys and values of all causal attention layers of a model, for the tokens so far. Pass it to
 /// each call: `net(ids, cache)`. It stays on the device that computed it, and is updated in place.
-/// A copy goes on by itself. One thread at a time may use a cache.
+/// A copy is independent of the original. One thread at a time may use a cache.
 class PARTON_API KVCache {
  public:
-  /// It grows by doubling, and each new capacity is a new shape to compile for. So give the number
-  /// of tokens to make room for, if that is known.
+  /// The cache grows by doubling, and each new capacity is a new shape to compile for. So give the
+  /// number of tokens to make room for, if that is known.
   explicit KVCache(std::int64_t capacity = 0);
   KVCache(const KVCache& other);
   KVCache& operator=(const KVCache& other);
   ~KVCache();
 
-  /// The tokens that it holds of each sequence, and has room for. A forward cannot ask, since one
-  /// trace serves every length.
+  /// How many tokens of each sequence it holds, and has room for. Both throw inside a forward,
+  /// since one trace serves every length.
   std::int64_t length() const;
   std::int64_t capacity() const;
-  /// Forgets the tokens from position `length` on. Throws if it has fewer.
+  /// Forgets the tokens from position `length` on. Throws if it holds fewer than `length`.
   void truncate(std::int64_t length);
-  /// Forgets all, so that it can serve another batch size or model.
+  /// Empties the cache, so that it can serve another batch size or model.
   void clear() { truncate(0); }
 
-  /// Inside a forward: false if the caller gave no cache, so that this one keeps nothing.
+  /// Inside a forward: false if the caller passed no cache, in which case nothing is stored.
   bool is_active() const;
-  /// Inside a forward: where the tokens along axis 1 of `x` stand, as a float32 vector.
+  /// Inside a forward: the positions in the text of the tokens along axis 1 of `x`, which follow
+  /// the cached ones, as a float32 vector.
   Tensor positions(const Tensor& x) const;
 
   struct Impl;

@@ -8,24 +8,24 @@
 
 namespace parton::loss {
 
-/// Takes predictions and labels, and then perhaps weights, which must broadcast to the loss of each
-/// element: those of samples are batch x 1 for predictions of two axes. Labels must have the
-/// predictions' batch and size, and their type unless a loss says otherwise. A label outside a
-/// loss's range is an error. Each loss's `weight` scales its result. A loss of your own overrides
-/// unreduced().
+/// A loss takes (predictions, labels) or (predictions, labels, weights). The weights must broadcast
+/// to the losses before their reduction: to weigh each sample of batch x classes predictions, they
+/// are batch x 1. Labels must have the predictions' batch size, number of elements and type, unless
+/// a loss says otherwise. A label outside a loss's range is an error. Each loss's `weight` scales
+/// its result. A loss of your own overrides unreduced().
 class PARTON_API Loss : public HybridBlock {
  public:
   using HybridBlock::operator();
-  /// A vector with a value for each sample. For more inputs, pass them as Tensors.
+  /// Returns a vector with each sample's loss. For more inputs, call `loss({a, b, c})`.
   Tensor operator()(const Tensor& predictions, const Tensor& labels);
 
  protected:
   /// `operands` counts the inputs before the optional weights. With `sums`, each sample's elements
-  /// are summed and not averaged. Those whose label is `ignore_index` are left out of either.
+  /// are summed and not averaged. Elements whose label is `ignore_index` count in neither.
   explicit Loss(double weight, std::size_t operands = 2, bool sums = false,
                 std::optional<std::int64_t> ignore_index = {})
       : weight_(weight), operands_(operands), sums_(sums), ignore_index_(ignore_index) {}
-  /// The loss of each element, or of each sample.
+  /// The loss of each element or of each sample, before the weights and the reduction.
   virtual Tensor unreduced(const Tensors& inputs) const = 0;
   Tensors forward_many(const Tensors& inputs) final;
 
@@ -70,7 +70,7 @@ class PARTON_API Huber : public Loss {
   double rho_;
 };
 
-/// By default, raw scores on the last axis and a class number for each line.
+/// By default, predictions are raw scores along the last axis, and labels are class numbers.
 struct SoftmaxOptions {
   int axis = -1;
   bool sparse_label = true;  ///< Labels are class numbers, and not distributions.
@@ -82,8 +82,8 @@ struct SoftmaxOptions {
   double label_smoothing = 0;
 };
 
-/// Minus the log-probability of the label. Class numbers may have any type, and lack the axis of
-/// the classes. Weights must keep that axis, with extent 1.
+/// The negative log-probability of the label. Class numbers may have any type, and have the
+/// predictions' shape without the class axis. Weights must have that axis, with extent 1.
 class PARTON_API SoftmaxCrossEntropy : public Loss {
  public:
   SoftmaxCrossEntropy() : SoftmaxCrossEntropy(SoftmaxOptions()) {}
@@ -96,14 +96,14 @@ class PARTON_API SoftmaxCrossEntropy : public Loss {
   SoftmaxOptions options_;
 };
 
-/// By default, raw scores, which is the more accurate form.
+/// By default, predictions are raw scores, which is more accurate than probabilities.
 struct SigmoidOptions {
   bool from_sigmoid = false;  ///< The predictions are probabilities already.
   double weight = 1;
   std::optional<std::int64_t> ignore_index{};  ///< As in SoftmaxOptions.
 };
 
-/// Each element is a yes-or-no question of its own, with a label from 0 to 1.
+/// Each element is a binary classification of its own, with a label from 0 to 1.
 class PARTON_API SigmoidBinaryCrossEntropy : public Loss {
  public:
   SigmoidBinaryCrossEntropy() : SigmoidBinaryCrossEntropy(SigmoidOptions()) {}

@@ -16,10 +16,10 @@ inline constexpr std::size_t memory_alignment = 64;
 
 /// The memory of tensors, arenas, scratch and prepared weights, for the whole process.
 struct MemoryStats {
-  std::int64_t allocations = 0;  ///< How many there have been.
+  std::int64_t allocations = 0;  ///< Since the process started.
   std::size_t live_bytes = 0;
   std::size_t peak_bytes = 0;
-  /// Apart from those: all that is held in devices' own memory, with the buffers kept for reuse.
+  /// Counted separately: all that is held in devices' own memory, with the buffers kept for reuse.
   std::size_t device_bytes = 0;
 };
 /// A snapshot, from any thread. The peak is never reset.

@@ -20,20 +20,20 @@ class PARTON_API Metric {
   explicit Metric(const MetricOptions& options) : options_(options) {}
   virtual ~Metric();
 
-  /// Labels come first, as in Gluon. They must have the predictions' batch, and one that names no
-  /// class is an error. It records nothing, even under autograd::Record.
+  /// Labels come first, as in Gluon. They must have the predictions' batch size, and a label that
+  /// names no class is an error. Nothing is recorded for gradients, even under autograd::Record.
   void update(const Tensor& labels, const Tensor& predictions);
-  /// NaN before any update.
+  /// The present value, or NaN before any update.
   double get() const { return value_of(totals_); }
   void reset() { totals_ = {}; }
 
-  /// All that it remembers. Those of several metrics of one kind may be added up.
+  /// A metric's whole state. The totals of several metrics of one class may be added up.
   struct Totals {
     double sum = 0;
     std::int64_t count = 0;
   };
   const Totals& totals() const { return totals_; }
-  /// By default, their mean.
+  /// The metric's value for these totals: by default, sum / count.
   virtual double value_of(const Totals& totals) const;
 
  protected:
@@ -49,14 +49,14 @@ class PARTON_API Metric {
 /// What Accuracy takes.
 struct AccuracyOptions {
   std::optional<std::int64_t> ignore_index{};  ///< As in MetricOptions.
-  /// A binary score above it means class 1. By default it is 0.5, for probabilities, or 0 in an
-  /// update with a score outside 0 to 1, which must be raw scores.
+  /// A binary score above it means class 1. By default it is 0.5, or 0 for an update that has a
+  /// score outside 0 to 1, whose scores are then taken to be logits.
   std::optional<double> threshold{};
 };
 
-/// Predictions are scores along the last axis. With one for each label, they are classes if all are
-/// whole numbers from 0 on and no threshold is given, and otherwise binary scores. A prediction
-/// with a NaN is wrong.
+/// The share of correct predictions, which are class scores along the last axis. If there is only
+/// one prediction for each label, they are class numbers where all are whole numbers from 0 on and
+/// no threshold is given, and otherwise binary scores. A prediction with a NaN counts as wrong.
 class PARTON_API Accuracy : public Metric {
  public:
   Accuracy() = default;
@@ -70,7 +70,8 @@ class PARTON_API Accuracy : public Metric {
   std::optional<double> threshold_;
 };
 
-/// How often the label is among the `k` best scores. Ties count against it, as does any NaN.
+/// How often the label is among the `k` best scores. A score that ties with the label's ranks ahead
+/// of it, and a prediction with a NaN counts as wrong.
 class PARTON_API TopKAccuracy : public Metric {
  public:
   explicit TopKAccuracy(int k, const MetricOptions& options = {});
@@ -82,7 +83,8 @@ class PARTON_API TopKAccuracy : public Metric {
   int k_;
 };
 
-/// Predictions are probabilities along the last axis.
+/// The mean negative log-probability of the label. Predictions are probabilities along the last
+/// axis.
 class PARTON_API CrossEntropy : public Metric {
  public:
   using Metric::Metric;
@@ -91,7 +93,8 @@ class PARTON_API CrossEntropy : public Metric {
   Tensor terms(const Tensor& labels, const Tensor& predictions) const override;
 };
 
-/// The mean absolute error. Labels have as many elements as predictions, as for the next two.
+/// The mean absolute error. Here and for MSE and RMSE, there is a label for each element of the
+/// predictions.
 class PARTON_API MAE : public Metric {
  public:
   using Metric::Metric;

@@ -20,7 +20,7 @@ namespace parton {
 /// leaves the array out.
 class PARTON_API NameMap {
  public:
-  /// Two patterns for the same arrays.
+  /// The names of the same arrays in a file and in a block.
   struct Rule {
     std::string in_file;
     std::string in_block;
@@ -30,11 +30,11 @@ class PARTON_API NameMap {
   NameMap() = default;
   NameMap(std::initializer_list<Rule> rules);
 
-  /// Appends a rule, which all earlier ones precede. Throws if the two sides have different stars,
+  /// Appends a rule. Earlier rules take precedence. Throws if the two sides have different stars,
   /// if a star is not a whole part, or if a side has more than one `**`.
   NameMap& add(std::string in_file, std::string in_block);
 
-  /// These return an empty name for an array that is left out.
+  /// Translate a name in either direction. They return an empty name for an array that is left out.
   std::string to_block(std::string_view name) const;
   std::string to_file(std::string_view path) const;
 

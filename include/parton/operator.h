@@ -24,7 +24,7 @@ namespace parton {
 using TensorSpecs = std::vector<TensorSpec>;
 
 /// A shape value: the elements of a small integer tensor that follows from shapes and literals
-/// alone, and so is known before anything runs. Nothing for any other tensor.
+/// alone, and so is known before anything runs. It is empty for any other tensor.
 using ShapeValue = std::optional<std::vector<std::int64_t>>;
 
 /// Dense row-major elements that belong to someone else. Kernels never write to their inputs.
@@ -42,7 +42,7 @@ struct TensorView {
   std::int64_t size() const { return spec.shape.num_elements(); }
 };
 
-/// What the core and the backends may assume of an operator without knowing it.
+/// What Parton and the backends may assume of an operator without knowing it.
 enum class OpKind {
   general,
   elementwise,  ///< Each result depends on the inputs at its own position, after broadcasting.
@@ -88,10 +88,12 @@ class PARTON_API Fields {
   std::vector<std::string_view> keys_;
 };
 
-/// The inputs of a shape rule. Some may be parameters whose shape the rule has to settle.
+/// The inputs of a shape rule. Some may be parameters with a deferred shape, which the rule
+/// completes with expect().
 class PARTON_API ShapeInputs {
  public:
-  /// It refers to all three, and expect() writes to `specs`. `values` may stop early.
+  /// Keeps references to its arguments, and expect() writes to `specs`. `values` may be shorter
+  /// than `specs`.
   ShapeInputs(const OpSchema& schema, std::span<TensorSpec> specs,
               std::span<const ShapeValue> values = {})
       : schema_(schema), specs_(specs), values_(values) {}
@@ -135,7 +137,7 @@ struct Reuse {
 /// One call of a kernel. The memory is valid during that call.
 struct KernelArgs {
   std::span<const TensorView> inputs{};
-  std::span<const TensorView> outputs{};     ///< Uninitialized, and apart from unreused inputs.
+  std::span<const TensorView> outputs{};     ///< Uninitialized. See reusable_inputs().
   std::span<const TensorView> new_states{};  ///< One for each state input, if they are updated.
   std::byte* scratch = nullptr;              ///< As much as scratch_bytes() asked for.
   int num_threads = 1;                       ///< For parallel_for. It must not affect the result.
@@ -161,7 +163,8 @@ struct LoweringArgs {
   const Tensor& random_key;  ///< One int64, if the operator is random in this mode.
 };
 
-/// An operator's scalar attribute as an input of rank 0.
+/// How to replace an operator that has a scalar attribute by one that takes it as a tensor of rank
+/// 0.
 struct TensorForm {
   std::string op;  ///< The broadcasting operator that gives the same result.
   double scalar;
@@ -210,7 +213,7 @@ class PARTON_API Operator {
   /// Whether compute() and gradient() get float16 and bfloat16 tensors as they are. By default only
   /// a view does: the others get them widened to float32, and their results are rounded.
   virtual bool takes_16_bit_floats() const { return schema().kind == OpKind::view; }
-  /// The outputs that compute() gets right even at an input's address, without allocating or
+  /// The outputs that compute() can write in place, at an input's address, without allocating or
   /// throwing. The executor passes that address where nobody else holds the input.
   virtual std::vector<Reuse> reusable_inputs() const { return {}; }
   /// What compute() gets as KernelArgs::scratch for these shapes. By default, none.
@@ -222,14 +225,14 @@ class PARTON_API Operator {
                        std::span<const TensorSpec> outputs) const;
 
   /// The inputs' gradients, written with other operators, so that they can be traced, partitioned
-  /// and differentiated again. Those that are undefined or left off the end are zero. By default
+  /// and differentiated again. A gradient that is undefined or left off the end is zero. By default
   /// it is the gradient of the lowering, and throws if there is none.
   virtual Tensors gradient(const GradientArgs& args) const;
 
-  /// The outputs, and then any new states, written with simpler operators that have no effects.
-  /// Lowering those in turn must end at the core operators. It may read shapes, but no values.
-  /// By default it returns nothing: there is no lowering for these attributes and inputs.
-  /// A view needs none, and 16-bit floats are widened for it as they are for compute().
+  /// The outputs, and then any new states, written with simpler operators that are not random and
+  /// update no state. Lowering those in turn must end at the core operators. It may read shapes,
+  /// but no values. By default it returns nothing: there is no lowering for these attributes and
+  /// inputs. A view needs none, and 16-bit floats are widened for it as they are for compute().
   virtual Tensors lower(const LoweringArgs& args) const;
 
   /// By default it has no effects in either mode, and only a view passes its input.
@@ -244,7 +247,8 @@ class PARTON_API Operator {
   /// all its inputs, whatever their shapes. Exports hold that graph, and Parton reads it back as
   /// the operator.
   virtual std::optional<Symbol> mxnet_spelling() const;
-  /// For arithmetic with a scalar. Lazy devices use it, so that a new value compiles nothing.
+  /// For arithmetic with a scalar. Lazy devices use it so that a new value of the scalar needs no
+  /// new compilation.
   virtual std::optional<TensorForm> tensor_form() const { return std::nullopt; }
 
  protected:
@@ -267,18 +271,19 @@ class PARTON_API LoweredOperator : public Operator {
 };
 
 /// An operator whose work or whose outputs' shapes depend on the values of its inputs. It has no
-/// kernel and no gradient: it is a program of other operators. A graph is planned around it.
+/// kernel and no gradient, but calls other operators. The parts of a graph before and after it are
+/// planned separately.
 class PARTON_API DynamicOperator : public Operator {
  public:
   /// Computes the outputs with invoke(). It may read the inputs' values.
   virtual Tensors evaluate(const Tensors& inputs) const = 0;
-  /// Whether infer() is exact for these inputs. If it is not, its shapes stand in for the real ones
-  /// while later nodes are traced and partitioned.
+  /// Whether infer() is exact for these inputs. If not, its shapes are placeholders, with which
+  /// later nodes are traced and partitioned.
   virtual bool has_exact_shapes(std::span<const TensorSpec> inputs) const = 0;
 
   /// The graphs that its node carries, such as a loop's body.
   virtual std::vector<Symbol> graphs() const;
-  /// Takes them, after the attributes. By default it refuses any.
+  /// Sets those graphs, after configure(). By default it throws unless there are none.
   virtual void set_graphs(const std::vector<Symbol>& graphs);
 };
 

@@ -1,6 +1,8 @@
 // Typed functions for the operators. Each is invoke() with the MXNet operator of the same meaning,
 // so each works eagerly and inside a hybridized forward. Negative axes count from the end.
-// Inputs that do not fit are an Error that names the operator and their shapes.
+// Inputs that do not fit are an Error that names the operator and their shapes. A forward that
+// calls Tensor::shape() is traced again for each new shape; a function marked "shape-agnostic"
+// avoids that.
 #pragma once
 
 #include <cstdint>
@@ -18,13 +20,13 @@ namespace parton {
 PARTON_API Tensor zeros(const Shape& shape, DType dtype = DType::float32);
 PARTON_API Tensor ones(const Shape& shape, DType dtype = DType::float32);
 PARTON_API Tensor full(const Shape& shape, double value, DType dtype = DType::float32);
-/// In the shape and type of `x`, without tripping a guard. No gradient passes to `x`.
+/// In the shape and type of `x`. Shape-agnostic. No gradient passes to `x`.
 PARTON_API Tensor zeros_like(const Tensor& x);
 PARTON_API Tensor ones_like(const Tensor& x);
 /// From `start` up to, but without, `stop`. Consecutive whole numbers are never rounded: here and
-/// wherever results are positions, a type that cannot hold them all gives way to a wider one.
+/// wherever results are indices, a type that cannot hold them all is replaced by a wider one.
 PARTON_API Tensor arange(double start, double stop, double step = 1, DType dtype = DType::float32);
-/// 0, 1, 2... for as long as an axis of `x` is, in its type, without tripping a guard.
+/// 0, 1, 2... up to the extent of an axis of `x`, in the type of `x`. Shape-agnostic.
 PARTON_API Tensor arange_like(const Tensor& x, int axis);
 /// Ones on the diagonal of a square matrix.
 PARTON_API Tensor eye(std::int64_t size, DType dtype = DType::float32);
@@ -115,7 +117,7 @@ PARTON_API Tensor ceil(const Tensor& x);
 PARTON_API Tensor round(const Tensor& x);
 PARTON_API Tensor trunc(const Tensor& x);
 PARTON_API Tensor square(const Tensor& x);
-/// From here on they need a floating type, but for relu() and clip(). Outside its domain, a
+/// The rest of this section needs a floating type, except relu() and clip(). Outside its domain, a
 /// function gives NaN or an infinity and does not throw.
 PARTON_API Tensor sqrt(const Tensor& x);
 PARTON_API Tensor rsqrt(const Tensor& x);
@@ -156,7 +158,7 @@ PARTON_API Tensor max(const Tensor& x, const Shape& axes = {}, bool keepdims = f
 PARTON_API Tensor min(const Tensor& x, const Shape& axes = {}, bool keepdims = false);
 /// The square root of the sum of squares.
 PARTON_API Tensor norm(const Tensor& x, const Shape& axes = {}, bool keepdims = false);
-/// Running sums along an axis. A negative `axis` reads the shape, and so trips a guard.
+/// Running sums along an axis. Shape-agnostic unless `axis` is negative.
 PARTON_API Tensor cumsum(const Tensor& x, int axis);
 /// The first position of the extreme, or of a NaN. It is in the input's type if that holds every
 /// position, and otherwise in the first of float32 and float64, or int32 and int64, that does.
@@ -165,16 +167,17 @@ PARTON_API Tensor argmin(const Tensor& x, int axis, bool keepdims = false);
 
 // ---- Ordering: equal elements keep their order, and NaN is the largest ----------------------
 
-/// Each line along `axis` by itself. Gradients follow the elements.
+/// Sorts along `axis`. Gradients follow the elements.
 PARTON_API Tensor sort(const Tensor& x, int axis = -1, bool ascending = true);
-/// The positions that would sort it, as int64.
+/// The indices that would sort `x`, as int64.
 PARTON_API Tensor argsort(const Tensor& x, int axis = -1, bool ascending = true);
 /// Both have the input's shape, with `k` as the extent of the axis.
 struct TopK {
   Tensor values;
   Tensor indices;  ///< As int64.
 };
-/// The `k` largest elements along an axis, the largest first. Throws if it has fewer.
+/// The `k` largest elements along an axis, the largest first. Throws if the axis is shorter than
+/// `k`.
 PARTON_API TopK topk(const Tensor& x, int k, int axis = -1);
 
 // ---- Indexing: indices may have any type ----------------------------------------------------
@@ -195,11 +198,11 @@ PARTON_API Tensor pick(const Tensor& x, const Tensor& indices, int axis = -1,
 // ---- Shapes ---------------------------------------------------------------------------------
 
 /// Knows MXNet's codes: 0 copies an extent, -1 is inferred, -2 copies all that are left, -3 merges
-/// two, and -4 splits one into the next two entries. Unlike reading shape(), they trip no guard.
+/// two, and -4 splits one into the next two entries. The codes are shape-agnostic.
 PARTON_API Tensor reshape(const Tensor& x, const Shape& shape);
-/// To the shape of `like`, without tripping a guard.
+/// To the shape of `like`. Shape-agnostic.
 PARTON_API Tensor reshape_like(const Tensor& x, const Tensor& like);
-/// The extents as int64, without tripping a guard. Integer arithmetic on them is done when a graph
+/// The extents as an int64 vector. Shape-agnostic. Integer arithmetic on them is done when a graph
 /// is planned, and never runs in a call.
 PARTON_API Tensor shape_array(const Tensor& x);
 /// To the extents in a vector of integers, of which one may be -1. In a hybridized forward they
@@ -228,11 +231,11 @@ struct SliceRange {
 };
 /// A range for each leading axis: x[:, 1:, ::-1] is slice(x, {{}, {1}, {.step = -1}}).
 PARTON_API Tensor slice(const Tensor& x, const std::vector<SliceRange>& ranges);
-/// Cuts the listed axes, or all, to the extents of `like`, without tripping a guard.
+/// Cuts the listed axes, or all, to the extents of `like`. Shape-agnostic.
 PARTON_API Tensor slice_like(const Tensor& x, const Tensor& like, const Shape& axes = {});
 /// Stretches the axes of extent 1 to the shape of `like`, which must have the same rank.
 PARTON_API Tensor broadcast_like(const Tensor& x, const Tensor& like);
-/// Reverses the listed axes. A negative one reads the shape, and so trips a guard.
+/// Reverses the listed axes. Shape-agnostic unless an axis is negative.
 PARTON_API Tensor flip(const Tensor& x, const Shape& axes);
 /// Repeats the whole tensor along its last axes: 1 2 1 2.
 PARTON_API Tensor tile(const Tensor& x, const Shape& times);
@@ -325,20 +328,20 @@ struct BatchNormAttrs {
 PARTON_API Tensor batch_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta,
                              const Tensor& mean, const Tensor& variance,
                              const BatchNormAttrs& attrs = {});
-/// Brings each line along `axis` to mean 0 and variance 1, then scales and shifts it. `gamma` and
+/// Brings each vector along `axis` to mean 0 and variance 1, then scales and shifts it. `gamma` and
 /// `beta` are as long as that axis.
 PARTON_API Tensor layer_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta,
                              int axis = -1, double epsilon = 1e-5);
-/// Divides each line along the last axis by its root mean square, and multiplies it by `gamma`.
+/// Divides each vector along the last axis by its root mean square, and multiplies it by `gamma`.
 PARTON_API Tensor rms_norm(const Tensor& x, const Tensor& gamma, double epsilon = 1e-6);
 /// Divides by the norm of each sample ("instance"), of each position's channels ("channel"), or of
 /// each channel's positions ("spatial").
 PARTON_API Tensor l2_normalization(const Tensor& x, const std::string& mode = "instance");
-/// Both subtract each line's maximum first, so large inputs do not overflow.
+/// Both subtract the maximum along `axis` first, so large inputs do not overflow.
 PARTON_API Tensor softmax(const Tensor& x, int axis = -1);
 PARTON_API Tensor log_softmax(const Tensor& x, int axis = -1);
-/// In training, zeroes a share `rate` of the elements and scales up the others. Along `axes`, one
-/// decision serves the whole axis.
+/// In training, zeroes a share `rate` of the elements and scales up the others. The mask is shared
+/// (broadcast) along `axes`.
 PARTON_API Tensor dropout(const Tensor& x, double rate, const Shape& axes = {});
 /// The rows of `weight` at `indices`, which are clipped to its range.
 PARTON_API Tensor embedding(const Tensor& indices, const Tensor& weight);

@@ -17,10 +17,10 @@ namespace parton {
 
 /// The optional arguments of Block::param().
 struct ParameterOptions {
-  Initializer init{};  ///< If set, it takes the place of the one that initialize() is given.
+  Initializer init{};  ///< If set, it overrides the one passed to initialize().
   DType dtype = DType::float32;
   bool differentiable = true;  ///< False for what must not be trained, such as statistics.
-  bool keeps_float32 = false;  ///< Block::cast() to a 16-bit type gives it float32.
+  bool keeps_float32 = false;  ///< Stays float32 when the block is cast to 16 bits.
 };
 
 /// A weight or a state of a block, which makes it with Block::param(). Threads may read and set it
@@ -34,7 +34,7 @@ class PARTON_API Parameter {
 
   /// Its name within its block.
   const std::string& name() const;
-  /// With -1 for the extents that the first call has yet to settle.
+  /// A deferred extent, which the first call will infer, is -1.
   Shape shape() const;
   DType dtype() const;
   /// False until it is initialized or loaded, and while its shape is deferred.
@@ -43,21 +43,23 @@ class PARTON_API Parameter {
   bool is_differentiable() const;
 
   /// A snapshot: later updates do not show in it. Inside a forward, it stands for the parameter,
-  /// and the first operator that takes it as a weight settles a deferred shape.
+  /// and the first operator that takes it as a weight infers a deferred shape.
   Tensor data() const;
-  /// The same, but a 16-bit value is widened if `x` is float32. hpu keeps it narrow all the same.
+  /// Like data(), but a 16-bit value is cast to float32 if `x` is float32. The hpu backend folds
+  /// that cast away, and keeps the weight in 16 bits.
   Tensor data_for(const Tensor& x) const;
-  /// A snapshot too, which is zero before any backward pass. Throws if grad_req() is null.
+  /// A snapshot of the gradient, which is zero before any backward pass. Throws if grad_req() is
+  /// null.
   Tensor grad() const;
-  /// Needed between steps only under GradReq::add.
+  /// Clears the gradient. Needed between steps only under GradReq::add.
   void zero_grad();
   /// At first, write for a differentiable floating-point parameter, and otherwise null.
   GradReq grad_req() const;
   /// Throws for anything but null if the parameter is not differentiable.
   void set_grad_req(GradReq request);
-  /// Whether Block::freeze() holds it, or one that it is tied to. Meanwhile grad_req() is null, and
-  /// what is set applies afterwards. A forward may ask this of a parameter that is not
-  /// differentiable, and is traced again when the answer changes.
+  /// Whether Block::freeze() has frozen this parameter, or one that it is tied to. Meanwhile
+  /// grad_req() is null, and set_grad_req() takes effect after unfreezing. A forward may ask this
+  /// of a parameter that is not differentiable, and is traced again when the answer changes.
   bool is_frozen() const;
 
   /// What a Trainer's learning rate and weight decay are multiplied by for this parameter.
@@ -69,9 +71,9 @@ class PARTON_API Parameter {
   /// Throws unless `value` has the parameter's type and fits its shape. A value that is placed in
   /// a device's own memory places the parameter there.
   void set_data(const Tensor& value);
-  /// Places it as Tensor::to() does, and all its later values too.
+  /// Moves the present value and all later ones to `device`, as Tensor::to() does.
   void to(const Device& device);
-  /// Settles a deferred shape by hand, for a use from which no operator can tell it.
+  /// Completes a deferred shape by hand, where no operator can infer it.
   void set_shape(const Shape& shape);
 
   /// Uses its own initializer if it has one, then `init`, then init::Uniform(). A parameter that
@@ -92,7 +94,8 @@ class PARTON_API Parameter {
 };
 
 /// Parameters by path, such as "encoder.0.weight": a block's own first, then each child's, in the
-/// order in which they were added. It shares their ownership. Tied ones are under each path.
+/// order in which they were added. It shares their ownership. A tied parameter is listed under each
+/// of its paths.
 class PARTON_API ParameterDict {
  public:
   /// `for (const auto& [path, parameter] : dict) parameter->data();`
@@ -106,14 +109,14 @@ class PARTON_API ParameterDict {
   bool contains(std::string_view path) const;
   std::size_t size() const { return entries_.size(); }
   std::vector<std::string> paths() const;
-  /// The parameter with that path, or those of the child with it, or all for an empty one. In a
+  /// The parameter at `path`, or all those of the child at `path`, or all for an empty path. In a
   /// SymbolBlock with MXNet's names, "fc1" covers "fc1_weight" too. Throws if there are none.
   ParameterDict under(std::string_view path) const;
 
-  /// Calls `hook` during each backward pass that reaches any of these parameters, as soon as it is
-  /// done with all of them; a hybridized block's backward graph is cut at that place. The hook gets
-  /// what grad() will give after the pass, or an undefined tensor where that is zero or the pass
-  /// does not reach. If it throws, the pass fails.
+  /// Calls `hook` during each backward pass that reaches any of these parameters, as soon as all
+  /// their gradients are complete; a hybridized block's backward graph is split at that point. The
+  /// hook gets what grad() will give after the pass, or an undefined tensor where that is zero or
+  /// the pass does not reach the parameter. If it throws, the pass fails.
   HookHandle register_gradient_hook(std::function<void(const Tensors& gradients)> hook) const;
 
   std::vector<Entry>::const_iterator begin() const { return entries_.begin(); }

@@ -12,7 +12,7 @@ namespace parton {
 
 /// One link of a chain.
 struct PatternLink {
-  std::vector<std::string> ops;              ///< The canonical names that fit here.
+  std::vector<std::string> ops;              ///< The operators that match, by canonical name.
   bool optional = false;                     ///< The chain may skip it.
   std::function<bool(const Node&)> where{};  ///< A further condition, if any.
 };
@@ -20,8 +20,8 @@ struct PatternLink {
 using Pattern = std::vector<PatternLink>;
 
 /// The indices of the longest chain from node `start` that fits `pattern`, or none. Each node but
-/// the last is read by the next one alone, so the chain can be fused. `uses` must be those of
-/// `graph`.
+/// the last is read by the next one alone, so the chain can be fused. `uses` must have been made
+/// from `graph`.
 PARTON_API std::vector<int> match_chain(const Symbol& graph, const Uses& uses, int start,
                                         const Pattern& pattern);
 

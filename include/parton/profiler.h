@@ -19,7 +19,7 @@ struct ProfileOptions {
   int warmup = 3;  ///< Runs in which only compile time is measured.
   int runs = 10;
   std::vector<std::string> metrics{};          ///< Such as "os::page_faults", or any PAPI event.
-  std::vector<CollectorFactory> collectors{};  ///< They are asked before the registered ones.
+  std::vector<CollectorFactory> collectors{};  ///< Asked before the registered collectors.
   /// In one more run, times each kernel by itself with time_evaluator().
   std::optional<TimingOptions> each_alone{};
 };
@@ -31,7 +31,7 @@ using MetricValues = std::map<std::string, std::optional<double>>;
 struct Cost {
   double mean_us = 0;
   double share = 0;  ///< Of all kernels' time, from 0 to 1.
-  double flops = 0;  ///< Those of the plain formula, whatever the algorithm.
+  double flops = 0;  ///< By the textbook formula, whatever the algorithm.
   double bytes = 0;
   MetricValues metrics{};
 
@@ -42,12 +42,12 @@ struct Cost {
 /// A default kernel, one kernel of a backend's recipe, or a transfer, whose `op` is "(upload)" or
 /// "(download)". A device's work is timed by its own clock.
 struct Row : Cost {
-  std::string name;  ///< That of its first node, like `op` and `block`.
+  std::string name;  ///< `name`, `op` and `block` are those of its first node.
   std::string op;
   std::string block;
   bool backward = false;
-  std::vector<std::string> nodes;   ///< All that it covers. A change of layout covers none.
-  std::vector<std::string> blocks;  ///< Theirs, each once.
+  std::vector<std::string> nodes;  ///< The nodes that it computes. A layout conversion covers none.
+  std::vector<std::string> blocks;  ///< The blocks of those nodes, each once.
   TensorSpecs inputs;
   TensorSpecs outputs;
   std::string backend;  ///< "cpu" for a default kernel.
@@ -64,13 +64,13 @@ struct Total : Cost {
 
 /// Something that happened, in microseconds from the start of the profile.
 struct Event {
-  std::string preparation;  ///< "compiling" and the like. It is empty for a kernel,
-  int row = -1;             ///< which has this instead.
+  std::string preparation;  ///< Such as "compiling". Empty for a kernel.
+  int row = -1;             ///< For a kernel, its index in Report::rows.
   double start_us = 0;
   double duration_us = 0;
 };
 
-/// Printable, as a table.
+/// The result of profile(). Printable, as a table.
 struct PARTON_API Report {
   std::vector<Row> rows;           ///< In the order in which they first ran.
   std::vector<Total> by_operator;  ///< These two are sorted by time, longest first.
@@ -78,8 +78,8 @@ struct PARTON_API Report {
   Total total;
   /// Tracing, partitioning, compiling, planning and packing, in all runs and the warm-up together.
   std::map<std::string, double> preparation_us;
-  std::map<std::string, std::string> unavailable;  ///< Why, for each metric that is.
-  std::vector<Event> events;                       ///< The first million.
+  std::map<std::string, std::string> unavailable;  ///< The reason, for each unreadable metric.
+  std::vector<Event> events;                       ///< At most the first million.
   int runs = 0;
   int threads = 0;
 
@@ -97,7 +97,7 @@ PARTON_API Report profile(FunctionRef<void()> work, const ProfileOptions& option
 
 /// Two profiles of one model, block by block. Printable, as a table.
 struct PARTON_API Comparison {
-  /// The time of one run, in each profile. It is 0 where one has no such kernel.
+  /// The time of one run, in each profile. It is 0 where a profile has no such kernel.
   struct Entry {
     std::vector<std::string> blocks;  ///< Several, where either profile fuses them.
     double first_us = 0;
@@ -115,7 +115,7 @@ struct PARTON_API Comparison {
 /// Blocks are matched by path, so both should be profiles of the same model.
 PARTON_API Comparison compare(const Report& first, const Report& second);
 
-/// One output of one node. Its tensors are values, which may be kept.
+/// One output of one node. The tensors never change, and may be kept.
 struct WatchedValue {
   std::string name;  ///< Such as "encoder.0.relu_output".
   std::string op;
@@ -127,9 +127,9 @@ struct WatchedValue {
 /// Runs `work`, and shows `see` each value that a kernel computes for this thread. For a backend's
 /// subgraph, it gets the values of the body on the default kernels, and then the backend's outputs.
 PARTON_API void watch(FunctionRef<void()> work, FunctionRef<void(const WatchedValue&)> see);
-/// All of those values, under distinct names, as save_tensors() takes them.
+/// All the values that watch() would see, under distinct names, as save_tensors() takes them.
 PARTON_API NamedTensors dump_values(FunctionRef<void()> work);
-/// The first of them that holds a NaN or an infinity.
+/// The first watched value that holds a NaN or an infinity.
 PARTON_API std::optional<WatchedValue> first_non_finite(FunctionRef<void()> work);
 
 /// For people to read. Programs should take to_json() or to_csv().

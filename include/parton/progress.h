@@ -9,7 +9,7 @@
 namespace parton {
 
 /// One line on standard error with the mean loss, the speed and the time left. It shows nothing
-/// unless that is a terminal, and erases itself at the end.
+/// unless standard error is a terminal, and erases itself at the end.
 class PARTON_API ProgressBar {
  public:
   /// The clock starts now.

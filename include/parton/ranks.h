@@ -9,7 +9,7 @@ namespace parton {
 /// Returns the sum of every rank's `own`. All ranks call it in the same order.
 using RankSum = Tensor (*)(const Tensor& own);
 
-/// Null, as at first, means that this process is alone.
+/// Installs the function. Null, the default, means that this process is the only rank.
 PARTON_API void set_rank_sum(RankSum sum);
 
 }  // namespace parton

@@ -1,5 +1,5 @@
-// How a backend runs a subgraph: compile() gives a recipe, prepare() adds one subgraph's weights,
-// and launch() computes.
+// How a backend runs a subgraph: Partitioner::compile() gives a recipe (compiled code without
+// weights), prepare() adds one subgraph's weights, and launch() computes.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +16,7 @@ namespace parton {
 
 class DeviceDriver;
 
-/// All that a recipe may depend on. Subgraphs that differ only in names and weights share one.
+/// All that a recipe may depend on. Subgraphs that differ only in names and weights share a recipe.
 /// The references are valid during the call.
 struct CompileRequest {
   /// The body, with specs on every node. Its variables that are weights are is_constant().
@@ -24,16 +24,17 @@ struct CompileRequest {
   const Symbol& subgraph;
   /// The node's inputs: the body's, then any that a pass added.
   std::span<const GraphInput> inputs;
-  /// For each of those, the first that is fed by the same value: itself, under dedup_subgraph.
+  /// For each input, the index of the first input that is fed by the same value. Under the option
+  /// dedup_subgraph, that is always its own index.
   std::span<const int> first_equal_input;
   const Options& node_attrs;  ///< What review() set.
-  const Options& options;     ///< The kwargs of the call that carved it.
-  int num_threads;            ///< The most that a launch may use: pass it to parallel_for.
+  const Options& options;     ///< The backend's options for this subgraph.
+  int num_threads;            ///< The most threads for a launch: pass it to parallel_for.
   bool weights_change;        ///< As in training: prepare() will run before every launch.
   const Symbol& written;      ///< The body in the operators that the user wrote.
   /// For each node of `subgraph`, the node of `written` that it is a part of.
   std::span<const int> origins;
-  /// Where it will run, if the backend has devices. The core then makes each `core.check` itself:
+  /// Where it will run, if the backend has devices. Parton then evaluates each `core.check` itself:
   /// `subgraph` has none, but has their conditions as further outputs.
   DeviceDriver* device = nullptr;
 };
@@ -55,7 +56,7 @@ struct Bindings {
   std::span<const TensorView> inputs;      ///< All of them, weights included.
   std::span<const TensorView> outputs;     ///< Uninitialized.
   std::byte* scratch;                      ///< As much as the recipe asked for, uninitialized.
-  const KernelWatcher* watcher = nullptr;  ///< Set by the core, for run_kernel() alone.
+  const KernelWatcher* watcher = nullptr;  ///< Set by Parton, for run_kernel() alone.
 
   /// Calls `work`, as entry `kernel` of Recipe::kernels(). A recipe with several kernels runs each
   /// through this, on the launching thread, so that each gets its row in a profile.
@@ -73,11 +74,13 @@ class PARTON_API Executable {
   /// reaches the caller as a DeviceError, unless it is InvalidValue, OutOfMemory or
   /// std::bad_alloc. On a device it only queues the work, and threads take turns.
   virtual void launch(const Bindings& bindings) const = 0;
-  /// For a device: tensors that the core keeps there, and binds in the place of the inputs at the
-  /// same positions. An undefined entry leaves its input. Entries past the last input follow it.
+  /// For a device: tensors that Parton keeps in its memory, and binds in place of the inputs at the
+  /// same positions. An undefined entry keeps the original input. Entries past the last input are
+  /// bound as further inputs.
   virtual Tensors packed_weights() const { return {}; }
   /// For the host: whether launch() reads this input, which is a weight, or only what prepare()
-  /// made of it. One that it does not read may stay in its file, and its address may be null.
+  /// made of it. A weight that launch() does not read may stay in its mapped file, and its address
+  /// may be null.
   virtual bool reads_weight(int /*input*/) const { return true; }
 };
 
@@ -91,12 +94,14 @@ class PARTON_API Recipe {
   /// Folds and packs weights. `weights` has an entry for each input, undefined for data. It is
   /// called again when one of them changes. Use derive_once() to share work between recipes.
   virtual std::unique_ptr<Executable> prepare(const Tensors& weights) const = 0;
-  /// The outputs that a launch gets right even at an input's address. The executor passes that
-  /// address where nobody else holds the input. A launch must not throw once it has written one.
+  /// The outputs that a launch can write in place, at an input's address. The executor passes that
+  /// address where nobody else holds the input. A launch must not throw once it has written such an
+  /// output.
   virtual std::vector<Reuse> reusable_inputs() const { return {}; }
   /// In the order in which they run. With more than one, launch() must use Bindings::run_kernel().
   virtual std::vector<KernelInfo> kernels() const { return {{"one compiled kernel"}}; }
-  /// What Partitioner::deserialize() needs to make it again in another process, or nothing.
+  /// What Partitioner::deserialize() needs to restore the recipe in another process. Empty if it
+  /// cannot be stored.
   virtual std::string serialize() const { return {}; }
 };
 
@@ -105,8 +110,8 @@ class PARTON_API Recipe {
 PARTON_API Tensor create_packed(const TensorSpec& spec, FunctionRef<void(void* elements)> fill);
 
 /// Offers the recipes that ExportOptions::recipes wrote to every later compilation in this process.
-/// One that does not fit the backend, the device or the shapes is compiled again. A recipe may hold
-/// machine code, so load only files that you trust.
+/// A recipe that does not fit the backend, the device or the shapes is compiled again. A recipe may
+/// hold machine code, so load only files that you trust.
 PARTON_API void load_recipes(const std::filesystem::path& file);
 
 /// The result of `find`, or what an earlier process found for the same `key` and left in the folder

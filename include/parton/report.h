@@ -14,14 +14,14 @@ namespace parton {
 
 /// Which nodes went into which subgraph, and why each other node stayed out.
 struct PARTON_API PartitionReport {
-  /// As Node gives them. They are copies, so the report outlives the graph.
+  /// A node's name, operator and block path. They are copies, so the report outlives the graph.
   struct NodeEntry {
     std::string name;
     std::string op;
     std::string block;
     std::string reason{};  ///< For a node that stayed out.
   };
-  /// Inputs and outputs are counted as its node has them, so dedup_subgraph changes them.
+  /// One subgraph. The counts are those of its node, so the option dedup_subgraph changes them.
   struct SubgraphEntry {
     std::string name;
     std::vector<NodeEntry> nodes;
@@ -38,16 +38,16 @@ struct PARTON_API PartitionReport {
     std::string op;
     std::string block;
     std::string form;  ///< What it became.
-    double error = 0;  ///< Root mean square, as a share of that of the exact values.
-    /// Of its weights. Those that nodes share count for the first.
+    double error = 0;  ///< RMS error, relative to the RMS of the exact values.
+    /// The size of its weights. A weight that nodes share counts for the first of them.
     std::int64_t bytes_before = 0;
     std::int64_t bytes_after = 0;
   };
 
   std::string backend{};
   std::vector<SubgraphEntry> subgraphs{};  ///< Those that this call made.
-  /// Every other operator, and earlier subgraphs. For a backend that has passes alone, and whose
-  /// passes report, the nodes that they declined.
+  /// Every other operator, and earlier subgraphs. For a backend without a partitioner, the nodes
+  /// that its passes declined.
   std::vector<NodeEntry> left_out{};
   std::vector<std::string> added_parameters{};  ///< By the backend's passes, in this call.
   std::vector<RewriteEntry> rewritten{};        ///< In the graph's order.
@@ -63,7 +63,8 @@ struct PARTON_API PartitionReport {
   std::vector<RewriteEntry> largest_errors(std::size_t count) const;
 };
 
-/// What the latest call ran.
+/// How a hybridized block ran its latest call. A plan is its graph made ready for one set of
+/// shapes, and a segment is a run of operators that one thread executes in order.
 struct PlanReport {
   int forward_segments = 0;
   int backward_segments = 0;    ///< 0 for a call that was not recorded.
@@ -78,13 +79,12 @@ struct PlanReport {
 /// Totals for the process.
 struct Metrics {
   std::int64_t graphs_launched = 0;
-  /// A lazy graph that has no backend's recipe in it counts as one.
+  /// A lazy device's graph that contains no backend's recipe counts as one recipe.
   std::int64_t recipes_compiled = 0;
   std::int64_t recipes_loaded = 0;  ///< From the disk cache or load_recipes(), and not compiled.
-  /// A lazy graph that was compiled before counts as one.
+  /// A lazy device's graph that was compiled before counts as one hit.
   std::int64_t recipe_cache_hits = 0;
-  /// Operators that ran on the default kernels on a device, or in a graph that a backend had a
-  /// part of.
+  /// Operators that ran on the default kernels although a device or a backend was asked for.
   std::int64_t cpu_fallbacks = 0;
   /// Each cache is bounded. Evictions that keep rising mean more shapes than it holds.
   std::int64_t recipe_evictions = 0;
@@ -105,8 +105,8 @@ struct Metrics {
   std::int64_t device_launches = 0;
   std::int64_t device_waits = 0;  ///< How often the host has waited for a device.
 
-  /// What cpu_fallbacks is made of, and why lazy graphs were run. Names with a count of 0 are
-  /// absent.
+  /// cpu_fallbacks by operator, and the lazy graphs that ran by what made them run. Names with a
+  /// count of 0 are absent.
   std::map<std::string, std::int64_t> fallbacks_by_operator{};
   std::map<std::string, std::int64_t> flushes_by_cause{};
   /// For the latest 32 lazy graphs that resembled a cached one: what differed from the nearest.

@@ -16,7 +16,7 @@ class PARTON_API Uses {
  public:
   explicit Uses(const Symbol& graph);
 
-  /// The nodes that read any output of `node`, each once, rising.
+  /// The nodes that read any output of `node`, each once, in ascending order.
   const std::vector<int>& consumers(int node) const;
   /// How many inputs of nodes, and outputs of the graph, are this value.
   int count(Value value) const;
@@ -35,7 +35,7 @@ class PARTON_API Uses {
 /// Collects the nodes of a new graph, and keeps their names distinct.
 class PARTON_API SymbolBuilder {
  public:
-  /// One that was moved from may only be assigned to or destroyed.
+  /// A builder that was moved from may only be assigned to or destroyed.
   SymbolBuilder();
   SymbolBuilder(SymbolBuilder&&) noexcept;
   SymbolBuilder& operator=(SymbolBuilder&&) noexcept;
@@ -60,22 +60,23 @@ class PARTON_API SymbolBuilder {
   std::unique_ptr<Impl> impl_;
 };
 
-/// Nothing, to keep a node, or the values that stand for its outputs.
+/// The values that replace a node's outputs, or nothing to keep the node.
 using Replacement = std::optional<std::vector<Value>>;
 
 /// Decides what becomes of one node. `node` reads values of the new graph, in `builder`, to which
 /// the rule may add nodes; its index() and specs are those that it had in the old graph.
 using RewriteRule = FunctionRef<Replacement(const Node& node, SymbolBuilder& builder)>;
 
-/// Applies `rule` to every node in order, then drops the operators that reach neither an output nor
-/// an effect. Throws if a replacement has another number of values than its node.
+/// Applies `rule` to every node in order, then drops the operators that no output, state update or
+/// random draw depends on. Throws if a replacement has another number of values than its node.
 PARTON_API Symbol rewrite(const Symbol& graph, RewriteRule rule);
 
 /// The graph with every subgraph node, at any depth, replaced by its body.
 PARTON_API Symbol flatten_subgraphs(const Symbol& graph);
 
 /// The part of the graph that computes these nodes, with them as its outputs. A name such as
-/// "split0_output1" picks one of a node's outputs. A subgraph that holds one gives way to its body.
+/// "split0_output1" picks one of a node's outputs. A subgraph that holds a named node is replaced
+/// by its body.
 PARTON_API Symbol up_to_nodes(const Symbol& graph, const std::vector<std::string>& names);
 
 /// The estimated arithmetic of a node that has_specs(), or 0. For a subgraph, that of its body.

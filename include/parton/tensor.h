@@ -25,7 +25,7 @@ enum class GradReq { write, add, null };
 
 /// A cheap handle to a value that never visibly changes: `a += b` rebinds `a`. Inside a
 /// hybridized forward the same type stands for a traced value, which has a shape but no elements,
-/// and on a lazy device for a pending one, which is computed when it is read. Threads may share
+/// and on a lazy device for a pending value, which is computed when it is read. Threads may share
 /// tensors.
 class PARTON_API Tensor {
  public:
@@ -61,17 +61,18 @@ class PARTON_API Tensor {
 
   /// False for a default-constructed or moved-from tensor.
   bool defined() const { return read() != nullptr; }
-  /// A trace that reads a shape is reused only for inputs of the same shapes.
+  /// A hybridized forward that calls this is traced again for inputs of other shapes.
   Shape shape() const;
-  /// Neither these nor the shape make a lazy device compute anything.
+  /// Like shape(), these never make a lazy device compute the value.
   DType dtype() const;
   TensorSpec spec() const { return {shape(), dtype()}; }
 
-  /// The default device, unless to() placed it or something that it was computed from, or a block
-  /// computed it in the memory of another device.
+  /// Where operators on this tensor run. That is the default device, unless to() placed the tensor
+  /// or one that it was computed from, or a block computed it in the memory of another device.
   Device device() const;
-  /// The same value, such that operators that read it run on `device`. Where inputs disagree, the
-  /// CPU wins. Gradients pass through, and move back. It is copied only to another memory.
+  /// The same value, such that operators that read it run on `device`. An operator whose inputs are
+  /// on different devices runs on the CPU. Gradients pass through, and move back. The elements are
+  /// copied only if the device has another memory.
   Tensor to(const Device& device) const;
 
   /// The elements in row-major order, converted to `T`. Like the other readers of values, it
@@ -105,10 +106,11 @@ class PARTON_API Tensor {
   /// The address of the elements in the host's memory, whatever their type.
   const void* data() const;
 
-  /// Makes this tensor, and every copy of it, a starting point that receives gradients. Whatever
-  /// it was computed from gets none through it. No other thread may use the tensor meanwhile.
+  /// Makes this tensor, and every copy of it, a leaf that receives gradients. No gradient flows
+  /// through it to what it was computed from. No other thread may use the tensor meanwhile.
   void attach_grad(GradReq request = GradReq::write);
-  /// A snapshot, which is zero before any backward pass. Throws unless it is attached.
+  /// A snapshot of the gradient, which is zero before any backward pass. Throws without
+  /// attach_grad().
   Tensor grad() const;
   /// autograd::backward() with a head gradient of all ones.
   void backward() const;

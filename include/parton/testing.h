@@ -48,16 +48,16 @@ struct CheckOptions {
 enum class Aspect {
   values,        ///< Prediction gives what the default kernels give.
   memory,        ///< A launch writes all of its outputs, and nothing else but its scratch memory.
-  reuse,         ///< It is right too with outputs at the addresses of Recipe::reusable_inputs().
-  overlap,       ///< It is right while another thread launches the same executable.
+  reuse,         ///< Results are right in place too: Recipe::reusable_inputs().
+  overlap,       ///< Results are right while another thread launches the same executable.
   thread_count,  ///< The number of threads changes only rounding; for a CorePartitioner, nothing.
   weights,       ///< Results follow changed weights, and executables keep their own.
-  shapes,        ///< A subgraph is right for other shapes than it was carved for,
-  empty,         ///< and for empty tensors.
+  shapes,        ///< A subgraph is right for other shapes than it was partitioned for.
+  empty,         ///< A subgraph is right for empty tensors.
   checks,        ///< A `core.check` that fails throws InvalidValue.
   training,      ///< A hybridized block's outputs, gradients and states, in training mode.
-  lazy,          ///< The same on a lazy device.
-  optimizers,    ///< Their updates on a lazy device.
+  lazy,          ///< The same training on a lazy device.
+  optimizers,    ///< The optimizers' updates on a lazy device.
 };
 /// The enumerator's name.
 PARTON_API std::string to_string(Aspect aspect);
@@ -83,21 +83,22 @@ struct CheckReport {
   Coverage total{};  ///< Of `operators`.
   std::map<std::string, Coverage> operators{};
   std::vector<Failure> failures{};
-  std::map<std::string, Coverage> core_operators{};  ///< They are in neither of the above.
+  std::map<std::string, Coverage> core_operators{};  ///< Not in `total` or `operators`.
   /// How often each aspect was tried on something that the backend claimed, compiled or rewrote.
   std::map<Aspect, int> trials{};
   int rewritten = 0;  ///< How many cases the backend's passes changed.
-  int rounded_by_threads =
-      0;  ///< In how many the number of threads changed bits, and was allowed to.
+  /// How many cases rounded differently with another number of threads, where that is allowed.
+  int rounded_by_threads = 0;
 
   /// A backend that claims nothing and changes no graph has shown nothing, so it does not pass.
   bool passed() const { return failures.empty() && !trials.empty(); }
 };
 
 /// Runs generated cases on the backend and on the default kernels, and compares them: float32
-/// within backend_tolerance, other floats to match, and all else exactly. To decline is no failure,
-/// but an exception from the backend is one; an unknown backend or option throws. It changes the
-/// default device while it runs, so other threads should not compute meanwhile.
+/// within backend_tolerance, other floats within a tolerance for their type, and all else exactly.
+/// To decline is no failure, but an exception from the backend is one; an unknown backend or option
+/// throws. It changes the default device while it runs, so other threads should not compute
+/// meanwhile.
 PARTON_API CheckReport check_backend(const std::string& backend, const CheckOptions& options = {});
 
 /// For people to read: the wording may change between versions.

@@ -17,7 +17,7 @@ struct TimingOptions {
   std::int64_t number = 10;  ///< Calls in a batch, which is timed as one.
   int repeat = 1;            ///< Samples, each from one batch.
   double min_repeat_ms = 0;  ///< A shorter batch is dropped, and `number` grows.
-  /// After this many batches in one sample have measured zero, zero is the sample.
+  /// A sample is 0 once this many of its batches have measured no time at all.
   int limit_zero_time_iterations = 100;
   double cooldown_interval_ms = 0;  ///< A sleep between samples,
   int repeats_to_cooldown = 1;      ///< after every so many.
@@ -34,14 +34,14 @@ struct Timing {
   double stddev_ms = 0;
   double min_ms = 0;
   double max_ms = 0;
-  std::int64_t number = 0;  ///< What it had grown to in the end.
+  std::int64_t number = 0;  ///< Calls in a batch, after any growth.
 };
 
 /// Calls `work` once untimed, and then in batches. On a lazy device, each call includes the graph
 /// that it leaves pending. A batch ends when the devices have done its work.
 PARTON_API Timing time_evaluator(FunctionRef<void()> work, const TimingOptions& options = {});
 
-/// One line, without its end.
+/// One line, without a newline.
 PARTON_API std::ostream& operator<<(std::ostream& out, const Timing& timing);
 
 }  // namespace parton::profiler

@@ -21,15 +21,15 @@ struct EncodeOptions {
   bool add_special_tokens = true;
   /// If false, "<|im_end|>" in the text stays text.
   bool match_special_tokens = true;
-  /// Drops the end of a longer text. The tokens around the text count, and are kept.
+  /// Drops the end of a longer text. The special tokens count towards the length, and are kept.
   std::optional<std::int64_t> max_length = std::nullopt;
 };
 
 struct TextPipeline;
 
 /// A byte-level BPE or WordPiece tokenizer, with the ids of Hugging Face's `tokenizers`. As in
-/// `transformers`, the file's "truncation" and "padding" cut and lengthen nothing. It is a cheap
-/// handle, and threads may share it.
+/// `transformers`, the file's "truncation" and "padding" are ignored. It is a cheap handle, and
+/// threads may share it.
 class PARTON_API Tokenizer {
  public:
   /// Reads a tokenizer.json, or the one in a folder. Throws, naming the field, for any setting that
@@ -63,7 +63,7 @@ class PARTON_API TextStream {
 
   /// The new text, in whole characters. It is empty while a character lacks bytes.
   std::string push(std::int64_t id);
-  /// What was held back. The stream then starts a new text.
+  /// Returns the text that was held back. The stream then starts a new text.
   std::string finish();
 
  private:
@@ -86,8 +86,9 @@ class PARTON_API ChatTemplate {
   /// nothing for a model without a template, and throws for a template that is not recognized.
   static std::optional<ChatTemplate> load(const std::filesystem::path& folder, Tokenizer tokenizer);
 
-  /// The conversation, after the template's system message if it starts with none, and the opening
-  /// of the assistant's turn. Special tokens that are typed in a message stay text.
+  /// The ids of the conversation, followed by the opening of the assistant's turn. If the messages
+  /// do not start with a system message, the template's default one is put first. Special tokens
+  /// that are typed in a message stay text.
   TokenIds encode(std::span<const ChatMessage> messages) const;
   /// The id of <|im_end|>, with which the model ends its turn.
   std::int64_t end_of_turn() const { return end_of_turn_; }

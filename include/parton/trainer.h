@@ -49,39 +49,40 @@ class PARTON_API Trainer {
   virtual ~Trainer();
 
   /// Updates each parameter that has had a backward pass since the last step, from its gradient
-  /// divided by `batch_size`. Throws if none has, and changes all of them or none.
+  /// divided by `batch_size`. Throws if no parameter has. A step that fails changes nothing.
   virtual void step(std::int64_t batch_size);
-  /// The joint norm of the latest step's gradients, of shape (1): after their division by the batch
-  /// size, and before clipping. If it is not finite, that step changed no parameter and no state.
-  /// Throws unless clip_global_norm is set. Only reading its value waits for a device.
+  /// The global L2 norm of the latest step's gradients, of shape (1): after their division by the
+  /// batch size, and before clipping. If it is not finite, that step changed no parameter and no
+  /// state. Throws unless clip_global_norm is set. Only reading its value waits for a device.
   Tensor gradient_norm() const;
 
   /// The rate of the next update, with the schedule applied.
   double learning_rate() const;
   /// The rate that the schedule, if any, multiplies.
   void set_learning_rate(double rate);
-  /// An empty one means a constant rate. Checkpoints do not hold it.
+  /// An empty schedule means a constant rate. Checkpoints do not hold the schedule.
   void set_schedule(Schedule schedule);
   /// How many steps there have been, those before a loaded checkpoint included.
   std::int64_t num_updates() const;
 
-  /// One file with the parameters, the optimizer's state, the rate and the position in the random
-  /// sequence. A failure leaves an earlier file whole.
+  /// One file with the parameters, the optimizer's state, the rate and the state of the random
+  /// generator. A failure leaves an earlier file whole.
   virtual void save_checkpoint(const std::filesystem::path& file) const;
-  /// Restores all that, so the run goes on as if unbroken. If it throws, nothing has changed.
+  /// Restores a checkpoint, so that the run goes on as if it had not stopped. If it throws, nothing
+  /// has changed.
   virtual void load_checkpoint(const std::filesystem::path& file);
   /// The same with the loader's place, so that a run can go on in mid-epoch. Save after a step:
-  /// the batch in hand counts as done. Loading throws for a file that has no place, or one within
-  /// an epoch of other batches.
+  /// the batch in hand counts as done. Loading throws for a file that has no place, or one that
+  /// DataLoader::check_place() refuses.
   virtual void save_checkpoint(const std::filesystem::path& file,
                                const data::DataLoader& loader) const;
   virtual void load_checkpoint(const std::filesystem::path& file, data::DataLoader& loader);
 
  protected:
-  /// Tied ones are there once.
+  /// The parameters that it trains. Tied parameters are listed once.
   ParameterDict parameters() const;
-  /// For each of those, its gradient. It is undefined if no backward pass has reached the parameter
-  /// since the last step.
+  /// The gradient of each of parameters(). It is undefined if no backward pass has reached the
+  /// parameter since the last step.
   Tensors new_gradients() const;
   /// A step with the given gradients. step() is this with new_gradients().
   void update(const Tensors& gradients, std::int64_t batch_size);

@@ -4,7 +4,7 @@
 
 namespace parton {
 
-/// The library's version, such as "0.1.0".
+/// The library's version, such as "0.2.0".
 PARTON_API const char* version();
 
 }  // namespace parton

@@ -1,5 +1,5 @@
 // Typed functions for the operators of detection and segmentation. Images are batch x channels x
-// height x width, and a box is its left, top, right and bottom. invoke() reaches the rarer ones.
+// height x width, and a box is its left, top, right and bottom. Use invoke() for rarer operators.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ namespace parton::vision {
 /// With `align_corners` the outermost pixels' centers stay in place, and otherwise the edges do.
 PARTON_API Tensor resize_bilinear(const Tensor& x, std::int64_t height, std::int64_t width,
                                   bool align_corners = true);
-/// To the height and width of `like`, without tripping a guard.
+/// To the height and width of `like`. One trace of a hybridized forward serves every size.
 PARTON_API Tensor resize_like(const Tensor& x, const Tensor& like, bool align_corners = true);
 /// Repeats each pixel `scale` times in both directions.
 PARTON_API Tensor upsample_nearest(const Tensor& x, std::int64_t scale);
@@ -31,8 +31,8 @@ PARTON_API Tensor grid_sample(const Tensor& x, const Tensor& grid);
 /// first ratio of width to height, then one of the first size with each other ratio.
 PARTON_API Tensor anchor_boxes(const Tensor& x, const std::vector<double>& sizes,
                                const std::vector<double>& ratios = {1});
-/// The intersection over union of every box of `a` with every box of `b`. The result has the axes
-/// of both but their last, which holds the four coordinates.
+/// The intersection over union of every box of `a` with every box of `b`. The last axis of each
+/// holds the four coordinates, and the result has their other axes.
 PARTON_API Tensor box_iou(const Tensor& a, const Tensor& b);
 
 /// The default columns fit rows of class, score and box.

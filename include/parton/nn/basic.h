@@ -12,9 +12,9 @@ namespace parton::nn {
 /// What dense and convolution layers share: the parameters "weight" and perhaps "bias".
 class PARTON_API WeightedLayer : public HybridBlock {
  public:
-  /// Its shape has an extent of -1 until the first call, unless the input's size was given.
+  /// The input's size is -1 in the weight's shape until the first call, unless an option gave it.
   Parameter& weight() const { return weight_; }
-  /// Throws if the layer has none.
+  /// Throws if the layer was made with `use_bias` false.
   Parameter& bias() const;
 
  private:
@@ -33,12 +33,12 @@ class PARTON_API WeightedLayer : public HybridBlock {
   std::string activation_;
 };
 
-/// An initializer that is left empty is the one that initialize() is given.
+/// An empty initializer stands for the one that is passed to initialize().
 struct DenseOptions {
   std::string activation{};  ///< A name that parton::activation() takes, or none.
   bool use_bias = true;
-  bool flatten = true;         ///< Otherwise it applies to the last axis alone.
-  std::int64_t in_units = -1;  ///< By default, settled at the first call.
+  bool flatten = true;         ///< If false, only the last axis holds features.
+  std::int64_t in_units = -1;  ///< By default, inferred at the first call.
   Initializer weight_initializer{};
   Initializer bias_initializer = init::Zero();
 };
@@ -105,7 +105,7 @@ class PARTON_API HybridLambda : public HybridBlock {
   std::function<Tensor(const Tensor&)> function_;
 };
 
-/// The same for a function that must run eagerly.
+/// Like HybridLambda, for a function that cannot be traced and must run eagerly.
 class PARTON_API Lambda : public Block {
  public:
   explicit Lambda(std::function<Tensor(const Tensor&)> function);
@@ -148,7 +148,7 @@ class PARTON_API PReLU : public HybridBlock {
 /// In training, zeroes a share of the elements and scales up the others. Otherwise it does nothing.
 class PARTON_API Dropout : public HybridBlock {
  public:
-  /// `rate` must be from 0 to 1. Along `axes`, one decision serves the whole axis.
+  /// `rate` must be from 0 to 1. The mask is shared (broadcast) along `axes`.
   explicit Dropout(double rate, const Shape& axes = {});
 
  protected:
@@ -159,8 +159,8 @@ class PARTON_API Dropout : public HybridBlock {
   Shape axes_;
 };
 
-/// Turns indices of any type into vectors, along a new last axis. One that is not a whole number
-/// from 0 to below `input_dim` is an error.
+/// Turns indices of any type into vectors, along a new last axis. An index that is not a whole
+/// number from 0 to below `input_dim` is an error.
 class PARTON_API Embedding : public HybridBlock {
  public:
   /// Throws unless both sizes are positive.

@@ -26,12 +26,12 @@ class BasicSequential : public Base {
     return Base::add(std::to_string(size()), std::move(child));
   }
 
-  /// The children, in the order in which they were added. An index past them throws.
+  /// The children, in the order in which they were added. Throws for an index that is out of range.
   std::size_t size() const { return this->num_children(); }
   Block& operator[](std::size_t index) const { return this->child(index); }
 
  protected:
-  /// In a call with a cache, every child must take one.
+  /// In a call with a KVCache, every child must accept it.
   Tensors forward_many(const Tensors& inputs) override {
     KVCache& cache = this->cache_of_call();
     Tensors values = inputs;
@@ -40,7 +40,8 @@ class BasicSequential : public Base {
   }
 };
 
-/// Only the second can be hybridized as a whole; in the first, each hybrid child is by itself.
+/// A HybridSequential hybridizes into one graph. A Sequential may hold any Block, and hybridizes
+/// each HybridBlock in it separately.
 struct Sequential : BasicSequential<Block> {};
 struct HybridSequential : BasicSequential<HybridBlock> {};
 

@@ -17,7 +17,7 @@ struct BatchNormOptions {
   bool center = true;             ///< Otherwise `beta` is not trained, and so stays 0.
   bool scale = true;              ///< Otherwise `gamma` exists but has no effect, as if 1.
   bool use_global_stats = false;  ///< Use the running statistics in training too.
-  std::int64_t in_channels = -1;  ///< By default, settled at the first call.
+  std::int64_t in_channels = -1;  ///< By default, inferred at the first call.
 };
 
 /// Normalizes each channel by the batch's statistics in training, and otherwise by their running
@@ -58,11 +58,11 @@ class PARTON_API SyncBatchNorm : public BatchNorm {
 struct LayerNormOptions {
   int axis = -1;
   double epsilon = 1e-5;
-  std::int64_t in_channels = -1;  ///< By default, settled at the first call.
+  std::int64_t in_channels = -1;  ///< By default, inferred at the first call.
 };
 
-/// Normalizes each line along an axis, alike in both modes. Its parameters, gamma and beta, are as
-/// long as that axis.
+/// Normalizes along one axis, in training and prediction alike. Its parameters, gamma and beta, are
+/// as long as that axis.
 class PARTON_API LayerNorm : public HybridBlock {
  public:
   LayerNorm() : LayerNorm(LayerNormOptions()) {}
@@ -80,10 +80,10 @@ class PARTON_API LayerNorm : public HybridBlock {
 /// `epsilon` is added to the mean square, and `in_channels` is the extent of the last axis.
 struct RMSNormOptions {
   double epsilon = 1e-6;
-  std::int64_t in_channels = -1;  ///< By default, settled at the first call.
+  std::int64_t in_channels = -1;  ///< By default, inferred at the first call.
 };
 
-/// Divides each line along the last axis by its root mean square, and scales it by gamma.
+/// Divides each vector along the last axis by its root mean square, and scales it by gamma.
 class PARTON_API RMSNorm : public HybridBlock {
  public:
   RMSNorm() : RMSNorm(RMSNormOptions()) {}

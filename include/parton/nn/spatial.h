@@ -38,7 +38,7 @@ struct ConvOptions {
   std::int64_t groups = 1;
   std::string activation{};
   bool use_bias = true;
-  std::int64_t in_channels = -1;  ///< By default, settled at the first call.
+  std::int64_t in_channels = -1;  ///< By default, inferred at the first call.
   Initializer weight_initializer{};
   Initializer bias_initializer = init::Zero();
 };
