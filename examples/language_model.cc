@@ -71,7 +71,8 @@ void train_and_write(const examples::CommandLine& given) {
   const std::string prompt = given.options.get("prompt", text.substr(0, 16));
   if (prompt.empty()) throw Error("--prompt must not be empty");
 
-  // With windows, it can write more than a sample holds, and see no distance that is new to it.
+  // With sliding-window attention, the model can write a text longer than its training samples, and
+  // never attends over a distance that it was not trained on.
   constexpr int layers = 3;
   zoo::Decoder net({.vocabulary = 256,
                     .units = 96,

@@ -29,7 +29,8 @@ struct GraphRecipe : Recipe, Executable {
     driver.enqueue([graph = graph, inputs, outputs] { compute(graph, inputs, outputs); });
   }
 
-  // It reads all before it writes, so it can keep any operator's offer, such as an optimizer's.
+  // A launch reads all inputs before it writes, so it can work in place wherever an operator can,
+  // as an optimizer's does.
   std::vector<Reuse> reusable_inputs() const override {
     std::vector<Reuse> reuses;
     for (int output = 0; output < std::ssize(written.outputs()); ++output) {

@@ -12,8 +12,8 @@
 namespace parton {
 namespace {
 
-// The cache of the innermost forward on this thread. It waits here so that calls with and without
-// one enter by the same virtual function, and no override is passed over.
+// The cache of the innermost forward on this thread. It is passed here and not as an argument, so
+// that calls with and without a cache enter by the same virtual function, and skip no override.
 struct CacheOffer {
   static thread_local CacheOffer* innermost;
 
@@ -50,7 +50,7 @@ Tensors run_forward(Block::Impl& block, const Tensors& inputs, KVCache* cache) {
 
 Tensors run_with_hooks(Block::Impl& block, const Tensors& inputs, KVCache* cache) {
   const CellSnapshot one_version_of_the_weights;
-  // Copies, so that a hook may detach itself.
+  // The loops run over copies of the hooks, so that a hook may detach itself.
   const bool runs_hooks = Trace::current() == nullptr;
   if (runs_hooks && !block.pre_hooks.empty()) {
     for (const auto& [id, hook] : std::map(block.pre_hooks)) hook(*block.self, inputs);
@@ -167,7 +167,7 @@ Tensors Block::operator()(const Tensors& inputs, KVCache& cache) {
   return continuing(cache, [&](KVCache& inner) { return (*this)(inputs, inner); });
 }
 
-// forward_many() looks for the one that is overridden.
+// Reached only if forward() is not overridden. It tells forward_many() to try forward_cached().
 Tensor Block::forward(const Tensor& /*x*/) {
   impl().lacks_forward = true;
   return {};

@@ -18,7 +18,7 @@ class Hybrid;
 
 /// Whether a parameter is frozen. Tied parameters share one.
 struct Freezing {
-  std::optional<GradReq> suspended{};  ///< Set while it is frozen: the request that will return.
+  std::optional<GradReq> suspended{};  ///< Set while it is frozen: what unfreezing restores.
   std::vector<std::weak_ptr<Block::Impl>> owners{};
 };
 
@@ -38,7 +38,7 @@ struct Parameter::Impl {
   }
 };
 
-/// Also makes the traces that depend on it out of date.
+/// Also invalidates the traces that depend on whether the parameter is frozen.
 void set_frozen(const Parameter& parameter, bool frozen);
 
 /// The shape that two parameters would have if tied. Throws if they do not fit.

@@ -12,11 +12,11 @@ namespace parton {
 inline constexpr const char* cache_input_name = "cache";
 inline constexpr const char* cache_length_name = "cache_length";
 
-/// What a trace depends on of its call's cache.
+/// The facts about a call's cache that select a trace.
 struct CacheUse {
   bool is_active = false;
   bool has_past = false;
-  std::int64_t first_slot = 0;  ///< Those before it belong to blocks that were called earlier.
+  std::int64_t first_slot = 0;  ///< Earlier slots belong to blocks that were called earlier.
   bool operator==(const CacheUse& other) const = default;
 };
 
@@ -30,11 +30,11 @@ struct [[gnu::visibility("hidden")]] KVCache::Impl {
   /// next for its values. Undefined while it holds no token.
   Tensor entries{};
 
-  // Of the caller's.
+  // Only in the caller's form.
   std::int64_t length = 0;
   std::int64_t reserved = 0;
 
-  // Of a forward's.
+  // Only in a forward's form.
   Tensor past_length{};  ///< One int64, if there are entries.
   std::int64_t next_slot = 0;
   Tensors added{};  ///< In the layout of the entries, for the slots in order.
@@ -47,9 +47,9 @@ struct [[gnu::visibility("hidden")]] KVCache::Impl {
   Tensor all_added() const;
 };
 
-/// For a forward whose caller gave none.
+/// The inactive cache that a forward gets if its caller passed none.
 KVCache absent_cache();
-/// For a forward. `past` is as Impl::past() gives it.
+/// The cache that a forward gets. `past` is as Impl::past() gives it.
 KVCache cache_in_forward(const CacheUse& use, const Tensors& past);
 
 /// Runs `forward` on a forward's form of the caller's `cache`, and then appends what it has added.

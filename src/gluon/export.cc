@@ -40,7 +40,7 @@ Export prepare_export(const Hybrid::InferenceGraph& source) {
       model.data_names[binding.argument] = variable.name();
       if (source.guards.shapes.empty()) continue;
       if (source.reads_cache && binding.argument + 2 == std::ssize(source.guards.shapes)) {
-        Shape layout = variable.output_specs()[0].shape;  // A reader must make the first one.
+        Shape layout = variable.output_specs()[0].shape;  // A reader needs it for an empty cache.
         layout[1] = layout[3] = -1;
         variable = variable.with_attrs({{"__shape__", layout}});
       }

@@ -8,7 +8,7 @@ Partitions::Shared Partitions::find(const CallKind& call) {
   for (Entry& entry : entries_) {
     const Partition& partition = *entry.partition;
     if (!partition.unrecorded || partition.device != call.device) continue;
-    // A recorded call is carved anew, so any partition serves it.
+    // A recorded call partitions its forward and backward graphs anew, so any partition serves it.
     if (!partition.verdicts.empty() && !call.recorded && entry.latest != call.specs) {
       if (entry.shapes.find(call_key(call.specs, false)) == nullptr) continue;
       entry.latest = call.specs;

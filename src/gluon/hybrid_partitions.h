@@ -14,7 +14,7 @@ namespace parton {
 /// A trace with a block's first `steps_applied` steps applied.
 struct Partition {
   BoundGraph bound;
-  /// A block without steps of its own follows the device. That is no part of what it exports.
+  /// Set if the block has no steps, and uses the backend of a lazy device. Exports ignore that.
   const LazyDevice* device = nullptr;
   std::size_t steps_applied = 0;
   std::vector<ShapeVerdicts> verdicts{};
@@ -30,7 +30,7 @@ struct CallKind {
   bool training = false;
   bool recorded = false;
   const LazyDevice* device = nullptr;
-  CacheUse cache{};  ///< Its past, if it has one, ends the specs.
+  CacheUse cache{};  ///< If it holds tokens, they and their length are the last specs.
 };
 
 /// Callers do the locking.
@@ -38,9 +38,9 @@ class Partitions {
  public:
   using Shared = std::shared_ptr<const Partition>;
 
-  /// One that is known to serve the call and can run as it is, or null.
+  /// A partition that is known to serve the call and has its executors, or null.
   Shared find(const CallKind& call);
-  /// Those that may serve it.
+  /// The partitions that may serve the call, if the backends answer alike for its shapes.
   std::vector<Shared> candidates(const CallKind& call) const;
   /// Notes that `partition` serves the call. It takes the place of `origin`, if that is not null.
   void add(const CallKind& call, const Shared& partition, const Shared& origin);
@@ -54,7 +54,7 @@ class Partitions {
   struct Entry {
     Shared partition;
     std::uint64_t last_use = 0;
-    TensorSpecs latest{};  ///< Of the shapes that it serves. A steady loop looks no further.
+    TensorSpecs latest{};  ///< The shapes of its latest call, which spares a look-up.
     LruCache<CallKey, bool> shapes{max_shapes};
   };
 

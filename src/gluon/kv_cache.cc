@@ -58,14 +58,14 @@ Tensor written_on_host(Tensor& entries, const Tensor& added, const Tensor& lengt
 }
 
 void append(KVCache::Impl& cache, const Tensor& added) {
-  // A lazy device computes it now, so that a failure leaves the cache alone.
+  // storage_of() makes a lazy device compute `added` now, so that a failure leaves the cache alone.
   const bool is_on_device = storage_of(added)->home() != nullptr;
   if (added.shape().num_elements() == 0) return;
   const Tensor length = length_tensor(cache.length);
   if (is_on_device) {
     if (Tensor larger = with_more_room(cache, added); larger.defined()) cache.entries = larger;
     cache.entries = call("_write_tokens", {cache.entries, added, length});
-    storage_of(cache.entries);  // By itself, the update can take over the old entries' buffer.
+    storage_of(cache.entries);  // Run alone, the update can reuse the old buffer.
   } else {
     const CpuScope here;
     Tensor larger = with_more_room(cache, added);

@@ -61,7 +61,8 @@ class Change {
   const Tensor& gradient() const { return gradient_; }
   bool is_on_device() const { return accelerator_for(placement_of({gradient_})) != nullptr; }
 
-  // Clipped rates come from the norm's device, which must not draw the update there.
+  // Clipped rates are placed on the norm's device. They lose that placement here, so that the
+  // update runs where the parameter is.
   void take_rates(SharedRates& rates) {
     Tensor::Impl unplaced = value_alone(rates.get(factors_, widened(dtype_)));
     unplaced.placement = nullptr;
@@ -100,7 +101,7 @@ class Change {
         .results[0];
   }
 
-  // Once the cell has its new weight. It cannot fail.
+  // Stores the new optimizer state, once the cell has its new weight. It cannot fail.
   void commit() {
     state_.master = is_16_bit(dtype_) ? results_[0] : Tensor();
     state_.master_version = cell_.version();

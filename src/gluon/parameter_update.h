@@ -13,9 +13,9 @@ struct OptimizerState {
   Tensors states{};
   /// A 16-bit weight in float32, where small updates add up.
   Tensor master{};
-  std::uint64_t master_version = 0;  ///< Of the cell, when it held the master's rounding.
+  std::uint64_t master_version = 0;  ///< The cell's version when `master` was stored.
 
-  /// Undefined if there is none, or the parameter has been set since.
+  /// `master`, or an undefined tensor if there is none or the parameter has been set since.
   Tensor master_of(const Cell& cell) const {
     return master_version == cell.version() ? master : Tensor();
   }

@@ -5,8 +5,9 @@
 
 namespace parton::ops {
 
-/// While it lives, this thread may call OpenBLAS, which then starts no threads. Which of its builds
-/// is installed is known only at run time, and each needs something else.
+/// While it lives, this thread may call OpenBLAS, which then starts no threads. Whether its
+/// pthreads, OpenMP or serial build is installed is known only at run time, and each is held to one
+/// thread in another way.
 class BlasTurn {
  public:
   BlasTurn();

@@ -57,7 +57,7 @@ Request make_request(const Arguments& arguments, const data::Tokenizer& tokenize
 void apply_backends(const Arguments& arguments, zoo::Decoder& model) {
   model.hybridize({.static_alloc = true, .static_shape = true});
   std::vector<BackendCall> backends = arguments.backends;
-  // Quantizing chooses no kernels.
+  // `quantize` only rewrites the graph, so hpu follows it to run the result.
   if (backends.empty() || backends.back().name == "quantize") backends.push_back({"hpu"});
   for (const auto& [name, options] : backends) {
     model.hybridize({.backend = name == "cpu" ? "" : name, .clear = false}, options);

@@ -99,7 +99,7 @@ SymbolBlock import(const ModelFiles& files, const std::vector<std::string>& inpu
   throw Error(fmt::format("{} (no --input was given)", error.what()));
 }
 
-// The file decides their order.
+// Puts the given inputs in the order of the model's, and throws for a missing or unknown one.
 std::vector<Input> in_order_of(const SymbolBlock& block, const std::vector<Input>& given,
                                const std::string& file) {
   const std::vector<std::string>& names = block.input_names();

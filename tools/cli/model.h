@@ -9,10 +9,10 @@ namespace parton::cli {
 
 /// By its extension, in any letter case.
 bool is_onnx_file(const std::filesystem::path& file);
-/// MODEL, which is such a file, up to any --output-node and with any --params.
+/// Imports MODEL, an ONNX file, up to any --output-node and with any --params.
 SymbolBlock import_onnx(const Arguments& arguments);
 
-/// Those of a MODEL that is no ONNX file.
+/// The files of a MODEL in MXNet's format.
 struct ModelFiles {
   std::filesystem::path symbol;
   std::filesystem::path params;  ///< Empty if there are none.

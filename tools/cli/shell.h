@@ -29,7 +29,7 @@ class NamelessFile {
   NamelessFile& operator=(const NamelessFile&) = delete;
   ~NamelessFile();
 
-  /// This process and its children can open that.
+  /// A path by which this process and its children can open the file.
   std::string path() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
 
  private:

@@ -8,7 +8,8 @@
 namespace parton::ops {
 namespace {
 
-// After the queries, keys and values come those of the optional inputs that it has, in this order.
+// The inputs are the queries, keys and values, then the optional ones that are present, in the
+// order of these members.
 struct AttentionOperands : Operator {
   AttentionRules rules;
   bool has_mask = false;
@@ -109,8 +110,8 @@ struct CoreAttention final : AttentionOperands {
     return invoke("core.attention_gradient", operands, attrs());
   }
 
-  // All keys and values, with where each stands. The places of the past that are empty stand after
-  // the last key.
+  // The cached and the new keys and values, with their positions. Unused cache entries get
+  // positions after the last key, where no query sees them.
   struct Tokens {
     Tensor keys;
     Tensor values;
@@ -136,7 +137,7 @@ struct CoreAttention final : AttentionOperands {
             length + count};
   }
 
-  // Queries x keys, or undefined if each sees all.
+  // A mask of queries x keys, or undefined if each query sees every key.
   Tensor visibility(const Tokens& tokens, Index queries) const {
     if (!rules.causal) {
       return has_past ? core::apply("less", {tokens.positions, tokens.count}) : Tensor();
@@ -156,7 +157,7 @@ struct CoreAttention final : AttentionOperands {
     const Index groups = tokens.keys.shape()[1];
     const Index keys = tokens.keys.shape()[2];
     if (keys == 0) return {core::full(args.outputs[0].shape, 0, dtype)};
-    // The heads that share keys and values are more rows of one product.
+    // Query heads that share keys and values become further rows of one matrix product.
     const auto by_group = [&](const Tensor& x) {
       return core::reshape(x, {q[0], groups, q[1] / groups * q[2], x.shape()[3]});
     };

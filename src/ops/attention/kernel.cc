@@ -132,7 +132,7 @@ class QueryBlock {
     std::fill(line + last, line + columns_, 0);
   }
 
-  // The draws are those of a dropout on all the weights, with a column for each place in the past.
+  // Draws what a dropout on the whole matrix of weights would, with a column for each cache entry.
   void drop(std::vector<T>& weights) const {
     const float rate = p_.rules.dropout;
     const Index capacity = p_.past_keys.shape[2];

@@ -16,7 +16,7 @@ struct AttentionRules {
   double fill = 0;
   float dropout = 0;
 
-  /// Throws for values that make no sense, or none for so many new queries and keys.
+  /// Throws for attributes that are invalid, or do not fit so many new queries and keys.
   void check(Index queries, Index keys) const;
 };
 

@@ -58,7 +58,7 @@ class AttentionSpelling {
     return op("_contrib_div_sqrt_dim", {reshaped(inputs_[0], {0, 0, form_.heads, -1})});
   }
 
-  // The empty places of the past stand after the last key, where no query sees them.
+  // Unused cache entries get positions after the last key, where no query sees them.
   void prepend_past(Index slot) {
     const Value length = as_float(inputs_[form_.cache_input() + 1]);
     const auto past = [&](Index index) {

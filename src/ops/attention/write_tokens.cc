@@ -7,7 +7,8 @@
 namespace parton::ops {
 namespace {
 
-// `cache`, with `tokens` along its last axis but one from `position` on, or as near as they fit.
+// Writes `tokens` into `cache` along its last axis but one, from `position` on. The position is
+// clamped so that they fit.
 struct WriteTokens final : Operator {
   bool takes_16_bit_floats() const override { return true; }
   std::vector<Reuse> reusable_inputs() const override { return {{.output = 0, .input = 0}}; }

@@ -82,7 +82,7 @@ struct MultiBoxTarget final : BoxOperator<MultiBoxTarget> {
     return matches;
   }
 
-  // Under mining, only those that are least taken for background.
+  // Under hard negative mining, only the anchors with the lowest background probability.
   template <class T>
   std::vector<Index> negatives(const std::vector<Match<T>>& matches, const T* scores,
                                Index classes) const {

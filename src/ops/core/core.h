@@ -19,7 +19,8 @@ Tensor select(const Tensor& condition, const Tensor& a, const Tensor& b);
 Tensor cast(const Tensor& x, DType dtype);
 Tensor clamp(const Tensor& x, double low, double high);
 
-/// A node that gives these elements. Unlike the tensor itself, it is never broadcast ahead.
+/// A node that gives these elements. Arithmetic on a plain tensor would run while tracing, and
+/// could broadcast it to a large constant.
 Tensor constant(const Tensor& elements);
 Tensor scalar(double value, DType dtype);
 Tensor full(const Shape& shape, double value, DType dtype);

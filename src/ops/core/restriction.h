@@ -7,8 +7,8 @@
 
 namespace parton::ops {
 
-/// A core operator that is one strict spelling of a more lenient operator, whose kernel and
-/// gradient it borrows.
+/// A core operator that is a strict form of a more lenient operator, whose kernel and gradient it
+/// borrows.
 class Restriction : public Operator {
  public:
   TensorSpecs infer(ShapeInputs& inputs) const final {

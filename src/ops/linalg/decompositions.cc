@@ -31,7 +31,7 @@ struct Cholesky final : MatrixOperator {
     lapack::cholesky(args.outputs[0], n, lower);
   }
 
-  // It is symmetric, as the input is taken to be.
+  // The gradient is symmetric, as the input is taken to be.
   Tensors gradient(const GradientArgs& args) const override {
     const Tensor l = lower ? args.outputs[0] : transposed(args.outputs[0]);
     const Tensor middle = mirrored_lower(matrix_product(l, args.output_grads[0], {true, !lower}));
@@ -86,7 +86,7 @@ struct SymmetricEigenvectors final : MatrixOperator {
     }
   }
 
-  // It is symmetric. Turning the vectors of equal eigenvalues into each other counts for nothing.
+  // The gradient is symmetric. Rotations among the vectors of equal eigenvalues contribute nothing.
   Tensors gradient(const GradientArgs& args) const override {
     const Tensor& u = args.outputs[0];
     const Tensor gaps = expand_dims(args.outputs[1], -1) - expand_dims(args.outputs[1], -2);

@@ -3,8 +3,8 @@
 
 #include "ops/blas.h"
 
-// OpenBLAS holds LAPACK, but Debian's has no header for it. Each text's length comes last.
-// NOLINTBEGIN(readability-identifier-naming)
+// OpenBLAS holds LAPACK, but Debian's has no header for it. As in Fortran, the length of each
+// string is passed last. NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 void dpotrf_(const char* uplo, const int* n, double* a, const int* lda, int* info, std::size_t);
 void dpotri_(const char* uplo, const int* n, double* a, const int* lda, int* info, std::size_t);

@@ -55,7 +55,8 @@ struct CoreFiltering final : Filtering {
     return {{shape, dtype}};
   }
 
-  // Each input's gradient is that member of the three, from the other input and the output's.
+  // Each input's gradient is one of the three convolution operators, applied to the other input and
+  // the output's gradient.
   Tensors gradient(const GradientArgs& args) const override {
     const Tensor& first = args.inputs[0];
     const Tensor& second = args.inputs[1];

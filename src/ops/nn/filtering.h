@@ -1,5 +1,5 @@
-// A convolution relates an image, filters and a response. Three kernels give each of these from the
-// other two, and so make up all its gradients, of any order.
+// A convolution relates an image, filters and a response, which is its output. Three kernels give
+// each of these from the other two, and so make up all its gradients, of any order.
 #pragma once
 
 #include "ops/nn/window.h"

@@ -11,7 +11,8 @@
 namespace parton::ops {
 namespace {
 
-// Over all layers and directions. Beyond it, compiling the steps would take longer than it saves.
+// The limit for lowering, over all layers and directions. Beyond it, compiling the steps would take
+// longer than it saves.
 constexpr Index most_unrolled_steps = 512;
 
 struct Rnn final : KernelPair<Rnn> {

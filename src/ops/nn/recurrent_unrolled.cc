@@ -2,10 +2,9 @@
 // would be as large as the whole.
 #include "ops/nn/recurrent_unrolled.h"
 
-#include <fmt/format.h>
-
 #include <parton/ops.h>
 
+#include "base/error.h"
 #include "ops/core/core.h"
 
 namespace parton::ops {
@@ -20,7 +19,7 @@ Tensor clipped_memory(const Cell& cell, const Tensor& memory) {
                         : core::select(core::apply("less_equal", {capped, low}), low, capped);
 }
 
-// From the input's and the state's shares in the gates.
+// One step of a cell. `given` and `recurrent` are the input's and the state's terms of the gates.
 RecurrentState lower_cell(const Cell& cell, const Tensor& given, const Tensor& recurrent,
                           const RecurrentState& old) {
   if (cell.kind == CellKind::gru) {
@@ -41,13 +40,14 @@ RecurrentState lower_cell(const Cell& cell, const Tensor& given, const Tensor& r
 }  // namespace
 
 Tensors parts_of_vector(const Tensor& vector, std::span<const Shape> shapes) {
-  std::string starts;
+  std::vector<std::string> starts;  // Not a Shape: a deep layer has more parts than that holds.
   Index start = 0;
   for (const Shape& shape : shapes) {
-    starts += fmt::format("{},", start);
+    starts.push_back(std::to_string(start));
     start += shape.num_elements();
   }
-  Tensors parts = invoke("_split_v2", {vector}, {{"indices", '(' + starts + ')'}, {"axis", 0}});
+  Tensors parts =
+      invoke("_split_v2", {vector}, {{"indices", '(' + join(starts) + ')'}, {"axis", 0}});
   for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = core::reshape(parts[i], shapes[i]);
   return parts;
 }

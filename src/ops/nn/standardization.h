@@ -71,8 +71,9 @@ struct Center {
 struct Statistics {
   static Statistics of(const Tensor& x, const Shape& axes, double epsilon);
 
-  /// `x` at mean 0 and variance 1, times `gamma` if that is defined, plus `beta`. All that can be
-  /// is done on the small tensors, so that `x` meets a subtraction, a product and a sum.
+  /// `x` at mean 0 and variance 1, times `gamma` if that is defined, plus `beta`. The factors are
+  /// combined on the small tensors first, so that `x` itself needs only a subtraction, a product
+  /// and a sum.
   Tensor normalize(const Tensor& x, const Tensor& gamma, const Tensor& beta) const;
 
   Tensor mean;

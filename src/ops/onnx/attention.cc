@@ -68,8 +68,9 @@ class KeyVisibility {
     return bias.defined() ? scores + bias : scores;
   }
 
-  // ONNX gives zeros to a query that sees no key. It sees all from now on, so that no NaN reaches a
-  // gradient. Returns which queries had a key, or nothing if all must have.
+  // ONNX gives zeros to a query that sees no key. This lets such a query see every key, so that no
+  // NaN reaches a gradient. Returns which queries had a key, or nothing if all are sure to have
+  // one.
   Tensor open_empty_rows() {
     if (is_causal || shape_[3] == 0 || !(mask.defined() || bias.defined())) return {};
     const Tensor zero = core::scalar(0, lowest_.dtype());

@@ -1,4 +1,5 @@
-// Convolutions and products of codes, for any zero points, on the quantized core operators.
+// Convolutions and products of quantized integers (codes), for any zero points, on the quantized
+// core operators.
 #include <parton/ops.h>
 
 #include "ops/call.h"

@@ -28,7 +28,7 @@ struct Statistics {
   Tensor variance;
 };
 
-// So that its first axis meets the channels of `x`.
+// Reshapes `values` so that its first axis broadcasts against the channels of `x`.
 Tensor by_channel(const Tensor& values, const Tensor& x) {
   Shape shape = values.shape();
   while (shape.rank() < x.shape().rank() - 1) shape.push_back(1);

@@ -1,4 +1,4 @@
-// Definitions as operators. A shape rule is the definition, traced.
+// Turns each Definition into an operator, whose shape rule traces the definition.
 #include "ops/onnx/operators.h"
 
 #include <algorithm>

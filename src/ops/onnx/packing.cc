@@ -1,4 +1,4 @@
-// Codes of fewer than 8 bits, packed into bytes.
+// Quantized integers (codes) of fewer than 8 bits, packed into bytes.
 #include <array>
 #include <bit>
 #include <limits>
@@ -220,7 +220,7 @@ Tensors dequantize_packed(const Call& call) {
                      call.dtype("output_dtype", DType::float32))};
 }
 
-// Its scales are not bfloat16, and its data is not rounded, so core.quantized_matmul is not it.
+// Its scales are not bfloat16, and its data is not rounded, so core.quantized_matmul does not fit.
 Tensors matmul_n_bits(const Call& call) {
   const Index bits = call.integer("bits", 4);
   require(bits == 2 || bits == 4 || bits == 8, "'bits' is {}, but must be 2, 4 or 8", bits);

@@ -1,4 +1,4 @@
-// ONNX's conversions between floats and codes.
+// ONNX's conversions between floats and quantized integers (codes).
 #include "ops/onnx/quantization.h"
 
 #include "ops/call.h"

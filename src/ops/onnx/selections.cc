@@ -95,7 +95,7 @@ Tensors unique_slices(const Call& call) {
   return {candidates.at(firsts), vector_of(firsts), vector_of(inverse), vector_of(counts)};
 }
 
-// Each stands in as if it kept everything.
+// While tracing, each operator's placeholder shapes are those of selecting everything.
 void define_selections() {
   const auto all_kept = [](const Call& call) {
     const Candidates candidates(call);

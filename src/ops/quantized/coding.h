@@ -1,4 +1,5 @@
-// How the quantized operators hold numbers as small integers. docs/core-operators.md defines it.
+// How the quantized operators hold numbers as small integers, called codes. docs/core-operators.md
+// defines it.
 #pragma once
 
 #include "ops/common.h"

@@ -37,7 +37,7 @@ struct CoreQuantize final : CoreAffine {
     const float inverse = 1.0F / scale;
     const auto zero = static_cast<float>(zero_point);
     transform<float, std::uint8_t>(args, [=](float x) {
-      constexpr float whole = 0x1.8p23F;  // A sum with it has no fraction, and so is rounded.
+      constexpr float whole = 0x1.8p23F;  // Adding it rounds a float to a whole number.
       const float within = std::min(std::max(-zero, x * inverse), UINT8_MAX - zero);
       return static_cast<std::uint8_t>(within + whole - whole + zero);
     });

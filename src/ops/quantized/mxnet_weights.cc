@@ -1,5 +1,6 @@
 // The rounding of float weights that MXNet's MKLDNN backend does when a model first runs. It has no
-// lowering: a row's largest weight lands on a tie, so its code hangs on the last bit of each step.
+// lowering: a row's largest weight lands on a tie, so its code depends on the last bit of each
+// step.
 #include "ops/quantized/ranges.h"
 
 namespace parton::ops {

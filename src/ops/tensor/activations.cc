@@ -339,7 +339,7 @@ struct Around final : Mapping<Around> {
   }
 };
 
-// The derivative of the exact GELU. A backward graph has the form that is not core.
+// The derivative of the exact GELU. Backward graphs use its non-core name.
 struct GeluSlope final : LoweredOperator {
   TensorSpecs infer(ShapeInputs& inputs) const override { return {require_real(inputs[0])}; }
 
