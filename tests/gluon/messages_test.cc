@@ -97,6 +97,8 @@ TEST_CASE("dense, convolution and pooling layers explain their inputs", "[messag
   Misused(nn::Conv2D(2, 3), {ones({1, 1, 8, 8})}).refuses({ones({5, 8, 8})}, {"expand_dims(x, 1)"});
   Misused(nn::Conv1DTranspose(2, 3), {ones({1, 4, 8})})
       .refuses({ones({1, 8, 4})}, {"channels=4", "transpose(x, {0, 2, 1})"});
+  Misused(nn::GELU(), {ones({2})})
+      .refuses({ones({2}, DType::int32)}, {"GELU: the type of the input is int32"});
   Misused(nn::MaxPool2D(3), {ones({1, 3, 8, 8})})
       .refuses({ones({3, 8, 8})}, {"(batch, channels, height, width)"})
       .refuses({ones({1, 3, 2, 2})}, {"at least (3, 3)"});
@@ -135,6 +137,9 @@ TEST_CASE("recurrent layers and cells explain their inputs and states", "[messag
       .refuses({x, zeros({3, 2})}, {"call unroll()"})
       .refuses({ones({3, 6}), zeros({3, 2})}, {"features=4"})
       .refuses({ones({3, 4}), zeros({2, 2})}, {"state 0", "begin_state(3)"});
+  Misused(nn::LSTMCell(2), {ones({3, 4}), zeros({3, 2}), zeros({3, 2})})
+      .refuses({ones({3, 4}), zeros({3, 2}), zeros({3, 2}, DType::float64)},
+               {"state 1 is float64"});
 
   nn::GRUCell cell(2);
   cell.initialize();
@@ -164,6 +169,7 @@ TEST_CASE("text models explain their ids", "[messages]") {
   Misused(zoo::Bert(small), {ids})
       .refuses({ones({2, 7})}, {"the ids is (2, 7)", "max_length is 6"})
       .refuses({ones({4})}, {"(batch, length)", "expand_dims(x, 0)"})
+      .refuses({ones({1})}, {"(batch, length)"})
       .refuses({ids, ones({2, 4})}, {"the mask is (2, 4)"})
       .refuses({ids, ids, zeros({2, 4})}, {"the token types is (2, 4)"});
 
@@ -219,7 +225,7 @@ TEST_CASE("explaining a mistake leaves one trace for all shapes", "[messages]") 
   net.hybridize();
   const Tensor before = net(ones({1, 2}));
   CHECK_ERROR(net(ones({1, 3})), says("0: the shape of the input is (1, 3)"));
-  CHECK_ERROR(net.optimize_for(ones({2}), {}), says("expand_dims(x, 0)"));
+  CHECK_ERROR(net.optimize_for(ones({2}), {.backend = backend_of({})}), says("expand_dims(x, 0)"));
   CHECK_CLOSE(slice_axis(net(ones({5, 2})), 0, 0, 1), before);
   CHECK(net.plan().cached_traces == 1);
 }

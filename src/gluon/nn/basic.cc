@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "gluon/nn/arguments.h"
 #include "gluon/nn/diagnosis.h"
+#include "ops/call.h"
 #include "ops/checks.h"
 
 namespace parton::nn {
@@ -24,6 +25,13 @@ void require_dense_shape(const Shape& x, std::int64_t in_units, bool flatten) {
               ? "for a single sample, add the batch axis with expand_dims(x, 0)"
           : x[-1] == in_units ? "to apply it to the last axis alone, set flatten = false"
                               : size_is_fixed);
+}
+
+// Applies an activation function, and explains its refusal of integers.
+Tensor activated(const Tensor& x, FunctionRef<Tensor()> function) {
+  return diagnosed(x, function, [](const TensorSpec& input) {
+    require_floating_type("the input", input.dtype);
+  });
 }
 
 }  // namespace
@@ -69,9 +77,13 @@ Tensor Flatten::forward(const Tensor& x) { return flatten(x); }
 
 Activation::Activation(std::string name) : name_(checked_activation(std::move(name))) {}
 
-Tensor Activation::forward(const Tensor& x) { return activation(x, name_); }
+Tensor Activation::forward(const Tensor& x) {
+  return activated(x, [&] { return activation(x, name_); });
+}
 
-Tensor LeakyReLU::forward(const Tensor& x) { return leaky_relu(x, alpha_); }
+Tensor LeakyReLU::forward(const Tensor& x) {
+  return activated(x, [&] { return leaky_relu(x, alpha_); });
+}
 
 HybridLambda::HybridLambda(std::function<Tensor(const Tensor&)> function)
     : function_(std::move(function)) {
@@ -84,16 +96,20 @@ Lambda::Lambda(std::function<Tensor(const Tensor&)> function) : function_(std::m
 
 ELU::ELU(double alpha)
     : HybridLambda([alpha](const Tensor& x) {
-        return invoke("LeakyReLU", {x}, {{"act_type", "elu"}, {"slope", alpha}})[0];
+        return activated(x, [&] {
+          return call("LeakyReLU", {x}, {{"act_type", "elu"}, {"slope", alpha}});
+        });
       }) {}
 
 SELU::SELU()
     : HybridLambda([](const Tensor& x) {
-        return invoke("LeakyReLU", {x}, {{"act_type", "selu"}})[0];
+        return activated(x, [&] { return call("LeakyReLU", {x}, {{"act_type", "selu"}}); });
       }) {}
 
 Swish::Swish(double beta)
-    : HybridLambda([beta](const Tensor& x) { return x * sigmoid(x * beta); }) {}
+    : HybridLambda([beta](const Tensor& x) {
+        return activated(x, [&] { return x * sigmoid(x * beta); });
+      }) {}
 
 PReLU::PReLU(std::int64_t in_channels, const Initializer& alpha_initializer)
     : alpha_(param("alpha", {deferrable("PReLU: in_channels", in_channels)},
@@ -103,7 +119,7 @@ Tensor PReLU::forward(const Tensor& x) {
   return diagnosed(
       x,
       [&] {
-        return invoke("LeakyReLU", {x, alpha_.data()}, {{"act_type", "prelu"}})[0];
+        return call("LeakyReLU", {x, alpha_.data()}, {{"act_type", "prelu"}});
       },
       [&](const TensorSpec& input) {
         if (const std::int64_t slopes = alpha_.shape()[0]; slopes > 1) {

@@ -44,6 +44,9 @@ void require_cell_states(std::span<const TensorSpec> states, std::span<const std
   for (std::size_t i = 0; i < std::min(states.size(), sizes.size()); ++i) {
     require_shape(fmt::format("state {}", i), states[i].shape,
                   {{"batch", batch}, {"features", sizes[i]}}, advice);
+    require(states[i].dtype == states[0].dtype,
+            "state {} is {}, but state 0 is {}; convert one of them with cast()", i,
+            states[i].dtype, states[0].dtype);
   }
 }
 

@@ -88,8 +88,9 @@ Tensors Bert::encode(const Tensors& inputs) const {
   Tensor x = words_(inputs[0]);
   x += inputs.size() == 3 ? token_types_(inputs[2])
                           : slice_axis(token_types_.weight().data(), 0, 0, 1);
-  // Unlike reading the length, slice_like leaves the trace good for every length.
-  x += slice_like(expand_dims(positions_.weight().data(), 0), x, {1});
+  // Unlike reading the length, slice_like leaves the trace good for every length. Naming the last
+  // axis too refuses ids without a batch axis, which could otherwise broadcast.
+  x += slice_like(expand_dims(positions_.weight().data(), 0), x, {1, 2});
   Tensors values{dropout_(norm_(x))};
   if (inputs.size() > 1) values.push_back(inputs[1]);
   const Tensor tokens = layers_(values)[0];

@@ -184,8 +184,9 @@ Tensor Decoder::logits(const Tensors& inputs, KVCache& cache) const {
     }
     // With a cache, the text's length is a value and not a shape, so only a kernel can check it.
     const Domain known{
-        fmt::format("the text is longer than the model's max_length of {} tokens: a position",
-                    options_.max_length),
+        fmt::format(
+            "the text is longer than the model's max_length of {} tokens: one of its positions",
+            options_.max_length),
         0, static_cast<double>(options_.max_length - 1)};
     x += at_least_float32(embedding(checked(places, known), positions_->weight().data()));
   }
