@@ -69,7 +69,7 @@ if has_hpu
   subdir('differential')
   subdir('reliability')
 else
-  foreach name : ['differential', 'soak', 'starve', 'writing']
+  foreach name : ['differential', 'gelu_tail', 'soak', 'starve', 'writing']
     test(name, python, args: skipped + 'hpu')
   endforeach
 endif

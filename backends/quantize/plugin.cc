@@ -68,7 +68,8 @@ void refuse_if_carved(const PassContext& context, const std::vector<Refusal>& re
   for (const auto& [node, reason] : refusals) {
     if (node.subgraph() == nullptr || context.excluded_by(node)) continue;
     throw Error("it finds no layer outside subgraphs such as '" + node.name() +
-                "'; apply it before the backends that make those, or flatten the graph first");
+                "'; apply it before the backends that make those, as .clear = true does, or first "
+                "write a file without them, with parton optimize --flatten");
   }
 }
 

@@ -22,6 +22,7 @@ library_sources += files(
   'zoo/bert.cc',
   'zoo/decoder.cc',
   'zoo/decoder_config.cc',
+  'zoo/image_classifier.cc',
   'zoo/resnet.cc',
   'zoo/vision.cc',
   'zoo/vit.cc',

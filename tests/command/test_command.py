@@ -151,6 +151,7 @@ class CommandTest(CommandCase):
         self.assertEqual(first, second)
         self.assertNotEqual(first, expected)
 
+    @unittest.skipIf("ASAN_OPTIONS" in os.environ, "a sanitizer reserves more address space")
     def test_huge_claims_are_refused_and_deep_graphs_run_in_4_gib(self):
         def write_chain(length):
             link = ',{{"op":"negative","name":"n","inputs":[[{},0]]}}'.format
@@ -171,6 +172,20 @@ class CommandTest(CommandCase):
         self.assertIn("big.json: it has more than the limit of 1000000 nodes", run("x.npy"))
         os.truncate(self.folder / "big.json", 5 << 30)
         self.assertIn("big.json: it has 5368709120 bytes, more than the limit", run("x.npy"))
+
+    def test_a_backend_that_a_partitioned_file_leaves_nothing_is_warned_of(self):
+        self.parton("optimize", "nét", *INPUT, "--backend", "hpu", "--output", "a")
+        for model, backend, warns in (
+            ("a", "cpu", True),
+            ("a", "hpu", False),
+            ("nét", "cpu", False),
+        ):
+            command = [BUILD / "tools/parton", "run", model, *INPUT, "--backend", backend]
+            done = subprocess.run(
+                command, cwd=self.folder, capture_output=True, text=True, check=True
+            )
+            self.assertEqual("subgraphs stay on 'hpu'" in done.stderr, warns)
+        self.assertIn("it is a folder", self.parton("run", self.folder, *INPUT, status=1))
 
     def test_flatten_writes_a_plain_graph_with_the_same_outputs(self):
         split = ["--backend", "hpu", "--option", "exclude=Pooling"]

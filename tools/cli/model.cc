@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 #include <map>
+#include <set>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -138,6 +139,20 @@ std::pair<SymbolBlock, std::vector<Input>> import_with_inputs(const Arguments& a
   return {import(files, names, arguments.output_nodes), std::move(inputs)};
 }
 
+// A user who times this backend would otherwise time the one that the file was exported for.
+void warn_of_other_subgraphs(const Symbol& graph, const std::string& backend) {
+  std::set<std::string> in_file;
+  for (const Node& node : graph.nodes()) {
+    const Subgraph* const subgraph = node.subgraph();
+    if (subgraph != nullptr && !subgraph->backend.empty()) in_file.insert(subgraph->backend);
+  }
+  if (in_file.empty() || in_file.contains(backend)) return;
+  warn(
+      fmt::format("the file's subgraphs stay on '{}', and do not move to '{}'; parton optimize "
+                  "--flatten writes a file without them",
+                  fmt::join(in_file, "' and '"), backend));
+}
+
 }  // namespace
 
 bool is_onnx_file(const fs::path& file) {
@@ -171,6 +186,10 @@ ModelFiles find_files(const Arguments& arguments) {
     prefix = fs::path(symbol).replace_extension().string();
   } else {
     symbol += symbol_suffix;
+    if (fs::is_directory(prefix, unreadable) && !fs::exists(symbol, unreadable)) {
+      throw Error(
+          fmt::format("{}: it is a folder; name the .onnx or -symbol.json file in it", prefix));
+    }
   }
   if (arguments.params == "random") return {symbol, {}, true};
   return {symbol, arguments.params.empty() ? find_params(prefix) : fs::path(arguments.params)};
@@ -194,8 +213,15 @@ Model load_model(const Arguments& arguments, const HybridizeFlags& flags) {
   }
   model.block.hybridize(flags);
   for (const BackendCall& backend : arguments.backends) {
-    model.reports.push_back(
+    if (backend.name == "cpu" && backend.options.empty()) {
+      warn_of_other_subgraphs(graph, backend.name);
+      continue;
+    }
+    const PartitionReport& report = model.reports.emplace_back(
         model.block.optimize_for(model.inputs, {.backend = backend.name}, backend.options));
+    if (report.subgraphs.empty() && report.rewritten.empty() && report.added_parameters.empty()) {
+      warn_of_other_subgraphs(graph, report.backend);
+    }
   }
   return model;
 }

@@ -340,14 +340,29 @@ struct Around final : Mapping<Around> {
 };
 
 // The derivative of the exact GELU. Backward graphs use its non-core name.
-struct GeluSlope final : LoweredOperator {
+struct GeluSlope final : Operator {
   TensorSpecs infer(ShapeInputs& inputs) const override { return {require_real(inputs[0])}; }
+
+  void compute(const KernelArgs& args) const override {
+    dispatch_real(args.inputs[0].spec.dtype, [&]<class T>() {
+      map_elements<T>(args, [](T x) {
+        constexpr T root2 = std::numbers::sqrt2_v<T>;
+        return std::erfc(-x / root2) / 2 +
+               x * std::exp(x * x / -2) * (std::numbers::inv_sqrtpi_v<T> / root2);
+      });
+    });
+  }
 
   Tensors lower(const LoweringArgs& args) const override {
     const Tensor& x = args.inputs[0];
     if (!is_core_operator(schema().name)) return {core::apply("gelu_slope", {x})};
     const Tensor density = exp(square(x) * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
-    return {(erf(x / std::numbers::sqrt2) + 1) / 2 + x * density};
+    // Below -4, 1 + erf cancels, so the normal tail comes from Laplace's continued fraction.
+    const Tensor t = maximum(-x, 4);
+    Tensor fraction = t;
+    for (int k = 8; k > 0; --k) fraction = t + k / fraction;
+    return {where(x < -4, density / fraction, (erf(x / std::numbers::sqrt2) + 1) / 2) +
+            x * density};
   }
 };
 

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "graph/analysis.h"
+#include "graph/checks.h"
 #include "graph/graph_key.h"
 #include "tensor/dispatch/conversion.h"
 #include "tensor/dispatch/observer.h"
@@ -43,7 +44,13 @@ void run_kernel(const Operator& op, const KernelArgs& args) {
   const auto is_empty = [](const TensorView& view) { return view.size() == 0; };
   if (args.new_states.empty() && std::ranges::all_of(args.outputs, is_empty)) return;
   const CpuScope here;  // A kernel may compute with other operators.
-  with_context([&] { return op.schema().name; }, [&] { compute_widened(op, args); });
+  try {
+    compute_widened(op, args);
+  } catch (...) {
+    // A check's message names the user's input, and the user never called the check itself.
+    if (find_check(op.schema().name) != nullptr && !is_out_of_memory()) throw;
+    rethrow_saying(fmt::format("{}: {}", op.schema().name, current_exception_text()));
+  }
 }
 
 Tensors run_eagerly(const Operator& op, const Tensors& inputs, const TensorSpecs& outputs,
