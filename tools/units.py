@@ -53,7 +53,7 @@ def inputs_by_object(build: Path) -> dict[str, list[Path]]:
 def sources_of(compiled: Path, build: Path) -> list[Path]:
     """A unity build compiles lists of sources. Generated sources are not checked."""
     names = [compiled]
-    if re.search(r"-unity\d+\.cpp$", compiled.name):
+    if re.search(r"-unity\d+\.c(pp)?$", compiled.name):
         names = [Path(name) for name in re.findall(r"#include<(.*)>", compiled.read_text())]
     return [name.resolve() for name in names if not name.resolve().is_relative_to(build)]
 

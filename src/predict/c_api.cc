@@ -157,8 +157,10 @@ void hand_out(const Predictor& predictor, int count, PredictorHandle* out) {
 }
 
 }  // namespace
+}  // namespace parton::predict
 
-extern "C" {
+using namespace parton;
+using namespace parton::predict;
 
 const char* MXGetLastError() { return last_error; }
 
@@ -364,7 +366,3 @@ int MXNDArrayFree(NDArrayHandle handle) {
   delete static_cast<Array*>(handle);
   return 0;
 }
-
-}  // extern "C"
-
-}  // namespace parton::predict

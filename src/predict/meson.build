@@ -6,7 +6,8 @@ predict_library = shared_library(
   include_directories: private_headers,
   dependencies: [fmt, parton],
   kwargs: exported_library + {
-    'link_args': '-Wl,--version-script=' + predict_exports,
+    # Parton's threads outlive a dlclose(), so their code must stay.
+    'link_args': ['-Wl,--version-script=' + predict_exports, '-Wl,-z,nodelete'],
     'link_depends': predict_exports,
   },
   # A copy or a link that is named libmxnet.so lies in another folder than libparton.

@@ -39,7 +39,7 @@ Model Model::from_json(std::string_view json, std::string_view params,
   const Symbol whole = Symbol::load(FileBytes(json, "symbol_json_str"));
   const Symbol part = outputs.empty() ? whole : up_to_nodes(whole, first_outputs(whole, outputs));
   // A block drops the labels that no input feeds.
-  Model model{SymbolBlock(part, {}).symbol(), part.output_names(), whole.input_names(), {}};
+  Model model{part, SymbolBlock(part, {}).symbol(), part.output_names(), whole.input_names(), {}};
   if (params.empty()) return model;
   const std::vector<std::string> needed = model.graph.input_names();
   for (const NamedTensor& array : load_parameter_file(FileBytes(params, "param_bytes"))) {
@@ -52,7 +52,8 @@ Model Model::from_json(std::string_view json, std::string_view params,
 
 Model Model::from_onnx(std::string_view bytes, const std::vector<std::string>& outputs) {
   const SymbolBlock block = SymbolBlock::from_onnx(FileBytes(bytes, "the ONNX model"), outputs);
-  Model model{block.symbol(), block.output_names(), block.symbol().input_names(), {}, true};
+  const Symbol graph = block.symbol();
+  Model model{graph, graph, block.output_names(), graph.input_names(), {}, true};
   for (const auto& [name, parameter] : block.collect_params()) {
     model.weights[name] = shared_weight(parameter->data());
   }

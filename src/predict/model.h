@@ -15,6 +15,7 @@ struct Model {
                          const std::vector<std::string>& outputs);
   static Model from_onnx(std::string_view bytes, const std::vector<std::string>& outputs);
 
+  Symbol file_graph;
   Symbol graph;  ///< For inference, so without the labels of loss heads.
   std::vector<std::string> output_names;
   /// Those of the whole file. A program may set one that `graph` does without.

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <string>
+#include <vector>
 
 #include <parton/tensor.h>
 
@@ -15,7 +15,7 @@ class Monitor {
  public:
   using Callback = std::function<void(const std::string& name, const Tensor& value)>;
 
-  Monitor(std::shared_ptr<const Model> model, Callback see, bool sees_inputs);
+  Monitor(const Model& model, Callback see, bool sees_inputs);
 
   /// The model's graph, with the results of every operator as its outputs.
   Symbol graph() const;
@@ -23,9 +23,8 @@ class Monitor {
   Tensors show(const Tensors& results, const TensorMap& variables) const;
 
  private:
-  std::string name_of(Value value) const;
-
-  std::shared_ptr<const Model> model_;
+  Symbol graph_;
+  std::vector<bool> has_value_;  // For each node. A label has none, nor has what follows from it.
   Callback see_;
   bool sees_inputs_;
 };

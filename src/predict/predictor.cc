@@ -43,11 +43,7 @@ Predictor Predictor::reshaped(const ShapeMap& shapes) const {
   Predictor copy = *this;
   copy.set_monitor({}, false);
   copy.outputs_.clear();
-  for (const auto& [name, shape] : shapes) {
-    require(is_among(model_->variable_names, name), "the model has no input '{}'{}", name,
-            suggest(name, input_names()));
-    copy.declare(name, shape);
-  }
+  for (const auto& [name, shape] : shapes) copy.declare(name, shape);
   copy.infer_undeclared_inputs();
   copy.bind();
   return copy;
@@ -184,7 +180,7 @@ void Predictor::set_input(const std::string& name, const void* elements, std::si
 
 void Predictor::set_monitor(Monitor::Callback see, bool sees_inputs) {
   std::optional<Monitor> monitor;
-  if (see) monitor.emplace(model_, std::move(see), sees_inputs);
+  if (see) monitor.emplace(*model_, std::move(see), sees_inputs);
   monitored_block_ = monitor ? compile(monitor->graph()) : nullptr;
   monitor_ = std::move(monitor);
 }

@@ -272,17 +272,18 @@ class PredictTest(OracleTest):
     @unittest.skipUnless(SHARED.exists(), "../shared is missing")
     def test_published_models(self):
         self.enterContext(unittest.mock.patch.dict(os.environ, PARTON_PREDICT_BACKENDS="hpu"))
-        for name in ("mms-squeezenet11", "mobileface-id-v3", "sagemaker-mnist-mlp", "lffd-head"):
-            folder = SHARED / "models" / name
+        files = sorted(SHARED.glob("models/*/*.params"))
+        self.assertTrue(files)
+        for file in files:
+            folder, params = file.parent, file.read_bytes()
             model = next(folder.glob("*symbol.json")).read_bytes()
-            params = next(folder.glob("*.params")).read_bytes()
             inputs = {
                 key: RANDOM.uniform(given["low"], given["high"], given["shape"]).astype("f4")
                 for key, given in json.loads((folder / "case.json").read_text())["inputs"].items()
             }
             shapes = {key: array.shape for key, array in inputs.items()}
             count = len(json.loads(model)["heads"])
-            with self.subTest(name):
+            with self.subTest(folder.name):
                 ours, theirs = (
                     library.create(model, params, shapes).run(inputs, count)
                     for library in LIBRARIES
