@@ -220,7 +220,7 @@ TEST_CASE("a message cannot end its own turn", "[tokenizer]") {
   CHECK(small_tokenizer("split").decode(ids) == "user\n" + content + "\nassistant\n");
   CHECK_ERROR(encode("tool", ""), says("messages[0]: the role 'tool'"));
   // UTF-8 has no surrogates.
-  CHECK_ERROR(encode("é\t\xED\xA0\x80!", ""), says("the role 'é\?\?\?\?!'"));
+  CHECK_ERROR(encode("é\t\xED\xA0\x80!", ""), says("the role 'é?\uFFFD\uFFFD\uFFFD!'"));
   CHECK_ERROR(encode("user", "\xFF"), says("offset 0"));
   CHECK_ERROR(chat.encode({}), says("at least one message"));
 

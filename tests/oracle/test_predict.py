@@ -227,6 +227,8 @@ class PredictTest(OracleTest):
         model, data = self.files(classifier(), {"data": (2, 3, 6, 6)}), noise(2, 3, 6, 6)
         for sees_inputs in (False, True):
             ours, theirs = (self.watch(library, model, data, sees_inputs) for library in LIBRARIES)
+            # MXNet numbers the inputs of a few operators, which Parton names like any other.
+            theirs = {name.replace("relu_input0", "relu_data"): theirs[name] for name in theirs}
             # Only training uses these.
             names = sorted(set(theirs) - {"bn_mean", "bn_var", "softmax_label"})
             self.assertEqual(sorted(ours), names)
@@ -283,7 +285,7 @@ class PredictTest(OracleTest):
             }
             shapes = {key: array.shape for key, array in inputs.items()}
             count = len(json.loads(model)["heads"])
-            with self.subTest(folder.name):
+            with self.subTest(folder.name), mx.np_shape(b"is_np_shape" in model):
                 ours, theirs = (
                     library.create(model, params, shapes).run(inputs, count)
                     for library in LIBRARIES
