@@ -35,7 +35,7 @@ class ByteReader {
   using Source = std::function<std::size_t(void* destination, std::size_t bytes)>;
 
   ByteReader(Source source, std::uint64_t size) : source_(std::move(source)), size_(size) {}
-  static ByteReader open(const InputFile& file, Access access = Access::copied);
+  static ByteReader open(const InputFile& input, Access access = Access::copied);
   /// The bytes must outlive it.
   static ByteReader of(std::string_view bytes);
 

@@ -50,9 +50,8 @@ Converted convert_add(Conversion& node) {
 // Products are faster.
 Converted convert_pow(Conversion& node) {
   const Operand& power = node.input(1);
-  const std::optional<double> exponent = power->is_constant() && power->constant.shape().rank() == 0
-                                             ? literal_number(power)
-                                             : std::nullopt;
+  if (!power->is_constant() || power->constant.shape().rank() != 0) return std::nullopt;
+  const double exponent = literal_number(power).value_or(0);
   if ((exponent != 2 && exponent != 3) || node.inputs.size() != 2) return std::nullopt;
   const Operand squared = node.builder.apply("square", {node.input(0)});
   return {
