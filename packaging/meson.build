@@ -2,7 +2,12 @@
 if is_static
   # One word, since CMake would part the options from the archive.
   whole_archive = '-Wl,--gc-sections,--whole-archive,${libdir}/libparton.a,--no-whole-archive'
-  linking = {'libraries': [whole_archive, linked_libraries], 'extra_cflags': static_args}
+  libraries = [whole_archive]
+  foreach library : linked_libraries
+    # A program includes none of their headers, and DMLC-Core's -isystem would hide the C library's.
+    libraries += library.partial_dependency(link_args: true)
+  endforeach
+  linking = {'libraries': libraries, 'extra_cflags': static_args}
 else
   linking = {
     'libraries': ['-L${libdir}', '-Wl,-rpath,${libdir}', '-lparton', '-pthread'],
