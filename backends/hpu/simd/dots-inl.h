@@ -23,6 +23,9 @@ HWY_INLINE Words add_products_of_parts(Words sums, Words x, Words w) {
     return hn::ShiftRight<32 - Bits>(hn::ShiftLeft<Shift>(words));
   };
   sums = hn::Add(sums, hn::Mul(part(x), part(w)));
+#if HWY_TARGET == HWY_SCALAR
+  asm("" : "+r"(sums.raw));  // GCC 16.2 gets neighbouring sums wrong when it vectorizes them.
+#endif
   if constexpr (Shift > 0) return add_products_of_parts<Bits, Shift - Bits>(sums, x, w);
   return sums;
 }

@@ -35,8 +35,7 @@ NarrowIsa routines_with(const char* name) {
           .code_offset = Dots::code_offset,
           .weight_offset = Dots::weight_offset,
           // The portable form is there to be exact, not fast.
-          .loses_to_winograd =
-              Dots::code_bytes > 1 && HWY_TARGET != HWY_EMU128 && HWY_TARGET != HWY_SCALAR,
+          .loses_to_winograd = Dots::code_bytes > 1 && HWY_TARGET != HWY_SCALAR,
           .multiply_codes = multiply_narrow<CodeSteps<Dots, false>>,
           .multiply_by_column = multiply_narrow<CodeSteps<Dots, true>>,
           .multiply_pairs = nullptr,
