@@ -259,7 +259,8 @@ TEST_CASE("Adam's step allocates no weights and no states", "[trainer]") {
   const Tensor x = random::normal({2, 200});
   const Tensor labels = vector_of({0, 1});
   train_step(net, trainer, x, labels);
-  const Parameter& weight = net.collect_params().at("weight");
+  const auto parameters = net.collect_params();
+  const Parameter& weight = parameters.at("weight");
   const void* const address = weight.data().data();
   {
     const autograd::Record recording;

@@ -6,6 +6,8 @@
 #if __has_include(<catch2/catch_all.hpp>)
 #include <catch2/catch_all.hpp>
 
+using Catch::Approx;
+
 /// Matches a message that holds `part`.
 inline auto says(const std::string& part) { return Catch::Matchers::ContainsSubstring(part); }
 #else

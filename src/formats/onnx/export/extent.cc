@@ -15,7 +15,7 @@ struct Extent::Formula {
 
 Extent::Extent(Integers values, Formula formula) : values_(std::move(values)) {
   if (std::ranges::count(values_, values_[0]) == std::ssize(values_)) {
-    values_.resize(1);
+    values_ = {values_[0]};
   } else {
     formula_ = std::make_shared<const Formula>(std::move(formula));
   }
